@@ -1,0 +1,59 @@
+"""The environment that this kernel was launched with, and the user's changes to it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from .errors import DeviceError
+
+Changes = Mapping[str, str | None]
+
+
+def _read_launch_environment() -> dict[str, str]:
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    except OSError:
+        entries = []
+    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+    return {name: value for name, equals, value in pairs if equals and name} or dict(os.environ)
+
+
+LAUNCH = _read_launch_environment()
+"""Its device masks are a ceiling. A local worker takes over its host's."""
+
+
+def changed(base: Mapping[str, str], *changes: Changes) -> dict[str, str]:
+    merged: dict[str, str | None] = dict(base)
+    for change in changes:
+        merged.update(change)
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def difference(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
+    return {name: after.get(name) for name in {*before, *after} if before.get(name) != after.get(name)}
+
+
+def apply(changes: Changes) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        elif os.environ.get(name) != value:
+            os.environ[name] = value
+
+
+def seconds(env: Mapping[str, str], name: str, default: float) -> float:
+    text = env.get(name, "").strip()
+    try:
+        value = float(text or default)
+    except ValueError:
+        value = 0
+    if not 0 < value < 1e7:
+        raise DeviceError(f"{name}={text} is not a number of seconds. For the default, run: %env {name}=")
+    return value
+
+
+def start_timeout(env: Mapping[str, str]) -> float:
+    return seconds(env, "DEVWIDGET_TIMEOUT", 180)
+
+
+TIMEOUT_ADVICE = "To wait longer, run: %env DEVWIDGET_TIMEOUT=600"

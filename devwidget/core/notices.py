@@ -1,0 +1,54 @@
+"""Notices about settings that will not do what was meant."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .status import Place
+from .text import MimeBundle, escape
+
+Kind = Literal["late", "conflict", "ineffective", "misspelt", "malformed", "fallback"]
+
+TITLES = {
+    "late": "Too late",
+    "conflict": "Conflict",
+    "ineffective": "No effect",
+    "misspelt": "Misspelt",
+    "malformed": "Bad value",
+    "fallback": "Other hardware",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: Kind
+    setting: str
+    message: str
+    advice: str
+    frozen_by: Place | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.advice}"
+
+    def metadata(self) -> dict[str, Any]:
+        position = self.frozen_by.position() if self.frozen_by else None
+        return {"kind": self.kind, "setting": self.setting, "frozen_by": position}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.metadata(),
+            "title": TITLES[self.kind],
+            "message": self.message,
+            "advice": self.advice,
+            "cell_id": self.frozen_by.cell_id if self.frozen_by else None,
+        }
+
+    def bundle(self) -> MimeBundle:
+        return {"text/plain": str(self), "text/html": banner(TITLES[self.kind], str(self))}
+
+
+def banner(title: str, text: str) -> str:
+    style = (
+        "border-left:4px solid var(--jp-warn-color1,#f57c00);background:rgba(255,152,0,.12);"
+        "padding:6px 10px;margin:4px 0;white-space:pre-wrap;line-height:1.5;overflow-wrap:anywhere"
+    )
+    return f'<div class="devwidget-notice" style="{style}"><b>{escape(title)}.</b> {escape(text)}</div>'

@@ -1,0 +1,56 @@
+"""Wording helpers for messages."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+MimeBundle = dict[str, object]
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def some(names: Iterable[str], limit: int = 6) -> str:
+    names = list(names)
+    if len(names) <= limit:
+        return ", ".join(names)
+    return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], above: str = "", below: str = ""
+) -> MimeBundle:
+    """A table as plain text and as HTML. Every value is escaped."""
+    body = [list(row) for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *body)]
+
+    def cells(tag: str, row: Sequence[str]) -> str:
+        inner = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row)
+        return f"<tr>{inner}</tr>"
+
+    grid = (
+        f'<table style="margin:4px 0;table-layout:auto"><thead>{cells("th", header)}</thead>'
+        f"<tbody>{''.join(cells('td', row) for row in body)}</tbody></table>"
+    )
+    return {
+        "text/plain": "\n".join(filter(None, [above, *(lines if body else []), below])),
+        "text/html": paragraph(above) + (grid if body else "") + paragraph(below),
+    }
+
+
+def paragraph(text: str) -> str:
+    return f'<div style="white-space:pre-wrap">{escape(text)}</div>' if text else ""
+
+
+def escape(text: str) -> str:
+    # Front ends typeset what stands between two dollar signs, unless a tag comes between.
+    return html.escape(text).replace("$", "<span>$</span>")

@@ -1,0 +1,1 @@
+"""What hardware is there, and what a spec means on it. Never imports a framework."""
