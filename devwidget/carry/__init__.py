@@ -1,0 +1,1 @@
+"""Moving objects, a namespace and the interpreter's state to another process."""

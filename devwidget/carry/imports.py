@@ -1,0 +1,96 @@
+"""What the notebook has imported, and importing it in the next process."""
+
+import ast
+import contextlib
+import functools
+import importlib
+import os
+import site
+import socket
+import sys
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..core.environment import LAUNCH
+from ..core.heavy import HEAVY_MODULES
+from .packer import is_library
+
+
+class Imported:
+    """A library's own object, such as `rcParams`, of which a copy would be useless."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = module, name
+
+    def __reduce__(self) -> Any:
+        return _attribute, (self.module, self.name)
+
+
+def _attribute(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _statements(cell: str) -> list[tuple[str, str | None, str | None]]:
+    """The module, imported name and variable of each import in a cell."""
+    found: list[tuple[str, str | None, str | None]] = []
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        for node in ast.walk(ast.parse(cell)) if "import" in cell else ():
+            if isinstance(node, ast.Import):
+                found += [(alias.name, None, None) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                found += [(node.module, alias.name, alias.asname or alias.name) for alias in node.names]
+    return found
+
+
+def by_reference(cells: Iterable[str], variables: Mapping[str, object]) -> dict[str, Imported]:
+    found = {}
+    for cell in cells:
+        for module, name, variable in _statements(cell):
+            if name and variable in variables and is_library(module):
+                value = variables[variable]
+                is_own = getattr(sys.modules.get(module), "__dict__", {}).get(name, found) is value
+                if is_own and not isinstance(value, type | types.FunctionType | types.ModuleType):
+                    found[variable] = Imported(module, name)
+    return found
+
+
+def modules_in_use(cells: Iterable[str], variables: Mapping[str, object]) -> list[str]:
+    """In the order of their first import, which some libraries depend on."""
+    wanted = [module for cell in cells for module, _, _ in _statements(cell)]
+    wanted += HEAVY_MODULES  # so that a cold start and a warm one have the same imported
+    packages = [value.__name__ for value in variables.values() if type(value) is types.ModuleType]
+    # `import a.b` in a script that %run has run binds only `a`.
+    own = {name for name in packages if not is_library(name)}
+    wanted += [*packages, *(name for name in list(sys.modules) if name.partition(".")[0] in own)]
+    return [name for name in dict.fromkeys(wanted) if name in sys.modules and name != "__main__"]
+
+
+def import_all(modules: Iterable[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(Exception):  # a variable that needs it is named when it fails to load
+            importlib.import_module(name)
+
+
+def installation() -> str:
+    return f"{socket.gethostname()}:{sys.prefix}"
+
+
+def search_path() -> dict[str, Any]:
+    roots = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    launched = LAUNCH.get("PYTHONPATH", "").split(os.pathsep)
+    entries = [os.fspath(entry) for entry in sys.path]
+    added = [entry for entry in entries if entry and not entry.startswith(roots) and entry not in launched]
+    first_own = next((place for place, entry in enumerate(entries) if entry.startswith(roots)), 0)
+    front = [entry for entry in added if entries.index(entry) < first_own]
+    return {"installation": installation(), "all": entries, "front": front, "back": added[len(front) :]}
+
+
+def set_search_path(path: Mapping[str, Any]) -> None:
+    """Another installation takes only the folders that the user added."""
+    if path["installation"] == installation():
+        sys.path[:] = path["all"]
+    else:
+        sys.path[:] = dict.fromkeys([*path["front"], *sys.path, *path["back"]])
+    importlib.invalidate_caches()

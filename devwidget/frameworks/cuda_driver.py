@@ -1,0 +1,36 @@
+"""The CUDA driver, which reads its settings once for every framework in the process."""
+
+import ctypes
+import os
+import uuid
+
+_LIBRARY = "libcuda.so.1"
+_NOT_INITIALIZED, _STUB_LIBRARY = 3, 34
+_loaded: list[ctypes.CDLL] = []
+
+
+def device_count() -> int | None:
+    """None until something has started the driver. Neither loads nor starts it."""
+    if not _loaded:
+        try:
+            _loaded.append(ctypes.CDLL(_LIBRARY, mode=os.RTLD_NOLOAD))
+        except OSError:
+            return None
+    count = ctypes.c_int()
+    result = _loaded[0].cuDeviceGetCount(ctypes.byref(count))
+    return None if result in (_NOT_INITIALIZED, _STUB_LIBRARY) else count.value
+
+
+def uuids_in_order() -> list[str]:
+    """Starts the driver, so this is for a probe process only."""
+    driver = ctypes.CDLL(_LIBRARY)
+    count = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    found = []
+    for ordinal in range(count.value):
+        device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+        if driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetUuid(raw, device):
+            return []
+        found.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+    return found

@@ -1,0 +1,202 @@
+"""JAX's arrays, keys, devices, meshes and pytree classes."""
+
+import functools
+import math
+import sys
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+
+from ..core.errors import DeviceError
+from .cargo import UNLOADING, ArrayFacts, Berth, Carrier, Hold, Item, Reducer, Source, Step
+from .jax import backend_name
+from .numpy_carrier import aligned_bytes, as_bytes
+
+# By id, since arrays are not hashable: where each array came from, and the index it was committed to.
+_history: dict[int, tuple[Berth, int | None]] = {}
+# The shape and device indices that each shrunken mesh had.
+_full_meshes: weakref.WeakKeyDictionary[Mesh, tuple[Any, ...]] = weakref.WeakKeyDictionary()
+
+
+def _is_array(kind: type) -> bool:
+    return kind.__name__ in ("ArrayImpl", "PRNGKeyArray") and kind.__module__.startswith("jax")
+
+
+def _is_key(array: Any) -> bool:
+    return type(array).__name__ == "PRNGKeyArray"
+
+
+def _data(array: Any) -> Any:
+    return array._base_array if _is_key(array) else array
+
+
+def _backend(array: Any) -> str:
+    return backend_name(next(iter(array.sharding.device_set)).client)
+
+
+class JaxCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        if _is_array(kind):
+            return _reduce_array
+        reducers: dict[type, Reducer] = {
+            jax.Device: lambda device, _: (_device, (backend_name(device.client), _position(device))),
+            Mesh: _reduce_mesh,
+            NamedSharding: lambda sharding, _: (NamedSharding, (sharding.mesh, sharding.spec)),
+            SingleDeviceSharding: lambda sharding, _: (SingleDeviceSharding, tuple(sharding.device_set)),
+        }
+        return reducers.get(kind)
+
+    def registrations(self, cls: type) -> list[Step]:
+        steps: list[Step] = []
+        if entry := sys.modules["jax._src.tree_util"]._registry.get(cls):
+            flatten = entry.to_iter
+            names = getattr(getattr(flatten, "__code__", None), "co_freevars", ())
+            held = {name: flatten.__closure__[place].cell_contents for place, name in enumerate(names)}
+            if getattr(flatten, "__qualname__", "").startswith("register_dataclass."):
+                steps.append((_register_dataclass, (cls, held["data_fields"], held["meta_fields"])))
+            else:
+                keyed = held.get("flatten_with_keys") or getattr(cls, "tree_flatten_with_keys", None)
+                steps.append((_register_node, (cls, flatten, entry.from_iter, keyed)))
+        serialization = sys.modules.get("flax.serialization")
+        if serialization and (pair := getattr(serialization, "_STATE_DICT_REGISTRY", {}).get(cls)):
+            steps.append((serialization.register_serialization_state, (cls, *pair, True)))
+        return steps
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        if not _is_array(type(value)) or value.is_deleted():
+            return None
+        data = _data(value)
+        count = len(data.sharding.device_set)
+        where = f"{count} devices" if count > 1 else str(next(iter(data.sharding.device_set)).id)
+        reason = _history.get(id(data), (Berth(), None))[0].reason
+        return ArrayFacts("jax", ("jax", id(data)), f"{_backend(data)}:{where}", data.nbytes, reason)
+
+    def touch(self, array: Any) -> None:
+        np.asarray(_data(array).ravel()[:1])
+
+
+def global_mesh() -> Any:
+    """The mesh that `jax.set_mesh` has put in force, if any."""
+    read = getattr(sys.modules["jax._src.mesh"], "get_concrete_mesh", lambda: None)
+    mesh = read()
+    return None if mesh is None or mesh.empty else mesh
+
+
+def _registered(cls: type) -> bool:
+    return cls in sys.modules["jax._src.tree_util"]._registry
+
+
+def _register_dataclass(cls: Any, data: tuple[str, ...], meta: tuple[str, ...]) -> None:
+    if not _registered(cls):
+        dropped = [name for name in getattr(cls, "__dataclass_fields__", ()) if name not in (*data, *meta)]
+        jax.tree_util.register_dataclass(cls, data, meta, dropped)
+
+
+def _register_node(cls: type, flatten: Any, unflatten: Any, flatten_with_keys: Any) -> None:
+    if not _registered(cls):
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten, flatten_with_keys)
+
+
+def _position(device: Any) -> int:
+    return int(device.client.local_devices().index(device))
+
+
+def _devices(backend: str) -> list[Any]:
+    return list(jax.local_devices(backend=backend or None))
+
+
+def _successor(backend: str) -> str:
+    """The backend that takes over. The CPU stays the CPU if it was picked beside an accelerator."""
+    unloading = UNLOADING.get()
+    return "cpu" if backend == "cpu" != unloading.source("jax") else unloading.destination("jax")
+
+
+def _device(backend: str, position: int) -> Any:
+    devices = _devices(_successor(backend))
+    return devices[position % len(devices)]
+
+
+def _reduce_mesh(mesh: Any, hold: Hold) -> Any:
+    if mesh.empty:
+        return NotImplemented
+    devices = list(mesh.devices.flat)
+    full = _full_meshes.get(mesh) or (mesh.devices.shape, [_position(device) for device in devices])
+    return _mesh, (backend_name(devices[0].client), *full, mesh.axis_names, mesh.axis_types)
+
+
+def _mesh(backend: str, shape: tuple[int, ...], positions: list[int], names: Any, types: Any) -> Any:
+    devices = _devices(_successor(backend))
+    if max(positions) < len(devices):
+        return Mesh(np.array([devices[position] for position in positions]).reshape(shape), names, types)
+    # Each axis shrinks to a divisor of its length, so that what was sharded along it still divides.
+    fitted: list[int] = []
+    for length in shape:
+        room = min(length, len(devices) // math.prod(fitted))
+        fitted.append(max(size for size in range(1, room + 1) if length % size == 0))
+    mesh = Mesh(np.array(devices[: math.prod(fitted)]).reshape(fitted), names, types)
+    _full_meshes[mesh] = (shape, positions)
+    return mesh
+
+
+def _reduce_array(array: Any, hold: Hold) -> Any:
+    if array.is_deleted():
+        raise DeviceError("it holds a JAX array that was donated or deleted")
+    if _is_key(array):
+        return _key, (_data(array), str(jax.random.key_impl(array)))
+    history, position = _history.get(id(array), (Berth(), None))
+    if position is None and array.committed and len(array.sharding.device_set) == 1:
+        position = _position(next(iter(array.sharding.device_set)))
+    item = Item("jax", array.nbytes, _backend(array), history.home, history.reason)
+    index = hold.add(("jax", id(array)), item, Source(array, fetch=functools.partial(_fetch, array)))
+    # As plain data, since making a sharding would start JAX in a caller that only wants the values.
+    named = isinstance(array.sharding, NamedSharding)
+    sharding = (_reduce_mesh(array.sharding.mesh, hold)[1], array.sharding.spec) if named else None
+    return _array, (index, array.shape, array.dtype, array.weak_type, position, sharding)
+
+
+def _fetch(array: Any) -> memoryview:
+    # An array keeps the host copy that was read from it, so the copy is read from a short-lived twin.
+    shards = [shard.data for shard in array.addressable_shards]
+    twin = jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
+    return memoryview(as_bytes(np.ascontiguousarray(twin)))
+
+
+def _key(data: Any, implementation: str) -> Any:
+    return data if UNLOADING.get().to_host else jax.random.wrap_key_data(data, impl=implementation)
+
+
+def _array(index: int, shape: Any, dtype: Any, weak: bool, position: int | None, sharding: Any) -> Any:
+    unloading = UNLOADING.get()
+    memory = aligned_bytes(unloading.items[index].nbytes)
+    unloading.read(index, memoryview(memory))
+    values = memory.view(dtype).reshape(shape)
+    if unloading.to_host:
+        return values
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise DeviceError(f"its {dtype} values would be narrowed, because JAX_ENABLE_X64 is off there")
+    berth = unloading.berths[index]
+    devices = _devices(berth.device)
+    if sharding is not None and _backend_of(mesh := _mesh(*sharding[0])) == backend_name(devices[0].client):
+        where = NamedSharding(mesh, sharding[1])
+        try:
+            where.shard_shape(shape)
+        except Exception:  # made on a shrunken mesh, in a size that the full one does not divide
+            where = NamedSharding(mesh, jax.sharding.PartitionSpec())
+        array = jax.device_put(values, where)
+    elif position is not None or devices != _devices(""):
+        array = jax.device_put(values, devices[(position or 0) % len(devices)])
+    else:
+        array = jax.device_put(values)
+    if weak:
+        array = sys.modules["jax._src.lax.lax"]._convert_element_type(array, dtype, weak_type=True)
+    if berth.home or berth.reason or position:
+        _history[id(array)] = (berth, position)
+        weakref.finalize(array, _history.pop, id(array), None)
+    return array.block_until_ready()
+
+
+def _backend_of(mesh: Any) -> str:
+    return backend_name(mesh.devices.flat[0].client)

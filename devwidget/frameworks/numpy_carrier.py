@@ -1,0 +1,91 @@
+"""NumPy arrays, with their views and the memory they share with tensors."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from .cargo import UNLOADING, ArrayFacts, Carrier, Hold, Item, Reducer, Source, memory_at
+
+ALIGNMENT = 64  # JAX shares host memory only at this alignment
+
+
+def aligned_bytes(nbytes: int) -> Any:
+    padded = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -padded.ctypes.data % ALIGNMENT
+    return padded[start : start + nbytes]
+
+
+def as_bytes(array: Any) -> Any:
+    """A contiguous array's memory. Not every dtype has a buffer format, but bytes do."""
+    return array.reshape(-1, order="A").view(np.uint8)
+
+
+class NumpyCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        reducers: dict[type, Reducer] = {np.ndarray: _reduce_array, np.memmap: _reduce_memmap}
+        return reducers.get(kind)
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        if issubclass(type(value), np.ndarray):
+            return ArrayFacts("numpy", id(value), "cpu", value.nbytes, "NumPy arrays live on the host")
+        return None
+
+
+def _reduce_array(array: Any, hold: Hold) -> Any:
+    if array.dtype.hasobject or not array.nbytes:
+        return NotImplemented
+    address, base = array.ctypes.data, array.base
+    layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
+    if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
+        return _view, (base, address - base.ctypes.data, *layout)
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    extent = sum(map(abs, reaches)) + array.itemsize
+    index = hold.add(("numpy", id(array)), Item("numpy", extent), Source(array, address + low))
+    order = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else None
+    return _array, (index, order, -low, *layout)
+
+
+def _array(index: int, order: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
+    unloading = UNLOADING.get()
+    nbytes = unloading.items[index].nbytes
+    if (shared := unloading.shared(index)) is not None:
+        return _view(np.frombuffer(shared, np.uint8), offset, shape, dtype, strides, writeable)
+    owner = np.empty(shape, dtype, order) if order else np.empty(nbytes, np.uint8)
+    unloading.read(index, memory_at(owner.ctypes.data, nbytes))
+    if not order:
+        return _view(owner, offset, shape, dtype, strides, writeable)
+    owner.flags.writeable = writeable
+    return owner
+
+
+def _view(base: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
+    view = np.ndarray(shape, dtype, as_bytes(base), offset, strides)
+    if not writeable:
+        view.flags.writeable = False
+    return view
+
+
+def _reduce_memmap(array: Any, hold: Hold) -> Any:
+    """Map the file again instead of reading it into memory, and never in a mode that empties it."""
+    root = array
+    while isinstance(root.base, np.memmap):
+        root = root.base
+    if array.filename is None or root.mode == "c" or not array.size or not os.path.exists(array.filename):
+        return NotImplemented
+    if root.mode != "r":
+        root.flush()
+    mapping = (array.filename, "r" if root.mode == "r" else "r+", root.offset, root.nbytes)
+    return _memmap, (*mapping, array.ctypes.data - root.ctypes.data, array.shape, array.dtype, array.strides)
+
+
+def _memmap(
+    path: str, mode: Any, start: int, nbytes: int, offset: int, shape: Any, dtype: Any, strides: Any
+) -> Any:
+    if os.path.getsize(path) < start + nbytes:  # NumPy would grow the file
+        raise OSError(f"{path} is shorter than the array that was mapped from it")
+    whole = np.memmap(path, np.uint8, mode, start, (nbytes,))
+    view: Any = np.ndarray.__new__(np.memmap, shape, dtype, whole, offset, strides)
+    vars(view).update(vars(whole))
+    return view

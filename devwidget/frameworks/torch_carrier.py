@@ -1,0 +1,144 @@
+"""torch's objects: datasets, optimizers, generators and compiled functions. Tensors are next door."""
+
+import copyreg
+import functools
+import sys
+import weakref
+from typing import Any
+
+import torch
+
+from ..core.walk import reachable
+from . import torch_tensors
+from .cargo import UNLOADING, ArrayFacts, Carrier, Hold, Reducer, device_type
+from .torch_tensors import storage_key
+
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
+
+
+class TorchCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, torch.Tensor):
+            return torch_tensors.reduce_tensor if torch_tensors.is_ordinary(kind) else None
+        if issubclass(kind, torch.optim.Optimizer):
+            return _reduce_optimizer
+        if issubclass(
+            kind, torch.utils.data.Dataset | torch.utils.data.DataLoader | torch.utils.data.Sampler
+        ):
+            return _reduce_dataset
+        if kind is torch.Generator:
+            return _reduce_generator
+        if hasattr(kind, "_can_record_outputs") and issubclass(kind, torch.nn.Module):
+            return _reduce_transformer
+        return None
+
+    def reduce_function(self, function: Any) -> Any:
+        original = vars(function).get("_torchdynamo_orig_callable")
+        if original is None or "torch._dynamo" not in function.__globals__.get("__name__", ""):
+            return None
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        context = cells["self"].cell_contents
+        if type(context).__name__ == "DisableContext":
+            return torch.compiler.disable, (original,)
+        backend = context.callback
+        while hasattr(backend, "_torchdynamo_orig_backend"):
+            backend = backend._torchdynamo_orig_backend
+        options = {
+            "fullgraph": context.fullgraph,
+            "dynamic": backend.dynamic,
+            "backend": backend.compiler_name,
+        }
+        if backend.compiler_name == "inductor":
+            options["options"] = backend.config or None
+        else:
+            options.update(backend.kwargs)
+            if backend.compiler_name not in torch.compiler.list_backends(exclude_tags=()):
+                options["backend"] = backend.compiler_fn
+        return _compile, (original, options)
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        return torch_tensors.facts(value) if issubclass(type(value), torch.Tensor) else None
+
+    def touch(self, array: Any) -> None:
+        array.detach().reshape(-1)[:1].cpu()
+
+
+def _compile(function: Any, options: dict[str, Any]) -> Any:
+    return torch.compile(function, **options)
+
+
+def _reduce_dataset(dataset: Any, hold: Hold) -> Any:
+    for value in reachable(dataset, hold.walked, skip=lambda value: issubclass(type(value), torch.nn.Module)):
+        if issubclass(type(value), torch.Tensor):
+            hold.host_data[storage_key(value)] = "Dataset contents stay on the host"
+    if vars(dataset).get("_iterator") is not None and isinstance(dataset, torch.utils.data.DataLoader):
+        # Persistent workers start again at the next epoch.
+        return _NEW, (type(dataset),), {**vars(dataset), "_iterator": None}
+    return NotImplemented
+
+
+def _reduce_optimizer(optimizer: Any, hold: Hold) -> Any:
+    for group in optimizer.param_groups:
+        counts_on_device = group.get("capturable") or group.get("fused")
+        for parameter in group["params"]:
+            for name, value in optimizer.state.get(parameter, {}).items():
+                if not isinstance(value, torch.Tensor):
+                    continue
+                if name == "step" and not counts_on_device:
+                    hold.host_data[storage_key(value)] = "step counters stay on the host"
+                else:
+                    hold.follows[storage_key(value)] = storage_key(parameter)
+    if type(optimizer).__getstate__ is not torch.optim.Optimizer.__getstate__:
+        return NotImplemented
+    # Optimizer.__getstate__ would drop hooks and the attributes of subclasses.
+    state = dict(vars(optimizer))
+    scheduled = hasattr(state.get("step"), "_wrapped_by_lr_sched")
+    if scheduled:
+        del state["step"]
+    return _NEW, (type(optimizer),), (state, scheduled), None, None, _set_optimizer_state
+
+
+def _set_optimizer_state(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> None:
+    state, scheduled = saved
+    optimizer.__setstate__(state)
+    if not scheduled:
+        return
+    # A scheduler warns of misuse unless it finds the wrapper that it put around `step`.
+    reference = weakref.ref(optimizer)
+
+    @functools.wraps(type(optimizer).step)
+    def step(*args: Any, **kwargs: Any) -> Any:
+        owner: Any = reference()
+        owner._opt_called = True
+        return type(owner).step(owner, *args, **kwargs)
+
+    vars(step)["_wrapped_by_lr_sched"] = True
+    optimizer.step = step
+
+
+def _reduce_generator(generator: Any, hold: Hold) -> Any:
+    return _generator, (
+        generator.device.type,
+        generator.initial_seed(),
+        bytes(generator.get_state().tolist()),
+    )
+
+
+def _generator(kind: str, seed: int, state: bytes) -> Any:
+    if kind not in ("cpu", device_type(UNLOADING.get().destination("torch"))):
+        return torch.Generator("cpu").manual_seed(seed)  # another device's algorithm cannot go on here
+    generator = torch.Generator(kind)
+    generator.set_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
+    return generator
+
+
+def _reduce_transformer(model: Any, hold: Hold) -> Any:
+    hold.after_load.append((_register_recordable_outputs, (model,)))
+    return NotImplemented
+
+
+def _register_recordable_outputs(model: Any) -> None:
+    """transformers fills this table in `__init__`; without the entry, hidden states come back as None."""
+    registry = getattr(sys.modules.get("transformers.modeling_utils"), "_CAN_RECORD_REGISTRY", None)
+    if registry is not None:
+        registry[str(type(model)) if type(registry) is dict else model] = model._can_record_outputs

@@ -1,0 +1,141 @@
+"""Which cell, and which line of it, is running."""
+
+import itertools
+import linecache
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from ..core.patches import Patches
+from ..core.status import Place
+
+_TRACE_BUDGET = 4000
+
+
+@dataclass
+class Cell:
+    number: int
+    text: str
+    cell_id: str | None = None
+    statement: CodeType | None = None
+    abandoned: bool = False
+    """Its remaining statements run elsewhere."""
+
+
+class Cells:
+    """Follows the shell's main thread from one top-level statement to the next."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self.current: Cell | None = None
+        self.after_statement: Callable[[], None] = lambda: None
+        self.line_check: Callable[[], Callable[[], bool] | None] = lambda: None
+        """Gives a function to call at each line of a compound statement, until it returns True."""
+        self._depth = 0
+        self._traced_line: int | None = None
+
+    def install(self, patches: Patches) -> None:
+        shell, run_code = self._shell, self._shell.run_code
+
+        async def watched_run_code(code: CodeType, *args: Any, **kwargs: Any) -> Any:
+            cell = self.current
+            if cell is None or not self.outermost:
+                return await run_code(code, *args, **kwargs)
+            if cell.abandoned:
+                return False
+            cell.statement, self._depth = code, 1
+            tracer = self._trace_lines(code)
+            try:
+                return await run_code(code, *args, **kwargs)
+            finally:
+                if tracer and sys.gettrace() is tracer:
+                    sys.settrace(None)
+                self._depth = 0
+                self.after_statement()
+
+        patches.set(shell, "run_code", watched_run_code)
+        if self.current is None and self._statement_frames():  # the cell that loads devwidget
+            self.begin(shell.history_manager.input_hist_raw[-1])
+
+    @property
+    def outermost(self) -> bool:
+        """False for the shell's events about a cell that another cell runs, or about a subshell."""
+        return not self._depth and _on_main_thread()
+
+    def begin(self, text: str = "", cell_id: str | None = None) -> None:
+        self.current = Cell(self._shell.displayhook.prompt_count, text, cell_id)
+
+    def here(self) -> Place | None:
+        cell = self.current
+        if cell is None:
+            return None
+        frames = self._statement_frames() if _on_main_thread() else []
+        code = frames[-1].f_code if frames else cell.statement
+        if code is None:
+            return Place(cell.number, 1, cell_id=cell.cell_id)
+        line = self._traced_line or (frames[-1].f_lineno if frames else min(_lines(code), default=1))
+        # IPython drops a cell's leading blank lines before it numbers them.
+        raw = cell.text.splitlines()
+        line += max(_leading_blanks(raw) - _leading_blanks(linecache.getlines(code.co_filename)), 0)
+        source = raw[line - 1].strip() if line <= len(raw) else ""
+        return Place(cell.number, line, source if len(source) <= 70 else source[:67] + "...", cell.cell_id)
+
+    def top_level_caller(self) -> FrameType | None:
+        """The frame of the running cell, if it has called a magic with no other code between."""
+        frames = self._statement_frames()
+        if len(frames) != 1 or self.current is None or not _on_main_thread():
+            return None
+        frame: FrameType | None = sys._getframe()
+        while frame and frame is not frames[0]:
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package not in ("devwidget", "IPython", "decorator"):
+                return None
+            frame = frame.f_back
+        return frames[0]
+
+    @staticmethod
+    def _statement_frames() -> list[FrameType]:
+        """The frames of top-level statements on this thread's stack, innermost first."""
+        found = []
+        frame = sys._getframe()
+        while caller := frame.f_back:
+            if frame.f_code.co_name == "<module>" and caller.f_code.co_name == "run_code":
+                found.append(frame)
+            frame = caller
+        return found
+
+    def _trace_lines(self, code: CodeType) -> Any:
+        """Tracing is slow, so it lasts a few milliseconds at most, and only while someone asks for it."""
+        check = self.line_check()
+        if check is None or sys.gettrace() or len(_lines(code)) < 2:
+            return None
+        budget, previous = _TRACE_BUDGET, None
+
+        def trace(frame: FrameType, event: str, arg: object) -> Any:
+            nonlocal budget, previous
+            budget -= 1
+            if frame.f_code is code and event != "call":
+                self._traced_line = previous
+                budget *= not check()
+                self._traced_line, previous = None, frame.f_lineno
+            if budget <= 0:
+                sys.settrace(None)
+            return trace if frame.f_code is code and budget > 0 else None
+
+        sys.settrace(trace)
+        return trace
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _lines(code: CodeType) -> set[int]:
+    return {line for _, _, line in code.co_lines() if line}
+
+
+def _leading_blanks(lines: list[str]) -> int:
+    return len(list(itertools.takewhile(lambda line: not line.strip(), lines)))

@@ -1,0 +1,230 @@
+"""The guard of one process: it sees each change of a setting, and speaks up if that will not work."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+
+from ..core import environment
+from ..core.errors import FrozenError
+from ..core.notices import Notice
+from ..core.patches import Patches
+from ..core.preferences import PREFERENCES
+from ..core.settings import CHOOSERS, SETTINGS, Setting
+from ..core.status import Place
+from ..core.target import Target
+from ..frameworks import ADAPTERS
+from ..frameworks.adapter import Adapter
+from ..frameworks.imports import when_imported
+from . import judge, spelling
+from .timeline import Timeline
+from .writes import Write, watch_environment
+
+PLUGIN = "register_plugin"
+# The frameworks read these through os.environ, which a bare os.putenv passes by.
+_READ_BY_PYTHON = ("JAX_", "XLA_PYTHON_", "XLA_CLIENT_", "PJRT_NAMES_")
+
+
+class Guard:
+    def __init__(
+        self,
+        show: Callable[[Notice], None],
+        here: Callable[[], Place | None] = lambda: None,
+        on_change: Callable[[], None] = lambda: None,
+        in_notebook: bool = False,
+    ) -> None:
+        self._show, self._on_change, self._in_notebook = show, on_change, in_notebook
+        self.timeline = Timeline(here, self._check_hardware)
+        self.target: Target | None = None
+        self.pending: dict[str, str | None] = {}
+        self.overridden: set[str] = set()
+        """Settings whose present value contradicts the target."""
+        self._in_force: dict[str, str | None] = {}
+        self._bare_writes: dict[str, str | None] = {}
+        self._cleared: dict[str, str | None] = {}
+        self._said: set[tuple[str, str]] = set()
+        self._muted_thread: int | None = None
+        self._lock = threading.RLock()
+        self._last_seen: dict[str, str] = environment.LAUNCH
+        self._active = False
+
+    def install(self, patches: Patches) -> None:
+        unseen = environment.difference(self._last_seen, os.environ)
+        PREFERENCES.env = {**(PREFERENCES.env or {}), **unseen}
+        with self.standing_in(None):
+            pass  # what came before has no known place
+        for name in set(CHOOSERS) & {*unseen} & {*os.environ}:
+            setting, value = SETTINGS[name], os.environ[name]
+            actual = judge.runtime_value(setting)
+            if actual and self.timeline.missed(setting, value) and not judge.already_so(setting, value):
+                self._in_force[name], self.pending[name] = actual, value
+        watch_environment(self._environment_written, patches)
+        for adapter in ADAPTERS.values():
+            patches.later(when_imported(adapter.name, functools.partial(self._imported, adapter, patches)))
+        self._active = True
+        patches.later(self._uninstalled)
+
+    def _uninstalled(self) -> None:
+        self._active, self._last_seen = False, dict(os.environ)
+
+    def _imported(self, adapter: Adapter, patches: Patches) -> None:
+        if adapter.module:
+            with contextlib.suppress(AttributeError, KeyError):  # the status says so if a private API is gone
+                adapter.watch(self, patches)
+            self.poll()
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """For devwidget's own writes."""
+        before, self._muted_thread = self._muted_thread, threading.get_ident()
+        try:
+            yield
+        finally:
+            self._muted_thread = before
+
+    @contextlib.contextmanager
+    def standing_in(self, place: Place | None) -> Iterator[None]:
+        """Put down to `place` whatever happens meanwhile, and judge none of it."""
+        here, self.timeline.here = self.timeline.here, lambda: place
+        try:
+            with self.muted():
+                yield
+                self.timeline.poll()
+        finally:
+            self.timeline.here = here
+
+    @property
+    def _listening(self) -> bool:
+        return self._active and self._muted_thread != threading.get_ident()
+
+    def value_in_force(self, name: str) -> str | None:
+        return self._in_force[name] if name in self.pending else os.environ.get(name)
+
+    def begin_cell(self) -> None:
+        self._said.clear()
+
+    def poll(self) -> None:
+        with self._lock:
+            changed = self.timeline.poll()
+            cleared, self._cleared = self._cleared, {}
+            for name, old in cleared.items():
+                if name not in os.environ and (
+                    notice := self._judge(SETTINGS[name], old, None, may_refuse=False)
+                ):
+                    self.say(notice)
+        if changed or cleared:
+            self._on_change()
+
+    def say(self, notice: Notice) -> None:
+        if PREFERENCES.guard != "off" and (notice.kind, notice.setting) not in self._said:
+            if self._in_notebook:
+                self._said.add((notice.kind, notice.setting))
+            self._show(notice)
+
+    def option_written(self, name: str, old: str | None, new: str | None) -> None:
+        if self._listening:
+            self._written(SETTINGS[name], old, new)
+
+    def plugin_registered(self, deadline: str, name: str) -> None:
+        if not self._listening:
+            return
+        self.poll()
+        if deadline in self.timeline.passed:
+            message = f"Registering the plugin {name} has no effect: {self.timeline.story(deadline)}."
+            advice = f"To use it, run %device plugin {name.lower()} PATH, then: %device {name.lower()}"
+            notice = Notice("late", PLUGIN, message, advice, self.timeline.passed[deadline])
+            if PREFERENCES.guard == "error":
+                raise FrozenError(str(notice))
+            self.say(notice)
+
+    def _environment_written(self, write: Write) -> None:
+        __tracebackhide__ = True
+        name, value = write.name, write.value
+        if write.by_framework or not self._listening:
+            return
+        setting = SETTINGS.get(name) if name.isupper() else None
+        old = self._bare_writes.get(name, os.environ.get(name))
+        if setting is None:
+            if value is not None and value != old and not write.in_library_import:
+                self._check_spelling(name)
+        elif write.clearing:
+            self._cleared[name] = old
+        elif not (write.in_library_import and name == "LD_LIBRARY_PATH"):  # meant for its subprocesses
+            self._written(setting, self._cleared.pop(name, old), value, write.reaches_python)
+        if write.reaches_python:
+            self._bare_writes.pop(name, None)
+        else:
+            self._bare_writes[name] = value
+        assert PREFERENCES.env is not None
+        PREFERENCES.env[name] = value
+
+    def _check_spelling(self, name: str) -> None:
+        if meant := spelling.intended(name):
+            self.say(Notice("misspelt", name, f"Nothing reads {name!r}.", f"Did you mean {meant}?"))
+
+    def _written(
+        self, setting: Setting, old: str | None, value: str | None, reaches_python: bool = True
+    ) -> None:
+        __tracebackhide__ = True
+        with self._lock:
+            passed, pending = self.timeline.poll(), dict(self.pending)
+            notice = self._judge(setting, old, value, may_refuse=True)
+            if passed or pending != self.pending:
+                self._on_change()
+            if (
+                notice is None
+                and not reaches_python
+                and value != old
+                and setting.name.startswith(_READ_BY_PYTHON)
+            ):
+                message = (
+                    f"{setting.name} does not reach JAX, which reads os.environ: os.putenv passes that by."
+                )
+                notice = Notice(
+                    "ineffective", setting.name, message, f"Use: os.environ[{setting.name!r}] = {value!r}"
+                )
+            if notice:
+                self.say(notice)
+
+    def _judge(
+        self, setting: Setting, old: str | None, value: str | None, *, may_refuse: bool
+    ) -> Notice | None:
+        """Keeps `pending` up to date, unless it refuses the write."""
+        __tracebackhide__ = True
+        name, meaning = setting.name, setting.values.meaning
+        notice = judge.malformed(setting, value)
+        if not self.timeline.missed(setting, value):
+            self.pending.pop(name, None)
+            self._in_force.pop(name, None)
+            if meaning(value) == meaning(old):
+                return notice
+            clash = judge.conflict(setting, value, self.target, self._in_notebook)
+            (self.overridden.add if clash else self.overridden.discard)(name)
+            return notice or judge.bad_cards(setting, value) or clash
+        before = self._in_force.get(name, old)
+        if meaning(value) == meaning(before) or (not notice and judge.already_so(setting, value)):
+            self.pending.pop(name, None)
+            self._in_force[name] = before
+            return None
+        notice = notice or judge.late(setting, value, before, self.timeline, self._in_notebook)
+        if may_refuse and PREFERENCES.guard == "error":
+            raise FrozenError(str(notice))
+        self._in_force[name], self.pending[name] = before, value
+        return notice
+
+    def _check_hardware(self, adapter: Adapter) -> None:
+        target, actual = self.target, adapter.hardware()
+        if target is None:
+            wanted = adapter.asked_for()
+        elif adapter.name == "torch" and target.torch_device.startswith("xla"):
+            wanted = None  # torch_xla does the computing
+        else:
+            wanted = target.hardware
+        if wanted in (None, actual) or (target and self.overridden):
+            return
+        place = self.timeline.here()
+        why = f": {target.unable[adapter.name]}" if target and adapter.name in target.unable else ""
+        message = f"{adapter.name} started on {actual.upper()}, not on {wanted}{why}."
+        advice = "For the cause, run: " + ("%device doctor" if self._in_notebook else "devwidget doctor")
+        self.say(Notice("fallback", adapter.device_setting, message, advice, place))

@@ -1,0 +1,76 @@
+"""Seeing writes to the environment, and who makes them.
+
+`os.environ` calls `os.putenv` and `os.unsetenv`, so wrapping those two sees every route in Python.
+An audit hook would too, but it slows unrelated code and cannot be removed.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from ..core.patches import Patches
+
+_FRAMEWORK_PACKAGES = ("jax", "jaxlib", "jax_plugins", "torch", "torch_xla", "libtpu", "libneuronxla")
+_ON_THE_USERS_BEHALF = ("set_device_type",)
+_PLUMBING = ("os", "_collections_abc", "collections.abc", __name__)
+
+
+@dataclass(frozen=True)
+class Write:
+    name: str
+    value: str | None
+    by_framework: bool = False
+    in_library_import: bool = False
+    reaches_python: bool = True
+    """False for a bare `os.putenv`, which `os.environ` does not reflect."""
+    clearing: bool = False
+    """Part of `os.environ.clear()`, which is mostly followed by putting everything back."""
+
+
+def watch_environment(before_write: Callable[[Write], None], patches: Patches) -> None:
+    process = os.getpid()
+
+    def wrap(original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def watched(*args: Any) -> None:
+            __tracebackhide__ = True
+            if os.getpid() == process and (write := _describe(args, sys._getframe(1))):
+                before_write(write)
+            original(*args)
+
+        return watched
+
+    patches.set(os, "putenv", wrap(os.putenv))
+    patches.set(os, "unsetenv", wrap(os.unsetenv))
+
+
+def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
+    try:
+        name, *rest = map(os.fsdecode, args)
+    except (TypeError, ValueError):
+        return None  # the real function raises the right error
+    if not name or "=" in name or "\0" in "".join([name, *rest]):
+        return None
+    frame, clearing = caller, False
+    while frame.f_globals.get("__name__") in _PLUMBING and frame.f_back:
+        clearing |= frame.f_code.co_name == "clear"
+        frame = frame.f_back
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return Write(
+        name,
+        rest[0] if rest else None,
+        by_framework=package in _FRAMEWORK_PACKAGES and frame.f_code.co_name not in _ON_THE_USERS_BEHALF,
+        in_library_import=_in_library_import(frame),
+        reaches_python=frame is not caller,
+        clearing=clearing,
+    )
+
+
+def _in_library_import(frame: FrameType) -> bool:
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") != "__main__" and "-packages" in frame.f_code.co_filename
