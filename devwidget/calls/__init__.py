@@ -1,0 +1,1 @@
+"""Calling functions on other devices, from notebooks, scripts and tests."""

@@ -1,0 +1,202 @@
+"""Running the same code on several devices, and comparing the results."""
+
+import ast
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..core.errors import DeviceError
+from ..core.preferences import PREFERENCES
+from ..core.request import take_options
+from ..core.text import MimeBundle, some, table
+from ..worker.agent import Agent
+from ..worker.calls import evaluate_cell
+from .differences import Leaf, differences
+from .workers import Worker, pack_call
+
+_REPEATS = 3
+_SHOWN_LEAVES = 40
+
+
+@dataclass(frozen=True)
+class Side:
+    """One device's run."""
+
+    device: str
+    runtimes: dict[str, list[str]]
+    """The devices of each runtime that started there."""
+    first_seconds: float
+    steady_seconds: float | None
+    strays: list[str]
+    """Why the result does not count as this device's."""
+    result: Any
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The last side is the reference."""
+
+    sides: list[Side]
+    leaves: list[Leaf]
+
+    @property
+    def devices(self) -> list[str]:
+        return [side.device for side in self.sides]
+
+    @property
+    def ok(self) -> bool:
+        return all(leaf.ok for leaf in self.leaves) and not any(side.strays for side in self.sides)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def assert_close(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(repr(self))
+
+    def __repr__(self) -> str:
+        return str(self._repr_mimebundle_()["text/plain"])
+
+    def _repr_mimebundle_(self, **_: object) -> MimeBundle:
+        failed = sum(not leaf.ok for leaf in self.leaves)
+        verdict = [
+            f"{'PASS' if self.ok else 'FAIL'}: {len(self.leaves) - failed} of {len(self.leaves)} leaves agree with {self.devices[-1]}."
+        ]
+        verdict += [
+            f"The result was not computed on {side.device}: {'; '.join(side.strays)}."
+            for side in self.sides
+            if side.strays
+        ]
+        shown = sorted(self.leaves, key=lambda leaf: leaf.ok)[: max(_SHOWN_LEAVES, failed)]
+        more = f"and {len(self.leaves) - len(shown)} more that pass" if len(shown) < len(self.leaves) else ""
+        header = [
+            "Device",
+            "Leaf",
+            "Shape",
+            "dtype",
+            "Max abs",
+            "Max rel",
+            "Correlation",
+            "NaN / inf",
+            "Verdict",
+        ]
+        tables = [
+            table(header, map(_leaf_row, shown), "\n".join(verdict), more),
+            table(["Device", "Verified runtime", "First call", "Steady"], map(_side_row, self.sides)),
+        ]
+        return {kind: "\n\n".join(str(one[kind]) for one in tables) for kind in tables[0]}
+
+
+def _leaf_row(leaf: Leaf) -> list[str]:
+    figures = ["" if value is None else f"{value:.3g}" for value in (leaf.max_abs, leaf.max_rel)]
+    return [
+        *(leaf.device, leaf.path, "" if leaf.shape is None else str(leaf.shape), leaf.dtype, *figures),
+        "" if leaf.correlation is None else f"{leaf.correlation:.6f}",
+        f"{leaf.nan_mismatches} / {leaf.inf_mismatches}",
+        "pass" if leaf.ok else f"FAIL: {leaf.problem}",
+    ]
+
+
+def _side_row(side: Side) -> list[str]:
+    runtimes = "; ".join(f"{name} on {some(devices, 2)}" for name, devices in side.runtimes.items())
+    times = [
+        "" if seconds is None else f"{seconds * 1000:,.2f} ms"
+        for seconds in (side.first_seconds, side.steady_seconds)
+    ]
+    return [side.device, runtimes or "the CPU, with no runtime started", *times]
+
+
+def compare(
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    on: Sequence[object],
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float | None = None,
+    kernel: str | None = None,
+    repeats: int = _REPEATS,
+    **kwargs: Any,
+) -> Comparison:
+    """Call `fn` on each device of `on`, from the same inputs and random state. The last is the reference.
+
+    After the call that counts, `fn` is called `repeats` more times, to time its steady state.
+    """
+    data = pack_call(fn, args, kwargs, random_states=True)
+    return _compare(on, kernel, rtol, atol, lambda worker: worker._call(data, timeout, repeats))
+
+
+def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
+    specs, options = take_options(words, valued=("--rtol", "--atol", "--kernel"))
+    try:
+        rtol, atol = (float(options[name][-1]) if name in options else None for name in ("--rtol", "--atol"))
+    except ValueError:
+        raise DeviceError("--rtol and --atol take numbers, such as 1e-3.") from None
+    statements = ast.parse(agent.shell.transform_cell(cell)).body
+    if not statements or not isinstance(statements[-1], ast.Expr):
+        raise DeviceError("There is nothing to compare. End the cell with an expression, such as: model(x)")
+    data = pack_call(evaluate_cell, (cell,), {})
+
+    def call(worker: Worker) -> tuple[Any, dict[str, Any]]:
+        worker._start(agent)
+        return worker._call(data, None, _REPEATS)
+
+    return _compare(specs, options.get("--kernel", [None])[-1], rtol, atol, call)
+
+
+def _compare(
+    specs: Sequence[object],
+    kernel: str | None,
+    rtol: float | None,
+    atol: float | None,
+    call: Callable[[Worker], tuple[Any, dict[str, Any]]],
+) -> Comparison:
+    if isinstance(specs, str) or len(specs) < 2:
+        raise DeviceError(
+            "A comparison needs two or more devices, the last being the reference, such as xla and cpu."
+        )
+    if any(value is not None and not 0 <= value < math.inf for value in (rtol, atol)):
+        raise DeviceError("rtol and atol must be zero or more.")
+    workers: list[Worker] = []
+    sides = []
+    try:
+        workers += (Worker(spec, kernel=kernel) for spec in specs)
+        _refuse_twins(specs, workers)
+        for spec, worker in zip(specs, workers, strict=True):
+            # One at a time: a device may be exclusive, and the times must not disturb each other.
+            result, answer = call(worker)
+            worker.close()
+            label = worker.device if [one.device for one in workers].count(worker.device) == 1 else str(spec)
+            sides.append(
+                Side(label, answer["runtimes"], answer["first"], answer["steady"], answer["strays"], result)
+            )
+    finally:
+        for worker in workers:
+            worker.close()
+    *others, reference = sides
+    return Comparison(
+        sides,
+        [
+            leaf
+            for side in others
+            for leaf in differences(side.device, side.result, reference.result, rtol, atol)
+        ],
+    )
+
+
+def _refuse_twins(specs: Sequence[object], workers: Sequence[Worker]) -> None:
+    def identity(worker: Worker) -> tuple[Any, dict[str, str]]:
+        target = worker._arrival.target
+        return replace(target, count=target.count or 1), PREFERENCES.worker_env(worker._request.env)
+
+    for (first, one), (second, other) in itertools.combinations(
+        zip(specs, map(identity, workers), strict=True), 2
+    ):
+        if one[0].same_place(other[0]) and one[1] == other[1]:
+            raise DeviceError(
+                f"{first} and {second} are the same runtime with the same settings ({one[0].name}), so they "
+                "would agree whatever the code does. Name two that differ; interpreter makes a good reference."
+            )

@@ -1,0 +1,146 @@
+"""How two nested results differ, leaf by leaf."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+# (rtol, atol): a little above the rounding error that a short computation gathers in each type.
+TOLERANCES = {
+    "float64": (1e-7, 1e-9),
+    "complex128": (1e-7, 1e-9),
+    "float32": (1e-4, 1e-5),
+    "complex64": (1e-4, 1e-5),
+    "float16": (1e-2, 1e-3),
+    "bfloat16": (5e-2, 1e-2),
+}
+_FLOAT8 = (0.25, 0.1)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One leaf of one device's result, measured against the reference's."""
+
+    device: str
+    path: str
+    ok: bool
+    shape: tuple[int, ...] | None = None
+    dtype: str = ""
+    max_abs: float | None = None
+    max_rel: float | None = None
+    correlation: float | None = None
+    nan_mismatches: int = 0
+    inf_mismatches: int = 0
+    problem: str = ""
+
+
+def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
+    jax = sys.modules.get("jax")
+    children: list[tuple[str, Any]] = []
+    if isinstance(value, Mapping):
+        children = [(f"[{key!r}]", one) for key, one in value.items()]
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        children = [(f".{name}", one) for name, one in zip(value._fields, value, strict=True)]
+    elif isinstance(value, list | tuple):
+        children = [(f"[{index}]", one) for index, one in enumerate(value)]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [(f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
+        children = [(name, one) for name, one in fields if not callable(one)]
+    elif hasattr(value, "state_dict") and not isinstance(value, type):
+        children = [(f".{name}", one) for name, one in value.state_dict().items()]
+    elif jax and value is not None and not jax.tree_util.all_leaves([value]):
+        children = [
+            (jax.tree_util.keystr(keys), one) for keys, one in jax.tree_util.tree_leaves_with_path(value)
+        ]
+    if not children:
+        yield path, value
+    for step, child in children:
+        yield from leaves(child, path + step)
+
+
+def differences(
+    device: str, result: Any, reference: Any, rtol: float | None, atol: float | None
+) -> list[Leaf]:
+    actual, expected = dict(leaves(result)), dict(leaves(reference))
+    found = []
+    for path in {**expected, **actual}:
+        if path in actual and path in expected:
+            found.append(_compare(device, path, actual[path], expected[path], rtol, atol))
+        else:
+            found.append(
+                Leaf(device, path, False, problem="missing" if path in expected else "not in the reference")
+            )
+    return found
+
+
+def _numbers(value: Any) -> tuple[Any, str] | None:
+    """The values as a NumPy array, and the name of their own dtype."""
+    import numpy as np
+
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        dense = value.detach().to_dense().resolve_conj().resolve_neg()
+        return (dense.double() if dense.is_floating_point() else dense).numpy(), str(
+            value.dtype
+        ).removeprefix("torch.")
+    if isinstance(value, np.ndarray | np.generic | int | float | complex):
+        array = np.asarray(value)
+        if array.dtype.kind in "biufc" or "float" in array.dtype.name:
+            # A Python float mostly comes from .item() of a float32, and is no more exact than that.
+            return array, "float" if type(value) is float else array.dtype.name
+    return None
+
+
+def _compare(
+    device: str, path: str, actual: Any, expected: Any, rtol: float | None, atol: float | None
+) -> Leaf:
+    import numpy as np
+
+    ours, theirs = _numbers(actual), _numbers(expected)
+    if ours is None or theirs is None:
+        same = type(actual) is type(expected) and bool(np.all(actual == expected))
+        return Leaf(device, path, same, dtype=type(actual).__name__, problem="" if same else "not equal")
+    (one, dtype), (other, other_dtype) = ours, theirs
+    if one.shape != other.shape:
+        return Leaf(device, path, False, one.shape, dtype, problem=f"the reference has shape {other.shape}")
+    default = _tolerance(dtype)
+    rtol, atol = default[0] if rtol is None else rtol, default[1] if atol is None else atol
+    shape, wide = one.shape, np.complex128 if "c" in (one.dtype.kind, other.dtype.kind) else np.float64
+    unequal = (one != other).ravel()  # before the conversion, which rounds large integers
+    one, other = one.astype(wide).ravel(), other.astype(wide).ravel()
+    nans = int((np.isnan(one) != np.isnan(other)).sum())
+    infinities = int(((np.isinf(one) | np.isinf(other)) & ~(np.isnan(one) | np.isnan(other)) & unequal).sum())
+    finite = np.isfinite(one) & np.isfinite(other)
+    one, other = one[finite], other[finite]
+    with np.errstate(all="ignore"):
+        error = np.abs(one - other)
+        if default == (0, 0):
+            error = np.maximum(error, unequal[finite])
+        relative = np.where(error == 0, 0, error / np.abs(other))
+        correlation = float(np.corrcoef(one, other)[0, 1].real) if one.size > 1 else math.nan
+    close = bool((error <= atol + rtol * np.abs(other)).all())
+    problems = [
+        *([f"the reference has dtype {other_dtype}"] * (dtype != other_dtype)),
+        *([f"beyond rtol={rtol:g}, atol={atol:g}"] * (not close)),
+        *(["NaN or infinity in other places"] * bool(nans or infinities)),
+    ]
+    return Leaf(
+        device,
+        path,
+        not problems,
+        shape,
+        dtype,
+        float(error.max(initial=0)),
+        float(relative.max(initial=0)),
+        None if math.isnan(correlation) else correlation,
+        nans,
+        infinities,
+        "; ".join(problems),
+    )
+
+
+def _tolerance(dtype: str) -> tuple[float, float]:
+    name = "float32" if dtype == "float" else dtype
+    return TOLERANCES.get(name, _FLOAT8 if "float" in name else (0, 0))

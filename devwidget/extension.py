@@ -1,0 +1,37 @@
+"""Loading devwidget into an IPython shell, as a host or as a worker."""
+
+from typing import Any
+
+from .ui.host import Host
+from .ui.magic import DeviceMagic
+from .worker.agent import current_agent
+
+_hosts: dict[int, Host] = {}
+
+
+def load(shell: Any) -> None:
+    agent = current_agent(shell)
+    if agent.installed:
+        return
+    agent.install()
+    magic = DeviceMagic(agent).function()
+    for table in shell.magics_manager.magics.values():
+        agent.patches.set(table, "device", magic)
+    if hasattr(shell, "kernel") and not agent.is_worker:
+        host = _hosts.setdefault(id(shell), Host(agent))
+        host.install()
+        agent.patches.later(host.uninstall)
+
+
+def unload(shell: Any) -> None:
+    """A worker goes on running the cells. Loading again brings the magic and the guard back."""
+    current_agent(shell).uninstall()
+
+
+def become_worker(shell: Any) -> None:
+    from .worker.service import Service
+
+    unload(shell)  # the user's configuration may have loaded devwidget already, as a host
+    Service(current_agent(shell))
+    load(shell)
+    shell.extension_manager.loaded.add("devwidget")

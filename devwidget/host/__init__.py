@@ -1,0 +1,1 @@
+"""Starting workers, switching between them, and relaying a notebook to one."""

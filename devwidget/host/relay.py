@@ -1,0 +1,214 @@
+"""The host kernel's message handlers, which pass requests on while there is a worker."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ..core.errors import WorkerDied
+from ..core.patches import Patches
+from ..worker import internals
+from ..worker.agent import Agent
+from . import comms, interrupts
+from .cell_run import CellRun, drive
+from .choices import Choices
+from .controller import Controller
+from .debugger import DebuggerSession
+from .forwarding import Forwarder
+from .link import Json, Message
+from .output import CellOutput
+from .process import WorkerProcess
+from .view import View, announcement
+
+_PASSED_ON = ("complete_request", "inspect_request", "is_complete_request", "history_request")
+
+
+class Relay:
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.kernel = agent, agent.shell.kernel
+        internals.check_relay_support(self.kernel)
+        self.view = View()
+        self.controller = Controller(agent, self.view)
+        self.controller.on_seat_change, self.controller.on_death = self._seat_changed, self._died
+        self.choices = Choices(
+            self.controller, self.kernel, lambda: self._running or agent.cells.current is not None
+        )
+        self.forwarder: Forwarder | None = None
+        self.show_panel: Callable[[CellOutput], None] = lambda _: None
+        self._comms = comms.Comms(self.kernel)
+        self._debugger = DebuggerSession(self.kernel)
+        self._running = False
+        self._last_request: Json | None = None
+
+    def install(self, patches: Patches) -> None:
+        kernel = self.kernel
+        shell_handlers = {
+            "execute_request": self._execute,
+            **dict.fromkeys(_PASSED_ON, functools.partial(self._pass_on, "shell")),
+            **dict.fromkeys(comms.KINDS, self._comm),
+            "comm_info_request": self._comm_info,
+        }
+        control_handlers = {
+            "debug_request": self._debug,
+            "delete_subshell_request": self._delete_subshell,
+            "shutdown_request": self._shut_down,
+        }
+        for table, handlers in (
+            (kernel.shell_handlers, shell_handlers),
+            (kernel.control_handlers, control_handlers),
+        ):
+            for kind in handlers.keys() & table.keys():
+                patches.set(table, kind, functools.partial(handlers[kind], table[kind]))
+        internals.filter_status(
+            kernel,
+            lambda state, request: self._comms.allow_status(state, request, bool(self.forwarder)),
+            patches,
+        )
+        for hook in ("pre_handler_hook", "post_handler_hook"):
+            patches.set(
+                kernel,
+                hook,
+                functools.partial(self._around_handler, getattr(kernel, hook), hook.startswith("post")),
+            )
+        self.controller.take_state(self.controller.state)
+
+    def _around_handler(self, original: Callable[[], None], after: bool) -> None:
+        # An interrupt that reached the event loop would end the host, and is meant for the worker anyway.
+        original()
+        if after or self.forwarder:
+            signal.signal(signal.SIGINT, self._interrupt_worker)
+
+    def _interrupt_worker(self, number: int, frame: object) -> None:
+        if self.forwarder:
+            self.forwarder.worker.interrupt()
+
+    def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]:
+        return interrupts.handled_by(self._interrupt_worker)
+
+    def interrupts_raised(self) -> contextlib.AbstractContextManager[None]:
+        return interrupts.handled_by(signal.default_int_handler)
+
+    def _seat_changed(self, worker: WorkerProcess | None) -> None:
+        if self.forwarder:
+            self.forwarder.detach()
+        self._comms.close_all()
+        self.forwarder = forwarder = (
+            Forwarder(self.kernel, worker, self._comms, self._worker_event) if worker else None
+        )
+        if worker and forwarder:
+            forwarder.muted = ("debug_event",)
+            self._debugger.replay(worker)
+            forwarder.muted = ()
+
+    def _died(self, text: str) -> None:
+        if not self._running:
+            CellOutput(self.kernel, self._last_request).warn("Worker lost", text)
+
+    def _worker_event(self, message: Message) -> None:
+        self.event(message.content["kind"], message.content["data"], {"header": message.parent})
+
+    def event(self, kind: str, data: Json, request: Json) -> None:
+        """News from the agent of whichever process runs the cells."""
+        if kind == "state":
+            self.controller.take_state(data)
+        elif kind == "notice":
+            self.view.add_notice(data)
+        elif kind == "panel":
+            self.show_panel(CellOutput(self.kernel, request))
+
+    def finish_host_cell(self, request: Json, reply: Json, handoff: Json) -> None:
+        """A cell that began in the host has reached a switch. Its reply, not yet sent, is changed in place."""
+        run = CellRun(self, request, internals.requester(self.kernel), blocking=True)
+        with interrupts.handled_by(interrupts.ignore):
+            final = drive(run.go_on(dict(reply), handoff), run.output.fail)
+        reply.update(final)
+        self._last_request = request
+        self._after_cell(reply)
+
+    async def _execute(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        on_main_shell = threading.current_thread() is threading.main_thread()
+        if not on_main_shell:
+            await self._execute_once(original, stream, ident, request)
+            return
+        self.choices.apply(CellOutput(self.kernel, request))
+        self._running = True
+        self.controller.spares.busy()
+        try:
+            with self.interrupts_passed_on() if self.controller.target else self.interrupts_raised():
+                await self._execute_once(original, stream, ident, request)
+        finally:
+            self._running = False
+            self.controller.after_cell()
+            self.choices.after_cell()
+
+    async def _execute_once(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        kernel, content = self.kernel, request["content"]
+        subshell = request["header"].get("subshell_id")
+        if not self.controller.target or "code" not in content or (subshell and not self.forwarder):
+            await original(stream, ident, request)
+            return
+        if not content.get("silent"):
+            self._last_request = request
+        metadata = kernel.init_metadata(request)
+        reply = await CellRun(self, request, ident, blocking=False).start()
+        kernel.session.send(
+            stream, "execute_reply", reply, request, ident, metadata={**metadata, "status": reply["status"]}
+        )
+        if reply["status"] == "error" and content.get("stop_on_error", True) and not content.get("silent"):
+            internals.abort_queued_cells(kernel, subshell)
+        self._follow_exit(reply)
+
+    def _after_cell(self, reply: Json) -> None:
+        self.controller.after_cell()
+        self._follow_exit(reply)
+
+    def _follow_exit(self, reply: Json) -> None:
+        exits = any(
+            one.get("source") == "ask_exit" and not one.get("keepkernel") for one in reply.get("payload", ())
+        )
+        if exits and self.controller.worker:
+            self.controller.worker.expect_exit()
+            self.kernel.shell.exit_now = True
+
+    async def _pass_on(self, channel: str, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        if forwarder := self.forwarder:
+            with contextlib.suppress(WorkerDied):
+                reply = await asyncio.wrap_future(forwarder.request(channel, request))
+                self.kernel.session.send(
+                    stream, reply.kind, reply.content, request, ident, metadata=reply.metadata
+                )
+                return
+        await _finish(original(stream, ident, request))
+
+    async def _debug(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        self._debugger.note(request["content"])
+        await self._pass_on("control", original, stream, ident, request)
+
+    def _comm(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        forwarder = self.forwarder
+        self._comms.handle(
+            request, forwarder.send if forwarder else None, lambda: original(stream, ident, request)
+        )
+
+    def _comm_info(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        target = request["content"].get("target_name")
+        reply = {"status": "ok", "comms": self._comms.info(target), **announcement(target)}
+        self.kernel.session.send(stream, "comm_info_reply", reply, request, ident)
+
+    async def _delete_subshell(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        if self.forwarder:
+            self.forwarder.forget_subshell(request["content"].get("subshell_id", ""))
+        await _finish(original(stream, ident, request))
+
+    async def _shut_down(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        self.controller.shut_down()
+        await _finish(original(stream, ident, request))
+
+
+async def _finish(result: object) -> None:
+    if inspect.isawaitable(result):
+        await result

@@ -1,0 +1,61 @@
+"""The one model behind the panel and the JupyterLab extension."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+Json = dict[str, Any]
+TARGET, VERSION = "devwidget", 1
+
+
+def announcement(target: str | None) -> Json:
+    """Added to a comm_info reply, it tells a front end that devwidget is loaded, with no code being run."""
+    return {TARGET: {"version": VERSION}} if target == TARGET else {}
+
+
+class View:
+    """JSON data that any thread may change. Listeners hear of every change, and of nothing else."""
+
+    def __init__(self) -> None:
+        self.data: Json = {
+            "status": None,
+            "spec": None,
+            "devices": [],
+            "kernels": [],
+            "memory": None,
+            "switching": None,
+            "queued": None,
+            "error": None,
+            "summary": None,
+            "notices": [],
+        }
+        self.listeners: list[Callable[[Json], None]] = []
+        self._lock = threading.RLock()
+        self._ids = itertools.count(1)
+
+    def update(self, **changes: Any) -> None:
+        with self._lock:
+            data = {**self.data, **changes}
+            if status := changes.get("status"):
+                # A late notice ends when its setting is put back.
+                before = self.data["status"]["pending"] if self.data["status"] else {}
+                mended = before.keys() - status["pending"].keys()
+                data["notices"] = [one for one in data["notices"] if one["setting"] not in mended]
+            if data != self.data:
+                self.data = data
+                for listener in list(self.listeners):
+                    listener(data)
+
+    def add_notice(self, notice: Json) -> None:
+        with self._lock:
+            others = [one for one in self.data["notices"] if one["setting"] != notice["setting"]]
+            self.update(notices=[*others[-9:], {**notice, "id": next(self._ids)}])
+
+    def dismiss(self, notice_id: int | None) -> None:
+        """None stands for the error of the last switch."""
+        with self._lock:
+            if notice_id is None:
+                self.update(error=None)
+            else:
+                self.update(notices=[one for one in self.data["notices"] if one["id"] != notice_id])

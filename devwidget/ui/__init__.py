@@ -1,0 +1,1 @@
+"""The magic, the panel and the JupyterLab comm: thin views of one status and one switch."""

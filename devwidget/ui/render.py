@@ -1,0 +1,90 @@
+"""The status, the inventory and the variables as tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..core.status import FrameworkStatus, Status
+from ..core.text import MimeBundle, size, some, table
+from ..hardware.device import Device
+
+_STATES = {"absent": "not installed", "unloaded": "not imported", "imported": "imported, not frozen"}
+
+
+def headline(status: Status) -> str:
+    if status.device is None:
+        return "No device selected: cells run in the host kernel."
+    count = f" with {status.count} devices" if status.count else ""
+    kernel = f" of the kernel {status.kernel}" if status.kernel else ""
+    worker = f", in worker {status.worker_pid}{kernel}" if status.worker_pid else ""
+    return f"Device: {status.device}{count}{worker}. {'Frozen' if status.frozen else 'Not frozen'}."
+
+
+def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
+    rows = [
+        [name, _STATES.get(one.state, one.state), some(one.devices or [], 4), _cause(one)]
+        for name, one in status.frameworks.items()
+    ]
+    notes = []
+    if status.pending:
+        late = ", ".join(
+            f"{name}={value}" if value is not None else f"{name} unset"
+            for name, value in status.pending.items()
+        )
+        notes.append(f"Came too late: {late}. To apply, run: %device apply")
+    if status.memory_policy:
+        notes.append(f"Memory: {status.memory_policy}")
+    if status.guard != "warn":
+        notes.append(f"Guard: {status.guard}")
+    if spare := status.spare:
+        detail = spare.get("reason") or some(spare["modules"]) or "no heavy library imported"
+        notes.append(f"Spare worker: {spare['state']} ({detail})")
+    above = headline(status) if with_headline else ""
+    return table(["Framework", "State", "Runs on", "Frozen by"], rows, above, "\n".join(notes))
+
+
+def _cause(framework: FrameworkStatus) -> str:
+    place = str(framework.frozen_by or ("code outside the cells seen" if framework.state == "frozen" else ""))
+    return ": ".join(filter(None, [place, framework.note]))
+
+
+def free_memory(device: Device) -> str:
+    if device.memory_total is None:
+        return ""
+    total = size(device.memory_total)
+    return total if device.memory_free is None else f"{size(device.memory_free)} free of {total}"
+
+
+def device_table(devices: Sequence[Device]) -> MimeBundle:
+    columns = {
+        "Device": [device.spec for device in devices],
+        "Name": [device.name for device in devices],
+        "Memory": [free_memory(device) for device in devices],
+        "Frameworks": [
+            ", ".join(one.frameworks) if one.usable else f"unusable: {one.reason}" for one in devices
+        ],
+        "Held by": [
+            some(
+                f"pid {one.pid}" + (f" ({size(one.memory)})" if one.memory else "")
+                for one in device.processes
+            )
+            for device in devices
+        ],
+        "UUID": [device.uuid or "" for device in devices],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    return table(list(filled), zip(*filled.values(), strict=True))
+
+
+def variable_table(rows: Sequence[dict[str, Any]], limit: int = 200) -> MimeBundle:
+    cells = [
+        [row["name"], row["framework"], row["device"], size(row["nbytes"]), row["why"]]
+        for row in rows[:limit]
+    ]
+    below = (
+        f"and {len(rows) - limit:,} smaller ones"
+        if len(rows) > limit
+        else ""
+        if rows
+        else "No variable holds an array."
+    )
+    return table(["Variable", "Library", "Device", "Size", "Why there"], cells, below=below)

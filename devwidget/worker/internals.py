@@ -1,0 +1,121 @@
+"""Every private part of ipykernel that devwidget uses, in one place."""
+
+import contextlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import DeviceError
+from ..core.patches import Patches
+
+_LOG_LIMIT = 1 << 20
+
+
+def check_relay_support(kernel: Any) -> None:
+    needed = ("shell_handlers", "control_handlers", "finish_metadata", "_publish_status", "_abort_queues")
+    if missing := [name for name in needed if not hasattr(kernel, name)]:
+        raise DeviceError(
+            f"This version of ipykernel lacks {', '.join(missing)}, so devwidget cannot switch devices in it. "
+            "Status and warnings still work. To switch, install a tested version: pip install 'ipykernel>=6.29,<8'"
+        )
+
+
+def abort_queued_cells(kernel: Any, subshell: str | None) -> None:
+    takes_subshell = inspect.signature(kernel._abort_queues).parameters
+    kernel._abort_queues(*([subshell] if takes_subshell else []))
+
+
+def requester(kernel: Any) -> Any:
+    """The routing identity of the client whose request is being handled."""
+    return kernel._parent_ident["shell"]
+
+
+def filter_status(kernel: Any, allow: Callable[[str, dict[str, Any]], bool], patches: Patches) -> None:
+    """Let `allow` decide, from the state and the shell request, whether a status is published."""
+    publish = kernel._publish_status
+
+    def filtered(status: str, channel: str, parent: dict[str, Any] | None = None) -> None:
+        if channel != "shell" or allow(status, parent or kernel.get_parent("shell")):
+            publish(status, channel, parent)
+
+    patches.set(kernel, "_publish_status", filtered)
+
+
+def skip_execute_sleep(kernel: Any) -> None:
+    """The pause lets output overtake the reply. A host waits for the idle status instead."""
+    kernel._execute_sleep = 0.0
+
+
+def cell_folder() -> str:
+    from ipykernel import compiler
+
+    return str(compiler.get_tmp_directory())  # type: ignore[no-untyped-call]
+
+
+def use_cell_folder(folder: str) -> None:
+    """The debugger knows a cell by its path, which holds a process id. Breakpoints need it to last."""
+    for name in ("ipykernel.compiler", "ipykernel.debugger"):
+        if name in sys.modules:
+            vars(sys.modules[name])["get_tmp_directory"] = lambda: folder
+
+
+def debugger_state(kernel: Any) -> tuple[bool, dict[str, Any]]:
+    """Whether the kernel's debugger is on, and its breakpoints by path."""
+    debugger = getattr(kernel, "debugger", None)
+    return bool(getattr(debugger, "is_started", False)), dict(getattr(debugger, "breakpoint_list", {}))
+
+
+def native_pipe() -> int | None:
+    """The descriptor from which ipykernel reads what C code writes to stderr."""
+    return getattr(sys.stderr, "_fid", None)
+
+
+def harden_worker(folder: Path) -> None:
+    """Change ipykernel, before it starts, into a local worker."""
+    import zmq
+    from ipykernel.iostream import IOPubThread, OutStream
+    from zmq.eventloop.zmqstream import ZMQStream
+
+    # Forked children send their output to a TCP port, unless it is replaced with a private socket.
+    address = f"ipc://{folder / 'forks'}"
+
+    def listen_to_forks(thread: Any) -> None:
+        thread._pipe_uuid = os.urandom(16)
+        socket = thread.socket.context.socket(zmq.PULL)
+        socket.linger = 0
+        socket.bind(address)
+        thread._pipe_in = ZMQStream(socket, thread.io_loop)
+        thread._pipe_in.on_recv(thread._handle_pipe_msg)
+        # Wait for a slow host rather than drop output.
+        with contextlib.suppress(zmq.ZMQError):
+            thread.socket.setsockopt(zmq.XPUB_NODROP, 1)
+
+    def connect_from_fork(thread: Any) -> tuple[Any, Any]:
+        context: Any = zmq.Context()
+        socket = context.socket(zmq.PUSH)
+        socket.linger = 3000
+        socket.connect(address)
+        return context, socket
+
+    def watch_through_log(stream: Any) -> None:
+        # A runtime's last words reach the log without the GIL, which an aborting thread never gives up.
+        log, end = os.open(folder / f"native-{stream.name}", os.O_RDWR | os.O_CREAT, 0o600), 0
+        with contextlib.suppress(OSError, ValueError):
+            while (count := os.splice(stream._fid, log, 65536, offset_dst=end)) and stream._should_watch:
+                stream.write(os.pread(log, count, end).decode(errors="replace"))
+                end += count
+                if end > _LOG_LIMIT:
+                    os.ftruncate(log, end := 0)
+            return
+        watch_directly(stream)
+
+    watch_directly = getattr(OutStream, "_watch_pipe_fd", lambda _: None)
+    for owner, name, replacement in (
+        (IOPubThread, "_setup_pipe_in", listen_to_forks),
+        (IOPubThread, "_setup_pipe_out", connect_from_fork),
+        *([(OutStream, "_watch_pipe_fd", watch_through_log)] if hasattr(os, "splice") else []),
+    ):
+        setattr(owner, name, replacement)

@@ -1,0 +1,64 @@
+"""A worker kernel's service to its host."""
+
+import faulthandler
+import sys
+import threading
+from typing import Any
+
+from ..core import protocol
+from . import internals
+from .agent import Agent
+from .operations import Operations
+
+
+class Service:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._kernel = kernel = agent.shell.kernel
+        self._operations = Operations(agent)
+        self._execute = kernel.shell_handlers["execute_request"]
+        self._finish_metadata = kernel.finish_metadata
+        agent.is_worker, agent.emit = True, self._emit
+        kernel.shell_handlers[protocol.REQUEST] = kernel.control_handlers[protocol.REQUEST] = self._answer
+        kernel.shell_handlers["execute_request"] = self._execute_request
+        kernel.finish_metadata = self._add_handoff
+        internals.skip_execute_sleep(kernel)
+        if sys.__stderr__ and not faulthandler.is_enabled():
+            faulthandler.enable(sys.__stderr__, all_threads=False)
+
+    def _emit(self, kind: str, data: dict[str, Any]) -> None:
+        content = {"kind": kind, "data": self._agent.state() if kind == "state" else data}
+        if kind == "panel":
+            sys.stdout.flush()
+        self._kernel.session.send(
+            self._kernel.iopub_socket, protocol.EVENT, content, self._kernel.get_parent("shell")
+        )
+
+    def _answer(self, stream: Any, ident: Any, request: dict[str, Any]) -> None:
+        content, buffers = request["content"], []
+        try:
+            arguments = content["arguments"]
+            if request["buffers"]:
+                if protocol.checksum(request["buffers"]) != content["checksum"]:
+                    raise ValueError("the data did not arrive as it was sent")
+                arguments["data"] = request["buffers"][0]
+            result = getattr(self._operations, content["operation"])(**arguments)
+            buffers = [result.pop("data")] if "data" in result else []
+            reply = {"status": "ok", "result": result, "checksum": protocol.checksum(buffers)}
+        except BaseException as error:
+            reply = protocol.encode_error(error)
+        self._kernel.session.send(stream, protocol.REPLY, reply, request, ident, buffers)
+
+    async def _execute_request(self, stream: Any, ident: Any, request: dict[str, Any]) -> None:
+        extra = request["metadata"].pop(protocol.METADATA, {})
+        self._agent.spare = extra.get("spare")
+        if extra.get("resume") is None:
+            await self._execute(stream, ident, request)
+        else:
+            with self._agent.handoffs.resuming(extra["resume"], extra["number"]):
+                await self._execute(stream, ident, request)
+
+    def _add_handoff(self, request: dict[str, Any], metadata: dict[str, Any], reply: dict[str, Any]) -> Any:
+        if threading.current_thread() is threading.main_thread() and (handoff := self._agent.handoffs.take()):
+            metadata[protocol.METADATA] = handoff
+        return self._finish_metadata(request, metadata, reply)

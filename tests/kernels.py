@@ -1,0 +1,226 @@
+"""A real kernel, driven as a front end drives it."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import queue
+import sys
+import time
+from dataclasses import dataclass, field
+
+import psutil
+import pytest
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
+from jupyter_client.manager import KernelManager
+
+TIMEOUT = 120
+
+
+def clean_env(**changes):
+    # ipykernel stops capturing C-level output when it sees that pytest started it.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return {**env, **{name: str(value) for name, value in changes.items()}}
+
+
+def until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.03)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@dataclass
+class Result:
+    reply: dict
+    messages: list = field(default_factory=list)
+
+    def of(self, kind):
+        return [message["content"] for message in self.messages if message["msg_type"] == kind]
+
+    @property
+    def ok(self):
+        return self.reply["status"] == "ok"
+
+    @property
+    def error(self):
+        assert self.reply["status"] == "error", self.text
+        return self.reply["evalue"]
+
+    @property
+    def stdout(self):
+        return "".join(one["text"] for one in self.of("stream") if one["name"] == "stdout")
+
+    @property
+    def displays(self):
+        """As they stand at the end, with updates applied."""
+        shown = {}
+        for number, message in enumerate(self.messages):
+            if message["msg_type"] in ("display_data", "update_display_data", "execute_result"):
+                content = message["content"]
+                shown[content.get("transient", {}).get("display_id", number)] = content
+        return list(shown.values())
+
+    @property
+    def text(self):
+        texts = [one["text"] for one in self.of("stream")]
+        texts += [one["data"].get("text/plain", "") for one in self.displays]
+        return "\n".join(texts + ["\n".join(one["traceback"]) for one in self.of("error")])
+
+    @property
+    def notices(self):
+        found = [one["metadata"]["devwidget"] for one in self.displays if "devwidget" in one["metadata"]]
+        return [[notice["kind"], notice["setting"]] for notice in found]
+
+
+class _Specs(KernelSpecManager):
+    argv = ()
+
+    def get_kernel_spec(self, kernel_name):
+        return KernelSpec(argv=list(self.argv), language="python")
+
+
+class Kernel:
+    def __init__(self, cwd, env=None, python=sys.executable, prefix=(), arguments=()):
+        specs = _Specs()
+        specs.argv = [*prefix, str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}", *arguments]
+        self.manager = KernelManager(kernel_spec_manager=specs, transport="ipc")
+        self.manager.connection_file = f"/tmp/devwidget-test-{os.urandom(6).hex()}.json"
+        self.manager.ip = self.manager.connection_file.removesuffix(".json")
+        self.manager.start_kernel(cwd=str(cwd), env=clean_env(**(env or {})))
+        self.client = self.connect()
+        self.published = []
+        self._replies = {}
+
+    def connect(self):
+        client = self.manager.client(session=self.manager.session.clone())
+        client.session.session = os.urandom(8).hex()
+        client.start_channels(hb=False)
+        client.wait_for_ready(TIMEOUT)
+        return client
+
+    @property
+    def pid(self):
+        return self.manager.provisioner.pid
+
+    def close(self):
+        self.client.stop_channels()
+        with contextlib.suppress(RuntimeError):
+            self.manager.shutdown_kernel(now=not self.manager.is_alive())
+
+    def send(self, kind, content, channel="shell", metadata=None, **header):
+        message = self.client.session.msg(kind, content, metadata=metadata)
+        message["header"].update(header)
+        getattr(self.client, f"{channel}_channel").send(message)
+        return message["header"]["msg_id"]
+
+    def submit(self, code, subshell_id=None, **options):
+        content = {"code": code, "silent": False, "allow_stdin": True, "stop_on_error": True, **options}
+        return self.send("execute_request", content, **({"subshell_id": subshell_id} if subshell_id else {}))
+
+    def wait_for(self, matches, since=0, timeout=TIMEOUT):
+        """The first published message, from position `since` on, that matches."""
+        deadline = time.monotonic() + timeout
+        while True:
+            for message in self.published[since:]:
+                if matches(message):
+                    return message
+            since = len(self.published)
+            assert time.monotonic() < deadline, "no such message came"
+            with contextlib.suppress(queue.Empty):
+                self.published.append(self.client.get_iopub_msg(timeout=0.5))
+
+    def wait_for_text(self, text, since=None):
+        since = len(self.published) if since is None else since
+        return self.wait_for(
+            lambda message: text in str(message["content"]) and message["msg_type"] != "execute_input", since
+        )
+
+    def wait_for_idle(self, request):
+        self.wait_for(
+            lambda one: (
+                one["parent_header"].get("msg_id") == request
+                and one["content"].get("execution_state") == "idle"
+            )
+        )
+
+    def reply_to(self, request, channel="shell"):
+        while request not in self._replies:
+            reply = getattr(self.client, f"get_{channel}_msg")(timeout=TIMEOUT)
+            self._replies[reply["parent_header"]["msg_id"]] = reply["content"]
+        return self._replies.pop(request)
+
+    def collect(self, request):
+        self.wait_for_idle(request)
+        messages = [one for one in self.published if one["parent_header"].get("msg_id") == request]
+        return Result(self.reply_to(request), messages)
+
+    def ask(self, kind, content, channel="shell"):
+        return self.reply_to(self.send(kind, content, channel), channel)
+
+    def attempt(self, code, **options):
+        result = self.collect(self.submit(code, **options))
+        if not result.ok:
+            self.ask("kernel_info_request", {})  # past the moment in which requests are aborted
+            time.sleep(0.02)
+        return result
+
+    def run(self, code, **options):
+        result = self.attempt(code, **options)
+        assert result.ok, result.text
+        return result
+
+    def value(self, expression):
+        dump = {"it": f"__import__('json').dumps({expression}).encode().hex()"}
+        answer = self.run("pass", silent=True, user_expressions=dump).reply["user_expressions"]["it"]
+        assert answer["status"] == "ok", answer["evalue"]
+        return json.loads(bytes.fromhex(answer["data"]["text/plain"].strip("'")))
+
+    def status(self):
+        return json.loads(self.run("%device status --json", store_history=False).stdout)
+
+    def descendants(self):
+        return psutil.Process(self.pid).children(recursive=True)
+
+
+class LabComm:
+    """The comm of the JupyterLab extension."""
+
+    def __init__(self, kernel, **header):
+        self._kernel, self._header, self.id = kernel, header, os.urandom(8).hex()
+        self._since = len(kernel.published)
+        kernel.send(
+            "comm_open", {"comm_id": self.id, "target_name": "devwidget", "data": {"version": 1}}, **header
+        )
+
+    def send(self, **data):
+        return self._kernel.send("comm_msg", {"comm_id": self.id, "data": data}, **self._header)
+
+    def state(self, condition=lambda state: True):
+        """The next state that meets the condition."""
+
+        def matches(message):
+            content = message["content"]
+            return (
+                message["msg_type"] == "comm_msg"
+                and content["comm_id"] == self.id
+                and condition(content["data"]["state"])
+            )
+
+        message = self._kernel.wait_for(matches, self._since)
+        self._since = next(i for i, one in enumerate(self._kernel.published) if one is message) + 1
+        return message["content"]["data"]["state"]
+
+
+def needs(*packages):
+    """Skip unless the packages are installed. Does not import them."""
+    missing = [name for name in packages if importlib.util.find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
