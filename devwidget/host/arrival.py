@@ -1,5 +1,7 @@
 """A new worker on its way to a device: resolved, launched, verified and set up."""
 
+import importlib.metadata
+import sys
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import asdict, replace
@@ -16,13 +18,18 @@ from .process import WorkerProcess, result_of
 from .seat import Progress
 
 TakeSpare = Callable[[dict[str, str]], WorkerProcess | None]
+_QUIET_SECONDS = 5
+_LAUNCH_ADVICE = "To wait longer, run: %env DEVWIDGET_LAUNCH_TIMEOUT=SECONDS"
 
 
 class Arrival:
     """Call `resolve`, `start` and `finish` in turn, and `abandon` if anything fails."""
 
-    def __init__(self, request: Request, folder: str | None, progress: Progress = lambda _: None) -> None:
-        self.request, self._folder, self._progress = request, folder, progress
+    def __init__(self, request: Request, folder: str | None, progress: Progress | None = None) -> None:
+        """Without `progress`, only a long wait for another kernel is announced, on stderr."""
+        self.request, self._folder = request, folder
+        self._progress: Progress = progress or (lambda _: None)
+        self._wait_is_shown = progress is not None
         self._user_env = {**PREFERENCES.lasting_env(), **request.env}
         self._env = environment.changed(environment.LAUNCH, self._user_env)
         self._timeout = environment.start_timeout(self._env)
@@ -51,14 +58,25 @@ class Arrival:
 
     def _other_side(self) -> WorkerProcess:
         if self.worker is None:
-            self.worker = WorkerProcess(self._user_env, self._folder, self.request.kernel)  # type: ignore[arg-type]
-            self.worker.wait_until_ready(
-                environment.seconds(self._env, "DEVWIDGET_LAUNCH_TIMEOUT", 3600),
-                lambda elapsed: self._progress(
-                    f"waiting for the kernel {self.request.kernel}, {elapsed:.0f} s so far"
-                ),
-            )
+            timeout = environment.seconds(self._env, "DEVWIDGET_LAUNCH_TIMEOUT", 3600)
+            self.worker = WorkerProcess(self._user_env, self._folder, self.request.kernel)
+            self.worker.wait_until_ready(timeout, self._show_wait, _LAUNCH_ADVICE)
         return self.worker
+
+    def _show_wait(self, seconds: float) -> None:
+        self._progress(f"waiting for the kernel {self.request.kernel}, {seconds:.0f} s so far")
+        if seconds > _QUIET_SECONDS and not self._wait_is_shown:
+            self._wait_is_shown = True
+            print(f"Waiting for the kernel {self.request.kernel}. Interrupt to give up.", file=sys.stderr)
+
+    def check(self, setup: Json) -> None:
+        """Whether another kernel can load the variables. Asked before anything stops or travels."""
+        if self.request.kernel and setup:
+            providers = importlib.metadata.packages_distributions()  # sklearn is installed as scikit-learn
+            install_as = {name: providers[name][0] for name in setup["packages"] if name in providers}
+            self._other_side().call(
+                "check", timeout=self._timeout, setup={**setup, "install_as": install_as}, folder=self._folder
+            )
 
     def start(
         self, in_use: Collection[str], take_spare: TakeSpare = lambda _: None, *, verify: bool = True
@@ -103,10 +121,12 @@ class Arrival:
 
     def finish(self) -> list[str]:
         """Returns remarks for the summary."""
-        assert self._preparing
+        assert self._preparing and self.worker
         self._verified()
         self._progress("importing modules")
         remarks: list[str] = result_of(self._preparing, self._timeout)["remarks"]
+        if not (self.worker.shares_files or self.worker.link.encrypted):
+            remarks.append("the connection to that kernel is not encrypted, unless its launcher tunnels it")
         return remarks
 
     def abandon(self) -> None:

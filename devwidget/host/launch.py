@@ -1,18 +1,22 @@
 """How a worker kernel is launched: its kernelspec, its transport and its environment."""
 
+import logging
+import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
+from string import Template
 from typing import Any
 
+import zmq
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKernel
 from jupyter_client.manager import AsyncKernelManager
+from traitlets.config import Config
 
 from ..core import children, environment
 from ..core.errors import DeviceError, closest
 from ..core.settings import CHOOSERS
 
-_LOCAL = "local-provisioner"
+LOCAL = "local-provisioner"
 _LAUNCHER = "devwidget.worker.launcher"
 # In another environment devwidget may be missing. A plain kernel then starts, and is asked why.
 _LAUNCHER_IF_INSTALLED = (
@@ -23,6 +27,10 @@ _LAUNCHER_IF_INSTALLED = (
 # What any program needs to start on this machine, and the device ceiling.
 _BASICS = ("HOME", "USER", "LOGNAME", "PATH", "SHELL", "LANG", "TZ", "TMPDIR", "SSH_AUTH_SOCK", "IPYTHONDIR")
 _BASIC_PREFIXES = ("LC_", "XDG_", "DEVWIDGET_", "KERNEL_", "CUDA_DEVICE_ORDER")
+_KERNELSPEC_FOLDERS = ("JUPYTER_PATH", "JUPYTER_DATA_DIR")
+# A manager would log to the host kernel's own log, which ends up in whichever cell is running.
+_log = logging.getLogger("devwidget.provisioner")
+_log.addHandler(logging.NullHandler())
 
 
 class _OneSpec(KernelSpecManager):
@@ -36,11 +44,11 @@ def kernel_spec(name: str | None) -> KernelSpec:
     if name is None:
         argv = [*children.python_command(_LAUNCHER), "-f", "{connection_file}"]
         argv.insert(1, "-Xfrozen_modules=off")  # as ipykernel's own kernelspec has, for the debugger
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        shell = _shell()
         argv += (
             [f"--profile-dir={shell.profile_dir.location}"] if shell else ["--HistoryManager.enabled=False"]
         )
-        provisioner = {"kernel_provisioner": {"provisioner_name": _LOCAL}}
+        provisioner = {"kernel_provisioner": {"provisioner_name": LOCAL}}
         return KernelSpec(argv=argv, language="python", display_name="worker", metadata=provisioner)
     manager = KernelSpecManager()
     try:
@@ -60,10 +68,19 @@ def kernel_spec(name: str | None) -> KernelSpec:
     return spec
 
 
+def _shell() -> Any:
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def provisioner_name(spec: KernelSpec) -> str:
+    default = os.environ.get("JUPYTER_DEFAULT_PROVISIONER_NAME", LOCAL)
+    return str(spec.metadata.get("kernel_provisioner", {}).get("provisioner_name", default))
+
+
 def is_on_this_machine(spec: KernelSpec) -> bool:
     """True for an ordinary ipykernel, in whichever environment."""
-    provisioner = spec.metadata.get("kernel_provisioner", {}).get("provisioner_name", _LOCAL)
-    return provisioner == _LOCAL and (_LAUNCHER in " ".join(spec.argv) or _runs_ipykernel(spec))
+    ours = _LAUNCHER in spec.argv or _LAUNCHER_IF_INSTALLED in spec.argv
+    return provisioner_name(spec) == LOCAL and (ours or _runs_ipykernel(spec))
 
 
 def _runs_ipykernel(spec: KernelSpec) -> bool:
@@ -82,36 +99,58 @@ def manager_for(spec: KernelSpec, name: str | None, folder: Path) -> AsyncKernel
     specs = _OneSpec()
     specs.spec = spec
     options: dict[str, Any] = (
-        {"transport": "ipc", "ip": str(folder / "k")} if is_on_this_machine(spec) else {}
+        {"transport": "ipc", "ip": str(folder / "k")}
+        if is_on_this_machine(spec)
+        else {"config": _network_config()}
     )
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    if shell and not options:
-        options["config"] = shell.config  # a provisioner's settings, from the IPython configuration
-    manager = AsyncKernelManager(kernel_name=name or "worker", kernel_spec_manager=specs, **options)
+    manager = AsyncKernelManager(kernel_name=name or "worker", kernel_spec_manager=specs, log=_log, **options)
     manager.connection_file = str(folder / "connection.json")
     return manager
 
 
-def travelling(user_env: environment.Changes) -> dict[str, str | None]:
-    """The user's writes that go to another environment: not those that extend this one's paths."""
+def _network_config() -> Config:
+    """Encryption where the kernelspec offers it, and a provisioner's settings from IPython's files."""
+    config = Config()
+    if zmq.has("curve") and hasattr(AsyncKernelManager, "transport_encryption"):
+        config.KernelManager.transport_encryption = "auto"
+    if shell := _shell():
+        # Some front ends put this kernel's own signing key in the section Session.
+        config.merge(Config({name: part for name, part in shell.config.items() if name != "Session"}))
+    return config
 
-    def extends_launch(name: str, value: str | None) -> bool:
-        launched = environment.LAUNCH.get(name)
-        return name.endswith("PATH") and bool(launched and value and launched in value)
+
+def travelling(user_env: environment.Changes) -> dict[str, str | None]:
+    """The user's writes that go to another environment: not those that hold this one's paths."""
+
+    def holds_own_path(name: str, value: str) -> bool:
+        launched = environment.LAUNCH.get(name, "")
+        extends_launch = name.endswith("PATH") and bool(launched) and launched in value
+        return extends_launch or any(map(_in_own_environment, value.split(os.pathsep)))
 
     return {
         name: value
         for name, value in user_env.items()
-        if name not in CHOOSERS and not extends_launch(name, value)
+        if name not in CHOOSERS and not holds_own_path(name, value or "")
     }
 
 
-def foreign_env(spec: KernelSpec, user_env: Mapping[str, str | None]) -> dict[str, str]:
+def _in_own_environment(path: str) -> bool:
+    """A system's Python has no environment of its own: its prefix holds every other program too."""
+    is_separate = sys.prefix != sys.base_prefix or Path(sys.prefix, "conda-meta").is_dir()
+    return is_separate and Path(path).is_relative_to(sys.prefix)
+
+
+def foreign_env(spec: KernelSpec, user_env: environment.Changes) -> dict[str, str]:
     """The launch environment of another kernelspec. This kernel's own paths and secrets stay here."""
     here = is_on_this_machine(spec)
+    asked_for = [name for value in spec.env.values() for name in Template(value).get_identifiers()]
+    names = {*_BASICS, *asked_for, *((*CHOOSERS, *_KERNELSPEC_FOLDERS) if here else ())}
     basics = {
         name: value
         for name, value in environment.LAUNCH.items()
-        if name in _BASICS or name.startswith(_BASIC_PREFIXES) or (here and name in CHOOSERS)
+        if name in names or name.startswith(_BASIC_PREFIXES)
     }
+    if here and os.path.isabs(spec.argv[0]):  # so that !pip is that environment's
+        others = [part for part in os.get_exec_path(basics) if not _in_own_environment(part)]
+        basics["PATH"] = os.pathsep.join([os.path.dirname(spec.argv[0]), *others])
     return environment.changed(basics, travelling(user_env))

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import hmac
 import json
 import logging
@@ -10,7 +11,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import zmq
@@ -18,7 +18,8 @@ from jupyter_client.session import DELIM, Session
 from zmq.utils.monitor import recv_monitor_message
 
 Json = dict[str, Any]
-LOST_AFTER_SECONDS = 10
+_HEARTBEAT_MS, _SILENCE_MS = 1000, 8000
+_WATCHED = ("shell", "control")
 _log = logging.getLogger(__name__)
 
 
@@ -30,19 +31,19 @@ class Message:
     frames: list[Any]
     """Header, parent, metadata and content, then the buffers."""
 
-    @cached_property
+    @functools.cached_property
     def header(self) -> Json:
         return self._decode(0)
 
-    @cached_property
+    @functools.cached_property
     def parent(self) -> Json:
         return self._decode(1)
 
-    @cached_property
+    @functools.cached_property
     def metadata(self) -> Json:
         return self._decode(2)
 
-    @cached_property
+    @functools.cached_property
     def content(self) -> Json:
         return self._decode(3)
 
@@ -79,7 +80,11 @@ class Link:
         self.listener: Listener = lambda _: None
         """Takes input requests, and what the worker publishes unless a request has its own listener."""
         self.subscribed = threading.Event()
+        self.encrypted = bool(connection.get("curve_publickey"))
+        self.breaks = 0
+        """How often a watched connection has broken. What was under way at the time may be lost."""
         self._on_lost = on_lost
+        self._connected: set[str] = set()
         self._pending: dict[str, _Pending] = {}
         self._tasks: collections.deque[Callable[[], object]] = collections.deque()
         self._lock = threading.RLock()
@@ -96,6 +101,11 @@ class Link:
         self._thread = threading.Thread(target=self._run, name="devwidget link", daemon=True)
         self._thread.start()
 
+    @property
+    def connected(self) -> bool:
+        """Known only with `on_lost`. After a break, the sockets connect again by themselves."""
+        return len(self._connected) == len(_WATCHED)
+
     def _connect(self, channel: str, connection: Mapping[str, Any]) -> Any:
         socket = self._context.socket(zmq.SUB if channel == "iopub" else zmq.DEALER)
         socket.linger, socket.reconnect_ivl = 0, 10
@@ -107,16 +117,32 @@ class Link:
         if server_key := connection.get("curve_publickey"):
             socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
             socket.curve_serverkey = server_key.encode() if isinstance(server_key, str) else server_key
-        if channel == "control" and self._on_lost:
-            socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, 1000 * (LOST_AFTER_SECONDS - 2)
-            monitor = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-            self._watch(monitor, lambda: (recv_monitor_message(monitor), self._on_lost and self._on_lost()))
+        if self._on_lost:
+            self._prepare_for_network(socket, channel)
         separator = ":" if connection["transport"] == "tcp" else "-"
         socket.connect(
             f"{connection['transport']}://{connection['ip']}{separator}{connection[channel + '_port']}"
         )
         self._watch(socket, lambda: self._receive(channel))
         return socket
+
+    def _prepare_for_network(self, socket: Any, channel: str) -> None:
+        socket.reconnect_ivl, socket.connect_timeout = 200, _SILENCE_MS
+        socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 60  # routers forget idle connections
+        if channel == "control":  # on the shell channel, a heartbeat would queue behind the variables
+            socket.heartbeat_ivl, socket.heartbeat_timeout = _HEARTBEAT_MS, _SILENCE_MS
+        if channel in _WATCHED:
+            monitor = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
+            self._watch(monitor, functools.partial(self._note_connection, channel, monitor))
+
+    def _note_connection(self, channel: str, monitor: Any) -> None:
+        if recv_monitor_message(monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            self._connected.add(channel)
+        elif channel in self._connected:  # a tunnel accepts and drops connections until its kernel is up
+            self._connected.remove(channel)
+            self.breaks += 1
+            if self._on_lost:
+                self._on_lost()
 
     def request(
         self,

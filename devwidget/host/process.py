@@ -1,6 +1,5 @@
 """One worker kernel, from its launch to the removal of its last file."""
 
-import asyncio
 import atexit
 import contextlib
 import os
@@ -9,30 +8,35 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from ..core import children, environment, protocol
 from ..core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
 from . import launch
+from .greeting import greet
 from .link import Json, Link, Listener, Message
+from .provision import Provision
 
-T = TypeVar("T")
-_BECOME_WORKER = "__import__('devwidget.extension').extension.become_worker(get_ipython())"
-_WHICH_PYTHON = {"python": "__import__('sys').executable"}
-_GRACE_SECONDS = 5
+_GRACE_SECONDS, _BRIEF_GRACE_SECONDS = 5, 2
+_WATCH_SECONDS = 2
+_LOST = "ended, or the connection to it was lost"
 _running: set["WorkerProcess"] = set()
 
 
 class WorkerProcess:
     """Starts in the background. A thread of its own launches it, waits for its end and cleans up."""
 
-    def __init__(self, env: Mapping[str, str], folder: str | None = None, kernel: str | None = None) -> None:
+    def __init__(
+        self, env: environment.Changes, folder: str | None = None, kernel: str | None = None
+    ) -> None:
+        """With a `kernel`, `env` holds only the user's own writes."""
         self.kernel = kernel
         self._spec = launch.kernel_spec(kernel)
-        self.env = launch.foreign_env(self._spec, env) if kernel else dict(env)
-        """With a `kernel`, the argument holds only the user's own writes."""
+        self.env = launch.foreign_env(self._spec, env) if kernel else environment.changed({}, env)
+        self.lease = environment.seconds(self.env, "DEVWIDGET_LEASE", 120) if kernel else 0
+        """How long a kernel on another machine goes on without news from this process."""
         self.shares_files = launch.is_on_this_machine(self._spec)
         self.pid: int | None = None
         self.on_death: Callable[[WorkerDied], None] = lambda _: None
@@ -44,9 +48,9 @@ class WorkerProcess:
         self._native_pipe: int | None = None
         self._ready: Future[None] = Future()
         self._stopping = threading.Event()
-        self._lost = threading.Event()
+        self._given_up = threading.Event()
+        self._outlasts_breaks = False
         self._gone = threading.Event()
-        self._loop = asyncio.new_event_loop()
         self._owner = os.getpid()
         _running.add(self)
         threading.Thread(target=self._live, name="devwidget worker", daemon=True).start()
@@ -68,14 +72,17 @@ class WorkerProcess:
     def group(self) -> int | None:
         return self._process.pid if self._process and self.death is None else None
 
-    def wait_until_ready(self, timeout: float, waiting: Callable[[float], None] = lambda _: None) -> None:
+    def wait_until_ready(
+        self,
+        timeout: float,
+        waiting: Callable[[float], None] = lambda _: None,
+        advice: str = environment.TIMEOUT_ADVICE,
+    ) -> None:
         start = time.monotonic()
         while not self._ready.done():
             elapsed = time.monotonic() - start
             if elapsed > timeout:
-                raise DeviceTimeout(
-                    f"the worker did not start in {timeout:g} s. {environment.TIMEOUT_ADVICE}"
-                )
+                raise DeviceTimeout(f"the worker did not start in {timeout:g} s. {advice}")
             waiting(elapsed)
             with contextlib.suppress(TimeoutError):
                 self._ready.exception(min(1, timeout))
@@ -107,6 +114,18 @@ class WorkerProcess:
         elif self._link:
             self._link.send("control", self._link.session.msg("interrupt_request", {}))
 
+    @contextlib.contextmanager
+    def outlasting_breaks(self) -> Iterator[None]:
+        """Meanwhile a broken connection is not a death. The caller waits for it, and repeats its requests."""
+        self._outlasts_breaks = True
+        try:
+            yield
+        finally:
+            self._outlasts_breaks = False
+            if not self.link.connected:
+                self._stopping.set()  # the caller reports it
+                self._given_up.set()
+
     def expect_exit(self) -> None:
         self._stopping.set()
 
@@ -114,9 +133,10 @@ class WorkerProcess:
         """Let it run its exit handlers and close its files, within a few seconds."""
         if not (self._ready.done() and self._link and self.death is None):
             self.kill()
+            self._gone.wait(_GRACE_SECONDS * wait)
             return
         self._stopping.set()
-        self._link.send("control", self._link.session.msg("shutdown_request", {"restart": False}))
+        self._request_shutdown()
 
         def insist() -> None:
             if not self._gone.wait(_GRACE_SECONDS):
@@ -129,116 +149,107 @@ class WorkerProcess:
 
     def kill(self) -> None:
         self._stopping.set()
-        self._lost.set()
-        if self.group:
+        if self._link and self._link.connected and self.death is None:
+            # No signal from here reaches it, and not every provisioner has one that does.
+            self.interrupt()
+            self._request_shutdown()
+            self._gone.wait(_BRIEF_GRACE_SECONDS)
+        self._given_up.set()
+        if self.group and self.shares_files:
             children.signal_group(self.group, signal.SIGKILL)
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._cancel_launch)
-        self._gone.wait(_GRACE_SECONDS)
+        if (
+            self._link or self.shares_files
+        ):  # a provisioner's unfinished launch is withdrawn in the background
+            self._gone.wait(_GRACE_SECONDS)
 
-    def _cancel_launch(self) -> None:
-        for task in asyncio.all_tasks(self._loop):
-            if task.get_name() == "launch":
-                task.cancel()
+    def _renew_lease(self, seconds: float) -> None:
+        if self._ready.done() and not self._ready.exception() and not self.shares_files:
+            self.submit("renew_lease", channel="control", seconds=seconds)
+
+    def _request_shutdown(self) -> None:
+        self._renew_lease(_GRACE_SECONDS)  # so that it ends even if its shutdown hangs
+        self.link.send("control", self.link.session.msg("shutdown_request", {"restart": False}))
 
     def _live(self) -> None:
-        manager, log = None, self._folder / "log"
+        provision = None
         try:
-            manager = launch.manager_for(self._spec, self.kernel, self._folder)
-            with log.open("ab") as output:
-                start = manager.start_kernel(
-                    env=dict(self.env), cwd=self._working_folder, stdout=output, stderr=output
-                )
-                self._loop.run_until_complete(self._loop.create_task(start, name="launch"))
-            ending = self._serve(manager)
+            provision = Provision(self._spec, self.kernel, self._folder)
+            provision.start(self.env, self._working_folder, self._folder / "log", self._given_up)
+            ending = self._serve(provision)
         except BaseException as error:
             ending = f"could not be launched ({describe(error)})"
         words = children.last_words(self._last_output(), self.env)
         self.death = WorkerDied(f"the worker {ending}" + (f". Its last output:\n{words}" if words else ""))
         try:
             if self._process:
-                children.end_group(self._process.pid)
+                self._end_group(self._process)
             if self._link:
                 self._link.close(self.death)
             if not self._ready.done():
                 self._ready.set_exception(self.death)
             if not self._stopping.is_set():
                 self.on_death(self.death)
-            if manager:
-                with contextlib.suppress(Exception):  # the other side may be out of reach
-                    release = (
-                        manager.cleanup_resources() if self._process else manager.shutdown_kernel(now=True)
-                    )
-                    self._loop.run_until_complete(asyncio.wait_for(release, 30))
         finally:
-            self._loop.close()
+            if provision:
+                provision.release()
             children.remove_folder(self._folder)
             _running.discard(self)
             self._gone.set()
 
-    def _serve(self, manager: Any) -> str:
+    def _end_group(self, process: "subprocess.Popen[bytes]") -> None:
+        if process.poll() is None:  # a program such as srun needs a moment to cancel its job
+            children.signal_group(process.pid, signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_BRIEF_GRACE_SECONDS)
+        children.end_group(process.pid)
+        process.wait()
+
+    def _serve(self, provision: Provision) -> str:
         """Returns when the worker has ended, with a phrase that says how."""
-        process = getattr(manager.provisioner, "process", None)
-        if type(manager.provisioner).__name__ == "LocalProvisioner" and process:
-            self._process = process
+        process = self._process = provision.process
+        if process:
             children.own_group(process.pid)
             if self._stopping.is_set():
                 children.signal_group(process.pid, signal.SIGKILL)
-        self._link = Link(manager.get_connection_info(), None if self.shares_files else self._connection_lost)
+        self._link = Link(provision.connection, None if self.shares_files else self._connection_broke)
         threading.Thread(target=self._greet, name="devwidget greeting", daemon=True).start()
-        if self._process is None:
-            self._lost.wait()
-            return "ended, or the connection to it was lost"
-        return children.ending(self._process.wait())
+        if not self.shares_files:
+            self._watch_from_afar(provision)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if process:
+                return children.ending(process.wait(None if self.shares_files else 1))
+        return _LOST if self._ready.done() else "ended before it answered"
 
-    def _connection_lost(self) -> None:
-        self._lost.set()
-        if self.group:  # a local program, such as ssh, that stands for the kernel
-            children.signal_group(self.group, signal.SIGKILL)
+    def _watch_from_afar(self, provision: Provision) -> None:
+        while not self._given_up.wait(_WATCH_SECONDS):
+            if self.link.connected:
+                if self.alive:
+                    self._renew_lease(self.lease)
+            # To some provisioners, a kernel that is out of reach for a moment has ended.
+            elif (self._process or not self._ready.done()) and provision.has_ended():
+                return
+
+    def _connection_broke(self) -> None:
+        if not self._outlasts_breaks:
+            self._given_up.set()
 
     def _greet(self) -> None:
-        link = self.link
         try:
-            while not link.subscribed.is_set():  # what is published before the subscription is lost
-                link.request("shell", link.session.msg("kernel_info_request", {})).result()
-                link.subscribed.wait(0.02)
-            reply = self._execute(_BECOME_WORKER)
-            hello = self.call("hello") if reply["status"] == "ok" else {}
-            if hello.get("protocol") != protocol.VERSION:
-                raise DeviceError(self._mismatch(reply))
+            hello = greet(self.link, self.shares_files)
             self.pid = hello["pid"]
-            if self._process and self.shares_files and hello["native_pipe"]:
+            if self.shares_files and hello["native_pipe"]:
                 # Holding the pipe keeps what a dying worker wrote to it and had no time to read.
                 with contextlib.suppress(OSError):
                     self._native_pipe = os.open(
                         f"/proc/{self.pid}/fd/{hello['native_pipe']}", os.O_RDONLY | os.O_NONBLOCK
                     )
             self._ready.set_result(None)
+            self._renew_lease(self.lease)
         except WorkerDied:
             pass  # the thread that saw it end reports it
         except Exception as error:
             if not self._ready.done():
                 self._ready.set_exception(error)
-
-    def _execute(self, code: str, expressions: Mapping[str, str] | None = None) -> Json:
-        content = {"code": code, "silent": True, "user_expressions": expressions or {}}
-        return (
-            self.link.request("shell", self.link.session.msg("execute_request", content), listener=_drop)
-            .result()
-            .content
-        )
-
-    def _mismatch(self, reply: Json) -> str:
-        python = self._execute("pass", _WHICH_PYTHON)["user_expressions"]["python"]["data"][
-            "text/plain"
-        ].strip("'")
-        if reply["status"] == "ok":
-            problem = "has a version of devwidget that speaks another protocol"
-        elif "'devwidget'" in reply["evalue"]:
-            problem = "does not have devwidget"
-        else:
-            problem = f"cannot load devwidget ({reply['ename']}: {reply['evalue']})"
-        return f"that kernel {problem}. Install the same version there: {python} -m pip install PATH_TO_DEVWIDGET"
 
     def _last_output(self) -> str:
         chunks = []
