@@ -23,11 +23,11 @@ def clean_env(**changes):
     return {**env, **{name: str(value) for name, value in changes.items()}}
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=TIMEOUT, pause=0.03):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.03)
+        time.sleep(pause)
     return value
 
 

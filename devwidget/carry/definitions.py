@@ -94,7 +94,7 @@ def _early_attributes(cls: type) -> dict[str, Any]:
         # flax registers such a class's fields with JAX at once, and for good.
         own = [
             field for field in dataclasses.fields(cls) if field.name in vars(cls).get("__annotations__", ())
-        ]  # type: ignore[arg-type]
+        ]
         early["__annotations__"] = {field.name: object for field in own}
         for field in own:
             early[field.name] = dataclasses.field(default=None, kw_only=True, metadata=dict(field.metadata))

@@ -45,10 +45,10 @@ def _statements(cell: str) -> list[tuple[str, str | None, str | None]]:
 
 
 def by_reference(cells: Iterable[str], variables: Mapping[str, object]) -> dict[str, Imported]:
-    found = {}
+    found: dict[str, Imported] = {}
     for cell in cells:
         for module, name, variable in _statements(cell):
-            if name and variable in variables and is_library(module):
+            if name and variable and variable in variables and is_library(module):
                 value = variables[variable]
                 is_own = getattr(sys.modules.get(module), "__dict__", {}).get(name, found) is value
                 if is_own and not isinstance(value, type | types.FunctionType | types.ModuleType):

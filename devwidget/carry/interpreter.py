@@ -1,6 +1,7 @@
 """State that lives in modules and in the shell, not in variables."""
 
 import contextlib
+import importlib
 import linecache
 import logging
 import random
@@ -33,10 +34,9 @@ def _set_random_states(python: Any, states: Mapping[str, Any]) -> None:
 
 
 def _set_numpy_state(state: dict[str, Any]) -> None:
-    import numpy.random
-
-    numpy.random.set_bit_generator(getattr(numpy.random, state["bit_generator"])())
-    numpy.random.set_state(state)
+    generators = importlib.import_module("numpy.random")
+    generators.set_bit_generator(getattr(generators, state["bit_generator"])())
+    generators.set_state(state)
 
 
 def library_state(variables: Mapping[str, object]) -> list[Step]:

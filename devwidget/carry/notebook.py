@@ -2,6 +2,7 @@
 
 import gc
 import io
+import re
 import sys
 import types
 from collections.abc import Collection, Mapping, Sequence
@@ -141,6 +142,9 @@ class Notebook:
         for name in self.variables():
             del shell.user_ns[name]
         shell.displayhook.flush()
+        for name in [name for name in shell.user_ns_hidden if re.fullmatch(r"_\d+|_{1,3}", name)]:
+            shell.user_ns.pop(name, None)
+            del shell.user_ns_hidden[name]
         shell.last_execution_result = None
         for name in ("last_exc", "last_type", "last_value", "last_traceback"):
             vars(sys).pop(name, None)

@@ -11,7 +11,7 @@ ALIGNMENT = 64  # JAX shares host memory only at this alignment
 
 
 def aligned_bytes(nbytes: int) -> Any:
-    padded = np.empty(nbytes + ALIGNMENT, np.uint8)
+    padded: Any = np.empty(nbytes + ALIGNMENT, np.uint8)
     start = -padded.ctypes.data % ALIGNMENT
     return padded[start : start + nbytes]
 

@@ -52,7 +52,7 @@ def reduce_tensor(tensor: Any, hold: Hold) -> Any:
         ):
             return _pinned_parts(tensor, hold)
         else:
-            on_cpu = torch.Tensor.detach(tensor).as_subclass(torch.Tensor).cpu()
+            on_cpu = tensor.detach().cpu()
             rebuild, data = _special, (on_cpu, tensor.device.type)  # type: ignore[assignment]
         # A graph cannot move. Cut off from it, a loss raises at backward() instead of training nothing.
         learns = tensor.requires_grad and tensor.is_leaf

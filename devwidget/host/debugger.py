@@ -8,7 +8,7 @@ from ..worker import internals
 from .link import Json
 from .process import WorkerProcess
 
-_START = (
+_START: tuple[tuple[str, Json], ...] = (
     (
         "initialize",
         {

@@ -46,13 +46,13 @@ class Relay:
 
     def install(self, patches: Patches) -> None:
         kernel = self.kernel
-        shell_handlers = {
+        shell_handlers: dict[str, Callable[..., Any]] = {
             "execute_request": self._execute,
             **dict.fromkeys(_PASSED_ON, functools.partial(self._pass_on, "shell")),
             **dict.fromkeys(comms.KINDS, self._comm),
             "comm_info_request": self._comm_info,
         }
-        control_handlers = {
+        control_handlers: dict[str, Callable[..., Any]] = {
             "debug_request": self._debug,
             "delete_subshell_request": self._delete_subshell,
             "shutdown_request": self._shut_down,

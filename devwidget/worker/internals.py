@@ -52,7 +52,7 @@ def skip_execute_sleep(kernel: Any) -> None:
 def cell_folder() -> str:
     from ipykernel import compiler
 
-    return str(compiler.get_tmp_directory())  # type: ignore[no-untyped-call]
+    return str(compiler.get_tmp_directory())
 
 
 def use_cell_folder(folder: str) -> None:

@@ -12,8 +12,8 @@ def main() -> None:
 
     harden_worker(Path(sys.argv[sys.argv.index("-f") + 1]).parent)
     # It goes on with the host's session, so that %history reads as that of one kernel.
-    HistoryManager.new_session = lambda manager, conn=None: None  # type: ignore[method-assign,assignment]
-    HistoryManager.end_session = lambda manager: manager.writeout_cache()  # type: ignore[method-assign,assignment]
+    HistoryManager.new_session = lambda manager, conn=None: None
+    HistoryManager.end_session = lambda manager: manager.writeout_cache()
     IPKernelApp.launch_instance()
 
 

@@ -22,6 +22,7 @@ class Service:
         kernel.shell_handlers[protocol.REQUEST] = kernel.control_handlers[protocol.REQUEST] = self._answer
         kernel.shell_handlers["execute_request"] = self._execute_request
         kernel.finish_metadata = self._add_handoff
+        self._history, kernel.do_history = kernel.do_history, self._numbered_history
         internals.skip_execute_sleep(kernel)
         if sys.__stderr__ and not faulthandler.is_enabled():
             faulthandler.enable(sys.__stderr__, all_threads=False)
@@ -57,6 +58,13 @@ class Service:
         else:
             with self._agent.handoffs.resuming(extra["resume"], extra["number"]):
                 await self._execute(stream, ident, request)
+
+    def _numbered_history(self, *args: Any, **request: Any) -> Any:
+        """IPython labels the current session 0 even when it is asked for by number, unlike the protocol."""
+        reply = self._history(*args, **request)
+        if isinstance(reply, dict) and (session := request.get("session") or 0) > 0:
+            reply["history"] = [(session, *rest) for _, *rest in reply["history"]]
+        return reply
 
     def _add_handoff(self, request: dict[str, Any], metadata: dict[str, Any], reply: dict[str, Any]) -> Any:
         if threading.current_thread() is threading.main_thread() and (handoff := self._agent.handoffs.take()):

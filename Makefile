@@ -1,0 +1,49 @@
+# Needs only Python, make and git. Everything is installed inside this folder.
+PYTHON ?= python3
+# torch_xla has no wheel for newer ones.
+PYTHON_VERSION ?= >=3.11,<3.14
+VENV ?= .venv
+EXTRAS ?= jax,torch,xla
+JOBS ?= 2
+UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
+BIN := $(VENV)/bin
+FRONT_END := $(shell git ls-files labextension 2>/dev/null)
+
+.PHONY: demo test quick soak lint benchmark uv
+
+demo: $(VENV)/.demo
+	$(BIN)/jupyter lab notebooks/quickstart.ipynb $(LAB_ARGS)
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+
+quick: $(VENV)/.test
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "not slow" $(PYTEST_ARGS)
+
+soak: $(VENV)/.test
+	DEVWIDGET_SOAK=1 $(BIN)/pytest --timeout 0 tests/test_state_machine.py tests/test_leaks.py
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.demo
+	$(UV) venv --allow-existing --python $(BIN)/python .venv-peers
+	$(UV) pip install --python .venv-peers ipyparallel dill numpy --constraints <($(UV) pip freeze --python $(VENV) --exclude-editable) torch
+	$(BIN)/python benchmarks/run.py --peers .venv-peers/bin/python $(BENCHMARK_ARGS)
+benchmark: SHELL := bash
+
+uv: $(UV)
+	@echo $(UV)
+
+.tools/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .tools uv || ($(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv)
+
+$(BIN)/python: | $(UV)
+	$(UV) venv --python "$(PYTHON_VERSION)" $(VENV)
+
+$(VENV)/.%: pyproject.toml $(FRONT_END) | $(BIN)/python
+	$(UV) pip install --python $(VENV) --editable ".[$(EXTRAS)]" --group $*
+	touch $@

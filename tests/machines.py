@@ -1,0 +1,38 @@
+"""Stand-in machines, described at the boundary of the vendor's library."""
+
+import json
+from pathlib import Path
+
+STAND_INS = Path(__file__).with_name("stand_ins")
+GIB = 1 << 30
+
+
+def card(number, free=8, **rest):
+    digit = str(number)
+    uuid = "GPU-" + "-".join(digit * length for length in (8, 4, 4, 4, 12))
+    return {"name": f"Model {number}", "uuid": uuid, "free": free * GIB, "total": 16 * GIB, **rest}
+
+
+def nvidia_machine(folder, *cards, **rest):
+    """Describe a machine, or change it. Returns the environment of a process on it."""
+    path = folder / "machine.json"
+    path.write_text(json.dumps({"cards": cards, **rest}))
+    return {"STAND_IN_MACHINE": str(path), "PYTHONPATH": str(STAND_INS / "nvidia")}
+
+
+class Faults:
+    """Arms the faults of stand_ins/faults."""
+
+    SETUP = "import sitecustomize, tripped_import; tripwire = sitecustomize.Tripwire()"
+
+    def __init__(self, folder):
+        self._file = folder / "fault"
+        # Variables with this prefix are no part of what a cached device check depends on.
+        self.env = {"DEVWIDGET_TEST_FAULT": self._file, "PYTHONPATH": STAND_INS / "faults"}
+
+    def arm(self, step, how):
+        self._file.with_suffix(".reached").unlink(missing_ok=True)
+        self._file.write_text(f"{step} {how}")
+
+    def reached(self):
+        return self._file.with_suffix(".reached").exists()

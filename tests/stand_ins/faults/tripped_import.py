@@ -1,0 +1,5 @@
+"""A module whose import is a step of a switch."""
+
+import sitecustomize
+
+sitecustomize.reach("import")

@@ -1,0 +1,31 @@
+"""A stand-in for JAX's CUDA plugin: a CPU client under the name `cuda`, with one device for each card."""
+
+import fcntl
+import os
+
+import pynvml
+from jax._src import hardware_utils, xla_bridge
+from jax._src.lib import xla_client
+
+held = []
+
+
+def make_client():
+    machine = pynvml.machine()
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    cards = [card for card in machine["cards"] if card.get("uuid") in mask]
+    if not cards or machine.get("broken") or os.environ.get("STAND_IN_BROKEN"):
+        raise RuntimeError("CUDA_ERROR_NO_DEVICE")
+    for card in cards:
+        if card.get("mode") == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS:
+            held.append(os.open(f"{os.environ['STAND_IN_MACHINE']}.{card['uuid']}", os.O_CREAT | os.O_RDWR))
+            try:
+                fcntl.flock(held[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RuntimeError("CUDA_ERROR_DEVICE_UNAVAILABLE: the card is busy") from None
+    return xla_client.make_cpu_client(num_devices=len(cards))
+
+
+def initialize():
+    hardware_utils.has_visible_nvidia_gpu = lambda: True
+    xla_bridge.register_backend_factory("cuda", make_client, priority=400, fail_quietly=False)

@@ -1,0 +1,214 @@
+"""Crashes, hangs, interrupts and full disks."""
+
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+from kernels import Kernel, is_running, needs, until
+from machines import Faults, card, nvidia_machine
+
+CRASHES = {
+    "import ctypes; ctypes.string_at(0)": "SIGSEGV",
+    "import ctypes; libc = ctypes.PyDLL(None); libc.write(2, b'last ' + b'words\\n', 11); libc.abort()": "last words",
+    "import os; os.kill(os.getpid(), 9)": "SIGKILL (often the out-of-memory killer)",
+    "import os; os._exit(5)": "exited with status 5",
+}
+
+
+def test_a_death_in_a_cell_is_reported_and_the_next_cell_runs(host):
+    host.run("%device interpreter --env KEPT=yes")
+    for crash, words in CRASHES.items():
+        opened = host.run("import ipywidgets; gone = ipywidgets.Label()").of("comm_open")[-1]["comm_id"]
+        dying, queued = host.submit(f"import time; time.sleep(0.3)\n{crash}"), host.submit("pass")
+        result = host.collect(dying)
+        assert words in result.error and "variables are gone" in result.error
+        assert host.collect(queued).reply["status"] == "aborted"
+        host.wait_for(
+            lambda one, opened=opened: one["msg_type"] == "comm_close" and one["content"]["comm_id"] == opened
+        )
+        following = until(lambda: (one := host.attempt("import os")).ok and one)
+        assert following.reply["execution_count"] == result.reply["execution_count"] + 1
+        assert host.value("['gone' in globals(), os.environ['KEPT']]") == [False, "yes"]
+        assert host.status()["device"] == "interpreter"
+
+
+def test_a_death_while_idle_is_reported_at_once_and_in_the_next_cell(worker):
+    os.kill(worker.status()["worker_pid"], signal.SIGKILL)
+    worker.wait_for_text("variables are gone")
+    assert worker.ask("complete_request", {"code": "zi", "cursor_pos": 2})["matches"] == ["zip"]
+    assert "variables are gone" in worker.run("1").text
+
+
+def test_a_secret_in_a_dying_workers_output_is_not_repeated(start_kernel):
+    kernel = start_kernel("%load_ext devwidget\n%device cpu", env={"API_TOKEN": "hunter2222"})
+    error = kernel.attempt("import os; os.write(2, os.environ['API_TOKEN'].encode()); os._exit(1)").error
+    assert "<API_TOKEN>" in error and "hunter2222" not in error
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    faults = Faults(folder)
+    kernel = Kernel(folder, faults.env)
+    kernel.run("%load_ext devwidget\n%device cpu")
+    yield kernel, faults
+    kernel.close()
+
+
+@pytest.mark.parametrize(
+    ("step", "how"),
+    [
+        *[(step, "kill") for step in ("start", "probe", "import", "load")],
+        *[(step, "interrupt") for step in ("start", "probe", "import", "save", "load")],
+        *[(step, "hang") for step in ("start", "probe", "import")],
+    ],
+)
+def test_a_failed_step_leaves_the_notebook_whole(faulty, step, how):
+    kernel, faults = faulty
+    kernel.run(f"{faults.SETUP}; data = [1, 2]; alias = data")
+    pid, before = kernel.status()["worker_pid"], len(kernel.descendants())
+    faults.arm(step, how)
+    options = f"--env UNCHECKED={os.urandom(4).hex()}" * (step == "probe") + " --env DEVWIDGET_TIMEOUT=8" * (
+        how == "hang"
+    )
+    request = kernel.submit(f"%device restart {options}", stop_on_error=False)
+    until(faults.reached)
+    if how == "interrupt":
+        kernel.manager.interrupt_kernel()
+    error = kernel.collect(request).error
+    assert {"kill": "SIGKILL", "interrupt": "interrupted", "hang": "DEVWIDGET_TIMEOUT"}[how] in error
+    assert "Still on cpu" in error
+    assert kernel.status()["worker_pid"] == pid and kernel.value("alias is data and data") == [1, 2]
+    until(lambda: len(kernel.descendants()) <= before)
+
+
+def test_the_old_worker_dying_before_the_snapshot_is_said_plainly(faulty):
+    kernel, faults = faulty
+    kernel.run(faults.SETUP)
+    faults.arm("save", "kill")
+    assert "variables are gone" in kernel.attempt("%device restart").error
+    assert kernel.status()["device"] == "cpu"
+
+
+def test_the_old_worker_dying_after_the_snapshot_loses_nothing(faulty):
+    kernel, faults = faulty
+    kernel.run(f"{faults.SETUP}; data = [3]")
+    old = kernel.status()["worker_pid"]
+    faults.arm("load", "hang")
+    request = kernel.submit("%device restart", stop_on_error=False)
+    until(faults.reached)
+    os.kill(old, signal.SIGKILL)
+    until(lambda: not psutil.pid_exists(old))
+    kernel.manager.interrupt_kernel()
+    assert "Back on cpu, in a new worker" in kernel.collect(request).error
+    assert kernel.value("data") == [3]
+
+
+def test_a_worker_that_cannot_start_is_tried_once(faulty):
+    kernel, faults = faulty
+    kernel.attempt("import os; os._exit(1)")
+    faults.arm("start", "kill")
+    assert "Cells now run in the host kernel" in kernel.attempt("pass").error
+    assert kernel.status()["device"] is None
+    kernel.run("%device cpu")
+
+
+def test_a_full_spool_or_short_memory_refuses_the_switch(worker, tmp_path):
+    worker.run("import resource; data = bytes(2_000_000); limit = resource.getrlimit(resource.RLIMIT_FSIZE)")
+    worker.run(
+        f"%env DEVWIDGET_SPOOL={tmp_path}\nresource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, limit[1]))"
+    )
+    assert "cannot be written" in worker.attempt("%device restart").error
+    assert list(tmp_path.iterdir()) == []
+    worker.run(f"import numpy; huge = numpy.empty({int(psutil.virtual_memory().available * 1.01)}, 'u1')")
+    assert "a second copy of the variables needs" in worker.attempt("%device restart").error
+    assert worker.value("len(data)") == 2_000_000
+
+
+@needs("jax")
+def test_a_setting_that_aborts_the_runtime_is_named(worker):
+    error = worker.attempt("%device cpu --env XLA_FLAGS=--xla_no_such_flag").error
+    assert "Unknown flag" in error and "--xla_no_such_flag" in error
+    assert worker.value("__import__('os').environ.get('XLA_FLAGS')") is None
+
+
+@needs("jax")
+@pytest.mark.slow
+def test_an_exclusive_device_is_released_first_and_the_snapshot_kept(start_kernel, tmp_path):
+    kernel = start_kernel("%load_ext devwidget\n%device cuda", env=nvidia_machine(tmp_path, card(1, mode=3)))
+    kernel.run("import jax; x = jax.numpy.arange(3)")
+    steps = [one["data"]["text/plain"] for one in kernel.run("%device restart").of("update_display_data")]
+    assert any("stopping the old worker" in step for step in steps)
+    assert "Back on cuda, in a new worker" in kernel.attempt("%device cuda --env STAND_IN_BROKEN=1").error
+    assert kernel.value("x.tolist()") == [0, 1, 2] and kernel.status()["frameworks"]["jax"]["devices"] == [
+        "cuda:0"
+    ]
+    nvidia_machine(tmp_path, card(1, mode=3), broken=True)
+    assert "safe in a snapshot" in kernel.attempt("%device restart").error
+    assert kernel.status()["device"] is None
+    kernel.run("%device cpu")
+    assert kernel.value("x.tolist()") == [0, 1, 2]
+
+
+@needs("jax")
+def test_a_card_without_room_for_two_copies_is_released_first(start_kernel, tmp_path):
+    kernel = start_kernel(
+        "%load_ext devwidget\n%device cuda",
+        "import jax; x = jax.numpy.arange(3)",
+        env=nvidia_machine(tmp_path, card(1, free=4)),
+    )
+    assert "stopping the old worker" in str(kernel.run("%device restart").messages)
+
+
+@needs("torch_xla")
+@pytest.mark.slow
+def test_a_runtime_that_failed_to_start_shows_as_failed(worker):
+    worker.run("import torch, torch_xla; safe = torch.ones(2)\n%env PJRT_DEVICE=CUDA")
+    worker.attempt("torch.ones(1, device='xla')")
+    assert worker.status()["frameworks"]["torch_xla"]["state"] == "failed"
+    worker.run("%device restart")
+    assert worker.value("safe.to('xla').sum().item()") == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_nothing_outlives_a_killed_host(start_kernel, tmp_path):
+    kernel = start_kernel("%load_ext devwidget\n%device cpu", env={"DEVWIDGET_SPARE": "on"})
+    until(lambda: kernel.status()["spare"]["state"] == "ready", pause=1.5)
+    folder = kernel.value("__import__('os').path.dirname(__import__('ipykernel').get_connection_file())")
+    kernel.submit(
+        "import ctypes, subprocess; subprocess.Popen(['sleep', '600']); print('hold' + 'ing', flush=True); ctypes.PyDLL(None).sleep(600)"
+    )
+    kernel.wait_for_text("holding")
+    family = kernel.descendants()
+    assert len(family) == 4
+    os.kill(kernel.pid, signal.SIGKILL)
+    until(lambda: not any(is_running(one.pid) for one in family) and not os.path.exists(folder))
+
+
+def test_a_worker_listens_on_no_port_and_its_files_are_private(shared_worker):
+    assert psutil.Process(shared_worker.status()["worker_pid"]).net_connections("inet") == []
+    connection = shared_worker.value("__import__('ipykernel').get_connection_file()")
+    assert [os.stat(path).st_mode & 0o077 for path in (connection, os.path.dirname(connection))] == [0, 0]
+    assert shared_worker.value("len(get_ipython().kernel.session.key)") >= 32
+
+
+def test_a_huge_display_passes_through_and_is_let_go(worker):
+    host = psutil.Process(worker.pid)
+    before = host.memory_info().rss
+    result = worker.run("display({'text/plain': 'x' * 200_000_000}, raw=True); print('after')")
+    assert [message["msg_type"] for message in result.messages[2:4]] == ["display_data", "stream"]
+    assert len(result.displays[0]["data"]["text/plain"]) == 200_000_000
+    until(lambda: host.memory_info().rss < before + 50_000_000)
+
+
+@pytest.mark.slow
+def test_ten_notebooks_switch_at_once(start_kernel):
+    kernels = [start_kernel("%load_ext devwidget") for _ in range(10)]
+    requests = [
+        kernel.submit(f"mine = {number}\n%device cpu\nprint(mine)") for number, kernel in enumerate(kernels)
+    ]
+    assert [
+        int(kernel.collect(request).stdout) for kernel, request in zip(kernels, requests, strict=True)
+    ] == list(range(10))

@@ -1,0 +1,28 @@
+"""Every example runs from top to bottom."""
+
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from kernels import clean_env, needs
+
+EXPECTED = {
+    "quickstart": "Carried",
+    "frozen-runtime": "CpuDevice(id=3)",
+    "train-across-devices": "image/png",
+    "jax-sharding": "8 shards of shape (2, 4), energy 85344",
+    "check-a-plugin": "PASS: 2 of 2",
+    "groups-and-buffers": "shared: True | writable: False",
+}
+
+
+@needs("jax", "torch", "matplotlib")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+)
+def test_example(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.NotebookClient(notebook, timeout=300).execute(cwd=tmp_path, env=clean_env())
+    assert EXPECTED[path.stem] in str([cell.get("outputs") for cell in notebook.cells])
