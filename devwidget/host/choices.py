@@ -23,6 +23,8 @@ class Choices:
         self._lock = threading.Lock()
         self._waiting: list[str] | None = None
         self._measuring = False
+        self.after_measuring: list[Callable[[], None]] = []
+        """For what a cell may change without changing the view."""
         self._listed_for: object = None
         self._kernels: dict[str, None] = {}
 
@@ -59,6 +61,16 @@ class Choices:
             self._controller.after_cell()
             self.after_cell()
 
+    def repeat_busy(self) -> None:
+        """From any thread: say again that the kernel is busy, if it is."""
+        if self._is_busy():
+            self._publish_state("busy")
+            if not self._is_busy():  # the real idle may have gone out just before
+                self._publish_state("idle")
+
+    def _is_busy(self) -> bool:
+        return self._cell_is_running() or self._view.data["switching"] is not None
+
     def _publish_state(self, state: str) -> None:
         self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": state})
 
@@ -93,6 +105,8 @@ class Choices:
         self._view.update(kernels=self._offered_kernels())
         if self._listed_for != self._listing_key():
             self.refresh()
+        for callback in self.after_measuring:
+            callback()
 
     def _listing_key(self) -> object:
         return self._controller.target, dict(PREFERENCES.plugins), dict(PREFERENCES.groups)

@@ -1,10 +1,13 @@
 """The comm that the JupyterLab extension talks to. docs/development.md describes its messages."""
 
+import asyncio
 from typing import Any
 
 from ..core.errors import DeviceError
 from ..host.choices import Choices
 from ..host.view import VERSION, Json, View
+
+_AFTER_IDLE_SECONDS = 0.02
 
 
 def serve(comm: Any, opening: Json, choices: Choices, view: View) -> None:
@@ -21,11 +24,25 @@ def serve(comm: Any, opening: Json, choices: Choices, view: View) -> None:
         if push in view.listeners:
             view.listeners.remove(push)
 
-    comm.on_msg(lambda message: _act(message["content"].get("data"), choices, view))
+    def received(message: Json) -> None:
+        data = message["content"].get("data")
+        _act(data, choices, view)
+        if data == {"action": "refresh"}:
+            push(view.data)  # a front end that was offline has missed changes
+        _stay_busy(message, choices)
+
+    comm.on_msg(received)
     comm.on_close(closed)
     choices.refresh()
     view.listeners.append(push)
     push(view.data)
+    _stay_busy(opening, choices)
+
+
+def _stay_busy(message: Json, choices: Choices) -> None:
+    """Front ends take a subshell's idle for the kernel's, and would show a running cell as finished."""
+    if message["header"].get("subshell_id"):
+        asyncio.get_running_loop().call_later(_AFTER_IDLE_SECONDS, choices.repeat_busy)
 
 
 def _act(data: object, choices: Choices, view: View) -> None:

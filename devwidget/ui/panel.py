@@ -16,54 +16,65 @@ from ..host.view import Json
 from . import render
 
 _NO_DEVICE = "off"
-_BADGE = "border:1px solid {0};border-radius:10px;padding:1px 8px;white-space:nowrap"
-_STYLE = (
-    "<style>.devwidget-panel table{border-collapse:collapse;line-height:1.6}"
-    ".devwidget-panel td,.devwidget-panel th{padding:0 16px 0 0;vertical-align:top}"
-    ".devwidget-panel th{color:var(--jp-ui-font-color2,gray);font-weight:600}</style>"
-)
+_ROW = {"align_items": "center", "flex_flow": "row wrap", "grid_gap": "0 8px"}
+# The fallbacks are for front ends that lack JupyterLab's variables.
+_STYLE = """<style>
+.devwidget-panel { max-width: 860px; padding: 6px 10px; border-radius: 2px;
+  border: 1px solid var(--jp-border-color2, rgba(128,128,128,.4)) }
+.devwidget-panel .widget-html-content { line-height: 1.6; align-self: center; min-width: 0 }
+.devwidget-panel table { border-collapse: collapse; width: 100% }
+.devwidget-panel :is(td, th) { padding: 2px 16px 2px 0; vertical-align: top;
+  border-bottom: 1px solid var(--jp-border-color2, rgba(128,128,128,.4)) }
+.devwidget-panel th { font-weight: 600; white-space: nowrap }
+.devwidget-panel :is(th, .devwidget-aside) { color: var(--jp-ui-font-color2, gray) }
+.devwidget-panel select { text-overflow: ellipsis }
+.devwidget-badge { border: 1px solid var(--jp-border-color1, gray); border-radius: 10px;
+  padding: 1px 8px; margin-right: 8px; white-space: nowrap }
+.devwidget-badge.devwidget-mod-frozen { color: var(--jp-content-link-color, #1976d2); border-color: currentColor }
+</style>"""
 
 
 class Panel:
     def __init__(self, choices: Choices, controller: Controller) -> None:
         self._choices, self._controller, self._view = choices, controller, controller.view
         self._drawing = threading.local()
-        self._dropdown = widgets.Dropdown(description="Device", layout={"width": "auto", "max_width": "26em"})
+        self._dropdown = widgets.Dropdown(description="Device", layout={"width": "24em"})
         self._dropdown.style.description_width = "initial"
         self._badge, self._activity, self._alerts, self._details, self._variables = (
             widgets.HTML() for _ in range(5)
         )
-        self._memory = widgets.FloatProgress(max=1, layout={"width": "8em", "height": "16px"})
+        self._memory = widgets.FloatProgress(
+            max=1, layout={"width": "6em", "height": "16px", "margin": "0 0 0 auto"}
+        )
         self._memory_text = widgets.Label()
-        self._restart = widgets.Button(
-            description="Restart worker", tooltip="A new worker on the same device, with your variables"
-        )
-        self._apply = widgets.Button(
-            description="Apply and keep variables", button_style="warning", layout={"width": "auto"}
-        )
+        self._apply = _button("Apply and keep variables", "Restart so that the late settings take effect")
+        self._apply.button_style = "primary"
+        self._dismiss = _button("Dismiss", "Hide the notices")
+        self._restart = _button("Restart worker", "A new worker on the same device, with your variables")
         self._where = widgets.ToggleButton(
-            description="Variables", tooltip="Show which device each variable is on"
+            description="Variables", tooltip="Show which device each variable is on", layout={"width": "auto"}
         )
-        row = {"align_items": "center", "flex_flow": "row wrap", "grid_gap": "0 8px"}
         self._box = widgets.VBox(
             [
-                widgets.HBox([self._dropdown, self._badge, self._memory, self._memory_text], layout=row),
+                widgets.HBox([self._dropdown, self._badge, self._memory, self._memory_text], layout=_ROW),
                 *(self._activity, self._alerts, self._details),
-                widgets.HBox([self._apply, self._restart, self._where], layout=row),
+                widgets.HBox([self._apply, self._dismiss, self._restart, self._where], layout=_ROW),
                 self._variables,
             ]
         ).add_class("devwidget-panel")
         self._dropdown.observe(self._chosen, "value")
-        self._restart.on_click(lambda _: choices.choose("restart"))
         self._apply.on_click(lambda _: choices.choose("apply"))
+        self._dismiss.on_click(lambda _: self._view.update(error=None, notices=[]))
+        self._restart.on_click(lambda _: choices.choose("restart"))
         self._where.observe(lambda _: self._list_variables(), "value")
-        self._listed_at: object = None
         self._view.listeners.append(self._draw)
+        choices.after_measuring.append(self._list_variables)
 
     def bundle(self) -> MimeBundle:
         """The live panel, and the same as a table for where widgets do not run."""
         self._choices.refresh()
         self._draw(self._view.data)
+        self._list_variables()
         static = render.status_table(Status.from_dict(self._view.data["status"]))
         view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
         return {**static, "application/vnd.jupyter.widget-view+json": view}
@@ -76,42 +87,25 @@ class Panel:
     def _draw(self, data: Json) -> None:
         status = Status.from_dict(data["status"])
         self._draw_dropdown(data, status)
-        word, colour = (
-            ("\u2744 frozen", "var(--jp-brand-color1,#1976d2)") if status.frozen else ("not frozen", "gray")
-        )
-        worker = f" worker {status.worker_pid}" if status.worker_pid else ""
-        self._badge.value = (
-            f'<span class="devwidget-badge" style="{_BADGE.format(colour)}">{word}</span>&nbsp;{worker}'
-        )
+        self._badge.value = _badge(status)
         if memory := data["memory"]:
             self._memory.value = memory["used"] / memory["total"]
             self._memory_text.value = f"{size(memory['used'])} of {size(memory['total'])} {memory['of']}"
-        alerts = [banner("Device", data["error"])] if data["error"] else []
+        alerts = [banner("Error", data["error"])] if data["error"] else []
         alerts += [banner(one["title"], f"{one['message']}\n{one['advice']}") for one in data["notices"]]
-        self._fill(self._alerts, f'<div role="alert">{"".join(alerts)}</div>' if alerts else "")
-        self._fill(self._activity, paragraph(_activity(data)))
+        _fill(self._alerts, f'<div role="alert">{"".join(alerts)}</div>' if alerts else "")
+        activity = paragraph(_activity(data))
+        _fill(self._activity, activity and f'<div class="devwidget-aside" role="status">{activity}</div>')
         self._details.value = _STYLE + str(render.status_table(status, with_headline=False)["text/html"])
-        self._apply.layout.display = None if status.pending else "none"
+        _show(self._apply, status.pending)
+        _show(self._dismiss, alerts)
         self._restart.disabled = status.device is None
-        if self._listed_at != (moment := (status.worker_pid, data["memory"])):
-            self._listed_at = moment
-            self._list_variables()
 
     def _draw_dropdown(self, data: Json, status: Status) -> None:
-        options = {_NO_DEVICE: "none (host kernel)"}
-        for device in map(Device.from_dict, data["devices"]):
-            detail = device.name if device.usable else "unavailable"
-            options[device.spec] = f"{device.spec} \u2014 {detail}"
-        for kernel in data["kernels"]:
-            options[f"auto --kernel {kernel}"] = f"auto \u2014 in the kernel {kernel}"
-        if status.kernel:
-            options[f"cpu --kernel {OWN_ENVIRONMENT}"] = "cpu \u2014 in this notebook's own environment"
+        options = _options(data, status)
         current = (data["spec"] or _NO_DEVICE).removesuffix(f" --kernel {status.kernel}")
-        current = (
-            "xla"
-            if current == "xla:cpu" and not any(one["spec"] == "tpu" for one in data["devices"])
-            else current
-        )
+        if current == "xla:cpu" and "tpu" not in options:
+            current = "xla"
         wish = data["queued"] or (data["switching"] or {}).get("spec")
         options.setdefault(current, current)
         self._drawing.now = True
@@ -123,20 +117,50 @@ class Panel:
         finally:
             self._drawing.now = False
 
-    @staticmethod
-    def _fill(widget: Any, markup: str) -> None:
-        widget.value, widget.layout.display = markup, None if markup else "none"
-
     def _list_variables(self) -> None:
+        def draw(found: Json) -> None:
+            table = str(render.variable_table(found["rows"])["text/html"])
+            _fill(self._variables, table if self._where.value else "")
+
         if self._where.value:
-            self._controller.ask(
-                "where",
-                lambda found: self._fill(
-                    self._variables, str(render.variable_table(found["rows"])["text/html"])
-                ),
-            )
+            self._controller.ask("where", draw)
         else:
-            self._fill(self._variables, "")
+            _fill(self._variables, "")
+
+
+def _button(label: str, tooltip: str) -> Any:
+    return widgets.Button(description=label, tooltip=tooltip, layout={"width": "auto"})
+
+
+def _show(widget: Any, wanted: object) -> None:
+    widget.layout.display = None if wanted else "none"
+
+
+def _fill(widget: Any, markup: str) -> None:
+    widget.value = markup
+    _show(widget, markup)
+
+
+def _options(data: Json, status: Status) -> dict[str, str]:
+    """The label of each spec. A dropdown cannot disable an entry, so an unusable one fails with its reason."""
+    options = {_NO_DEVICE: "none \u2014 cells run in the host kernel"}
+    for device in map(Device.from_dict, data["devices"]):
+        free = f", {size(device.memory_free)} free" if device.memory_free is not None else ""
+        detail = device.name + free if device.usable else f"unavailable: {device.reason}"
+        options[device.spec] = f"{device.spec} \u2014 {detail}"
+    for kernel in data["kernels"]:
+        options[f"auto --kernel {kernel}"] = f"auto \u2014 in the kernel {kernel}"
+    if status.kernel:
+        options[f"cpu --kernel {OWN_ENVIRONMENT}"] = "cpu \u2014 in this notebook's own environment"
+    return options
+
+
+def _badge(status: Status) -> str:
+    word, modifier = ("\u2744\ufe0e frozen", " devwidget-mod-frozen") if status.frozen else ("not frozen", "")
+    worker = f"worker {status.worker_pid}" if status.worker_pid else ""
+    return (
+        f'<span class="devwidget-badge{modifier}">{word}</span><span class="devwidget-aside">{worker}</span>'
+    )
 
 
 def _activity(data: Json) -> str:

@@ -1,0 +1,50 @@
+"""Make the README's screenshot from a real JupyterLab. Needs Chromium, and the `xla` extra and `test` group."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+DOCS = Path(__file__).resolve().parent
+sys.path[:0] = [str(DOCS.parent / "tests"), str(DOCS.parent / "tests" / "browser")]
+
+from lab import Server, launch_chromium, see  # noqa: E402
+
+CELLS = [
+    "%load_ext devwidget\n%device xla",
+    'import torch, torch_xla\nx = torch.ones(2, device="xla")',
+    "%env PJRT_DEVICE=CUDA",
+]
+
+
+def photograph(server: Server, theme: str, output: Path) -> None:
+    server.set("@jupyterlab/apputils-extension/themes", theme=f"JupyterLab {theme.title()}")
+    server.set("@jupyterlab/cell-toolbar-extension/plugin", showToolbar=False)
+    with sync_playwright() as playwright:
+        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 680})
+        notebook = server.visit(page, server.write(CELLS, name="example.ipynb"))
+        notebook.run(*range(len(CELLS)))
+        see(notebook.alerts)
+        notebook.save()
+        notebook.status.get_by_role("button").click()
+        see(notebook.details)
+        page.screenshot(path=output)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--theme", choices=["light", "dark"], default="light")
+    parser.add_argument("--output", type=Path, default=DOCS / "screenshot.png")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as home:
+        server = Server(Path(home))
+        try:
+            photograph(server, arguments.theme, arguments.output)
+        finally:
+            server.stop()
+
+
+if __name__ == "__main__":
+    main()

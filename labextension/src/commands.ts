@@ -1,0 +1,111 @@
+import { JupyterFrontEnd } from '@jupyterlab/application';
+import { Dialog, ICommandPalette, InputDialog } from '@jupyterlab/apputils';
+import { NotebookPanel } from '@jupyterlab/notebook';
+
+import { fullLabel, menu } from './choices';
+import { OFF, Place } from './kernel/protocol';
+import { DeviceModel, DeviceModels } from './model';
+import { goTo } from './navigation';
+import { Details } from './views/details';
+
+interface Command {
+  label: string;
+  when(model: DeviceModel): unknown;
+  run(model: DeviceModel, panel: NotebookPanel): unknown;
+}
+
+const COMMANDS: Record<string, Command> = {
+  choose: {
+    label: 'Change Device…',
+    when: ({ link }) => link.kernelKind === 'python',
+    run: askForDevice,
+  },
+  details: {
+    label: 'Show Device Details',
+    when: ({ link }) => link.state,
+    run: showDetails,
+  },
+  'return-to-last': {
+    label: 'Return to the Last Device',
+    when: ({ offer }) => offer,
+    run: ({ link, offer }) => offer && link.choose(offer),
+  },
+  restart: {
+    label: 'Restart Worker and Keep Variables',
+    when: ({ link }) => link.state?.spec,
+    run: ({ link }) => link.send({ action: 'restart' }),
+  },
+  apply: {
+    label: 'Apply Late Device Settings and Keep Variables',
+    when: ({ link }) => Object.keys(link.state?.status.pending ?? {}).length,
+    run: ({ link }) => link.send({ action: 'apply' }),
+  },
+  'go-to-freeze': {
+    label: 'Go to the Cell That Froze the Device',
+    when: firstFreeze,
+    run: (model, panel) => goTo(panel, firstFreeze(model) ?? {}),
+  },
+  dismiss: {
+    label: 'Dismiss Device Notices',
+    when: ({ link }) => link.error ?? link.state?.notices.length,
+    run: ({ link }) => {
+      link.state?.notices.forEach(({ id }) => link.send({ action: 'dismiss', id }));
+      link.dismissError();
+    },
+  },
+  off: {
+    label: 'Stop Worker and Return to the Host Kernel',
+    when: ({ link }) => link.state?.spec,
+    run: ({ link }) => link.choose(OFF),
+  },
+};
+
+export function addCommands(
+  app: JupyterFrontEnd,
+  palette: ICommandPalette | null,
+  models: DeviceModels,
+  inFront: () => NotebookPanel | null,
+): void {
+  for (const [name, command] of Object.entries(COMMANDS)) {
+    const id = `devwidget:${name}`;
+    const target = (): NotebookPanel | null => {
+      const panel = inFront();
+      return panel && command.when(models.of(panel)) ? panel : null;
+    };
+    app.commands.addCommand(id, {
+      label: command.label,
+      isEnabled: () => target() !== null,
+      execute: () => {
+        const panel = target();
+        return panel && command.run(models.of(panel), panel);
+      },
+    });
+    palette?.addItem({ command: id, category: 'Device' });
+  }
+}
+
+async function askForDevice(model: DeviceModel): Promise<void> {
+  const { choices, shown } = menu(model);
+  const usable = choices.filter(one => !one.disabled);
+  const items = usable.map(fullLabel);
+  const current = usable.findIndex(one => one.spec === shown);
+  const { value } = await InputDialog.getItem({ title: 'Change Device', items, current, okLabel: 'Switch' });
+  const chosen = usable.find(one => fullLabel(one) === value);
+  if (chosen) {
+    model.link.choose(chosen.spec);
+  }
+}
+
+/** A dialog, because Notebook 7 has no status bar to open them from. */
+function showDetails(model: DeviceModel, panel: NotebookPanel): Promise<unknown> {
+  const body = new Details(panel, model);
+  const dialog = new Dialog({ title: 'Device', body, buttons: [Dialog.okButton({ label: 'Close' })] });
+  body.onDone = () => dialog.resolve();
+  return dialog.launch();
+}
+
+function firstFreeze({ link }: DeviceModel): Place | undefined {
+  return Object.values(link.state?.status.frameworks ?? {})
+    .filter(one => one.frozen_by)
+    .sort((a, b) => a.frozen_by!.cell - b.frozen_by!.cell)[0];
+}

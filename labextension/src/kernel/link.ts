@@ -1,0 +1,192 @@
+import { ISessionContext } from '@jupyterlab/apputils';
+import { Kernel, KernelMessage } from '@jupyterlab/services';
+import { Signal } from '@lumino/signaling';
+
+import { Connection } from './connection';
+import { Action, State, TARGET } from './protocol';
+
+const LOAD_TIME_MS = 1000;
+
+/** Follows a notebook from kernel to kernel, and holds what its devwidget last said. */
+export class Link {
+  readonly changed = new Signal<this, void>(this);
+  kernelKind: 'none' | 'python' | 'other' = 'none';
+  /** Null until devwidget is loaded. */
+  state: State | null = null;
+  loading = false;
+  /** A spec that was chosen before devwidget was loaded. */
+  wish: string | null = null;
+  private _problem: string | null = null;
+  private _kernel: Kernel.IKernelConnection | null = null;
+  private _connection: Connection | null = null;
+
+  /** `isExpected` tells whether the notebook shows signs of using devwidget. */
+  constructor(
+    private readonly _session: ISessionContext,
+    private readonly _isExpected: () => boolean,
+  ) {
+    _session.kernelChanged.connect(this._followKernel, this);
+    _session.statusChanged.connect(this._onStatus, this);
+    _session.connectionStatusChanged.connect(this._onConnectionStatus, this);
+    _session.iopubMessage.connect(this._onMessage, this);
+    window.addEventListener('pagehide', this._leave);
+    this._followKernel();
+  }
+
+  get error(): string | null {
+    return this._problem ?? this.state?.error ?? null;
+  }
+
+  /** Call only for something that the user did. */
+  load(): void {
+    const connection = this._connection;
+    if (this.state || this.loading || !connection) {
+      return;
+    }
+    this.loading = true;
+    this._problem = null;
+    this.changed.emit();
+    connection.load().then(problem => {
+      if (problem && connection === this._connection) {
+        this._clear(problem);
+      }
+    }, ignoreRestart);
+  }
+
+  choose(spec: string): void {
+    if (this.state) {
+      this.send({ action: 'switch', spec });
+    } else if (this._connection) {
+      this.wish = spec;
+      this.load();
+      this.changed.emit();
+    }
+  }
+
+  send(action: Action): void {
+    this._connection?.send(action);
+  }
+
+  dismissError(): void {
+    this._problem = null;
+    this.send({ action: 'dismiss', id: null });
+    this.changed.emit();
+  }
+
+  dispose(): void {
+    this._leave();
+    window.removeEventListener('pagehide', this._leave);
+    Signal.clearData(this);
+  }
+
+  private readonly _leave = (): void => {
+    this._connection?.end(true);
+    this._connection = null;
+  };
+
+  private _followKernel(): void {
+    this._leave();
+    const kernel = (this._kernel = this._session.session?.kernel ?? null);
+    this.kernelKind = 'none';
+    this._clear();
+    kernel?.spec.then(spec => {
+      if (kernel === this._kernel) {
+        this.kernelKind = spec?.language.toLowerCase().startsWith('python') ? 'python' : 'other';
+        this._startOver();
+      }
+    }, console.warn);
+  }
+
+  private _startOver(): void {
+    this._connection?.end(false);
+    this._connection = null;
+    if (this._kernel && this.kernelKind === 'python') {
+      this._connection = new Connection(this._kernel, {
+        onState: state => this._take(state),
+        onClosed: error => this._clear(error),
+      });
+    }
+    this._clear();
+    this._look(this._isExpected());
+  }
+
+  private _look(urgent: boolean): void {
+    const kernel = this._kernel;
+    if (kernel?.connectionStatus === 'connected' && !kernel.status.endsWith('restarting')) {
+      this._connection?.look(urgent).catch(ignoreRestart);
+    }
+  }
+
+  private _take(state: State): void {
+    const wish = this.wish;
+    this.state = state;
+    this.loading = false;
+    this.wish = this._problem = null;
+    if (wish) {
+      this.choose(wish);
+    }
+    this.changed.emit();
+  }
+
+  private _clear(problem: string | null = null): void {
+    this.state = this.wish = null;
+    this.loading = false;
+    this._problem = problem;
+    this.changed.emit();
+  }
+
+  private _onStatus(_: unknown, status: Kernel.Status): void {
+    if (status === 'dead') {
+      this._connection?.end(false);
+      this._connection = this._kernel = null;
+      this.kernelKind = 'none';
+      this._clear();
+    } else if (status.endsWith('restarting')) {
+      this._startOver();
+    }
+  }
+
+  private _onConnectionStatus(_: unknown, status: Kernel.ConnectionStatus): void {
+    if (status !== 'connected') {
+      return;
+    }
+    if (this.state) {
+      this.send({ action: 'refresh' }); // changes may have been missed meanwhile
+    } else {
+      this._look(this._isExpected());
+    }
+  }
+
+  private _onMessage(_: unknown, message: KernelMessage.IMessage): void {
+    const connection = this._connection;
+    if (!connection) {
+      return;
+    }
+    if (KernelMessage.isStatusMsg(message)) {
+      this._onStatusMessage(connection, message);
+    } else if (KernelMessage.isExecuteInputMsg(message) && message.content.code.includes(TARGET)) {
+      // The cell that loads devwidget often goes on to a long switch, whose steps are worth showing.
+      setTimeout(() => this._look(true), LOAD_TIME_MS);
+    } else {
+      connection.receive(message);
+    }
+  }
+
+  private _onStatusMessage(connection: Connection, message: KernelMessage.IStatusMsg): void {
+    const { session } = message.header;
+    const request = (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
+    if (connection.session && connection.session !== session) {
+      this._startOver(); // when another window restarts the kernel, this is the only sign
+    } else if (!connection.session) {
+      connection.session = session;
+      this._look(this._isExpected());
+    } else if (request === 'execute_request' && message.content.execution_state === 'idle') {
+      this._look(false);
+    }
+  }
+}
+
+/** A restart cancels the requests that are under way, and the next connection asks again. */
+function ignoreRestart(reason: unknown): void {
+  console.debug('devwidget:', reason);
+}

@@ -1,0 +1,21 @@
+import { ISettingRegistry } from '@jupyterlab/settingregistry';
+import { Signal } from '@lumino/signaling';
+
+/** The user's settings, as in schema/plugin.json. */
+export class Options {
+  readonly changed = new Signal<this, void>(this);
+  showNotices = true;
+  showMemory = true;
+  rememberDevice = true;
+
+  follow(settings: ISettingRegistry.ISettings): void {
+    const read = (): void => {
+      for (const name of ['showNotices', 'showMemory', 'rememberDevice'] as const) {
+        this[name] = settings.composite[name] !== false;
+      }
+      this.changed.emit();
+    };
+    settings.changed.connect(read);
+    read();
+  }
+}

@@ -1,0 +1,125 @@
+import { NotebookPanel } from '@jupyterlab/notebook';
+import { Widget } from '@lumino/widgets';
+
+import { Framework, State } from '../kernel/protocol';
+import { DeviceModel } from '../model';
+import { goTo } from '../navigation';
+import { activity, memoryInUse, NO_DEVICE } from '../wording';
+import { button, element, fill } from './dom';
+import { frozenIcon, glyph } from './icons';
+
+const STATES = {
+  absent: 'not installed',
+  unloaded: 'not imported',
+  imported: 'imported, not frozen',
+  frozen: 'frozen',
+  failed: 'failed',
+};
+const DEVICES_SHOWN = 4;
+
+/** What each framework runs on, and what froze it. */
+export class Details extends Widget {
+  /** Called when a button has done its work, so that whatever holds this widget can close. */
+  onDone: () => void = () => undefined;
+  private readonly _memory = element('p', 'devwidget-memory');
+  private _drawn = '';
+
+  constructor(
+    private readonly _panel: NotebookPanel,
+    private readonly _model: DeviceModel,
+  ) {
+    super();
+    this.addClass('devwidget-details');
+    this.node.tabIndex = -1;
+    this.node.setAttribute('role', 'group');
+    this.node.setAttribute('aria-label', 'Device details');
+    _model.changed.connect(this._draw, this);
+    _model.link.send({ action: 'refresh' });
+    this._draw();
+  }
+
+  private _draw(): void {
+    const { link } = this._model;
+    const { state } = link;
+    if (!state) {
+      this._drawn = '';
+      fill(
+        this.node,
+        element('p', '', 'This kernel has not loaded devwidget. Choose a device in the toolbar.'),
+      );
+      return;
+    }
+    if (state.memory) {
+      const meter = Object.assign(element('progress', ''), {
+        max: state.memory.total,
+        value: state.memory.used,
+      });
+      meter.setAttribute('aria-label', 'Memory in use');
+      fill(this._memory, meter, memoryInUse(state.memory));
+    }
+    // The memory changes often, and drawing the rest again would take the focus from its buttons.
+    const news = activity(link) ?? state.summary;
+    const drawn = JSON.stringify([state.status, state.spec, news]);
+    if (drawn !== this._drawn) {
+      this._drawn = drawn;
+      this._drawState(state, news);
+    }
+  }
+
+  private _drawState({ status, spec }: State, news: string | null): void {
+    const { link } = this._model;
+    const late = Object.entries(status.pending).map(([name, value]) =>
+      value === null ? `${name} unset` : `${name}=${value}`,
+    );
+    const process = status.worker_pid ? `worker ${status.worker_pid}` : spec ? 'no worker' : 'host kernel';
+    const titles = ['Framework', 'State', 'Runs on', 'Frozen by'].map(title => element('th', '', title));
+    const rows = Object.entries(status.frameworks).map(([name, one]) => this._row(name, one));
+    fill(
+      this.node,
+      element('h3', '', spec ?? NO_DEVICE, element('span', 'devwidget-muted', process)),
+      element('table', '', element('thead', '', element('tr', '', ...titles)), element('tbody', '', ...rows)),
+      this._memory,
+      status.memory_policy && element('p', '', status.memory_policy),
+      late.length > 0 && element('p', '', `Came too late: ${late.join(', ')}`),
+      news && element('p', 'devwidget-muted', news),
+      element(
+        'div',
+        'devwidget-actions',
+        late.length > 0 && this._button('Apply and keep variables', () => link.send({ action: 'apply' })),
+        spec && this._button('Restart worker', () => link.send({ action: 'restart' })),
+      ),
+    );
+  }
+
+  private _row(name: string, framework: Framework): HTMLElement {
+    const { state, devices = [], frozen_by: position, source, note } = framework;
+    const more = devices.length > DEVICES_SHOWN ? ` and ${devices.length - DEVICES_SHOWN} more` : '';
+    const cause = position
+      ? this._button(
+          `cell ${position.cell}, line ${position.line}`,
+          () => goTo(this._panel, framework),
+          'devwidget-link',
+        )
+      : state === 'frozen' && 'code outside the cells seen';
+    return element(
+      'tr',
+      state === 'absent' ? 'devwidget-muted' : '',
+      element('td', '', name),
+      element(
+        'td',
+        '',
+        state === 'frozen' ? element('span', 'devwidget-frozen', glyph(frozenIcon), state) : STATES[state],
+      ),
+      element('td', '', devices.slice(0, DEVICES_SHOWN).join(', ') + more),
+      element('td', '', cause, source && element('code', '', source), note && element('div', '', note)),
+    );
+  }
+
+  private _button(label: string, act: () => unknown, className?: string): HTMLElement {
+    const closeThenAct = (): void => {
+      this.onDone();
+      act();
+    };
+    return button(label, closeThenAct, className);
+  }
+}

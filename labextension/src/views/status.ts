@@ -1,0 +1,72 @@
+import { NotebookPanel } from '@jupyterlab/notebook';
+import { Popup, showPopup } from '@jupyterlab/statusbar';
+import { Widget } from '@lumino/widgets';
+
+import { DeviceModel, DeviceModels } from '../model';
+import { activity, memoryInUse, NO_DEVICE, size } from '../wording';
+import { Details } from './details';
+import { button, element, fill, setText } from './dom';
+import { frozenIcon, glyph } from './icons';
+
+/** The status bar's item, for the notebook in front. */
+export class StatusItem extends Widget {
+  private readonly _button = button('', () => this._toggleDetails(), '');
+  private readonly _device = element('span', '');
+  private readonly _frozen = element('span', 'devwidget-frozen', glyph(frozenIcon), 'frozen');
+  private readonly _memory = element('span', 'devwidget-used');
+  private readonly _spinner = element('span', 'devwidget-spinner');
+  private readonly _activity = element('span', 'devwidget-activity');
+  private _current: { panel: NotebookPanel; model: DeviceModel } | null = null;
+  private _popup: Popup | null = null;
+
+  constructor(private readonly _models: DeviceModels) {
+    super();
+    this.addClass('devwidget-status');
+    this._activity.setAttribute('role', 'status');
+    this._button.setAttribute('aria-haspopup', 'dialog');
+    fill(this._button, 'Device: ', this._device, this._frozen, this._memory);
+    fill(this.node, this._button, this._spinner, this._activity);
+    this._draw();
+  }
+
+  follow(panel: NotebookPanel | null): void {
+    if (panel !== (this._current?.panel ?? null)) {
+      this._popup?.dispose();
+      this._current?.model.changed.disconnect(this._draw, this);
+      this._current = panel && { panel, model: this._models.of(panel) };
+      this._current?.model.changed.connect(this._draw, this);
+      this._draw();
+    }
+  }
+
+  private _toggleDetails(): void {
+    if (this._popup && !this._popup.isDisposed) {
+      this._popup.dispose();
+    } else if (this._current) {
+      const body = new Details(this._current.panel, this._current.model);
+      const popup = (this._popup = showPopup({ body, anchor: this, align: 'left', hasDynamicSize: true }));
+      body.onDone = () => popup.dispose();
+      body.disposed.connect(() => {
+        if (document.activeElement === document.body) {
+          this._button.focus();
+        }
+      });
+      body.node.focus();
+    }
+  }
+
+  private _draw(): void {
+    const model = this._current?.model;
+    const state = model?.link.state;
+    const doing = model && activity(model.link);
+    const memory = state?.memory;
+    this.node.hidden = !state && !doing;
+    setText(this._device, state?.spec ?? NO_DEVICE);
+    this._frozen.hidden = !state?.status.frozen;
+    this._memory.hidden = !memory || !model?.options.showMemory || Boolean(doing);
+    setText(this._memory, memory ? size(memory.used) : '');
+    this._spinner.hidden = !state?.switching;
+    setText(this._activity, doing ?? '');
+    this._button.title = `Show device details${memory ? `. In use: ${memoryInUse(memory)}` : ''}`;
+  }
+}

@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import pytest
+from lab import Server, find_chromium, launch_chromium
+from playwright.sync_api import sync_playwright
+
+
+@pytest.fixture(scope="session")
+def server(private_home, tmp_path_factory):
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
+    server = Server(tmp_path_factory.mktemp("lab"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def chromium(server):
+    # Playwright keeps an event loop running in this thread, which must not outlast the browser tests.
+    with sync_playwright() as playwright:
+        yield launch_chromium(playwright)
+
+
+@pytest.fixture
+def page(chromium, server, tmp_path):
+    page = chromium.new_page(viewport={"width": 1500, "height": 1000})
+    crashes = []
+    page.on("pageerror", lambda error: crashes.append(error.stack or ""))
+    yield page
+    page.screenshot(path=tmp_path / "last.png")  # for whoever looks into a failure
+    page.close()
+    server.stop_kernels()
+    server.reset_settings()
+    assert not [stack for stack in crashes if "/extensions/devwidget/" in stack]
+
+
+@pytest.fixture
+def open_notebook(server, page):
+    return lambda *cells, **options: server.visit(page, server.write(cells, **options))
+
+
+@pytest.fixture
+def waiting_cell(tmp_path):
+    """A cell that runs until it is released."""
+    return WaitingCell(tmp_path / "released")
+
+
+class WaitingCell:
+    def __init__(self, flag: Path):
+        self.release = flag.touch
+        self.source = (
+            f"import os, time\nprint('waiting')\nwhile not os.path.exists({str(flag)!r}):\n"
+            "    time.sleep(0.05)\nprint('released')"
+        )

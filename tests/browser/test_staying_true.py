@@ -1,0 +1,117 @@
+"""Reloads, restarts, other kernels, other views, and what the notebook remembers."""
+
+import pytest
+from lab import Notebook, see
+from playwright.sync_api import expect
+
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
+
+ON_CPU = "%load_ext devwidget\n%device cpu"
+IS_LOADED = "import sys; print('loaded:', 'devwidget' in sys.modules)"
+
+
+def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, waiting_cell):
+    notebook = open_notebook(ON_CPU, waiting_cell.source)
+    notebook.run(0)
+    notebook.start(1)
+    see(notebook.output(1), "waiting")
+
+    notebook.reload()
+    notebook.expect_device("cpu")
+    expect(notebook.picker).to_have_value("cpu")
+    notebook.picker.select_option("interpreter")
+    see(notebook.status, "Queued: interpreter")
+    waiting_cell.release()
+    notebook.expect_device("interpreter")
+
+
+def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
+    notebook = open_notebook("%load_ext devwidget\n%device cpu --count 2", IS_LOADED)
+    notebook.run(0)
+    notebook.expect_device("cpu --count 2")
+    expect(notebook.offer).to_be_hidden()
+
+    notebook.restart_kernel()
+    see(notebook.offer, "Return to cpu --count 2")
+    expect(notebook.picker).to_have_value("off")
+    expect(notebook.status).to_be_hidden()
+    notebook.wait_for_kernel()
+    see(notebook.run(1), "loaded: False")
+    notebook.offer.click()
+    notebook.expect_device("cpu --count 2")
+
+    # As another window would do it: this page is not told.
+    server.api(f"kernels/{server.api('kernels')[0]['id']}/restart", "POST")
+    see(notebook.offer)
+    notebook.offer.click()
+    notebook.expect_device("cpu --count 2")
+
+
+def test_the_picker_follows_a_change_of_kernel(open_notebook):
+    notebook = open_notebook(ON_CPU)
+    notebook.run(0)
+    notebook.expect_device("cpu")
+
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    expect(notebook.picker).to_be_disabled()
+    expect(notebook.status).to_be_hidden()
+
+    change = "void jupyterapp.shell.currentWidget.sessionContext.changeKernel({name: 'devwidget'})"
+    notebook.page.evaluate(change)
+    notebook.expect_device("No device")
+    see(notebook.offer, "Return to cpu")
+    notebook.choose("interpreter")
+
+
+def test_two_notebooks_side_by_side_have_their_own_devices(server, open_notebook):
+    left = open_notebook(ON_CPU)
+    left.run(0)
+    right = Notebook(server, left.page, server.write(["1"]), position=1)
+    left.command("docmanager:open", path=right.name, options={"mode": "split-right"})
+    right.wait_for_kernel()
+    expect(right.picker).to_have_value("off")
+
+    right.choose("interpreter")
+    see(left.picker)
+    expect(left.picker).to_have_value("cpu")
+    left.cell(0).click()
+    left.expect_device("cpu")
+    expect(right.picker).to_have_value("interpreter")
+
+
+def test_two_views_of_a_notebook_agree(server, open_notebook):
+    first = open_notebook(ON_CPU, "%env CUDA_VISIBLE_DEVICE=0")
+    first.run(0, 1)
+    first.command("docmanager:clone")
+    second = Notebook(server, first.page, first.name, position=1)
+    see(second.alerts, "Misspelt")
+    first.alerts.get_by_role("button", name="Dismiss").click()
+    expect(second.alerts).to_have_count(0)
+
+    second.choose("interpreter")
+    expect(first.picker).to_have_value("interpreter")
+    first.page.locator("#jp-main-dock-panel .lm-TabBar-tabCloseIcon:visible").last.click()
+    expect(second.view).to_have_count(0)
+    first.choose("cpu")
+
+
+def test_stored_metadata_runs_nothing_and_only_a_plain_spec_is_offered(open_notebook):
+    notebook = open_notebook(IS_LOADED, devwidget={"version": 1, "spec": "interpreter"})
+    see(notebook.offer, "Return to interpreter")
+    see(notebook.run(0), "loaded: False")
+
+    store = "value => jupyterapp.shell.currentWidget.model.setMetadata('devwidget', value)"
+    for unfit in (
+        "cpu",
+        ["cpu"],
+        {"version": 2, "spec": "cpu"},
+        {"version": 1, "spec": ["cpu"]},
+        {"version": 1, "spec": "cpu --env A=1"},
+        {"version": 1, "spec": "<b>cpu</b>"},
+        {"version": 1, "spec": "cpu\n1"},
+        {"version": 1, "spec": "c" * 1000},
+    ):
+        notebook.page.evaluate(store, {"version": 1, "spec": "cuda:0,1 --kernel gpu"})
+        see(notebook.offer)
+        notebook.page.evaluate(store, unfit)
+        expect(notebook.offer).to_be_hidden()
