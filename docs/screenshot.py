@@ -1,4 +1,4 @@
-"""Make the README's screenshot from a real JupyterLab. Needs Chromium, and the `xla` extra and `test` group."""
+"""Make the README's screenshot from a real JupyterLab. Needs Chromium, Playwright and torch_xla."""
 
 import argparse
 import sys
@@ -21,13 +21,11 @@ CELLS = [
 
 def photograph(server: Server, theme: str, output: Path) -> None:
     server.set("@jupyterlab/apputils-extension/themes", theme=f"JupyterLab {theme.title()}")
-    server.set("@jupyterlab/cell-toolbar-extension/plugin", showToolbar=False)
     with sync_playwright() as playwright:
-        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 680})
+        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 760})
         notebook = server.visit(page, server.write(CELLS, name="example.ipynb"))
         notebook.run(*range(len(CELLS)))
         see(notebook.alerts)
-        notebook.save()
         notebook.status.get_by_role("button").click()
         see(notebook.details)
         page.screenshot(path=output)

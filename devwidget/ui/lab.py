@@ -14,7 +14,8 @@ def serve(comm: Any, opening: Json, choices: Choices, view: View) -> None:
     data = opening["content"].get("data")
     if not isinstance(data, dict) or data.get("version") != VERSION:
         raise DeviceError(
-            "The JupyterLab extension and the kernel have different versions of devwidget. Install the same in both."
+            "The JupyterLab extension and the kernel have different versions of devwidget. "
+            "Install the same in both."
         )
 
     def push(state: Json) -> None:

@@ -30,7 +30,8 @@ _STYLE = """<style>
 .devwidget-panel select { text-overflow: ellipsis }
 .devwidget-badge { border: 1px solid var(--jp-border-color1, gray); border-radius: 10px;
   padding: 1px 8px; margin-right: 8px; white-space: nowrap }
-.devwidget-badge.devwidget-mod-frozen { color: var(--jp-content-link-color, #1976d2); border-color: currentColor }
+.devwidget-badge.devwidget-mod-frozen { color: var(--jp-content-link-color, #1976d2);
+  border-color: currentColor }
 </style>"""
 
 
@@ -142,7 +143,7 @@ def _fill(widget: Any, markup: str) -> None:
 
 
 def _options(data: Json, status: Status) -> dict[str, str]:
-    """The label of each spec. A dropdown cannot disable an entry, so an unusable one fails with its reason."""
+    """The label of each spec. A dropdown cannot disable an entry, so choosing an unusable one fails."""
     options = {_NO_DEVICE: "none \u2014 cells run in the host kernel"}
     for device in map(Device.from_dict, data["devices"]):
         free = f", {size(device.memory_free)} free" if device.memory_free is not None else ""

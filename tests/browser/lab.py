@@ -186,7 +186,7 @@ class Notebook:
 
     def restart_kernel(self):
         self.command("notebook:restart-kernel")
-        self.page.get_by_role("dialog").get_by_role("button", name="Restart").click()
+        self.page.get_by_role("dialog").locator(".jp-mod-accept").click()
 
 
 def see(locator, text=None):

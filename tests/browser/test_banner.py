@@ -14,13 +14,13 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 def test_a_late_setting_can_be_traced_and_applied(open_notebook):
     notebook = open_notebook(
         ON_CPU,
-        "import jax\nkept = jax.numpy.arange(3)  # <i>frozen</i>",
+        "length = 3\nimport jax  # <i>here</i>\nkept = jax.numpy.arange(length)  # <i>there</i>",
         "%env JAX_NUM_CPU_DEVICES=3",
         "print(jax.device_count(), 'devices', kept)",
     )
     notebook.run(0, 1, 2)
     see(notebook.alerts, "JAX_NUM_CPU_DEVICES=3 has no effect")
-    expect(notebook.alerts).to_contain_text("<i>frozen</i>")
+    expect(notebook.alerts).to_contain_text("<i>here</i>")
     see(notebook.status.get_by_text("frozen"))
 
     notebook.alerts.get_by_role("button", name="Go to the cell that froze it").click()
@@ -28,8 +28,8 @@ def test_a_late_setting_can_be_traced_and_applied(open_notebook):
     see(notebook.page.get_by_text("Ln 2, Col 1"))
 
     notebook.status.get_by_role("button").click()
-    see(notebook.details.get_by_role("row", name="jax"), "cell 2, line 2")
-    expect(notebook.details).to_contain_text("<i>frozen</i>")
+    see(notebook.details.get_by_role("row", name="jax"), "cell 2, line 3")
+    expect(notebook.details).to_contain_text("<i>there</i>")
     see(notebook.details.get_by_text("Came too late: JAX_NUM_CPU_DEVICES=3"))
     notebook.page.keyboard.press("Escape")
 
@@ -39,7 +39,7 @@ def test_a_late_setting_can_be_traced_and_applied(open_notebook):
 
 
 def test_each_notice_has_a_banner_until_it_is_dismissed(open_notebook):
-    notebook = open_notebook(ON_CPU, "%env CUDA_VISIBLE_DEVICE=0", "!export JAX_PLATFORMS=cpu")
+    notebook = open_notebook(ON_CPU, "%env CUDA_VISIBLE_DEVICE=0", "!export JAX_PLATFORMS=cuda")
     notebook.run(0, 1, 2)
     see(notebook.alerts.nth(0), "Misspelt")
     see(notebook.alerts.nth(1), "No effect")
