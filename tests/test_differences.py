@@ -22,7 +22,7 @@ def test_figures():
         0.5,
         0.125,
     )
-    assert found.correlation == pytest.approx(0.99892, abs=1e-5)
+    assert found.correlation == pytest.approx(5.5 / (6.5 * 14 / 3) ** 0.5)
     assert leaf(np.array([4.5]), np.array([4.0]), rtol=0.2).ok
 
 

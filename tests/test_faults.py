@@ -142,6 +142,7 @@ def test_an_exclusive_device_is_released_first_and_the_snapshot_kept(start_kerne
     steps = [one["data"]["text/plain"] for one in kernel.run("%device restart").of("update_display_data")]
     assert any("stopping the old worker" in step for step in steps)
     assert "Back on cuda, in a new worker" in kernel.attempt("%device cuda --env STAND_IN_BROKEN=1").error
+    assert "Back on cuda" in kernel.attempt("%device cuda --fresh --env STAND_IN_BROKEN=1").error
     assert kernel.value("x.tolist()") == [0, 1, 2] and kernel.status()["frameworks"]["jax"]["devices"] == [
         "cuda:0"
     ]

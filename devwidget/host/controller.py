@@ -23,6 +23,8 @@ from .spare import SparePool
 from .switch import Cargo, Origin, Outcome, Switch
 from .view import View
 
+_ANSWER_SECONDS = 60
+
 
 class Controller:
     def __init__(self, agent: Agent, view: View) -> None:
@@ -83,7 +85,7 @@ class Controller:
 
     def _refresh_state(self) -> None:
         with contextlib.suppress(WorkerDied):
-            self.take_state(self.seat.call("state"))
+            self.take_state(self.seat.call("state", **({"timeout": _ANSWER_SECONDS} if self.worker else {})))
 
     def revive(self, output: CellOutput) -> None:
         """Start a worker in the place of one that died."""

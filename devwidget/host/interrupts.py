@@ -33,3 +33,9 @@ def first_only() -> Iterator[None]:
 
     with handled_by(interrupt):
         yield
+
+
+def too_late() -> None:
+    """Within `first_only`, ignore interrupts from here on: the work is done, and cannot be taken back."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, ignore)

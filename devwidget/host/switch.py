@@ -11,6 +11,7 @@ from ..core.preferences import PREFERENCES
 from ..core.request import Request
 from ..core.target import Target
 from ..hardware import inventory, nvidia
+from . import interrupts
 from . import seat as seats
 from .arrival import Arrival
 from .link import Json
@@ -71,7 +72,7 @@ class Switch:
         seat = self._origin.seat
         with self._transaction():
             self.arrival.abandon()
-            if seat is None or self._pack() is None:
+            if seat is None or self._request.fresh or self._pack() is None:
                 return Outcome(target)
             try:
                 return Outcome(target, report=seat.call("preview", target=asdict(target) if target else None))
@@ -81,18 +82,11 @@ class Switch:
     def to_worker(self) -> Outcome:
         arrival, old = self.arrival, self._origin.seat
         with self._transaction():
-            packed = self._pack()
-            setup = self._cargo.setup if self._cargo else packed["setup"] if packed else {}
-            if packed:
-                loaded_here = arrival.worker is None or arrival.worker.shares_files
-                self._cargo = Cargo(
-                    Spool(packed["nbytes"], PREFERENCES.worker_env(), loaded_here=loaded_here), setup
-                )
+            if not self._request.fresh:
+                self._pack_cargo()
+            setup = self._cargo.setup if self._cargo else {}
             if isinstance(old, WorkerProcess) and self._must_stop_first(old):
-                self._save()
-                self._progress("stopping the old worker, which holds the device")
-                old.call("release")
-                old.stop(wait=True)
+                self._stop_first(old)
             arrival.start(
                 self._origin.in_use, lambda env: self._spares.take(env, self._origin.state if setup else None)
             )
@@ -106,8 +100,8 @@ class Switch:
 
     def to_host(self, host: OwnSeat) -> Outcome:
         with self._transaction():
-            if packed := self._pack():
-                self._cargo = Cargo(Spool(packed["nbytes"], PREFERENCES.worker_env()), packed["setup"])
+            if not self._request.fresh:
+                self._pack_cargo()
                 self._save()
             try:
                 host.call("come_home", env={**PREFERENCES.lasting_env(), **self._request.env})
@@ -124,6 +118,7 @@ class Switch:
     def _transaction(self) -> Iterator[None]:
         try:
             yield
+            interrupts.too_late()
         except BaseException as error:
             self._roll_back(error)
             raise
@@ -133,12 +128,34 @@ class Switch:
 
     def _pack(self, *, apart: bool = False) -> Json | None:
         seat = self._origin.seat
-        if seat is None or self._request.fresh:
+        if seat is None:
             return None
         self._progress("saving variables")
         return seats.checked(
             seat.call("pack", drop=list(self._request.drop), keep=list(self._request.keep), apart=apart)
         )
+
+    def _pack_cargo(self) -> None:
+        if packed := self._pack():
+            worker = self.arrival.worker
+            loaded_here = worker is None or worker.shares_files
+            spool = Spool(packed["nbytes"], PREFERENCES.worker_env(), loaded_here=loaded_here)
+            self._cargo = Cargo(spool, packed["setup"])
+
+    def _stop_first(self, old: WorkerProcess) -> None:
+        if self._request.fresh:
+            # Only for the way back. --fresh must also work for variables that cannot be saved.
+            try:
+                self._pack_cargo()
+                self._save()
+            except DeviceError:
+                if self._cargo:
+                    self._cargo.spool.close()
+                self._cargo = None
+        self._save()
+        self._progress("stopping the old worker, which holds the device")
+        old.call("discard" if self._request.fresh else "release")
+        old.stop(wait=True)
 
     def _save(self) -> None:
         if self._cargo and not self._saved:
@@ -148,7 +165,7 @@ class Switch:
             self._saved = True
 
     def _load(self, seat: Seat) -> Json | None:
-        if self._cargo is None:
+        if self._cargo is None or self._request.fresh:
             return None
         try:
             return seats.load(seat, self._cargo.spool, self._cargo.setup, self._progress)

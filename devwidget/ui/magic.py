@@ -85,6 +85,10 @@ class DeviceMagic:
             raise DeviceError(
                 "%%device runs a cell on a device, as in: %%device xla\nFor the rest, use %device."
             )
+        if parse_request(words).fresh:
+            raise DeviceError(
+                "%%device --fresh would come back without your variables. Use: %device SPEC --fresh"
+            )
         self._switch(words, cell)
         return None
 
