@@ -22,7 +22,7 @@ CELLS = [
 def photograph(server: Server, theme: str, output: Path) -> None:
     server.set("@jupyterlab/apputils-extension/themes", theme=f"JupyterLab {theme.title()}")
     with sync_playwright() as playwright:
-        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 760})
+        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 800})
         notebook = server.visit(page, server.write(CELLS, name="example.ipynb"))
         notebook.run(*range(len(CELLS)))
         see(notebook.alerts)

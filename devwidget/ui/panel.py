@@ -27,7 +27,12 @@ _STYLE = """<style>
   border-bottom: 1px solid var(--jp-border-color2, rgba(128,128,128,.4)) }
 .devwidget-panel th { font-weight: 600; white-space: nowrap }
 .devwidget-panel :is(th, .devwidget-aside) { color: var(--jp-ui-font-color2, gray) }
-.devwidget-panel select { text-overflow: ellipsis }
+.devwidget-panel .widget-dropdown > select { text-overflow: ellipsis; appearance: auto;
+  background-image: none; padding-right: 0; font-family: inherit }
+.devwidget-panel.jupyter-widgets-disconnected > * { opacity: .5 }
+.devwidget-panel .jupyter-widgets-disconnected::before { display: none }
+.devwidget-panel.jupyter-widgets-disconnected::before { background: none; width: auto; height: auto;
+  font: inherit; color: inherit; content: "Out of date: its kernel has ended. Run the cell again." }
 .devwidget-badge { border: 1px solid var(--jp-border-color1, gray); border-radius: 10px;
   padding: 1px 8px; margin-right: 8px; white-space: nowrap }
 .devwidget-badge.devwidget-mod-frozen { color: var(--jp-content-link-color, #1976d2);
@@ -39,7 +44,7 @@ class Panel:
     def __init__(self, choices: Choices, controller: Controller) -> None:
         self._choices, self._controller, self._view = choices, controller, controller.view
         self._drawing = threading.local()
-        self._dropdown = widgets.Dropdown(description="Device", layout={"width": "24em"})
+        self._dropdown = widgets.Dropdown(description="Device", layout={"width": "27em", "max_width": "100%"})
         self._dropdown.style.description_width = "initial"
         self._badge, self._activity, self._alerts, self._details, self._variables = (
             widgets.HTML() for _ in range(5)

@@ -99,9 +99,23 @@ async function askForDevice(model: DeviceModel): Promise<void> {
 /** A dialog, because Notebook 7 has no status bar to open them from. */
 function showDetails(model: DeviceModel, panel: NotebookPanel): Promise<unknown> {
   const body = new Details(panel, model);
-  const dialog = new Dialog({ title: 'Device', body, buttons: [Dialog.okButton({ label: 'Close' })] });
+  const dialog = new DialogWithControls({
+    title: 'Device',
+    body,
+    buttons: [Dialog.okButton({ label: 'Close' })],
+  });
   body.onDone = () => dialog.resolve();
   return dialog.launch();
+}
+
+/** A plain dialog takes every Enter for its own buttons. */
+class DialogWithControls extends Dialog<unknown> {
+  override handleEvent(event: Event): void {
+    const isEnter = event instanceof KeyboardEvent && event.key === 'Enter';
+    if (!(isEnter && (event.target as Element).matches('.devwidget-details button'))) {
+      super.handleEvent(event);
+    }
+  }
 }
 
 function firstFreeze({ link }: DeviceModel): Place | undefined {

@@ -50,7 +50,7 @@ class Server:
             JUPYTERLAB_WORKSPACES_DIR=home / "workspaces",
             JUPYTER_TOKEN=self.token,
         )
-        self.kernelspecs = home / "data" / "kernels"
+        self._kernelspecs = home / "data" / "kernels"
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--ServerApp.root_dir={self.root}"),
             *("--expose-app-in-browser", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
@@ -90,6 +90,12 @@ class Server:
         path = self._settings / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
+
+    def add_kernel(self, name, language="python", **env):
+        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        spec = {"argv": argv, "display_name": name, "language": language, "env": env}
+        (self._kernelspecs / name).mkdir(parents=True, exist_ok=True)
+        (self._kernelspecs / name / "kernel.json").write_text(json.dumps(spec))
 
     def write(self, cells, name=None, kernel="python3", **metadata):
         name = name or f"{secrets.token_hex(4)}.ipynb"

@@ -1,8 +1,6 @@
 """The toolbar's picker, the status bar and the commands."""
 
-import json
 import re
-import sys
 
 import pytest
 from lab import see
@@ -29,7 +27,7 @@ def test_the_first_choice_loads_devwidget_and_carries_the_variables(open_noteboo
     assert notebook.save().metadata.devwidget == {"version": 1, "spec": "cpu"}
 
     notebook.picker.select_option("off")
-    notebook.expect_device("No device")
+    notebook.expect_device("none")
     see(notebook.run(1), host)
     assert "devwidget" not in notebook.save().metadata
 
@@ -39,7 +37,7 @@ def test_opening_the_list_shows_free_memory_and_why_a_device_is_unusable(open_no
     notebook.picker.click()
     expect(notebook.picker.locator("[value=cpu]")).to_have_text(re.compile(r"CPU.*\d [MGT]iB free"))
     notebook.page.keyboard.press("Escape")
-    notebook.expect_device("No device")
+    notebook.expect_device("none")
 
     (notebook.server.root / "plugin.so").touch()
     notebook.run(0, 1)
@@ -50,14 +48,7 @@ def test_opening_the_list_shows_free_memory_and_why_a_device_is_unusable(open_no
 
 def test_a_kernel_without_devwidget_says_how_to_install_it(server, open_notebook, tmp_path):
     (tmp_path / "devwidget.py").write_text("raise ModuleNotFoundError(\"No module named 'devwidget'\")")
-    spec = {
-        "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-        "env": {"PYTHONPATH": str(tmp_path)},
-        "display_name": "bare",
-        "language": "python",
-    }
-    (server.kernelspecs / "bare").mkdir(parents=True)
-    (server.kernelspecs / "bare" / "kernel.json").write_text(json.dumps(spec))
+    server.add_kernel("bare", PYTHONPATH=str(tmp_path))
     notebook = open_notebook("1", kernel="bare")
     notebook.picker.select_option("cpu")
     see(notebook.alerts, "%pip install")
@@ -131,7 +122,11 @@ def test_the_keyboard_is_enough(open_notebook):
     notebook.from_palette("Show Device Details")
     see(notebook.details, "worker")
     worker = notebook.details.get_by_role("heading").inner_text()
-    notebook.command("devwidget:restart")
+    notebook.details.get_by_role("button", name="Restart worker").press("Enter")
+    expect(notebook.details).to_have_count(0)
+    see(notebook.status, "Restarting")
+    notebook.expect_device("cpu")
+    notebook.status.get_by_role("button").click()
     expect(notebook.details.get_by_role("heading")).not_to_have_text(worker)
 
 

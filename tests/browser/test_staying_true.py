@@ -35,19 +35,19 @@ def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
     see(notebook.offer, "Return to cpu --count 2")
     expect(notebook.picker).to_have_value("off")
     expect(notebook.status).to_be_hidden()
-    notebook.wait_for_kernel()
-    see(notebook.run(1), "loaded: False")
-    notebook.offer.click()
+    notebook.offer.click()  # without waiting for the new kernel
     notebook.expect_device("cpu --count 2")
 
     # As another window would do it: this page is not told.
     server.api(f"kernels/{server.api('kernels')[0]['id']}/restart", "POST")
     see(notebook.offer)
+    see(notebook.run(1), "loaded: False")
     notebook.offer.click()
     notebook.expect_device("cpu --count 2")
 
 
-def test_the_picker_follows_a_change_of_kernel(open_notebook):
+def test_the_picker_follows_a_change_of_kernel(server, open_notebook):
+    server.add_kernel("foreign", language="foreign")
     notebook = open_notebook(ON_CPU)
     notebook.run(0)
     notebook.expect_device("cpu")
@@ -56,9 +56,13 @@ def test_the_picker_follows_a_change_of_kernel(open_notebook):
     expect(notebook.picker).to_be_disabled()
     expect(notebook.status).to_be_hidden()
 
-    change = "void jupyterapp.shell.currentWidget.sessionContext.changeKernel({name: 'devwidget'})"
-    notebook.page.evaluate(change)
-    notebook.expect_device("No device")
+    change = "async name => void await jupyterapp.shell.currentWidget.sessionContext.changeKernel({name})"
+    notebook.page.evaluate(change, "foreign")
+    expect(notebook.picker).to_be_hidden()
+
+    notebook.page.evaluate(change, "devwidget")
+    see(notebook.picker)
+    notebook.expect_device("none")
     see(notebook.offer, "Return to cpu")
     notebook.choose("interpreter")
 

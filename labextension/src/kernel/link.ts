@@ -85,8 +85,12 @@ export class Link {
   };
 
   private _followKernel(): void {
+    const kernel = this._session.session?.kernel ?? null;
+    if (kernel === this._kernel) {
+      return; // JupyterLab 4.7 reports a restart as a change too
+    }
     this._leave();
-    const kernel = (this._kernel = this._session.session?.kernel ?? null);
+    this._kernel = kernel;
     this.kernelKind = 'none';
     this._clear();
     kernel?.spec.then(spec => {
@@ -176,7 +180,12 @@ export class Link {
     const { session } = message.header;
     const request = (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
     if (connection.session && connection.session !== session) {
-      this._startOver(); // when another window restarts the kernel, this is the only sign
+      // When another window restarts the kernel, this is the only sign. A wish was meant for the new one.
+      const wish = this.wish;
+      this._startOver();
+      if (wish) {
+        this.choose(wish);
+      }
     } else if (!connection.session) {
       connection.session = session;
       this._look(this._isExpected());

@@ -16,6 +16,7 @@ export class Picker extends Widget {
   private readonly _hint = element('span', 'devwidget-hint', 'Enter to switch');
   private readonly _return = button('', () => this._returnToLast(), 'devwidget-link');
   private _keyIsDown = false;
+  private _mayBeOpen = false;
   /** Keys move a closed list one entry at a time, and each step must not be a switch. */
   private _tentative: string | null = null;
 
@@ -32,7 +33,6 @@ export class Picker extends Widget {
     select.addEventListener('pointerdown', () => this._prepareList());
     select.addEventListener('keydown', event => this._onKey(event));
     select.addEventListener('change', () => this._onChange());
-    select.addEventListener('focus', () => this._draw());
     select.addEventListener('blur', () => this._abandon());
     _model.changed.connect(this._draw, this);
     this._draw();
@@ -40,6 +40,8 @@ export class Picker extends Widget {
 
   private _prepareList(): void {
     const { link } = this._model;
+    this._mayBeOpen = true;
+    this._draw();
     if (link.state) {
       link.send({ action: 'refresh' });
     } else {
@@ -73,12 +75,14 @@ export class Picker extends Widget {
 
   private _commit(): void {
     this._tentative = null;
+    this._mayBeOpen = false;
     this._hint.hidden = true;
     this._model.link.choose(this._select.value);
   }
 
   private _abandon(): void {
     this._tentative = null;
+    this._mayBeOpen = false;
     this._draw();
   }
 
@@ -94,14 +98,13 @@ export class Picker extends Widget {
     const { link, offer } = this._model;
     const { choices, shown } = menu(this._model);
     const select = this._select;
-    const inUse = document.activeElement === select;
     select.length = choices.length;
     choices.forEach((choice, index) => {
       const option = select.options[index]!;
       option.value = choice.spec;
       option.disabled = Boolean(choice.disabled);
       // The toolbar has room for a name only; the open list has room for more.
-      setText(option, choice.spec === shown && !inUse ? choice.name : fullLabel(choice));
+      setText(option, choice.spec === shown && !this._mayBeOpen ? choice.name : fullLabel(choice));
     });
     if (this._tentative === shown || !choices.some(one => one.spec === this._tentative)) {
       this._tentative = null;

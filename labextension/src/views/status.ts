@@ -3,7 +3,7 @@ import { Popup, showPopup } from '@jupyterlab/statusbar';
 import { Widget } from '@lumino/widgets';
 
 import { DeviceModel, DeviceModels } from '../model';
-import { activity, memoryInUse, NO_DEVICE, size } from '../wording';
+import { activity, memoryInUse, size } from '../wording';
 import { Details } from './details';
 import { button, element, fill, setText } from './dom';
 import { frozenIcon, glyph } from './icons';
@@ -61,7 +61,7 @@ export class StatusItem extends Widget {
     const doing = model && activity(model.link);
     const memory = state?.memory;
     this.node.hidden = !state && !doing;
-    setText(this._device, state?.spec ?? NO_DEVICE);
+    setText(this._device, state?.spec ?? 'none');
     this._frozen.hidden = !state?.status.frozen;
     this._memory.hidden = !memory || !model?.options.showMemory || Boolean(doing);
     setText(this._memory, memory ? size(memory.used) : '');
