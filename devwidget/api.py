@@ -122,6 +122,7 @@ def _refuse_if_late(target: Target, env: environment.Changes) -> None:
             missed = [one for one in ("jax:start",) if one in guard.timeline.passed and value is not None]
         if missed and not judge.already_so(setting, value):
             raise FrozenError(
-                f"It is too late for {target.label}, which needs {name}={value or ''}: {guard.timeline.story(missed[0])}.\n"
+                f"It is too late for {target.label}, which needs {name}={value or ''}: "
+                f"{guard.timeline.story(missed[0])}.\n"
                 f'Call devwidget.init before that, or use devwidget.run(fn, on="{target.name}").'
             )

@@ -63,7 +63,8 @@ class Comparison:
     def _repr_mimebundle_(self, **_: object) -> MimeBundle:
         failed = sum(not leaf.ok for leaf in self.leaves)
         verdict = [
-            f"{'PASS' if self.ok else 'FAIL'}: {len(self.leaves) - failed} of {len(self.leaves)} leaves agree with {self.devices[-1]}."
+            f"{'PASS' if self.ok else 'FAIL'}: {len(self.leaves) - failed} of {len(self.leaves)} leaves "
+            f"agree with {self.devices[-1]}."
         ]
         verdict += [
             f"The result was not computed on {side.device}: {'; '.join(side.strays)}."
@@ -198,5 +199,5 @@ def _refuse_twins(specs: Sequence[object], workers: Sequence[Worker]) -> None:
         if one[0].same_place(other[0]) and one[1] == other[1]:
             raise DeviceError(
                 f"{first} and {second} are the same runtime with the same settings ({one[0].name}), so they "
-                "would agree whatever the code does. Name two that differ; interpreter makes a good reference."
+                "would agree whatever the code does. Name two that differ, such as cpu and interpreter."
             )

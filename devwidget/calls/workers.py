@@ -92,7 +92,7 @@ class Worker:
         return Status.from_dict(self._arrival.worker.call("state")["status"])
 
     def run(self, fn: Callable[..., T], /, *args: Any, timeout: float | None = None, **kwargs: Any) -> T:
-        """Call `fn` there. Tensors among the arguments move to the device, and results come back on the host."""
+        """Call `fn` there. Its tensor arguments move to the device, and results come back on the host."""
         result: T = self._call(pack_call(fn, args, kwargs), timeout)[0]
         return result
 
@@ -158,7 +158,7 @@ class Worker:
                 if isinstance(stop, KeyboardInterrupt):
                     raise
                 raise DeviceTimeout(
-                    f"The call on {self.device} was stopped after {timeout:g} s. To allow more, raise timeout=."
+                    f"The call on {self.device} was stopped after {timeout:g} s. Raise timeout= for more."
                 ) from None
         if "traceback" not in answer:
             try:

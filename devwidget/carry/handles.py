@@ -14,8 +14,8 @@ _KINDS = {
     "shelve.Shelf codecs.StreamReaderWriter posix.DirEntry pandas.ExcelWriter pandas.HDFStore "
     "torch.SummaryWriter builtins.safe_open matplotlib.PdfPages",
     "socket": "_socket.socket zmq.Socket zmq.Context socketserver.BaseServer",
-    "lock": "_thread.lock _thread.RLock threading.Condition threading.Event threading.Semaphore threading.Barrier "
-    "multiprocessing.SemLock multiprocessing.Event asyncio._LoopBoundMixin",
+    "lock": "_thread.lock _thread.RLock threading.Condition threading.Event threading.Semaphore "
+    "threading.Barrier multiprocessing.SemLock multiprocessing.Event asyncio._LoopBoundMixin",
     "queue": "queue.Queue _queue.SimpleQueue multiprocessing.Queue",
     "thread": "threading.Thread _thread._local concurrent.Executor",
     "process": "subprocess.Popen multiprocessing.BaseProcess multiprocessing.Pool devwidget.Worker",

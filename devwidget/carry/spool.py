@@ -27,7 +27,8 @@ class Spool:
         available = host_memory()[0]
         if loaded_here and nbytes > available:
             raise DeviceError(
-                f"a second copy of the variables needs {size(nbytes)} of memory, and {size(available)} is free. "
+                f"a second copy of the variables needs {size(nbytes)} of memory, "
+                f"and {size(available)} is free. "
                 "Delete large variables or leave them behind with --drop; %device where lists them"
             )
         chosen = env.get("DEVWIDGET_SPOOL")

@@ -72,7 +72,7 @@ def remedy(setting: Setting, value: str | None, in_notebook: bool) -> str:
     spec = spec_for(setting.name, value)
     if not in_notebook:
         if setting.chooses_device:
-            return f'Choose the device first, with devwidget.init("{spec}"), or use devwidget.run(fn, on="{spec}").'
+            return f'Call devwidget.init("{spec}") before that, or use devwidget.run(fn, on="{spec}").'
         return "Set it before that, or before Python starts."
     if setting.chooses_device:
         return f"To move this notebook and keep its variables, run: %device {spec}"

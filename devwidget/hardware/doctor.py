@@ -88,8 +88,9 @@ def examine(status: Status, milestones: Collection[str]) -> Report:
         report.frameworks[name] = next(_links(name, found, status))
     if started := [one.partition(":")[0] for one in _FORK_UNSAFE if one in milestones]:
         report.notes.append(
-            f"This process is no longer safe to fork: {some(dict.fromkeys(started))} has started. A forked child "
-            'may hang. Use multiprocessing_context="spawn" in a DataLoader, or run: %device restart --fresh'
+            f"This process is no longer safe to fork: {some(dict.fromkeys(started))} has started. "
+            'A forked child may hang, so start children with "spawn": in a DataLoader, '
+            'multiprocessing_context="spawn".'
         )
     if status.pending:
         report.notes.append(f"These settings came too late: {', '.join(status.pending)}. Run: %device apply")

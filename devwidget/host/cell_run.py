@@ -126,7 +126,5 @@ def drive(journey: Coroutine[Any, Any, Json], fail: Callable[[DeviceError], Json
         return reply
     journey.close()
     return fail(
-        DeviceError(
-            "A cell that leaves the host kernel and comes back cannot then await. Put that in a cell of its own."
-        )
+        DeviceError("A cell cannot await after leaving the host kernel and coming back. Split it in two.")
     )

@@ -28,7 +28,7 @@ class Comms:
         return bool(content.get("target_name") != TARGET)
 
     def allow_status(self, state: str, request: Json, has_worker: bool) -> bool:
-        """The worker's own busy and idle stand for a message that it handles, so that its output is in time."""
+        """A message that the worker handles gets the worker's busy and idle, which enclose its output."""
         if request.get("msg_type") not in KINDS:
             return True
         if state == "busy":
@@ -52,7 +52,7 @@ class Comms:
             self._routes[request["msg_id"]] = False  # the worker has just died
         local()
         if request["msg_id"] not in self._routes:
-            # ipykernel 7 sends no idle for a message that it handles during a cell, and a widget waits for one.
+            # ipykernel 7 sends no idle for a message handled during a cell, and a widget waits for one.
             self._idle(request["header"])
 
     def observe(self, message: Message) -> Json | None:

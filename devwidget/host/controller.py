@@ -1,6 +1,7 @@
 """The host's knowledge of where the notebook is, and the commands that move it."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from ..core.request import Request, split_words
 from ..core.target import Target
 from ..hardware import inventory
 from ..worker import internals
-from ..worker.agent import Agent
+from ..worker.agent import Agent, working_folder
 from . import intent, interrupts, summary
 from .link import Json
 from .output import CellOutput
@@ -115,6 +116,8 @@ class Controller:
             self.view.update(switching={"spec": request.spec, "step": step.partition(",")[0]})
 
         has_variables = self.worker is not None or not (self.target or self._stranded)
+        if working_folder() is None:  # it was deleted, and jupyter_client cannot launch from nowhere
+            os.chdir("/")
         origin = Origin(self.seat if has_variables else None, self.target, self.state, self._stranded)
         switch = Switch(origin, request, self._notebook(place), self.spares, progress)
         usable: Callable[[], str | None] = lambda: None  # noqa: E731
@@ -213,7 +216,8 @@ class Controller:
             ]
             if held:
                 outcome.remarks.append(
-                    f"the host kernel freed its arrays, but holds its runtime ({', '.join(held)}) until it restarts"
+                    f"the host kernel freed its arrays, but holds its runtime ({', '.join(held)}) "
+                    "until it restarts"
                 )
 
     def _seat(self, outcome: Outcome) -> None:
@@ -241,8 +245,8 @@ class Controller:
             self._stranded = switch.stranded or self._stranded
             self._seat(Outcome(None))
             return (
-                "No worker has loaded your variables, but they are safe in a snapshot while this kernel runs. "
-                "To load them, mend the cause and run %device cpu or another device; do not restart the kernel."
+                "No worker has loaded your variables, but they are safe in a snapshot. Do not restart the "
+                "kernel. To load them, mend the cause and run %device cpu, or another device."
             )
         if self.target and not (self.worker and self.worker.alive):
             if self.worker:
@@ -270,7 +274,8 @@ class Controller:
     def describe_death(self, death: WorkerDied) -> str:
         how, _, words = str(death).partition("\n")
         how = how.removesuffix(". Its last output:")
-        text = f"T{how[1:]}. Its variables are gone. The next cell runs in a new worker on {summary.place(self.target)}."
+        text = f"T{how[1:]}. Its variables are gone. "
+        text += f"The next cell runs in a new worker on {summary.place(self.target)}."
         return text + (f"\nIts last output:\n{words}" if words else "")
 
     def _show_no_worker(self) -> None:

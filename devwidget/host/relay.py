@@ -121,7 +121,7 @@ class Relay:
             self.show_panel(CellOutput(self.kernel, request))
 
     def finish_host_cell(self, request: Json, reply: Json, handoff: Json) -> None:
-        """A cell that began in the host has reached a switch. Its reply, not yet sent, is changed in place."""
+        """A cell that began in the host has reached a switch. Its unsent reply is changed in place."""
         run = CellRun(self, request, internals.requester(self.kernel), blocking=True)
         with interrupts.handled_by(interrupts.ignore):
             final = drive(run.go_on(dict(reply), handoff), run.output.fail)

@@ -70,7 +70,8 @@ def failure(
         reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
         names = ",".join([*request.drop, *error.reasons])
         text = f"{plural(len(error.reasons), 'variable')} cannot move.{reasons}\n{afterwards}"
-        text += f"\nTo go on without {'it' if len(error.reasons) == 1 else 'them'}, run: {command(request)} --drop {names}"
+        them = "it" if len(error.reasons) == 1 else "them"
+        text += f"\nTo go on without {them}, run: {command(request)} --drop {names}"
     else:
         cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
         ends_in_command = "\n" in cause or ": %" in cause or "--" in cause[-20:]

@@ -102,7 +102,7 @@ class DeviceMagic:
     def _hand_over(self, words: Sequence[str], body: str | None = None) -> None:
         if self._agent.emit is None:
             raise DeviceError(
-                "A switch needs a Jupyter kernel, and this is a terminal. Use `jupyter console` or a notebook,\n"
+                "A switch needs a Jupyter kernel, and this is a terminal. Use jupyter console,\n"
                 "or start on a device with: devwidget run SPEC -- ipython"
             )
         if not self._agent.is_worker:

@@ -34,8 +34,8 @@ class Handoffs:
             or not isinstance(getattr(statements[index], "value", None), ast.Call)
         ):
             raise DeviceError(
-                "A switch must be a top-level statement of a cell: it cannot be in a loop, a branch, a function "
-                "or another magic, because that code lives in the process being replaced.\n"
+                "A switch must be a top-level statement of a cell: it cannot be in a loop, a branch, "
+                "a function or another magic, because that code lives in the process being replaced.\n"
                 'To run code on several devices, use: devwidget.run(fn, on="cpu")'
             )
         place = self._cells.here()

@@ -18,8 +18,8 @@ def check_relay_support(kernel: Any) -> None:
     needed = ("shell_handlers", "control_handlers", "finish_metadata", "_publish_status", "_abort_queues")
     if missing := [name for name in needed if not hasattr(kernel, name)]:
         raise DeviceError(
-            f"This version of ipykernel lacks {', '.join(missing)}, so devwidget cannot switch devices in it. "
-            "Status and warnings still work. To switch, install a tested version: pip install 'ipykernel>=6.29,<8'"
+            f"This version of ipykernel lacks {', '.join(missing)}, so devwidget cannot switch in it. "
+            "Status and warnings still work. To switch, run: pip install 'ipykernel>=6.29,<8'"
         )
 
 

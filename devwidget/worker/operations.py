@@ -1,16 +1,13 @@
 """What a host can ask of the process that runs the cells. Arguments and results are JSON."""
 
-import importlib
-import importlib.util
 import io
 import os
 import sys
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from .. import frameworks
-from ..carry import imports, interpreter, options, where
+from ..carry import imports, installation, interpreter, options, where
 from ..carry.placement import Site
 from ..carry.snapshot import Culprits, Snapshot
 from ..carry.spool import Spool, no_room
@@ -150,14 +147,14 @@ class Operations:
         imports.set_search_path(setup["path"])
         foreign = setup["path"]["installation"] != imports.installation()
         if foreign:
-            _check_installation(setup)
+            installation.check(setup)
         with self._agent.guard.standing_in(self._place):
             options.apply(setup["options"], [*overruled, *["OMP_NUM_THREADS"] * foreign])
             imports.import_all(setup["modules"])
             if missing := setup["shell"] and interpreter.set_up_shell(setup["shell"], self._agent.shell):
                 remarks.append(f"not loaded: the extension {', '.join(missing)}")
             if foreign:
-                remarks += _version_differences(setup["packages"])
+                remarks += installation.version_differences(setup["packages"])
         return {"remarks": remarks}
 
     def load(self, path: str | None, uses_jax: bool) -> Json:
@@ -268,35 +265,3 @@ class Operations:
     def call(self, data: memoryview, repeats: int | None) -> Json:
         assert self._agent.target
         return calls.call(data, self._agent.target, self._agent.shell, repeats)
-
-
-def _check_installation(setup: Mapping[str, Any]) -> None:
-    theirs, ours = setup["python"], list(sys.version_info[:2])
-    if theirs and theirs != ours:
-        raise DeviceError(
-            "functions and classes cannot move from Python {}.{} to {}.{}. ".format(*theirs, *ours)
-            + "Use a kernel with the same minor version, or start without the variables: add --fresh"
-        )
-    needed = {name: user for name, (user, _) in setup["packages"].items() if user and name != "__main__"}
-    missing = {
-        name: user
-        for name, user in needed.items()
-        if name not in sys.modules and not importlib.util.find_spec(name)
-    }
-    if missing:
-        listed = ", ".join(f"{name} (for {user})" for name, user in missing.items())
-        raise DeviceError(
-            f"that kernel lacks {listed}. Install it there with: {sys.executable} -m pip install {' '.join(missing)}\n"
-            f"Or go on without: add --drop {','.join(dict.fromkeys(missing.values()))} or --fresh"
-        )
-
-
-def _version_differences(packages: Mapping[str, Sequence[str]]) -> list[str]:
-    imports.import_all(name for name, (user, _) in packages.items() if user)
-    here = {
-        name: str(getattr(sys.modules[name], "__version__", "")) for name in packages if name in sys.modules
-    }
-    changes = [
-        f"{name} {packages[name][1]} \u2192 {now}" for name, now in here.items() if now != packages[name][1]
-    ]
-    return [f"other versions there: {', '.join(changes)}"] if changes else []
