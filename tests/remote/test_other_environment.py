@@ -1,0 +1,148 @@
+"""A notebook moves to another Python environment on the same machine."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from kernels import LabComm, is_running, needs, until
+from kernelspecs import IPYKERNEL, PACKAGE_ROOT, install, python_of
+
+pytestmark = pytest.mark.slow
+TRAINING = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 1)
+    def forward(self, x):
+        return self.layer(x)
+def train(steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = (model(x) - y).square().mean()
+        loss.backward()
+        optimizer.step()
+        value = loss.item()
+    return value
+def begin():
+    global model, optimizer, x, y
+    torch.manual_seed(0)
+    model, x = Net(), torch.randn(32, 4)
+    y, optimizer = x.sum(1, keepdim=True), torch.optim.Adam(model.parameters(), lr=0.05)
+begin()
+"""
+
+
+@pytest.fixture
+def notebook(start_kernel, tmp_path):
+    return lambda python=sys.executable, **env: start_kernel(
+        "%load_ext devwidget", env={"JUPYTER_PATH": tmp_path, **env}, python=python
+    )
+
+
+@pytest.fixture
+def second_python(tmp_path):
+    """An environment of its own that borrows this one's libraries, but not devwidget."""
+    folder = tmp_path / "second"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "bin" / "python"
+
+
+@needs("torch_xla")
+def test_training_with_the_newest_torch_goes_on_on_xla(notebook, tmp_path):
+    install(tmp_path, "xla-env", [sys.executable, *IPYKERNEL], {"TPU_SKIP_MDS_QUERY": "1"})
+    kernel = notebook(python_of(".venv-newest-torch"), PYTHONPATH=PACKAGE_ROOT)
+    kernel.run(TRAINING)
+    unbroken = kernel.value("train(8)")
+    kernel.run("begin(); train(5)")
+    newest = kernel.value("torch.__version__")
+
+    summary = kernel.run("%device xla --kernel xla-env").text
+
+    assert f"torch {newest} \u2192 2.9.0" in summary
+    assert kernel.value("train(3)") == pytest.approx(unbroken, rel=1e-4)
+    assert kernel.value("str(model.layer.weight.device)") == "xla:0"
+    assert kernel.status()["frameworks"]["torch_xla"]["state"] == "frozen"
+
+
+def test_settings_travel_and_the_choice_lasts(notebook, tmp_path, second_python):
+    install(tmp_path, "second", [second_python, *IPYKERNEL], {"FORWARDED": "${ASKED_FOR}"})
+    launch = {"API_TOKEN": "stays-at-home", "LD_LIBRARY_PATH": "/launch/lib", "ASKED_FOR": "yes"}
+    kernel = notebook(**launch, PATH=f"{sys.prefix}/bin:{os.defpath}", DEVWIDGET_KERNELS="configured")
+    kernel.run(
+        "import os, sys, unittest.mock\n"
+        "with unittest.mock.patch.dict(os.environ): pass\n"  # writes every variable back
+        "os.environ['MY_SETTING'] = 'travels'\n"
+        "os.environ['LD_LIBRARY_PATH'] += ':/more'\n"
+        "%device cpu --kernel second --env GIVEN=1"
+    )
+    env = kernel.value("dict(os.environ)")
+    assert [env["MY_SETTING"], env["GIVEN"], env["FORWARDED"]] == ["travels", "1", "yes"]
+    assert "stays-at-home" not in str(env) and "/launch/lib" not in str(env)
+    assert env["PATH"] == f"{second_python.parent}:{os.defpath}"
+
+    kernel.run("%device interpreter\nos.environ['PATH'] += ':/only/there'\n%env SET_THERE=1")
+    assert kernel.value("sys.executable") == str(second_python)
+    LabComm(kernel).state(lambda state: state["kernels"] == ["configured", "second"])
+    for name in ("local", "second"):
+        listed = json.loads(kernel.run(f"%device list --kernel {name} --json").stdout)
+        assert "cpu" in [device["spec"] for device in listed]
+
+    left = kernel.status()["worker_pid"]
+    kernel.run("%device cpu --kernel local")
+    env = kernel.value("dict(os.environ)")
+    assert kernel.value("sys.executable") == sys.executable
+    assert [env["API_TOKEN"], env["SET_THERE"], env["LD_LIBRARY_PATH"]] == [
+        "stays-at-home",
+        "1",
+        "/launch/lib:/more",
+    ]
+    assert "/only/there" not in env["PATH"]
+    until(lambda: not is_running(left))
+
+
+def test_a_kernel_that_does_not_fit_is_refused_with_the_next_step(notebook, tmp_path, second_python):
+    libraries, ahead = tmp_path / "libraries", tmp_path / "ahead"
+    (libraries / "a_distribution-1.dist-info").mkdir(parents=True)
+    (libraries / "a_distribution-1.dist-info" / "METADATA").write_text("Name: a-distribution\n")
+    (libraries / "a_distribution-1.dist-info" / "top_level.txt").write_text("only_here\n")
+    (libraries / "only_here.py").write_text("class Thing: pass")
+    ahead.mkdir()
+    (ahead / "sitecustomize.py").write_text("import devwidget.core.protocol as p; p.VERSION = 999")
+    install(tmp_path, "second", [second_python, *IPYKERNEL])
+    install(tmp_path, "bare", [second_python, *IPYKERNEL], {"PYTHONPATH": ""})
+    install(tmp_path, "ahead", [second_python, *IPYKERNEL], {"PYTHONPATH": f"{ahead}:{PACKAGE_ROOT}"})
+    install(tmp_path, "broken", ["sh", "-c", "echo no such queue >&2; exit 3"])
+    install(tmp_path, "other-language", ["R"], language="R")
+    kernel = notebook(PYTHONPATH=f"{libraries}:{PACKAGE_ROOT}")
+    kernel.run("thing = __import__('only_here').Thing()")
+
+    for name, expected in {
+        "secnod": ["Did you mean second?"],
+        "other-language": ["runs R, not Python"],
+        "broken": ["exited with status 3", "no such queue"],
+        "bare": ["does not have devwidget", f"{second_python} -m pip install {PACKAGE_ROOT}"],
+        "ahead": ["speaks protocol 999", f"{second_python} -m pip install"],
+        "second": ["lacks only_here (for thing)", "pip install a-distribution", "--drop thing or --fresh"],
+    }.items():
+        error = kernel.attempt(f"%device cpu --kernel {name}").error
+        assert all(part in error for part in [*expected, "Still in the host kernel"]), error
+
+    assert "Now on cpu --kernel second" in kernel.run("%device cpu --kernel second --drop thing").text
+
+
+def test_functions_do_not_move_to_another_minor_version(notebook, tmp_path):
+    other = python_of(".venv" if sys.version_info[:2] != (3, 11) else ".venv-latest")
+    install(tmp_path, "other", [other, *IPYKERNEL])
+    kernel = notebook()
+    kernel.run("data = [1, 2]\ndef function(): pass")
+
+    error = kernel.attempt("%device cpu --kernel other").error
+
+    assert "cannot move from Python 3." in error and "--fresh" in error
+    kernel.run("%device cpu --kernel other --drop function")
+    assert kernel.value("[data, __import__('sys').executable]") == [[1, 2], str(other)]

@@ -1,0 +1,106 @@
+"""A notebook moves to a second host and back, through gateway-provisioners over SSH."""
+
+import os
+
+import ipykernel
+import pytest
+import two_hosts
+from kernels import needs, until
+from kernelspecs import peak_memory, require, snapshots_in_memory, steps
+
+pytestmark = pytest.mark.slow
+HALF_A_BAR = "\u2588" * 4
+NOTEBOOK = """
+import socket, torch, zlib
+tensors = [torch.arange(n, n + (1 << 25), dtype=torch.int32) for n in range(8)]
+class Sums:
+    def __call__(self):
+        return [zlib.crc32(tensor.numpy()) for tensor in tensors]
+sums = Sums()
+"""
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    require(not two_hosts.missing(), two_hosts.missing())
+    with two_hosts.TwoHosts(tmp_path) as both:
+        yield both
+
+
+def cut_half_way(hosts, kernel, line, step):
+    since, request = len(kernel.published), kernel.submit(line)
+    kernel.wait_for_text(f"{step} variables, {HALF_A_BAR}", since)
+    assert not snapshots_in_memory(kernel.pid)
+    hosts.cut()
+    return request
+
+
+@needs("torch")
+def test_a_gibibyte_moves_there_and_back_and_a_cut_loses_nothing(hosts):
+    kernel = hosts.start_notebook(DEVWIDGET_LEASE=30, API_TOKEN="stays-at-home")
+    kernel.run(f"%device cpu\n%env MY_SETTING=travels\n{NOTEBOOK}")
+    before = kernel.value("sums()")
+
+    failed = kernel.collect(cut_half_way(hosts, kernel, "%device cpu --kernel far", "sending"))
+    assert "connection to it was lost" in failed.error and "Still on cpu" in failed.error
+    assert kernel.value("[socket.gethostname(), sums()]") == ["near", before]
+    hosts.mend()
+
+    there = kernel.run("%device cpu --kernel far")
+    assert "(1.0 GiB)" in there.text
+    assert f"folder {hosts.notebook_folder} does not exist there" in there.text
+    assert any("MiB of 1.0 GiB at " in step and "B/s" in step for step in steps(there))
+    assert kernel.value("[socket.gethostname(), sums()]") == ["far", before]
+    env = kernel.value("dict(__import__('os').environ)")
+    assert env["MY_SETTING"] == "travels" and "stays-at-home" not in str(env)
+    assert str(hosts.near_files) not in str(env)
+    encrypted = bool(kernel.value("get_ipython().kernel.parent.shell_socket.curve_server"))
+    assert encrypted == (ipykernel.version_info >= (7, 3)) == ("not encrypted" not in there.text)
+
+    kernel.run("tensors[0] += 1")
+    changed = kernel.value("sums()")
+    request = cut_half_way(hosts, kernel, "%device cpu --kernel local", "fetching")
+    kernel.wait_for_text("waiting for the lost connection")
+    hosts.mend()
+    assert kernel.collect(request).ok
+    assert kernel.value("[socket.gethostname(), sums()]") == ["near", changed]
+
+    assert peak_memory(kernel.pid) < 1 << 29
+    until(lambda: not hosts.far_kernels(), 120)  # the one that the first cut stranded has ended by itself
+
+
+def test_a_later_loss_is_reported_and_every_way_out_releases_the_kernel(hosts):
+    kernel = hosts.start_notebook()
+
+    request = kernel.submit("%device cpu --kernel far")
+    until(hosts.far_kernels)
+    kernel.manager.interrupt_kernel()
+    assert "it was interrupted" in kernel.collect(request).error
+    until(lambda: not hosts.far_kernels())
+
+    farewell = hosts.far_files / "farewell"
+    visit = kernel.run(
+        "x = 1\n%device interpreter --kernel far-unencrypted\n"
+        f"import atexit; _ = atexit.register(open, {str(farewell)!r}, 'w')\n%device off"
+    )
+    assert "not encrypted" in visit.text
+    assert kernel.value("x") == 1
+    until(lambda: not hosts.far_kernels())
+    assert farewell.exists()
+
+    kernel.run("%device cpu --kernel far")
+    request = kernel.submit("import time; print('asleep', flush=True); time.sleep(600)")
+    kernel.wait_for_text("asleep")
+    kernel.manager.interrupt_kernel()
+    assert kernel.collect(request).reply["ename"] == "KeyboardInterrupt"
+
+    hosts.cut()
+    kernel.wait_for_text("the connection to it was lost. Its variables are gone")
+    stranded = set(hosts.far_kernels())
+    hosts.mend()
+    assert "NameError" in kernel.attempt("x").text
+    assert kernel.value("__import__('socket').gethostname()") == "far"
+
+    kernel.close()
+    until(lambda: set(hosts.far_kernels()) <= stranded)
+    assert not [name for name in os.listdir(hosts.near_files) if name.startswith("devwidget-")]
