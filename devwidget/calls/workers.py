@@ -126,7 +126,8 @@ class Worker:
                     own = seats.OwnSeat(notebook)
                     cleanup.callback(own.call, "discard")
                     packed = seats.checked(own.call("pack", drop=[], keep=[], as_copy=True))
-                    setup, spool = packed["setup"], Spool(packed["nbytes"], PREFERENCES.worker_env())
+                    setup, here = packed["setup"], arrival.worker is None or arrival.worker.shares_files
+                    spool = Spool(packed["nbytes"], PREFERENCES.worker_env(), loaded_here=here)
                     cleanup.callback(spool.close)
                     seats.save(own, spool, lambda _: None)
                 arrival.start([adapter.name for adapter in frameworks.imported()])

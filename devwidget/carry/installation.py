@@ -14,7 +14,8 @@ def check(setup: Mapping[str, Any]) -> None:
     if theirs and theirs != ours:
         raise DeviceError(
             "functions and classes cannot move from Python {}.{} to {}.{}. ".format(*theirs, *ours)
-            + "Use a kernel with the same minor version, or start without the variables: add --fresh"
+            + "Use a kernel with the same minor version"
+            + (", or start without the variables: add --fresh" if setup["shell"] else "")
         )
     needed = {name: user for name, (user, _) in setup["packages"].items() if user and name != "__main__"}
     missing = {
@@ -24,9 +25,10 @@ def check(setup: Mapping[str, Any]) -> None:
     }
     if missing:
         listed = ", ".join(f"{name} (for {user})" for name, user in missing.items())
+        install = " ".join(setup.get("install_as", {}).get(name, name) for name in missing)
         raise DeviceError(
             f"that kernel lacks {listed}. Install it there with: "
-            f"{sys.executable} -m pip install {' '.join(missing)}\n"
+            f"{sys.executable} -m pip install {install}\n"
             f"Or go on without: add --drop {','.join(dict.fromkeys(missing.values()))} or --fresh"
         )
 

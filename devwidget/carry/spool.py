@@ -20,7 +20,9 @@ _MARGIN = 64 << 20
 class Spool:
     """In memory if there is room, else on disk. /dev/shm, which containers keep small, is not used."""
 
-    def __init__(self, nbytes: int, env: Mapping[str, str], *, loaded_here: bool = True) -> None:
+    def __init__(
+        self, nbytes: int, env: Mapping[str, str], *, loaded_here: bool = True, on_disk: bool = False
+    ) -> None:
         """With `loaded_here`, this machine's memory must also hold the loaded copy."""
         self.nbytes = nbytes
         self._folder: Path | None = None
@@ -33,7 +35,7 @@ class Spool:
             )
         chosen = env.get("DEVWIDGET_SPOOL")
         own_descriptors = PROC / str(os.getpid()) / "fd"
-        fits = loaded_here and 2 * nbytes + _MARGIN < available
+        fits = loaded_here and not on_disk and 2 * nbytes + _MARGIN < available
         if fits and not chosen and hasattr(os, "memfd_create") and own_descriptors.is_dir():
             self.file = io.FileIO(os.memfd_create("devwidget-snapshot"), "r+")
             os.fchmod(self.file.fileno(), 0o600)

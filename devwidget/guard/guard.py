@@ -158,6 +158,8 @@ class Guard:
             self._bare_writes[name] = value
         assert PREFERENCES.env is not None
         PREFERENCES.env[name] = value
+        if setting is None and value is not None and value == environment.LAUNCH.get(name):
+            del PREFERENCES.env[name]  # restoring the environment must not make its secrets travel
 
     def _check_spelling(self, name: str) -> None:
         if meant := spelling.intended(name):

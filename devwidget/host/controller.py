@@ -38,6 +38,7 @@ class Controller:
         self.state: Json = agent.state()
         self.on_seat_change: Callable[[WorkerProcess | None], None] = lambda _: None
         self.on_death: Callable[[str], None] = lambda _: None
+        self.list_devices: Callable[[Sequence[str], CellOutput], None] = lambda words, output: None
         self.loss: str | None = None
         self._stranded: Cargo | None = None
         self._switching = False
@@ -58,7 +59,12 @@ class Controller:
     @staticmethod
     def _merged(preferences: Json) -> Json:
         """Another environment was sent only some of the user's writes, so it cannot know them all."""
-        return {**preferences, "env": {**PREFERENCES.user_env(), **preferences["env"]}}
+        theirs = {  # but a search path that was extended there is of no use anywhere else
+            name: value
+            for name, value in preferences["env"].items()
+            if not (name.endswith("PATH") and os.pathsep in (value or ""))
+        }
+        return {**preferences, "env": {**PREFERENCES.user_env(), **theirs}}
 
     def after_cell(self) -> None:
         if self.worker and self.target and not self.target.kernel:
@@ -68,6 +74,9 @@ class Controller:
         """Run a command that may move the notebook. Blocks, and raises DeviceError if it fails."""
         if self.worker or not self.target:
             self._refresh_state()
+        if words[0] == "list":
+            self.list_devices(words[1:], output)
+            return
         if words[0] == "groups":
             self._name_groups(words[1:], output, place)
             return

@@ -85,6 +85,7 @@ class Switch:
             if not self._request.fresh:
                 self._pack_cargo()
             setup = self._cargo.setup if self._cargo else {}
+            arrival.check(setup)
             if isinstance(old, WorkerProcess) and self._must_stop_first(old):
                 self._stop_first(old)
             arrival.start(
@@ -137,10 +138,7 @@ class Switch:
 
     def _pack_cargo(self) -> None:
         if packed := self._pack():
-            worker = self.arrival.worker
-            loaded_here = worker is None or worker.shares_files
-            spool = Spool(packed["nbytes"], PREFERENCES.worker_env(), loaded_here=loaded_here)
-            self._cargo = Cargo(spool, packed["setup"])
+            self._cargo = Cargo(self._spool(packed, self.arrival.worker), packed["setup"])
 
     def _stop_first(self, old: WorkerProcess) -> None:
         if self._request.fresh:
@@ -156,6 +154,16 @@ class Switch:
         self._progress("stopping the old worker, which holds the device")
         old.call("discard" if self._request.fresh else "release")
         old.stop(wait=True)
+
+    def _spool(self, packed: Json, destination: Seat | None) -> Spool:
+        """A snapshot that comes from another machine, or goes to one, stays out of the host's memory."""
+        source = self._origin.seat
+        return Spool(
+            packed["nbytes"],
+            PREFERENCES.worker_env(),
+            loaded_here=destination is None or destination.shares_files,
+            on_disk=bool(source and not source.shares_files),
+        )
 
     def _save(self) -> None:
         if self._cargo and not self._saved:
@@ -179,7 +187,7 @@ class Switch:
             packed = self._pack(apart=True) if old and old.alive else None
             if old and packed:
                 seat.call("clear")
-                with contextlib.closing(Spool(packed["nbytes"], PREFERENCES.worker_env())) as spool:
+                with contextlib.closing(self._spool(packed, seat)) as spool:
                     seats.save(old, spool, self._progress)
                     seats.load(seat, spool, packed["setup"], self._progress)
         except Culprits as every:

@@ -1,7 +1,9 @@
 """devwidget in a host kernel. The relay, which is slow to import, is set up when first needed."""
 
+import json
 import sys
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import DeviceError
@@ -62,6 +64,7 @@ class Host:
 
                 relay = Relay(self._agent)
                 relay.show_panel = self._show_panel
+                relay.controller.list_devices = self._list_devices
                 relay.install(self._patches)
                 for notice in self._early_notices:
                     relay.view.add_notice(notice)
@@ -84,6 +87,22 @@ class Host:
 
         self._panel = self._panel or Panel(self.relay.choices, self.relay.controller)
         output.display(self._panel.bundle())
+
+    def _list_devices(self, words: Sequence[str], output: "CellOutput") -> None:
+        """For a worker in another kernel. `words` are a kernelspec's name, and perhaps --json."""
+        from ..calls.listing import devices
+        from . import render
+
+        try:
+            with self.relay.interrupts_raised():
+                found = devices(words[0])
+        except KeyboardInterrupt:
+            raise DeviceError(f"Cannot list the devices of {words[0]}: it was interrupted.") from None
+        if "--json" in words:
+            text = json.dumps([device.to_dict() for device in found])
+            output.publish("stream", {"name": "stdout", "text": text + "\n"})
+        else:
+            output.display(render.device_table(found))
 
     def _open_lab_comm(self, comm: Any, message: dict[str, Any]) -> None:
         from .lab import serve

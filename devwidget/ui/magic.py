@@ -135,7 +135,11 @@ class DeviceMagic:
         from . import render
 
         options = _options("list", words, ["--json"], ["--kernel"])
-        found = devices(options.get("--kernel", [None])[-1])
+        kernel, target = options.get("--kernel", [None])[-1], self._agent.target
+        if kernel and target and target.kernel not in (None, kernel):
+            self._hand_over(["list", kernel, *options.keys() & {"--json"}])  # the kernelspecs are the host's
+            return
+        found = devices(kernel)
         if "--json" in options:
             print(json.dumps([device.to_dict() for device in found]))
         else:

@@ -49,6 +49,20 @@ def skip_execute_sleep(kernel: Any) -> None:
     kernel._execute_sleep = 0.0
 
 
+def overlook_dead_children(kernel: Any) -> None:
+    """A shutdown would wait half a minute for a child that nobody reaps, such as a launcher's listener."""
+    import psutil
+
+    def is_alive(child: psutil.Process) -> bool:
+        try:
+            return child.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    if children := getattr(kernel, "_process_children", None):
+        kernel._process_children = lambda: list(filter(is_alive, children()))
+
+
 def cell_folder() -> str:
     from ipykernel import compiler
 

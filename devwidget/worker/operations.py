@@ -24,6 +24,7 @@ from ..hardware.resolve import resolve
 from ..hardware.verify import Verification
 from . import calls, internals
 from .agent import Agent
+from .lease import Lease
 from .status import memory_in_use
 
 Json = dict[str, Any]
@@ -37,9 +38,14 @@ class Operations:
         self._torch_device = "cpu"
         self._preloaded: dict[str, int] = {}
         self._place: Place | None = None
+        self._lease = Lease()
 
     def hello(self) -> Json:
         return {"protocol": protocol.VERSION, "pid": os.getpid(), "native_pipe": internals.native_pipe()}
+
+    def renew_lease(self, seconds: float) -> Json:
+        self._lease.renew(seconds)
+        return {}
 
     def state(self) -> Json:
         return self._agent.state()
@@ -135,19 +141,25 @@ class Operations:
             PREFERENCES.guard = mode
         return {}
 
-    def prepare(self, setup: Json, folder: str | None, overruled: list[str]) -> Json:
-        """Do all that must come before the variables. Returns remarks for the summary."""
+    def check(self, setup: Json, folder: str | None) -> Json:
+        """Take the notebook's folder and search path, and raise if its variables could not load here."""
         remarks = []
         try:
             os.chdir(folder or ".")
         except OSError:
             remarks.append(f"the working folder {folder} does not exist there, so it is {os.getcwd()}")
+        if setup:
+            imports.set_search_path(setup["path"])
+            if setup["path"]["installation"] != imports.installation():
+                installation.check(setup)
+        return {"remarks": remarks}
+
+    def prepare(self, setup: Json, folder: str | None, overruled: list[str]) -> Json:
+        """Do all that must come before the variables. Returns remarks for the summary."""
+        remarks = self.check(setup, folder)["remarks"]
         if not setup:
             return {"remarks": remarks}
-        imports.set_search_path(setup["path"])
         foreign = setup["path"]["installation"] != imports.installation()
-        if foreign:
-            installation.check(setup)
         with self._agent.guard.standing_in(self._place):
             options.apply(setup["options"], [*overruled, *["OMP_NUM_THREADS"] * foreign])
             imports.import_all(setup["modules"])

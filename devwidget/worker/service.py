@@ -24,6 +24,7 @@ class Service:
         kernel.finish_metadata = self._add_handoff
         self._history, kernel.do_history = kernel.do_history, self._numbered_history
         internals.skip_execute_sleep(kernel)
+        internals.overlook_dead_children(kernel)
         if sys.__stderr__ and not faulthandler.is_enabled():
             faulthandler.enable(sys.__stderr__, all_threads=False)
 
