@@ -54,6 +54,7 @@ class Server:
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--ServerApp.root_dir={self.root}"),
             *("--expose-app-in-browser", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+            "--ServerApp.tornado_settings={'page_config_data': {'buildCheck': False}}",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
         with (home / "server.log").open("w") as log:

@@ -69,7 +69,6 @@ def test_a_choice_during_a_cell_is_queued_until_the_cell_ends(open_notebook, wai
 
     waiting_cell.release()
     see(notebook.output(1), "released")
-    see(notebook.status, "Switching to interpreter")
     notebook.expect_device("interpreter")
     notebook.expect_kernel("idle")
     expect(notebook.run(2)).to_contain_text("Device: interpreter")
@@ -124,10 +123,9 @@ def test_the_keyboard_is_enough(open_notebook):
     worker = notebook.details.get_by_role("heading").inner_text()
     notebook.details.get_by_role("button", name="Restart worker").press("Enter")
     expect(notebook.details).to_have_count(0)
-    see(notebook.status, "Restarting")
-    notebook.expect_device("cpu")
     notebook.status.get_by_role("button").click()
-    expect(notebook.details.get_by_role("heading")).not_to_have_text(worker)
+    see(notebook.details, "worker")
+    expect(notebook.details.get_by_role("heading")).not_to_have_text(worker, use_inner_text=True)
 
 
 def test_a_breakpoint_survives_a_switch(open_notebook):

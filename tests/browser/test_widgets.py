@@ -93,6 +93,7 @@ def test_the_dropdown_moves_to_xla_where_a_late_setting_is_caught(open_notebook)
     see(badge, "not frozen")
     before = worker_in_panel(notebook)
     choose_in_panel(notebook, "xla")
+    see(notebook.status, "Switching to xla")
     see(notebook.panel.get_by_text("Now on xla"))
     assert worker_in_panel(notebook) != before
     expect(notebook.picker).to_have_value("xla")
