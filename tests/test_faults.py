@@ -213,3 +213,9 @@ def test_ten_notebooks_switch_at_once(start_kernel):
     assert [
         int(kernel.collect(request).stdout) for kernel, request in zip(kernels, requests, strict=True)
     ] == list(range(10))
+
+
+def test_after_a_death_a_cell_can_leave_without_reviving_the_worker(worker):
+    worker.attempt("import os; os._exit(1)")
+    result = worker.run("%device off\nimport os; print(os.getpid())")
+    assert "Now on cpu" not in result.text and int(result.stdout) == worker.pid

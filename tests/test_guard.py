@@ -292,3 +292,9 @@ def test_near_misses(name, meant):
 
 def test_no_known_setting_is_a_near_miss():
     assert not any(intended(name) for name, row in SETTINGS.items() if row.in_environment)
+
+
+def test_restoring_the_environment_does_not_make_a_specs_settings_last(host):
+    host.run("%device interpreter\nimport os, unittest.mock\nwith unittest.mock.patch.dict(os.environ): pass")
+    host.run("%device cpu")
+    assert host.value("os.environ.get('JAX_DISABLE_JIT')") is None

@@ -14,6 +14,7 @@ def test_switches_leave_the_host_flat(worker):
     def switch(times):
         for _ in range(times):
             worker.run("%device restart")
+        until(lambda: len(worker.descendants()) == 2)  # the worker and the reaper
 
     def held():
         return host.num_fds(), host.num_threads(), len(worker.descendants())
@@ -24,4 +25,3 @@ def test_switches_leave_the_host_flat(worker):
     switch(200 if os.environ.get("DEVWIDGET_SOAK") else 15)
     until(lambda: all(now <= earlier for now, earlier in zip(held(), before, strict=True)))
     assert host.memory_info().rss < memory + 12_000_000
-    assert len(worker.descendants()) == 2  # the worker and the reaper

@@ -33,6 +33,10 @@ class Preferences:
             return environment.difference(environment.LAUNCH, os.environ)
         return dict(self.env)
 
+    def note_write(self, name: str, value: str | None) -> None:
+        if self.env is not None:
+            self.env[name] = value
+
     def lasting_env(self) -> dict[str, str | None]:
         """The writes that reach the next process: all but those that a spec decides."""
         return {name: value for name, value in self.user_env().items() if name not in CHOOSERS}

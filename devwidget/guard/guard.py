@@ -11,7 +11,7 @@ from ..core.errors import FrozenError
 from ..core.notices import Notice
 from ..core.patches import Patches
 from ..core.preferences import PREFERENCES
-from ..core.settings import CHOOSERS, SETTINGS, Setting
+from ..core.settings import CHOOSERS, ENVIRONMENT_SETTINGS, SETTINGS, Setting
 from ..core.status import Place
 from ..core.target import Target
 from ..frameworks import ADAPTERS
@@ -109,9 +109,9 @@ class Guard:
             changed = self.timeline.poll()
             cleared, self._cleared = self._cleared, {}
             for name, old in cleared.items():
-                if name not in os.environ and (
-                    notice := self._judge(SETTINGS[name], old, None, may_refuse=False)
-                ):
+                PREFERENCES.note_write(name, None)
+                setting = SETTINGS.get(name)
+                if setting and (notice := self._judge(setting, old, None, may_refuse=False)):
                     self.say(notice)
         if changed or cleared:
             self._on_change()
@@ -143,23 +143,23 @@ class Guard:
         name, value = write.name, write.value
         if write.by_framework or not self._listening:
             return
-        setting = SETTINGS.get(name) if name.isupper() else None
         old = self._bare_writes.get(name, os.environ.get(name))
-        if setting is None:
+        if write.clearing:
+            self._cleared[name] = old
+            return
+        old = self._cleared.pop(name, old)
+        if name not in ENVIRONMENT_SETTINGS:
             if value is not None and value != old and not write.in_library_import:
                 self._check_spelling(name)
-        elif write.clearing:
-            self._cleared[name] = old
         elif not (write.in_library_import and name == "LD_LIBRARY_PATH"):  # meant for its subprocesses
-            self._written(setting, self._cleared.pop(name, old), value, write.reaches_python)
+            self._written(SETTINGS[name], old, value, write.reaches_python)
         if write.reaches_python:
             self._bare_writes.pop(name, None)
         else:
             self._bare_writes[name] = value
-        assert PREFERENCES.env is not None
-        PREFERENCES.env[name] = value
-        if setting is None and value is not None and value == environment.LAUNCH.get(name):
-            del PREFERENCES.env[name]  # restoring the environment must not make its secrets travel
+        # Putting back a launch secret, or a spec's own setting, must not make it the user's.
+        if value != old:
+            PREFERENCES.note_write(name, value)
 
     def _check_spelling(self, name: str) -> None:
         if meant := spelling.intended(name):

@@ -31,8 +31,12 @@ class CellRun:
         code, silent = content["code"], content.get("silent", False)
         if not silent:
             self.output.publish("execute_input", {"code": code, "execution_count": shell.execution_count})
+            if loss := self._take_loss():
+                self.output.warn("Worker lost", loss)
+        # There is no point in reviving a worker for a cell that begins by leaving it.
+        leaving = None if self._controller.worker else intent.opening_switch(code)
         try:
-            if self._controller.worker is None:
+            if self._controller.worker is None and not leaving:
                 self._controller.revive(self.output)
         except DeviceError as error:
             return self._finished(self.output.fail(error))
@@ -41,6 +45,9 @@ class CellRun:
                 shell.execution_count += 1
                 shell.history_manager.input_hist_raw.append(code.rstrip("\n"))
             self._number = shell.execution_count - 1
+        if leaving:
+            handoff = {"words": leaving, "body": None, "resume": 1, "place": None}
+            return await self.go_on({"status": "ok"}, handoff)
         return await self.go_on(*await self._part(code, None))
 
     async def go_on(self, reply: Json, handoff: Json | None, code: str | None = None) -> Json:
@@ -97,7 +104,7 @@ class CellRun:
         except WorkerDied as death:
             self._controller.worker_died(forwarder.worker, death)
             self._take_loss()
-            return self.output.fail(WorkerDied(self._controller.describe_death(death))), None
+            return self.output.fail(WorkerDied(summary.death(death, self._controller.target))), None
         return answer.content, answer.metadata.get(protocol.METADATA)
 
     def _take_loss(self) -> str | None:

@@ -13,9 +13,8 @@ from ..core.preferences import PREFERENCES
 from ..core.request import Request, split_words
 from ..core.target import Target
 from ..hardware import inventory
-from ..worker import internals
 from ..worker.agent import Agent, working_folder
-from . import intent, interrupts, summary
+from . import continuity, intent, interrupts, summary
 from .link import Json
 from .output import CellOutput
 from .process import WorkerProcess, result_of
@@ -98,18 +97,10 @@ class Controller:
             self.take_state(self.seat.call("state", **({"timeout": _ANSWER_SECONDS} if self.worker else {})))
 
     def revive(self, output: CellOutput) -> None:
-        """Start a worker in the place of one that died."""
+        """Start a worker in the place of one that died. If that fails, cells run in the host."""
         assert self.target
-        target, loss, self.loss = self.target, self.loss, None
-        if loss:
-            output.warn("Worker lost", loss)
-        try:
-            self.switch(
-                replace(intent.repeat(target), kernel=target.kernel, fresh=True), output, None, always=True
-            )
-        except DeviceError as error:
-            self._seat(Outcome(None))
-            raise DeviceError(f"{error}\nCells now run in the host kernel, on no selected device.") from None
+        request = replace(intent.repeat(self.target), kernel=self.target.kernel, fresh=True)
+        self.switch(request, output, None, always=True)
 
     def switch(
         self, request: Request, output: CellOutput, place: Json | None, *, always: bool = False
@@ -128,15 +119,14 @@ class Controller:
         if working_folder() is None:  # it was deleted, and jupyter_client cannot launch from nowhere
             os.chdir("/")
         origin = Origin(self.seat if has_variables else None, self.target, self.state, self._stranded)
-        switch = Switch(origin, request, self._notebook(place), self.spares, progress)
-        usable: Callable[[], str | None] = lambda: None  # noqa: E731
+        switch = Switch(origin, request, continuity.describe(self._agent.shell, place), self.spares, progress)
+        resolved = False
         with self._lock:
             self._switching = True
         try:
             with interrupts.first_only():
-                usable = inventory.usable_here if not request.kernel else usable
                 target = None if going_home else switch.arrival.resolve()
-                usable = lambda: None  # noqa: E731
+                resolved = True
                 if request.dry_run:
                     output.conclude(summary.preview(switch.preview(target)))
                     return
@@ -148,9 +138,9 @@ class Controller:
         except (Exception, KeyboardInterrupt) as error:
             with interrupts.handled_by(interrupts.ignore):
                 switch.arrival.abandon()
-                failure = summary.failure(
-                    request, destination, error, self._after_failure(switch, error), usable()
-                )
+                usable = None if resolved or request.kernel else inventory.usable_here()
+                afterwards = self._after_failure(switch, error)
+                failure = summary.failure(request, destination, error, afterwards, usable)
             self.view.update(error=str(failure))
             raise failure from None
         else:
@@ -182,27 +172,6 @@ class Controller:
             and same_env
             and not (unsettled or changes)
         )
-
-    def _notebook(self, place: Json | None) -> Json:
-        """What makes a new worker the same notebook: its count, its history and its cells' paths."""
-        shell = self._agent.shell
-        history = shell.history_manager
-        for text in history.input_hist_raw[len(history.input_hist_parsed) :]:
-            try:
-                history.input_hist_parsed.append(
-                    shell.input_transformer_manager.transform_cell(text).rstrip("\n")
-                )
-            except Exception:
-                history.input_hist_parsed.append(text)
-        history.writeout_cache()
-        return {
-            "execution_count": shell.execution_count,
-            "raw": history.input_hist_raw,
-            "parsed": history.input_hist_parsed,
-            "history_session": history.session_number,
-            "cell_folder": internals.cell_folder(),
-            "place": place,
-        }
 
     def _commit(self, outcome: Outcome, origin: Origin) -> None:
         old = origin.seat
@@ -257,11 +226,11 @@ class Controller:
                 "No worker has loaded your variables, but they are safe in a snapshot. Do not restart the "
                 "kernel. To load them, mend the cause and run %device cpu, or another device."
             )
-        if self.target and not (self.worker and self.worker.alive):
-            if self.worker:
-                self.worker = None
-                self.on_seat_change(None)
-                self._show_no_worker()
+        if self.target and self.worker is None:  # trying again at each cell would be a loop
+            self._seat(Outcome(None))
+            return "Cells now run in the host kernel, on no selected device."
+        if self.worker and not self.worker.alive:
+            self._lose_worker()
             return f"The variables are gone with the old worker. The next cell starts a new one on {here}."
         still = f"Still on {here}" if self.target else f"Still in {here}"
         try:
@@ -274,20 +243,14 @@ class Controller:
         with self._lock:
             if self.worker is not worker or self._switching:
                 return
-            self.worker, self.loss = None, self.describe_death(death)
-            self.on_seat_change(None)
-            self._show_no_worker()
+            self.loss = summary.death(death, self.target)
+            self._lose_worker()
             self.view.update(error=self.loss)
             self.on_death(self.loss)
 
-    def describe_death(self, death: WorkerDied) -> str:
-        how, _, words = str(death).partition("\n")
-        how = how.removesuffix(". Its last output:")
-        text = f"T{how[1:]}. Its variables are gone. "
-        text += f"The next cell runs in a new worker on {summary.place(self.target)}."
-        return text + (f"\nIts last output:\n{words}" if words else "")
-
-    def _show_no_worker(self) -> None:
+    def _lose_worker(self) -> None:
+        self.worker = None
+        self.on_seat_change(None)
         status = self.state["status"]
         states = {
             name: {"state": "absent" if one["state"] == "absent" else "unloaded"}

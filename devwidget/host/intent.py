@@ -1,11 +1,13 @@
 """From a command that moves the notebook to the request that it stands for."""
 
+import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..core.errors import DeviceError
-from ..core.preferences import PREFERENCES
-from ..core.request import Request, parse_request
+from ..core.preferences import COMMANDS, PREFERENCES
+from ..core.request import Request, parse_request, split_words
 from ..core.settings import SETTINGS
 from ..core.target import Target
 from ..guard.judge import spec_for
@@ -31,6 +33,17 @@ def request_for_command(words: Sequence[str], target: Target | None, state: Json
     return replace(
         request, kernel=None if kernel in ("", OWN_ENVIRONMENT) or request.spec == "off" else kernel
     )
+
+
+def opening_switch(code: str) -> list[str] | None:
+    """The words of a cell's first line, if that is a switch which needs no variable to be read."""
+    if match := re.match(r"\s*%device +([^\n$\\{]+)(\n|$)", code):
+        with contextlib.suppress(DeviceError):
+            words = split_words(match[1])
+            request = parse_request(words)
+            if request.spec not in {"", *COMMANDS} - {"off", "restart"} and not request.dry_run:
+                return words
+    return None
 
 
 def repeat(target: Target) -> Request:

@@ -3,7 +3,7 @@
 import shlex
 
 from ..carry.snapshot import Culprits
-from ..core.errors import DeviceError, describe
+from ..core.errors import DeviceError, WorkerDied, describe
 from ..core.request import Request
 from ..core.settings import SETTINGS
 from ..core.target import Target
@@ -94,3 +94,11 @@ def command(request: Request) -> str:
 
 def _shown(name: str, value: str | None) -> str:
     return "" if value is None else shlex.quote(value) if name in SETTINGS else "..."
+
+
+def death(death: WorkerDied, target: Target | None) -> str:
+    how, _, words = str(death).partition("\n")
+    how = how.removesuffix(". Its last output:")
+    text = f"T{how[1:]}. Its variables are gone. "
+    text += f"The next cell runs in a new worker on {place(target)}."
+    return text + (f"\nIts last output:\n{words}" if words else "")
