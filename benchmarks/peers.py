@@ -1,0 +1,71 @@
+"""The peers' side of run.py. It runs in an environment of its own, and prints one JSON value."""
+
+import contextlib
+import json
+import statistics
+import sys
+import tempfile
+import time
+
+
+def median_time(work, rounds):
+    samples = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        work()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def carry():
+    import dill
+    import torch
+
+    data = [torch.rand(1 << 24) for _ in range(16)]
+
+    def through_a_file(save, load):
+        with tempfile.TemporaryFile() as file:
+            save(data, file)
+            file.seek(0)
+            load(file)
+
+    torch.set_num_threads(1)
+    return {
+        "`torch.save` + `torch.load`": median_time(lambda: through_a_file(torch.save, torch.load), 3),
+        "dill": median_time(lambda: through_a_file(dill.dump, dill.load), 3),
+        "one copy into fresh memory": median_time(lambda: [one.clone() for one in data], 3),
+    }
+
+
+CLUSTER = "import ipyparallel; cluster = ipyparallel.Cluster(n=1, controller_ip='127.0.0.1', controller_location='127.0.0.1', log_level=40)"
+
+
+def apply():
+    scope = {}
+    exec(CLUSTER, scope)
+    with scope["cluster"] as client:
+        engine = client[0]
+        return median_time(lambda: engine.apply_sync(lambda: None), 500)
+
+
+def autopx():
+    from jupyter_client.manager import run_kernel
+
+    with run_kernel() as client:
+
+        def run(code):
+            assert client.execute_interactive(code, output_hook=lambda _: None)["content"]["status"] == "ok"
+
+        plain = median_time(lambda: run("pass"), 300)
+        run(f"{CLUSTER}; client = cluster.start_and_connect_sync(); client[:].activate().block = True")
+        run("%autopx")
+        remote = median_time(lambda: run("pass"), 300)
+        run("%autopx")
+        run("cluster.stop_cluster_sync()")
+    return {"plain": plain, "autopx": remote}
+
+
+if __name__ == "__main__":
+    with contextlib.redirect_stdout(sys.stderr):
+        result = {"carry": carry, "apply": apply, "autopx": autopx}[sys.argv[1]]()
+    print(json.dumps(result))

@@ -1,0 +1,234 @@
+"""Every figure of docs/performance.md, as a ratio to its peer in the same run. Run it with: make benchmark"""
+
+import argparse
+import contextlib
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from jupyter_client.manager import start_new_kernel
+
+import devwidget
+
+PEERS = Path(__file__).resolve().with_name("peers.py")
+IMPORTS = "import torch, jax"
+PRODUCTS = "float((torch.ones(8, 8) @ torch.ones(8, 8)).sum()) + float((jax.numpy.ones((8, 8)) @ jax.numpy.ones((8, 8))).sum())"
+LOOP = """
+start = time.perf_counter()
+for _ in range(300):
+    optimizer.zero_grad(); model(x).sum().backward(); optimizer.step()
+print(time.perf_counter() - start)
+"""
+
+
+class Kernel:
+    def __init__(self, *cells, spare=False):
+        env = {**os.environ, "DEVWIDGET_SPARE": "on" if spare else "off"}
+        self.manager, self.client = start_new_kernel(env=env, stderr=subprocess.DEVNULL)
+        for cell in cells:
+            self.time(cell)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel()
+
+    def time(self, code):
+        """From the request to both the idle status and the reply."""
+        self.printed = []
+        start = time.perf_counter()
+        reply = self.client.execute_interactive(
+            code, output_hook=lambda one: self.printed.append(one["content"].get("text", ""))
+        )
+        assert reply["content"]["status"] == "ok", reply["content"]
+        return time.perf_counter() - start
+
+    def value(self, code):
+        self.time(code)
+        return json.loads("".join(self.printed))
+
+    def wait_for_spare(self):
+        while True:
+            time.sleep(2)
+            status = self.value("%device status --json")
+            if status["spare"]["state"] == "ready" and "jax" in status["spare"]["modules"]:
+                return status
+
+
+def on_worker(*cells, **options):
+    return Kernel("%load_ext devwidget\n%device cpu", *cells, **options)
+
+
+def interleaved(rounds, **measures):
+    """The median of each measure. They take turns, so that a change of load hits all alike."""
+    samples = [{name: measure() for name, measure in measures.items()} for _ in range(rounds)]
+    return {name: statistics.median(sample[name] for sample in samples) for name in measures}
+
+
+def report(what, ours, against, theirs):
+    print(
+        f"| {what} | {ours * 1000:,.1f} ms | {against} | {theirs * 1000:,.1f} ms | {ours / theirs:.2f} |",
+        flush=True,
+    )
+
+
+def peer(python, name):
+    return json.loads(subprocess.check_output([python, PEERS, name], stderr=subprocess.DEVNULL))
+
+
+def cells(peers):
+    with Kernel() as plain, on_worker() as ours:
+        for what, code, rounds in (
+            ("empty cell", "pass", 500),
+            ("100,000 printed lines", "for line in range(100_000): print(line)", 9),
+            ("50 MB display", "display({'text/plain': 'x' * 50_000_000}, raw=True)", 9),
+        ):
+            times = interleaved(
+                rounds, ours=lambda code=code: ours.time(code), plain=lambda code=code: plain.time(code)
+            )
+            report(what, times["ours"], "plain ipykernel", times["plain"])
+        for kernel in (plain, ours):
+            kernel.time("import time, torch; model = torch.nn.Linear(8, 8); x = torch.ones(4, 8)")
+            kernel.time("torch.set_num_threads(1); optimizer = torch.optim.SGD(model.parameters(), 1e-6)")
+        times = interleaved(101, ours=lambda: ours.value(LOOP), plain=lambda: plain.value(LOOP))
+        report("training loop of small operations", times["ours"], "plain ipykernel", times["plain"])
+    theirs = peer(peers, "autopx")
+    report("empty cell under ipyparallel's `%autopx`", theirs["autopx"], "plain ipykernel", theirs["plain"])
+
+
+def loading(peers):
+    starts, loads = [], []
+    for _ in range(7):
+        start = time.perf_counter()
+        with Kernel("pass") as kernel:
+            starts.append(time.perf_counter() - start)
+            loads.append(kernel.time("%load_ext devwidget"))
+    report("`%load_ext devwidget`", statistics.median(loads), "a kernel's start", statistics.median(starts))
+
+
+def switches(peers):
+    def restart():
+        start = time.perf_counter()
+        plain.manager.restart_kernel()
+        plain.client.wait_for_ready()
+        plain.time(f"{IMPORTS}\n{PRODUCTS}")
+        return time.perf_counter() - start
+
+    def switch(kernel, wait=lambda: None):
+        wait()
+        seconds = kernel.time(f"%device cpu --count {next(counts)}\n{PRODUCTS}")
+        time.sleep(2)  # the old worker's exit, and the next spare's imports, are not the next measure's
+        wait()
+        return seconds
+
+    counts = iter([2, 2, 3, 3] * 10)
+    with (
+        Kernel(IMPORTS, PRODUCTS) as plain,
+        on_worker(IMPORTS, spare=True) as warm,
+        on_worker(IMPORTS) as cold,
+    ):
+        measures = {
+            "warm": lambda: switch(warm, warm.wait_for_spare),
+            "cold": lambda: switch(cold),
+            "restart": restart,
+        }
+        interleaved(2, **measures)  # each device is checked once
+        times = interleaved(5, **measures)
+        report("switch to first result, spare ready", times["warm"], "kernel restart", times["restart"])
+        report("switch to first result, no spare", times["cold"], "kernel restart", times["restart"])
+        unchecked = cold.time(f"%device cpu --env NEVER_CHECKED={time.time()}\n{PRODUCTS}")
+        report(
+            "the same, with a device check that is not cached", unchecked, "kernel restart", times["restart"]
+        )
+        status = warm.wait_for_spare()
+        pids = {
+            "host": warm.manager.provisioner.pid,
+            "worker": status["worker_pid"],
+            "spare": status["spare"]["pid"],
+        }
+        usage = {name: psutil.Process(pid).memory_full_info() for name, pid in pids.items()}
+        sizes = ", ".join(
+            f"{name} {getattr(one, 'pss', one.rss) / 2**20:.0f} MiB" for name, one in usage.items()
+        )
+        print(f"\nMemory (PSS) with torch and JAX imported: {sizes}\n")
+
+
+def carrying(peers):
+    def added(kernel, setup, rounds=3):
+        """What the variables add to a switch. Without imports to wait for, nothing hides part of it."""
+
+        def switch(code):
+            kernel.time(f"%reset -f\nimport torch, jax\n{code}")
+            kernel.wait_for_spare()
+            return kernel.time("%device restart")
+
+        times = interleaved(rounds, full=lambda: switch(setup), empty=lambda: switch("pass"))
+        return times["full"] - times["empty"]
+
+    def tensors(mebibytes):
+        return f"data = [torch.rand({mebibytes} << 14) for _ in range(16)]"
+
+    def variables(count):
+        return f"globals().update({{f'v{{n}}': [n, str(n)] for n in range({count})}})"
+
+    with on_worker(IMPORTS, spare=True) as kernel:
+        ours = added(kernel, tensors(1024))
+        kernel.wait_for_spare()
+        for name, seconds in peer(peers, "carry").items():
+            report("1 GiB of tensors, added time", ours, name, seconds)
+        report(
+            "4 GiB of tensors, added time",
+            added(kernel, tensors(4096), 1),
+            "0.4 GiB",
+            added(kernel, tensors(410)),
+        )
+        report(
+            "100,000 variables, added time",
+            added(kernel, variables(100_000), 1),
+            "10,000",
+            added(kernel, variables(10_000)),
+        )
+
+
+def calls(peers):
+    def nothing():
+        pass
+
+    with devwidget.Worker("cpu") as worker:
+        samples = []
+        for _ in range(500):
+            start = time.perf_counter()
+            worker.run(nothing)
+            samples.append(time.perf_counter() - start)
+    report(
+        "warm `Worker.run`", statistics.median(samples), "ipyparallel's `apply_sync`", peer(peers, "apply")
+    )
+
+
+def main():
+    groups = {group.__name__: group for group in (cells, loading, calls, switches, carrying)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--peers", required=True, type=os.path.abspath, help="a Python that has ipyparallel, dill and torch"
+    )
+    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    options = parser.parse_args()
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+    print("| What | devwidget | Against | Its time | Ratio |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ.update(IPYTHONDIR=folder, TPU_SKIP_MDS_QUERY="1")
+        for name in options.only:
+            groups[name](options.peers)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
