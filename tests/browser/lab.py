@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import urllib.request
@@ -35,6 +36,12 @@ def launch_chromium(playwright):
     return playwright.chromium.launch(executable_path=find_chromium(), args=_QUIET)
 
 
+def _free_port():
+    """Two servers that start together would both settle on Jupyter's default."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class Server:
     def __init__(self, home, python=sys.executable, application="jupyterlab"):
         self.root, self._settings, self.token = home / "notebooks", home / "settings", secrets.token_hex(16)
@@ -51,19 +58,23 @@ class Server:
             JUPYTER_TOKEN=self.token,
         )
         self._kernelspecs = home / "data" / "kernels"
+        port = _free_port()
+        self.url = f"http://127.0.0.1:{port}/"
         options = [
+            *(f"--port={port}", "--port-retries=0"),
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--ServerApp.root_dir={self.root}"),
             *("--expose-app-in-browser", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
             "--ServerApp.tornado_settings={'page_config_data': {'buildCheck': False}}",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
-        with (home / "server.log").open("w") as log:
+        log_file = home / "server.log"
+        with log_file.open("w") as log:
             self._process = subprocess.Popen(
                 [python, "-m", application, *options], env=env, stdout=log, stderr=log
             )
-        record = home / "runtime" / f"jpserver-{self._process.pid}.json"
         try:
-            self.url = json.loads(until(lambda: record.exists() and record.read_text(), 120))["url"]
+            until(lambda: self._process.poll() is not None or "is running at" in log_file.read_text(), 120)
+            assert self._process.poll() is None, log_file.read_text()
         except BaseException:
             self.stop()
             raise
