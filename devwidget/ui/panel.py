@@ -1,6 +1,7 @@
 """The ipywidgets panel. It lives in the host, so it outlasts every worker."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
@@ -40,12 +41,34 @@ _STYLE = """<style>
 </style>"""
 
 
+class _DeviceDropdown(widgets.Dropdown):  # type: ignore[misc]
+    """A redraw from another thread, in the middle of a user's choice, would undo it or pass for one."""
+
+    def __init__(self, on_choice: Callable[[str], None]) -> None:
+        self._on_choice, self._changing = on_choice, threading.RLock()
+        layout = {"width": "27em", "max_width": "100%"}
+        super().__init__(description="Device", layout=layout, style={"description_width": "initial"})
+
+    def show(self, labels: dict[str, str], spec: str) -> None:
+        options = tuple((label, one) for one, label in labels.items())
+        with self._changing:
+            self.options = options
+            self.value = spec
+
+    def set_state(self, sync_data: Json) -> None:
+        """Only the front end calls this."""
+        with self._changing:
+            before = self.value
+            super().set_state(sync_data)
+            after = self.value
+        if after not in (before, None):
+            self._on_choice(after)
+
+
 class Panel:
     def __init__(self, choices: Choices, controller: Controller) -> None:
         self._choices, self._controller, self._view = choices, controller, controller.view
-        self._drawing = threading.local()
-        self._dropdown = widgets.Dropdown(description="Device", layout={"width": "27em", "max_width": "100%"})
-        self._dropdown.style.description_width = "initial"
+        self._dropdown = _DeviceDropdown(self._chosen)
         self._badge, self._activity, self._alerts, self._details, self._variables = (
             widgets.HTML() for _ in range(5)
         )
@@ -68,7 +91,6 @@ class Panel:
                 self._variables,
             ]
         ).add_class("devwidget-panel")
-        self._dropdown.observe(self._chosen, "value")
         self._apply.on_click(lambda _: choices.choose("apply"))
         self._dismiss.on_click(lambda _: self._view.update(error=None, notices=[]))
         self._restart.on_click(lambda _: choices.choose("restart"))
@@ -85,10 +107,9 @@ class Panel:
         view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
         return {**static, "application/vnd.jupyter.widget-view+json": view}
 
-    def _chosen(self, change: Any) -> None:
-        if not getattr(self._drawing, "now", False) and change["new"] is not None:
-            self._choices.choose(change["new"])
-            self._draw(self._view.data)
+    def _chosen(self, spec: str) -> None:
+        self._choices.choose(spec)
+        self._draw(self._view.data)
 
     def _draw(self, data: Json) -> None:
         status = Status.from_dict(data["status"])
@@ -114,14 +135,7 @@ class Panel:
             current = "xla"
         wish = data["queued"] or (data["switching"] or {}).get("spec")
         options.setdefault(current, current)
-        self._drawing.now = True
-        try:
-            pairs = tuple((label, spec) for spec, label in options.items())
-            if self._dropdown.options != pairs:
-                self._dropdown.options = pairs
-            self._dropdown.value = wish if wish in options else current
-        finally:
-            self._drawing.now = False
+        self._dropdown.show(options, wish if wish in options else current)
 
     def _list_variables(self) -> None:
         def draw(found: Json) -> None:
