@@ -9,6 +9,9 @@ UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
 BIN := $(VENV)/bin
 FRONT_END := $(shell git ls-files labextension 2>/dev/null)
 
+# Without cached bytecode, each worker would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick soak lint benchmark uv
 
 demo: $(VENV)/.demo

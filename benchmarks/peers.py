@@ -51,18 +51,18 @@ def apply():
 def autopx():
     from jupyter_client.manager import run_kernel
 
-    with run_kernel() as client:
+    def run(client, code):
+        start = time.perf_counter()
+        assert client.execute_interactive(code, output_hook=lambda _: None)["content"]["status"] == "ok"
+        return time.perf_counter() - start
 
-        def run(code):
-            assert client.execute_interactive(code, output_hook=lambda _: None)["content"]["status"] == "ok"
-
-        plain = median_time(lambda: run("pass"), 300)
-        run(f"{CLUSTER}; client = cluster.start_and_connect_sync(); client[:].activate().block = True")
-        run("%autopx")
-        remote = median_time(lambda: run("pass"), 300)
-        run("%autopx")
-        run("cluster.stop_cluster_sync()")
-    return {"plain": plain, "autopx": remote}
+    with run_kernel() as plain, run_kernel() as parallel:
+        for code in (f"{CLUSTER}; client = cluster.start_and_connect_sync()", "%pxconfig --block", "%autopx"):
+            run(parallel, code)
+        samples = [(run(plain, "pass"), run(parallel, "pass")) for _ in range(300)]
+        run(parallel, "%autopx")
+        run(parallel, "cluster.stop_cluster_sync()")
+    return dict(zip(("plain", "autopx"), map(statistics.median, zip(*samples, strict=True)), strict=True))
 
 
 if __name__ == "__main__":

@@ -136,7 +136,10 @@ def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
         rtol, atol = (float(options[name][-1]) if name in options else None for name in ("--rtol", "--atol"))
     except ValueError:
         raise DeviceError("--rtol and --atol take numbers, such as 1e-3.") from None
-    statements = ast.parse(agent.shell.transform_cell(cell)).body
+    try:
+        statements = ast.parse(agent.shell.transform_cell(cell)).body
+    except SyntaxError as error:
+        raise DeviceError(f"Cannot read the cell: {error.msg}, in line {(error.lineno or 0) + 1}.") from None
     if not statements or not isinstance(statements[-1], ast.Expr):
         raise DeviceError("There is nothing to compare. End the cell with an expression, such as: model(x)")
     data = pack_call(evaluate_cell, (cell,), {})
@@ -170,6 +173,10 @@ def _compare(
             # One at a time: a device may be exclusive, and the times must not disturb each other.
             result, answer = call(worker)
             worker.close()
+            if result is None:
+                raise DeviceError(
+                    "There is nothing to compare: the result is None. Return the values to check."
+                )
             label = worker.device if [one.device for one in workers].count(worker.device) == 1 else str(spec)
             sides.append(
                 Side(label, answer["runtimes"], answer["first"], answer["steady"], answer["strays"], result)

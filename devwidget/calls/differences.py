@@ -1,11 +1,18 @@
 """How two nested results differ, leaf by leaf."""
 
+import collections
 import dataclasses
+import enum
+import functools
+import inspect
 import math
 import sys
+import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from ..core.errors import describe
 
 # (rtol, atol): a little above the rounding error that a short computation gathers in each type.
 TOLERANCES = {
@@ -16,6 +23,7 @@ TOLERANCES = {
     "float16": (1e-2, 1e-3),
     "bfloat16": (5e-2, 1e-2),
 }
+_MAX_DEPTH = 12  # objects may refer to each other
 _FLOAT8 = (0.25, 0.1)
 
 
@@ -36,6 +44,10 @@ class Leaf:
     problem: str = ""
 
 
+def _is_code(value: object) -> bool:
+    return inspect.isroutine(value) or isinstance(value, functools.partial | type | types.ModuleType)
+
+
 def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
     jax = sys.modules.get("jax")
     children: list[tuple[str, Any]] = []
@@ -43,17 +55,24 @@ def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
         children = [(f"[{key!r}]", one) for key, one in value.items()]
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
         children = [(f".{name}", one) for name, one in zip(value._fields, value, strict=True)]
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple | collections.deque):
         children = [(f"[{index}]", one) for index, one in enumerate(value)]
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [(f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
-        children = [(name, one) for name, one in fields if not callable(one)]
+        children = [(name, one) for name, one in fields if not _is_code(one)]
     elif hasattr(value, "state_dict") and not isinstance(value, type):
         children = [(f".{name}", one) for name, one in value.state_dict().items()]
     elif jax and value is not None and not jax.tree_util.all_leaves([value]):
         children = [
             (jax.tree_util.keystr(keys), one) for keys, one in jax.tree_util.tree_leaves_with_path(value)
         ]
+    elif hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
+        children = [(f"[{name!r}]", column) for name, column in value.items()]
+    elif hasattr(value, "index") and hasattr(value, "to_numpy"):  # a series
+        children = [(".index", value.index.to_numpy()), (".values", value.to_numpy())]
+    elif _numbers(value) is None and not _is_code(value) and path.count(".") < _MAX_DEPTH:
+        attributes = getattr(value, "__dict__", {}) if not isinstance(value, enum.Enum) else {}
+        children = [(f".{name}", one) for name, one in attributes.items() if not _is_code(one)]
     if not children:
         yield path, value
     for step, child in children:
@@ -100,7 +119,12 @@ def _compare(
 
     ours, theirs = _numbers(actual), _numbers(expected)
     if ours is None or theirs is None:
-        same = type(actual) is type(expected) and bool(np.all(actual == expected))
+        try:
+            same = type(actual) is type(expected) and bool(
+                np.all((actual == expected) | ((actual != actual) & (expected != expected)))
+            )
+        except Exception as failure:
+            return Leaf(device, path, False, problem=f"cannot be compared ({describe(failure)})")
         return Leaf(device, path, same, dtype=type(actual).__name__, problem="" if same else "not equal")
     (one, dtype), (other, other_dtype) = ours, theirs
     if one.shape != other.shape:

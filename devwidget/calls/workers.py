@@ -15,7 +15,7 @@ import cloudpickle
 
 from .. import frameworks
 from ..carry import imports, interpreter, options
-from ..carry.packer import is_library
+from ..carry.definitions import is_library
 from ..carry.placement import Site
 from ..carry.snapshot import Culprits, Snapshot
 from ..carry.spool import Spool

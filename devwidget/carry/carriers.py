@@ -14,6 +14,10 @@ def present() -> list[Carrier]:
         from ..frameworks.numpy_carrier import NumpyCarrier
 
         found.append(NumpyCarrier())
+    if hasattr(sys.modules.get("pandas"), "DataFrame"):
+        from ..frameworks.pandas_carrier import PandasCarrier
+
+        found.append(PandasCarrier())
     return found
 
 

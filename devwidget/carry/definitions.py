@@ -5,6 +5,7 @@ import enum
 import importlib
 import sys
 import types
+import weakref
 from typing import Any
 
 from ..frameworks.cargo import UNLOADING, Step
@@ -17,6 +18,7 @@ _FUNCTION_ATTRIBUTES = (
     "__kwdefaults__",
     "__annotations__",
 )
+_sent: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def is_importable(definition: Any) -> bool:
@@ -25,6 +27,12 @@ def is_importable(definition: Any) -> bool:
     for name in getattr(definition, "__qualname__", "<unknown>").split("."):
         found = getattr(found, name, None)
     return found is definition
+
+
+def is_library(name: str) -> bool:
+    """True for a module of the standard library or of an installed package."""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
 
 
 def live_module(function: types.FunctionType) -> str | None:
@@ -71,6 +79,7 @@ def _fill_cell(cell: types.CellType, state: tuple[object]) -> None:
 def complete_class(cls: type, reduced: tuple[Any, ...], steps: list[Step]) -> Any:
     """Add to cloudpickle's reduce value what it drops."""
     make, arguments, state, _, _, set_state = reduced
+    _sent.add(cls)
     if issubclass(cls, enum.Enum):
         members = {
             member.name: {name: value for name, value in vars(member).items() if not name.endswith("_")}
@@ -102,6 +111,8 @@ def _early_attributes(cls: type) -> dict[str, Any]:
 
 
 def _set_class_state(cls: type, saved: tuple[Any, Any, list[Step]]) -> None:
+    if UNLOADING.get().to_host and cls in _sent:
+        return  # the caller's own class, whose methods must keep their live globals
     set_state, state, steps = saved
     set_state(cls, state)
     for step, arguments in steps:

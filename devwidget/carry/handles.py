@@ -5,7 +5,12 @@ import contextlib
 import functools
 import gc
 import io
+import re
 import sys
+
+import psutil
+
+from .definitions import is_library
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
@@ -28,6 +33,7 @@ _KINDS = {
     "traceback": "builtins.traceback builtins.frame",
 }
 _BY_CLASS = {name: kind for kind, names in _KINDS.items() for name in names.split()}
+_KERNELS_OWN = re.compile(r"/history\.sqlite[\w-]*$|/devwidget-\w{8}/(log|native-\w+)$")
 _CONNECTION_ENDINGS = ("Connection", "Cursor", "connection", "cursor")
 
 
@@ -38,7 +44,7 @@ def kind_of_type(cls: type) -> str | None:
     for base in cls.__mro__:
         if kind := _BY_CLASS.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}"):
             return kind
-    if cls.__module__ == "__main__":
+    if not is_library(str(cls.__module__)):
         return None  # the user's own iterator is an ordinary object
     if cls.__name__.endswith(_CONNECTION_ENDINGS) and not str(cls.__module__).startswith(
         ("torch", "matplotlib")
@@ -58,7 +64,18 @@ def kind_of(value: object) -> str | None:
 
 def flush_open_files() -> None:
     """Wherever they are held, so that the next process finds on disk all that was written."""
+    if not _has_files_open_for_writing():
+        return  # the search takes a fifth of a second once torch is imported
     for value in gc.get_objects():
         if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with contextlib.suppress(Exception):  # closed, detached or read-only
                 value.flush()
+
+
+def _has_files_open_for_writing() -> bool:
+    """Besides the kernel's own history and logs."""
+    try:
+        files = psutil.Process().open_files()
+    except psutil.Error:
+        return True
+    return any(getattr(file, "mode", "w") != "r" and not _KERNELS_OWN.search(file.path) for file in files)

@@ -14,7 +14,8 @@ from typing import Any
 
 from ..core.environment import LAUNCH
 from ..core.heavy import HEAVY_MODULES
-from .packer import is_library
+from ..frameworks.cargo import Step
+from .definitions import is_library
 
 
 class Imported:
@@ -54,6 +55,31 @@ def by_reference(cells: Iterable[str], variables: Mapping[str, object]) -> dict[
                 if is_own and not isinstance(value, type | types.FunctionType | types.ModuleType):
                     found[variable] = Imported(module, name)
     return found
+
+
+def own_modules_state(cells: Iterable[str], variables: Mapping[str, object]) -> list[Step]:
+    """Keep what was imported from the user's modules one with those modules, changes included."""
+    steps: list[Step] = []
+    for module, name, variable in {statement for cell in cells for statement in _statements(cell)}:
+        home = sys.modules.get(module)
+        if not (home and name and variable and variable in variables) or is_library(module):
+            continue
+        value = variables[variable]
+        if vars(home).get(name, home) is not value or isinstance(
+            value, types.FunctionType | types.ModuleType
+        ):
+            continue
+        if not isinstance(value, type):
+            steps.append((_rebind, (module, name, value)))
+        elif type(value) is type:
+            plain = {key: one for key, one in vars(value).items() if type(one) in (int, float, str, bool)}
+            steps += [(setattr, (value, key, one)) for key, one in plain.items() if not key.startswith("_")]
+    return steps
+
+
+def _rebind(module: str, name: str, value: object) -> None:
+    if module in sys.modules:
+        setattr(sys.modules[module], name, value)
 
 
 def modules_in_use(cells: Iterable[str], variables: Mapping[str, object]) -> list[str]:

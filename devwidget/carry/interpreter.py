@@ -3,10 +3,9 @@
 import contextlib
 import importlib
 import linecache
-import logging
 import random
 import sys
-import warnings
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -39,71 +38,6 @@ def _set_numpy_state(state: dict[str, Any]) -> None:
     generators.set_state(state)
 
 
-def library_state(variables: Mapping[str, object]) -> list[Step]:
-    steps: list[Step] = []
-    if matplotlib := sys.modules.get("matplotlib"):
-        now, at_import = (dict(dict.items(one)) for one in (matplotlib.rcParams, matplotlib.rcParamsOrig))
-        changes = {
-            name: value for name, value in now.items() if name != "backend" and value != at_import.get(name)
-        }
-        steps += [(_set_rc_params, (changes,))] * bool(changes)
-    if numpy := sys.modules.get("numpy"):
-        steps.append((_set_numpy_options, (numpy.get_printoptions(), numpy.geterr())))
-    if frameworks.ADAPTERS["jax"].module:
-        from ..frameworks.jax_carrier import global_mesh
-
-        steps += [(_set_mesh, (mesh,))] if (mesh := global_mesh()) is not None else []
-    for logger in {logging.root, *(one for one in variables.values() if type(one) is logging.Logger)}:
-        streams = [
-            ("stdout" if handler.stream is sys.stdout else "stderr", handler.level, handler.formatter)
-            for handler in logger.handlers
-            if type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr)
-        ]
-        steps.append((_set_logger, (logger, logger.level, logger.propagate, streams)))
-    ignored = [one for one in warnings.filters if one[2].__module__ == "builtins"]
-    return [*steps, (_add_warning_filters, (ignored,))]
-
-
-def _set_rc_params(changes: Mapping[str, Any]) -> None:
-    import matplotlib
-
-    matplotlib.rcParams.update(
-        {name: value for name, value in changes.items() if name in matplotlib.rcParams}
-    )
-
-
-def _set_numpy_options(printing: dict[str, Any], errors: dict[str, Any]) -> None:
-    import numpy
-
-    numpy.set_printoptions(
-        **{name: printing[name] for name in printing.keys() & numpy.get_printoptions().keys()}
-    )
-    numpy.seterr(**errors)
-
-
-def _set_mesh(mesh: Any) -> None:
-    sys.modules["jax"].set_mesh(mesh)
-
-
-def _set_logger(
-    logger: logging.Logger, level: int, propagate: bool, streams: list[tuple[str, int, Any]]
-) -> None:
-    logger.setLevel(level)
-    logger.propagate = propagate
-    logger.handlers = [one for one in logger.handlers if type(one) is not logging.StreamHandler]
-    for name, threshold, formatter in streams:
-        handler = logging.StreamHandler(getattr(sys, name))
-        handler.setLevel(threshold)
-        handler.setFormatter(formatter)
-        logger.addHandler(handler)
-
-
-def _add_warning_filters(filters: list[Any]) -> None:
-    for action, message, category, module, line in reversed(filters):
-        patterns = [getattr(one, "pattern", one) or "" for one in (message, module)]
-        warnings.filterwarnings(action, patterns[0], category, patterns[1], line)
-
-
 def sources(files: Iterable[str], shell: Any) -> dict[str, tuple[list[str], int | None]]:
     """The text and cell number of the files that exist only in this process."""
     numbers = getattr(getattr(shell, "compile", None), "_filename_map", {})
@@ -127,7 +61,7 @@ def shell_state(shell: Any) -> list[Step]:
         (function, kind, name)
         for kind, table in shell.magics_manager.magics.items()
         for name, function in table.items()
-        if getattr(function, "__globals__", None) is shell.user_ns
+        if type(function) is types.FunctionType and function.__globals__ is shell.user_ns
     ]
     inline = getattr(sys.modules.get("matplotlib_inline.config"), "InlineBackend", None)
     formats = set(inline.instance().figure_formats) if inline and inline.initialized() else None

@@ -11,7 +11,7 @@ from typing import Any
 from .. import frameworks
 from ..core.errors import DeviceError, closest
 from ..frameworks.cargo import Berth, device_type
-from . import carriers, handles, imports, interpreter, options, placement, retarget
+from . import carriers, handles, imports, interpreter, libraries, options, placement, retarget
 from .placement import Site
 from .snapshot import Manifest, Snapshot
 from .unloading import Unloader
@@ -76,7 +76,9 @@ class Notebook:
             namespace=self._shell.user_ns,
             last_steps=[
                 *interpreter.shell_state(self._shell),
-                *interpreter.library_state(moving),
+                *libraries.library_state(moving),
+                *(step for carrier in present for step in carrier.global_state()),
+                *imports.own_modules_state(cells, moving),
                 *interpreter.random_states(),
             ],
             kept=[facts.key for name in keep for _, _, facts in carriers.arrays_in(variables[name], present)],
@@ -86,6 +88,7 @@ class Notebook:
         mentions = retarget.mentions(self._shell.user_ns, moving)
         snapshot.manifest.extra = {
             "left": left,
+            "cut_graphs": list(snapshot.hold.cut_graphs),
             "left_earlier": {name: why for name, why in self.left_behind.items() if name not in variables},
             "sources": interpreter.sources(snapshot.hold.files, self._shell),
             "deliberate": [
@@ -206,6 +209,7 @@ def _report(
         "variables": len(manifest.names),
         "nbytes": manifest.stream_bytes + sum(block.nbytes for block in manifest.blocks),
         "moved": {device: {**entry, "names": list(entry["names"])} for device, entry in moved.items()},
+        "cut_graphs": manifest.extra["cut_graphs"],
         "narrower": list(narrower),
         "parted": list(dict.fromkeys(parted)),
         "retargeted": [mention.label for mention in changes],

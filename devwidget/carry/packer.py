@@ -5,6 +5,7 @@ import functools
 import marshal
 import os
 import pickle
+import random
 import sys
 import tempfile
 import types
@@ -63,7 +64,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if function.__globals__ is self._namespace:
             return definitions.reduce_function(function, None)
         module = definitions.live_module(function)
-        if module and (self._namespace is not None or is_library(module)):
+        if module and (self._namespace is not None or definitions.is_library(module)):
             return definitions.reduce_function(function, module)
         return super().reducer_override(function)
 
@@ -79,12 +80,6 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     @staticmethod
     def _by_value(module: str) -> bool:
         return module in cloudpickle.list_registry_pickle_by_value()
-
-
-def is_library(name: str) -> bool:
-    """True for a module of the standard library or of an installed package."""
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
 
 
 def _note_package(module: str, hold: Hold) -> None:
@@ -170,6 +165,9 @@ _REDUCERS: dict[type, Reducer] = {
         functools.cached_property,
         (one.func,),
         {"attrname": one.attrname},
+    ),
+    random.Random: lambda one, _: (
+        (getattr, (random, "_inst")) if one is vars(random)["_inst"] else NotImplemented
     ),
     weakref.ReferenceType: _reduce_weak_reference,
     tempfile.TemporaryDirectory: _reduce_temporary_folder,

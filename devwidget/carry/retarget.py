@@ -22,7 +22,6 @@ _SETTINGS_WORDS = {
     "opts",
     "options",
     "hparams",
-    "params",
     "settings",
     "kwargs",
 }
@@ -66,7 +65,7 @@ def mentions(namespace: dict[str, Any], names: Collection[str]) -> list[Mention]
     ) -> Iterator[Mention]:
         for name, value in list(entries.items()):
             kind = type(value)
-            if not isinstance(name, str) or kind in (int, float, list, tuple, types.ModuleType):
+            if not isinstance(name, str) or kind in (int, float, types.ModuleType):
                 continue
             if kind is str or kind is device_class:
                 words = _words(name)
@@ -92,9 +91,21 @@ def _insides(
     """The named entries of a value, how to write one, and whether strings among them count."""
     kind = type(value)
     if issubclass(kind, dict):
-        if is_settings or any(issubclass(type(one), module_class) for one in list(value.values())[:1]):
+        if is_settings or (
+            len(value) <= _MAX_ENTRIES and any(issubclass(type(one), module_class) for one in value.values())
+        ):
             yield value, value.__setitem__, is_settings
+    elif kind in (list, tuple):
+        models = {
+            str(place): one
+            for place, one in enumerate(value[:_MAX_ENTRIES])
+            if issubclass(type(one), module_class)
+        }
+        if models:
+            yield models, models.__setitem__, False
     elif kind is types.FunctionType:
+        while value.__module__ == "__main__" and type(vars(value).get("__wrapped__")) is types.FunctionType:
+            value = value.__wrapped__
         if value.__module__ == "__main__":
             yield from _function_insides(value)
     elif kind is functools.partial:
@@ -132,7 +143,8 @@ def to_change(
     found: list[Mention], source: Site, destination: Site, deliberate: Collection[str]
 ) -> list[Mention]:
     old = {device_type(source.torch)}
-    if source.name is None and old == {"cpu"} and any(one.kind in _ACCELERATORS for one in found):
+    variables = {one.kind for one in found if "." not in one.label}
+    if source.name is None and old == {"cpu"} and variables and "cpu" not in variables:
         old = set(_ACCELERATORS)  # the user had picked one by hand, and had no tensor on it yet
     new = device_type(destination.torch)
     return [one for one in found if one.kind in old and one.kind != new and one.label not in deliberate]

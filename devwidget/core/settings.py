@@ -52,6 +52,11 @@ _ROWS = (
     Setting(
         "JAX_DISABLE_JIT", (JAX_IMPORT,), values.FLAG, live_route='jax.config.update("jax_disable_jit", {})'
     ),
+    Setting("JAX_CUDA_VISIBLE_DEVICES", (JAX_IMPORT,)),
+    Setting("JAX_DEFAULT_MATMUL_PRECISION", (JAX_IMPORT,)),
+    Setting(
+        "JAX_DEBUG_NANS", (JAX_IMPORT,), values.FLAG, live_route='jax.config.update("jax_debug_nans", {})'
+    ),
     Setting("XLA_FLAGS", (JAX_START, XLA_START), values.XLA_FLAGS),
     Setting("PJRT_NAMES_AND_LIBRARY_PATHS", (JAX_START,)),
     Setting("XLA_PYTHON_CLIENT_PREALLOCATE", (JAX_START,), values.FLAG_ON),

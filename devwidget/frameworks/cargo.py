@@ -82,6 +82,8 @@ class Hold:
         self.on_release: list[Callable[[], object]] = []
         """Run in this process once the snapshot has arrived, to give up what it took over."""
         self.variable = ""
+        self.cut_graphs: dict[str, None] = {}
+        """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()
         """The files of the code that is pickled by value."""
         self.packages: dict[str, str] = {}
@@ -128,6 +130,10 @@ class Carrier:
 
     def registrations(self, cls: type) -> list[Step]:
         """What to do in the next process for a class that is pickled by value."""
+        return []
+
+    def global_state(self) -> list[Step]:
+        """What to do in the next process once the variables have arrived."""
         return []
 
     def facts(self, value: Any) -> ArrayFacts | None:

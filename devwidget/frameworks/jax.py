@@ -67,7 +67,7 @@ class Jax(Adapter):
 
     def in_force(self, setting: str) -> str | None:
         option = setting.lower()
-        if option in ("jax_enable_x64", "jax_disable_jit"):
+        if option in ("jax_enable_x64", "jax_disable_jit", "jax_debug_nans"):
             return str(int(self.module.config.values[option]))
         if option in ("jax_platforms", "jax_platform_name", "jax_default_device") and self.started():
             return self.hardware()

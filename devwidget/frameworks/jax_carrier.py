@@ -65,6 +65,10 @@ class JaxCarrier(Carrier):
             steps.append((serialization.register_serialization_state, (cls, *pair, True)))
         return steps
 
+    def global_state(self) -> list[Step]:
+        mesh = getattr(sys.modules["jax._src.mesh"], "get_concrete_mesh", lambda: None)()
+        return [] if mesh is None or mesh.empty else [(_set_mesh, (mesh,))]
+
     def facts(self, value: Any) -> ArrayFacts | None:
         if not _is_array(type(value)) or value.is_deleted():
             return None
@@ -78,11 +82,8 @@ class JaxCarrier(Carrier):
         np.asarray(_data(array).ravel()[:1])
 
 
-def global_mesh() -> Any:
-    """The mesh that `jax.set_mesh` has put in force, if any."""
-    read = getattr(sys.modules["jax._src.mesh"], "get_concrete_mesh", lambda: None)
-    mesh = read()
-    return None if mesh is None or mesh.empty else mesh
+def _set_mesh(mesh: Any) -> None:
+    jax.set_mesh(mesh)
 
 
 def _registered(cls: type) -> bool:

@@ -24,7 +24,7 @@ def as_bytes(array: Any) -> Any:
 class NumpyCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         reducers: dict[type, Reducer] = {np.ndarray: _reduce_array, np.memmap: _reduce_memmap}
-        return reducers.get(kind)
+        return _reduce_generator if kind.__name__ == "RandomState" else reducers.get(kind)
 
     def facts(self, value: Any) -> ArrayFacts | None:
         if issubclass(type(value), np.ndarray):
@@ -32,12 +32,19 @@ class NumpyCarrier(Carrier):
         return None
 
 
+def _reduce_generator(generator: Any, hold: Hold) -> Any:
+    """Whatever holds the global generator must go on obeying `np.random.seed`."""
+    module = np.random.mtrand
+    return (getattr, (module, "_rand")) if generator is vars(module)["_rand"] else NotImplemented
+
+
 def _reduce_array(array: Any, hold: Hold) -> Any:
     if array.dtype.hasobject or not array.nbytes:
         return NotImplemented
     address, base = array.ctypes.data, array.base
     layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
-    if type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
+    # A function's argument takes along only the part that it covers.
+    if not hold.as_copy and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
         return _view, (base, address - base.ctypes.data, *layout)
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)

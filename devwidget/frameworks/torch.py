@@ -62,6 +62,10 @@ class Torch(Adapter):
     device_setting = "CUDA_VISIBLE_DEVICES"
     fatal_errors = ("device-side assert triggered", "an illegal memory access", "unspecified launch failure")
 
+    def __init__(self) -> None:
+        self._arrived_with: dict[str, Any] = {}
+        """Holds the generators of devices that the notebook is away from, until it returns."""
+
     def _backend(self) -> tuple[str, Any] | None:
         """The accelerator's type and module, once torch has initialised it."""
         torch = self.module
@@ -142,6 +146,8 @@ class Torch(Adapter):
     def random_state(self) -> Any:
         torch = self.module
         state = {"seed": torch.initial_seed(), "cpu": bytes(torch.get_rng_state().tolist())}
+        if self._arrived_with.get("seed") == state["seed"]:
+            state = {**self._arrived_with, **state}
         if (found := self._backend()) and hasattr(found[1], "get_rng_state"):
             try:
                 state[found[0]] = bytes(found[1].get_rng_state().tolist())
@@ -157,6 +163,7 @@ class Torch(Adapter):
 
         # This reaches the generators of devices that the notebook has not been on yet.
         torch.manual_seed(state["seed"])
+        self._arrived_with = state
         torch.set_rng_state(tensor("cpu"))
         if (found := self._backend()) and found[0] in state:
             found[1].set_rng_state(tensor(found[0]))

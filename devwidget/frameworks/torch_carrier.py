@@ -10,7 +10,7 @@ import torch
 
 from ..core.walk import reachable
 from . import torch_tensors
-from .cargo import UNLOADING, ArrayFacts, Carrier, Hold, Reducer, device_type
+from .cargo import UNLOADING, ArrayFacts, Carrier, Hold, Reducer, Step, device_type
 from .torch_tensors import storage_key
 
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
@@ -56,11 +56,20 @@ class TorchCarrier(Carrier):
                 options["backend"] = backend.compiler_fn
         return _compile, (original, options)
 
+    def global_state(self) -> list[Step]:
+        return [(_continue_hook_ids, (torch.utils.hooks.RemovableHandle.next_id,))]
+
     def facts(self, value: Any) -> ArrayFacts | None:
         return torch_tensors.facts(value) if issubclass(type(value), torch.Tensor) else None
 
     def touch(self, array: Any) -> None:
         array.detach().reshape(-1)[:1].cpu()
+
+
+def _continue_hook_ids(next_id: int) -> None:
+    """Hooks are stored by a counter's value. Counted from 0 again, a new hook would replace an old one."""
+    handle = torch.utils.hooks.RemovableHandle
+    handle.next_id = max(handle.next_id, next_id)
 
 
 def _compile(function: Any, options: dict[str, Any]) -> Any:
@@ -117,6 +126,8 @@ def _set_optimizer_state(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> 
 
 
 def _reduce_generator(generator: Any, hold: Hold) -> Any:
+    if generator is torch.default_generator:
+        return getattr, (torch, "default_generator")
     return _generator, (
         generator.device.type,
         generator.initial_seed(),

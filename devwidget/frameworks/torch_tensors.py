@@ -11,6 +11,7 @@ import torch
 from .cargo import UNLOADING, ArrayFacts, Berth, Hold, Item, Source, device_type, memory_at
 
 _HISTORY = "_devwidget_history"
+_HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _RANDOM_STATE_BYTES = (5056, 16)  # of the CPU's generator, and of CUDA's
 
 
@@ -59,14 +60,13 @@ def reduce_tensor(tensor: Any, hold: Hold) -> Any:
         grad = tensor.grad if tensor.is_leaf else None
         if grad is not None:
             hold.follows[storage_key(grad)] = storage_key(tensor)
-        hooks = [list((found or {}).values()) * learns for found in _hook_tables(tensor)]
-        state = (grad, dict(vars(tensor)), *hooks)
+        if tensor.grad_fn is not None and tensor.dim():
+            hold.cut_graphs[hold.variable] = None
+        # The tables themselves, since a hook's handle removes it from there.
+        hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
+        state = (grad, dict(vars(tensor)), hooks)
         made = (_tensor, (type(tensor), learns, rebuild, data))
         return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
-
-
-def _hook_tables(tensor: Any) -> tuple[Any, Any]:
-    return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
 
 
 def _pinned_parts(tensor: Any, hold: Hold) -> Any:
@@ -157,14 +157,12 @@ def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any
 
 
 def _set_state(tensor: Any, state: tuple[Any, ...]) -> None:
-    grad, attributes, hooks, accumulation_hooks = state
+    grad, attributes, hooks = state
     vars(tensor).update(attributes)
     if grad is not None:
         tensor.grad = grad.to(tensor.device)
-    for hook in hooks:
-        tensor.register_hook(hook)
-    for hook in accumulation_hooks:
-        tensor.register_post_accumulate_grad_hook(hook)
+    for name, table in hooks.items():
+        setattr(tensor, name, table)
 
 
 def _special(on_cpu: Any, origin: str) -> Any:

@@ -38,6 +38,7 @@ class TorchXla(Adapter):
 
     def __init__(self) -> None:
         self._requested: str | None = None
+        self._seed_on_arrival: int | None = None
 
     def started(self) -> bool:
         started = bool(self.module._XLAC._xla_runtime_is_initialized())
@@ -100,9 +101,10 @@ class TorchXla(Adapter):
         return devices
 
     def random_state(self) -> Any:
-        return self.module._XLAC._xla_get_rng_seed("") if self.started() else None
+        return self.module._XLAC._xla_get_rng_seed("") if self.started() else self._seed_on_arrival
 
     def set_random_state(self, state: Any) -> None:
+        self._seed_on_arrival = state
         if self.started():
             self.module._XLAC._xla_set_rng_seed(state, "")
 

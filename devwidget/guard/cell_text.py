@@ -87,6 +87,7 @@ def _in_python(tree: ast.Module, text: str) -> Iterator[tuple[str, str]]:
                     yield (
                         target.id,
                         ",".join(
-                            str(one.value) if isinstance(one, ast.Constant) else "VALUE" for one in values
+                            str(one.value) if isinstance(one, ast.Constant) else f"{{{target.id}}}"
+                            for one in values
                         ),
                     )

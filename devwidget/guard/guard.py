@@ -126,6 +126,13 @@ class Guard:
         if self._listening:
             self._written(SETTINGS[name], old, new)
 
+    def forget_what_came_true(self) -> None:
+        """A live route, such as `jax.config.update`, may have done what a late write could not."""
+        for name, value in list(self.pending.items()):
+            if SETTINGS[name].live_route and judge.already_so(SETTINGS[name], value):
+                del self.pending[name]
+                self._in_force[name] = value
+
     def plugin_registered(self, deadline: str, name: str) -> None:
         if not self._listening:
             return

@@ -48,6 +48,7 @@ def _sentences(outcome: Outcome, verbs: tuple[str, str, str, str]) -> list[str]:
     for key, opening in (
         ("narrower", "Kept on the CPU, since the device lacks the dtype"),
         ("parted", "No longer sharing memory"),
+        ("cut_graphs", "Without their autograd graph"),
         ("retargeted", retargeted),
     ):
         parts += [f"{opening}: {some(report[key], 10)}"] if report.get(key) else []

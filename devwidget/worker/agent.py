@@ -122,6 +122,7 @@ class Agent:
                 self.guard.say(notice)
         self.guard.poll()
         self.cells.current = None
+        self.guard.forget_what_came_true()
         self.publish_if_changed()
 
     def _show(self, notice: Notice) -> None:
@@ -153,7 +154,7 @@ class Agent:
 
     def _fingerprint(self) -> object:
         return (
-            repr(PREFERENCES),
+            repr((PREFERENCES, self.guard.pending)),
             len(sys.modules),
             tuple(sys.path),
             working_folder(),

@@ -1,5 +1,6 @@
 """What a host can ask of the process that runs the cells. Arguments and results are JSON."""
 
+import gc
 import io
 import os
 import sys
@@ -91,6 +92,8 @@ class Operations:
         self._preloaded = {
             file: self._preloaded.get(file) or cache.stamp(file) for file in files if isinstance(file, str)
         }
+        # The libraries' objects live for good. Searching them at exit would slow the next worker's first cell.
+        gc.freeze()
         return {"frozen": self._agent.status().frozen}
 
     def stale(self) -> Json:
@@ -244,6 +247,8 @@ class Operations:
             give_up()
         self.discard()
         self._agent.shell.history_manager.writeout_cache()
+        if self._agent.is_worker:
+            os.nice(10)  # its exit must not slow the next worker
         return {}
 
     def clear(self) -> Json:

@@ -16,6 +16,7 @@ def read_status(guard: Guard, worker_pid: int | None, spare: Mapping[str, Any] |
     from ..hardware import builds
 
     guard.poll()
+    guard.forget_what_came_true()
     installed, target = builds.installed(), guard.target
     states = {
         name: guard.timeline.framework(name, installed=name in installed) for name in frameworks.ADAPTERS
