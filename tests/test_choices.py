@@ -116,3 +116,11 @@ def test_the_state_is_pushed_without_the_environment(worker):
     comm.send(action="apply")
     assert comm.state(lambda state: state["summary"] and not state["notices"])["status"]["pending"] == {}
     assert "hunter2222" not in str(worker.published)
+
+
+def test_a_choice_is_applied_straight_after_a_silent_load(start_kernel):
+    kernel = start_kernel("kept = 1")
+    kernel.run("%load_ext devwidget", silent=True)
+    comm = LabComm(kernel)
+    comm.send(action="switch", spec="cpu")
+    assert "Carried 1 variable" in comm.state(lambda state: state["summary"])["summary"]

@@ -57,8 +57,10 @@ class Cells:
                 self.after_statement()
 
         patches.set(shell, "run_code", watched_run_code)
-        if self.current is None and self._statement_frames():  # the cell that loads devwidget
-            self.begin(shell.history_manager.input_hist_raw[-1])
+        if self.current is None and (frames := self._statement_frames()):  # the cell that loads devwidget
+            history, running = shell.history_manager, linecache.getlines(frames[-1].f_code.co_filename)
+            in_history = "".join(running).strip() == history.input_hist_parsed[-1].strip()
+            self.begin(history.input_hist_raw[-1] if in_history else "")
 
     @property
     def outermost(self) -> bool:

@@ -53,7 +53,10 @@ class Controller:
             PREFERENCES.update(
                 state["preferences"] if not self.worker.kernel else self._merged(state["preferences"])
             )
-        self.view.update(status=state["status"], spec=self.target.label if self.target else None)
+        # The worker hears of the spare only with each cell, so a live view of it would be out of date.
+        self.view.update(
+            status={**state["status"], "spare": None}, spec=self.target.label if self.target else None
+        )
 
     @staticmethod
     def _merged(preferences: Json) -> Json:

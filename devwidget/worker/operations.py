@@ -92,7 +92,7 @@ class Operations:
         self._preloaded = {
             file: self._preloaded.get(file) or cache.stamp(file) for file in files if isinstance(file, str)
         }
-        # The libraries' objects live for good. Searching them at exit would slow the next worker's first cell.
+        # The libraries' objects live for good, and searching them at exit would slow the next worker.
         gc.freeze()
         return {"frozen": self._agent.status().frozen}
 

@@ -53,8 +53,7 @@ export class Connection {
 
   /** Load devwidget and connect. Gives the reason if that fails. */
   async load(): Promise<string | null> {
-    // devwidget takes the request that loads it for a cell, and sees a silent one end only at the next.
-    const [reply] = await Promise.all([this._runSilently(`%load_ext ${TARGET}`), this._runSilently('pass')]);
+    const reply = await this._runSilently(`%load_ext ${TARGET}`);
     if (reply.status !== 'ok') {
       return whyNotLoaded(reply);
     }
