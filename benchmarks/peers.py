@@ -29,11 +29,15 @@ def carry():
             file.seek(0)
             load(file)
 
+    def once(work):
+        time.sleep(3)  # as before a switch: memory that was freed a moment ago is much cheaper to get
+        return median_time(work, 1)
+
     torch.set_num_threads(1)
     return {
-        "`torch.save` + `torch.load`": median_time(lambda: through_a_file(torch.save, torch.load), 3),
-        "dill": median_time(lambda: through_a_file(dill.dump, dill.load), 3),
-        "one copy into fresh memory": median_time(lambda: [one.clone() for one in data], 3),
+        "`torch.save` + `torch.load`": once(lambda: through_a_file(torch.save, torch.load)),
+        "dill": once(lambda: through_a_file(dill.dump, dill.load)),
+        "one copy into fresh memory": once(lambda: [one.clone() for one in data]),
     }
 
 

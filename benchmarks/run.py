@@ -181,9 +181,14 @@ def carrying(peers):
         return f"globals().update({{f'v{{n}}': [n, str(n)] for n in range({count})}})"
 
     with on_worker(IMPORTS, spare=True) as kernel:
-        ours = added(kernel, tensors(1024))
-        kernel.wait_for_spare()
-        for name, seconds in peer(peers, "carry").items():
+        rounds = []
+        for _ in range(3):
+            ours = added(kernel, tensors(1024), 1)
+            kernel.wait_for_spare()
+            rounds.append({"ours": ours, **peer(peers, "carry")})
+        medians = {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+        ours = medians.pop("ours")
+        for name, seconds in medians.items():
             report("1 GiB of tensors, added time", ours, name, seconds)
         report(
             "4 GiB of tensors, added time",

@@ -9,15 +9,15 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..core.errors import DeviceError, describe
+from ..core.errors import describe
 from ..frameworks.cargo import UNLOADING
 from ..frameworks.jax import default_backend
 from . import placement
 from .placement import Site
+from .reading import read_into
 from .snapshot import LENGTH_BYTES, Culprits, Manifest
 
 T = TypeVar("T")
-_PIECE = 1 << 26
 
 
 class Unloader:
@@ -84,7 +84,7 @@ class Unloader:
 
     def read(self, index: int, into: memoryview) -> None:
         item = self.items[index]
-        self._read_at(self._block_start(item.block) + item.offset, into)
+        read_into(self._file, self._block_start(item.block) + item.offset, into)
 
     def shared(self, index: int) -> memoryview | None:
         item = self.items[index]
@@ -104,7 +104,7 @@ class Unloader:
         padded = bytearray(block.nbytes + 64)
         start = (block.misalignment - ctypes.addressof(ctypes.c_char.from_buffer(padded))) % 64
         memory = memoryview(padded)[start : start + block.nbytes]
-        self._read_at(self._block_start(number), memory)
+        read_into(self._file, self._block_start(number), memory)
         return memory
 
     def _block_start(self, number: int) -> int:
@@ -112,17 +112,8 @@ class Unloader:
 
     def _bytes(self, start: int, nbytes: int) -> bytearray:
         memory = bytearray(nbytes)
-        self._read_at(start, memoryview(memory))
+        read_into(self._file, start, memoryview(memory))
         return memory
-
-    def _read_at(self, start: int, into: memoryview) -> None:
-        self._file.seek(start)
-        done = 0
-        while done < into.nbytes:
-            count = self._file.readinto(into[done : done + _PIECE])
-            if not count:
-                raise DeviceError("the snapshot ends too early")
-            done += count
 
 
 def unselected_site(torch_device: str, needs_jax: bool) -> Site:
