@@ -25,6 +25,7 @@ class Forwarder:
         self._subshells: dict[str, str] = {}
         self._asking: dict[str, Any] = {}
         worker.link.listener = self._from_worker
+        worker.link.prepare = self._for_publishing
 
     def detach(self) -> None:
         self.worker.link.listener = lambda _: None
@@ -70,8 +71,12 @@ class Forwarder:
             ):
                 return  # the host publishes its own around every other request
             if content := self._comms.observe(message):
-                message.frames[3] = self._kernel.session.pack(content)
-            self._kernel.iopub_socket.send_multipart(self._as_hosts(message, message.topics), copy=False)
+                message.frames[3], message.prepared = self._kernel.session.pack(content), None
+            frames = message.prepared.result() if message.prepared else self._for_publishing(message)
+            self._kernel.iopub_socket.send_multipart(frames, copy=False)
+
+    def _for_publishing(self, message: Message) -> list[Any]:
+        return self._as_hosts(message, message.topics)
 
     def _as_hosts(self, message: Message, prefix: list[bytes]) -> list[Any]:
         """JupyterLab drops messages from any session but the kernel's. The content is passed on undecoded."""

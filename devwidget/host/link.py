@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from zmq.utils.monitor import recv_monitor_message
 Json = dict[str, Any]
 _HEARTBEAT_MS, _SILENCE_MS = 1000, 8000
 _WATCHED = ("shell", "control")
+_LARGE = 1 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -30,6 +31,7 @@ class Message:
     topics: list[bytes]
     frames: list[Any]
     """Header, parent, metadata and content, then the buffers."""
+    prepared: Future[list[Any]] | None = None
 
     @functools.cached_property
     def header(self) -> Json:
@@ -79,6 +81,8 @@ class Link:
         self.session.signature_scheme = connection.get("signature_scheme", "hmac-sha256")
         self.listener: Listener = lambda _: None
         """Takes input requests, and what the worker publishes unless a request has its own listener."""
+        self.prepare: Callable[[Message], list[Any]] | None = None
+        """Runs on a large message while its signature is being checked, so it must have no effects."""
         self.subscribed = threading.Event()
         self.encrypted = bool(connection.get("curve_publickey"))
         self.breaks = 0
@@ -230,9 +234,15 @@ class Link:
         parts = [frame.buffer for frame in self._sockets[channel].recv_multipart(copy=False)]
         start = next((place for place, part in enumerate(parts) if part == DELIM), len(parts))
         signed = parts[start + 2 : start + 6]
-        if len(signed) < 4 or not hmac.compare_digest(self.session.sign(signed), bytes(parts[start + 1])):
+        if len(signed) < 4:
             return
         message = Message([bytes(part) for part in parts[:start]], parts[start + 2 :])
+        if self.prepare and channel == "iopub" and len(signed[3]) > _LARGE:
+            helper = ThreadPoolExecutor(1)
+            message.prepared = helper.submit(self.prepare, message)
+            helper.shutdown(wait=False)
+        if not hmac.compare_digest(self.session.sign(signed), bytes(parts[start + 1])):
+            return
         request_id = message.parent.get("msg_id", "")
         pending = self._pending.get(request_id)
         if channel in ("shell", "control"):
