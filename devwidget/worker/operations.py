@@ -1,9 +1,11 @@
 """What a host can ask of the process that runs the cells. Arguments and results are JSON."""
 
+import contextlib
 import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -29,6 +31,18 @@ from .lease import Lease
 from .status import memory_in_use
 
 Json = dict[str, Any]
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Making many objects that all stay alive would set off one useless collection after another."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Operations:
@@ -172,6 +186,7 @@ class Operations:
                 remarks += installation.version_differences(setup["packages"])
         return {"remarks": remarks}
 
+    @_without_collections()
     def load(self, path: str | None, uses_jax: bool) -> Json:
         """Load the snapshot at `path`, or else the one that was sent here."""
         agent = self._agent
@@ -197,6 +212,7 @@ class Operations:
 
     # Leaving.
 
+    @_without_collections()
     def pack(self, drop: list[str], keep: list[str], apart: bool = False, as_copy: bool = False) -> Json:
         agent = self._agent
         agent.guard.poll()
