@@ -81,6 +81,21 @@ def test_a_time_limit_stops_the_call_and_keeps_the_worker(warm):
     assert warm.run(os.getpid) == pid
 
 
+def test_a_failed_call_is_safe_to_collect_as_garbage(tmp_path):
+    code = """
+import gc, sys, time, devwidget
+sys.unraisablehook = lambda unraisable: print(unraisable.exc_value)
+with devwidget.Worker("cpu") as worker:
+    try:
+        worker.run(time.sleep, 600, timeout=0.5)
+    except TimeoutError as error:
+        error.itself = error
+gc.collect()
+print("collected")
+"""
+    assert script(tmp_path, code) == ["collected"]
+
+
 def test_a_worker_that_ignores_the_limit_or_dies_is_reported():
     def stubborn():
         import signal

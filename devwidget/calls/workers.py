@@ -137,7 +137,7 @@ class Worker:
                     seats.load(arrival.worker, spool, setup, lambda _: None)
             self._started = True
 
-    def _call(self, data: memoryview, timeout: float | None, repeats: int | None = None) -> tuple[Any, Json]:
+    def _call(self, data: bytes, timeout: float | None, repeats: int | None = None) -> tuple[Any, Json]:
         __tracebackhide__ = True
         with self._lock:
             self._start()
@@ -201,7 +201,7 @@ def run(
 
 def pack_call(
     fn: object, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, random_states: bool = False
-) -> memoryview:
+) -> bytes:
     """The arguments are copied here, so the caller may change them at once."""
     if not callable(fn):
         raise DeviceError(

@@ -120,7 +120,7 @@ class Snapshot:
     def write(self, file: IO[bytes]) -> None:
         """Device memory passes through the host one array at a time."""
         _write_all(file, memoryview(self._head()))
-        _write_all(file, self._stream.getbuffer())
+        _write_all(file, memoryview(self._stream.getvalue()))
         for block, (source, variable) in zip(self.manifest.blocks, self._sources, strict=True):
             try:
                 memory = source.fetch() if source.fetch else memory_at(source.address or 0, block.nbytes)
@@ -130,10 +130,11 @@ class Snapshot:
                 raise Culprits({variable: "it changed its size while it was being saved"})
             _write_all(file, memory)
 
-    def to_bytes(self) -> memoryview:
+    def to_bytes(self) -> bytes:
         file = io.BytesIO()
         self.write(file)
-        return file.getbuffer()
+        # This does not copy. A getbuffer() view that a traceback keeps can crash Python 3.12's collector.
+        return file.getvalue()
 
 
 def _write_all(file: IO[bytes], memory: memoryview) -> None:

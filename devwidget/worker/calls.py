@@ -61,7 +61,7 @@ def evaluate_cell(text: str) -> object:
     return eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
 
 
-def _pack(name: str, value: object, target: Target) -> memoryview:
+def _pack(name: str, value: object, target: Target) -> bytes:
     return Snapshot({name: value}, Site.of(target)).to_bytes()
 
 
