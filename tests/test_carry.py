@@ -241,6 +241,7 @@ class Box:
     @classmethod
     def tree_unflatten(cls, _, items): return cls(*items)
 state = State(Box(half), "s"); structure = jax.tree.structure(state); gradient = jax.grad(lambda x: x * factor)
+single = pinned.sharding
 """)
     host.run("%device cpu\nfactor = 3")
     assert host.value("len(sharded.sharding.device_set)") == 1
@@ -248,6 +249,7 @@ state = State(Box(half), "s"); structure = jax.tree.structure(state); gradient =
     truths = [
         "sharded.sharding == NamedSharding(mesh, P('a', 'b')) and mesh.size == 4 and float(sharded.sum()) == 120",
         "pinned.device == jax.devices()[3] and not half.committed",
+        "type(single) is type(pinned.sharding) and single.device_set <= set(jax.devices())",
         "float(jax.random.normal(key)) == draw and weak.weak_type and int(big) == 2**40 + 5",
         "int(times(1, 2)) == 6 and float(gradient(1.0)) == 3",
         "jax.tree.leaves(state)[0] is half and jax.tree.structure(state) == structure",

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding
 
 from ..core.errors import DeviceError
 from .cargo import UNLOADING, ArrayFacts, Berth, Carrier, Hold, Item, Reducer, Source, Step
@@ -41,11 +41,12 @@ class JaxCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         if _is_array(kind):
             return _reduce_array
+        if kind.__name__ == "SingleDeviceSharding" and kind.__module__.startswith("jax"):
+            return lambda sharding, _: (_single_device_sharding, tuple(sharding.device_set))
         reducers: dict[type, Reducer] = {
             jax.Device: lambda device, _: (_device, (backend_name(device.client), _position(device))),
             Mesh: _reduce_mesh,
             NamedSharding: lambda sharding, _: (NamedSharding, (sharding.mesh, sharding.spec)),
-            SingleDeviceSharding: lambda sharding, _: (SingleDeviceSharding, tuple(sharding.device_set)),
         }
         return reducers.get(kind)
 
@@ -55,7 +56,7 @@ class JaxCarrier(Carrier):
             flatten = entry.to_iter
             names = getattr(getattr(flatten, "__code__", None), "co_freevars", ())
             held = {name: flatten.__closure__[place].cell_contents for place, name in enumerate(names)}
-            if getattr(flatten, "__qualname__", "").startswith("register_dataclass."):
+            if getattr(flatten, "__module__", "") == "jax._src.tree_util" and "data_fields" in held:
                 steps.append((_register_dataclass, (cls, held["data_fields"], held["meta_fields"])))
             else:
                 keyed = held.get("flatten_with_keys") or getattr(cls, "tree_flatten_with_keys", None)
@@ -118,6 +119,12 @@ def _successor(backend: str) -> str:
 def _device(backend: str, position: int) -> Any:
     devices = _devices(_successor(backend))
     return devices[position % len(devices)]
+
+
+def _single_device_sharding(device: Any) -> Any:
+    # Newer versions of JAX deprecate the class in favour of this function.
+    make = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+    return make(device)
 
 
 def _reduce_mesh(mesh: Any, hold: Hold) -> Any:
