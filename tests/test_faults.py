@@ -178,10 +178,9 @@ def test_nothing_outlives_a_killed_host(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget\n%device cpu", env={"DEVWIDGET_SPARE": "on"})
     until(lambda: kernel.status()["spare"]["state"] == "ready", pause=1.5)
     folder = kernel.value("__import__('os').path.dirname(__import__('ipykernel').get_connection_file())")
-    kernel.submit(
-        "import ctypes, subprocess; subprocess.Popen(['sleep', '600']); print('hold' + 'ing', flush=True); ctypes.PyDLL(None).sleep(600)"
-    )
-    kernel.wait_for_text("holding")
+    # A call through PyDLL keeps the GIL, so only the child can say that it has begun.
+    kernel.submit("import ctypes; ctypes.PyDLL(None).system(b': > holding; exec sleep 600')")
+    until((tmp_path / "holding").exists)
     family = kernel.descendants()
     assert len(family) == 4
     os.kill(kernel.pid, signal.SIGKILL)

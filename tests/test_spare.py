@@ -33,15 +33,29 @@ def test_the_spare_becomes_the_worker_at_its_usual_priority(kernel):
     assert psutil.Process(spare).nice() == psutil.Process(kernel.pid).nice()
 
 
-def test_a_starting_spare_waits_while_a_cell_runs(kernel):
-    known = {one.pid for one in kernel.descendants()}
-    spare = until(lambda: [one for one in kernel.descendants() if one.pid not in known])[0]
+def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path):
+    gate = tmp_path / "closed"
+    (tmp_path / "packages/scipy").mkdir(parents=True)
+    (tmp_path / "packages/scipy/__init__.py").write_text(
+        f"import os, time\nwhile os.path.exists({str(gate)!r}): time.sleep(0.05)"
+    )
+    kernel = start_kernel(
+        f"%load_ext devwidget\n%device cpu\nimport scipy; open({str(gate)!r}, 'w').close()",
+        env={"DEVWIDGET_SPARE": "", "PYTHONPATH": tmp_path / "packages"},
+    )
+
+    def starting():
+        spare = kernel.status()["spare"]
+        return spare["state"] == "starting" and "scipy" in spare["modules"] and spare["pid"]
+
+    spare = psutil.Process(until(starting, pause=1.5))
     request = kernel.submit("input()")
     kernel.client.get_stdin_msg(timeout=60)
     until(lambda: spare.status() == psutil.STATUS_STOPPED)
+    gate.unlink()
     kernel.client.input("")
     kernel.collect(request)
-    assert ready_spare(kernel) == spare.pid
+    assert ready_spare(kernel, "scipy") == spare.pid
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,7 @@ class SparePool:
             with self._lock:
                 if self._spare is spare:
                     _set_background(spare.worker.group, True)
+                    self._pause(self._busy)  # a cell may have begun before there was a process to pause
             if spare.worker.call("preload", modules=spare.modules, path=spare.path)["frozen"]:
                 raise DeviceError("an import started a runtime")
         except (DeviceError, KeyboardInterrupt) as error:
