@@ -47,6 +47,32 @@ layer(1); weight.sum().backward(); hooked = weight.grad.tolist(); handle.remove(
     assert host.value("[calls, hooked, weight.grad.tolist()]") == [["old", "new", "new"], [0, 0], [1, 1]]
 
 
+@needs("torch")
+def test_parametrized_modules_go_on_training(host):
+    host.run("""
+import torch
+from torch.nn.utils import parametrizations, parametrize
+def make():
+    torch.manual_seed(0)
+    layers = torch.nn.ModuleList([
+        parametrizations.weight_norm(torch.nn.Linear(3, 3)),
+        parametrizations.spectral_norm(torch.nn.Linear(3, 3)),
+        parametrizations.orthogonal(torch.nn.RNN(3, 3), "weight_hh_l0"),
+    ])
+    return layers, torch.optim.SGD(layers.parameters(), 0.1)
+def step(layers, optimizer):
+    loss = layers[2](layers[1](layers[0](torch.ones(2, 3))))[0].sum()
+    optimizer.zero_grad(); loss.backward(); optimizer.step()
+    return loss.item()
+moved = make(); expected = [step(*moved) for _ in range(4)]
+moved = make(); losses = [step(*moved) for _ in range(2)]
+%device cpu
+losses += [step(*moved) for _ in range(2)]
+""")
+    assert host.value("losses") == host.value("expected")
+    assert host.value("type(parametrize.remove_parametrizations(moved[0][0], 'weight')) is torch.nn.Linear")
+
+
 def test_the_users_own_modules_and_log_file(host, tmp_path):
     (tmp_path / "mine.py").write_text(
         "class CFG: rate = 1\ntable = {'rate': 1}\ndef rates(): return [CFG.rate, table['rate']]\n"

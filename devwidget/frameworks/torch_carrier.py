@@ -28,6 +28,8 @@ class TorchCarrier(Carrier):
             return _reduce_dataset
         if kind is torch.Generator:
             return _reduce_generator
+        if getattr(vars(kind).get("__getstate__"), "__module__", None) == "torch.nn.utils.parametrize":
+            return _reduce_parametrized
         if hasattr(kind, "_can_record_outputs") and issubclass(kind, torch.nn.Module):
             return _reduce_transformer
         return None
@@ -141,6 +143,20 @@ def _generator(kind: str, seed: int, state: bytes) -> Any:
     generator = torch.Generator(kind)
     generator.set_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
     return generator
+
+
+def _reduce_parametrized(module: Any, hold: Hold) -> Any:
+    """Weight norm and the like give a module a class of its own, which refuses to be pickled."""
+    base: Any = type(module).__bases__[0]
+    return _parametrized, (base, list(module.parametrizations)), base.__getstate__(module)
+
+
+def _parametrized(base: Any, names: list[str]) -> Any:
+    module = base.__new__(base)
+    torch.nn.utils.parametrize._inject_new_class(module)
+    for name in names:
+        torch.nn.utils.parametrize._inject_property(module, name)
+    return module
 
 
 def _reduce_transformer(model: Any, hold: Hold) -> Any:
