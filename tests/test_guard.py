@@ -210,6 +210,22 @@ def test_writes_in_a_worker_on_the_cpu(shared_worker, line, notices):
     assert shared_worker.run(line).notices == notices
 
 
+@needs("jax")
+def test_a_device_count_set_through_jax_config(host):
+    def set_count(count):
+        return host.attempt(f"import jax; jax.config.update('jax_num_cpu_devices', {count})")
+
+    assert set_count(4).notices == []
+    host.run("%device cpu --count 2")
+    assert set_count(2).notices == []
+    overriding = set_count(3)
+    assert overriding.notices == [["conflict", "jax_num_cpu_devices"]]
+    host.run(overriding.text.rpartition("run: ")[2])
+    assert host.value("jax.device_count()") == 2
+    late = set_count(3)
+    assert late.reply["ename"] == "RuntimeError" and late.notices == [] and host.status()["pending"] == {}
+
+
 def test_a_value_is_never_markup(shared_worker):
     html = shared_worker.run("%env JAX_ENABLE_X64=<img src=x>").displays[0]["data"]["text/html"]
     assert "<img" not in html and "&lt;img" in html

@@ -90,6 +90,7 @@ _ROWS = (
     # Routes other than the environment.
     Setting("jax_platforms", (JAX_START,), values.NAMES, chooses_device=True),
     Setting("jax_platform_name", (JAX_START,), values.NAMES, chooses_device=True),
+    Setting("jax_num_cpu_devices", (JAX_START,), values.COUNT, sets_count=True),
     Setting("jax_cuda_visible_devices", (JAX_START,), chooses_device=True),
     Setting("jax_rocm_visible_devices", (JAX_START,), chooses_device=True),
 )

@@ -89,8 +89,9 @@ class Jax(Adapter):
         @functools.wraps(update)
         def watched_update(name: str, val: Any) -> None:
             __tracebackhide__ = True
-            if name in SETTINGS:
-                old, new = (None if one is None else str(one) for one in (config.values.get(name), val))
+            # A late count is the one change that JAX itself refuses.
+            if name in SETTINGS and not (SETTINGS[name].sets_count and backends()):
+                old, new = (None if one in (None, -1) else str(one) for one in (config.values.get(name), val))
                 listener.option_written(name, old, new)
             update(name, val)
 

@@ -155,11 +155,17 @@ def conflict(setting: Setting, value: str | None, target: Target | None, in_note
     message = f"{shown(setting.name, value)} overrides the selected device, {target.label}."
     if setting.chooses_device and not _agrees(setting, value, target):
         return Notice("conflict", setting.name, message, remedy(setting, value, in_notebook))
-    chosen = target.env.get(setting.name)
-    if setting.name in target.env and not setting.chooses_device:
+    variable = setting.name.upper()
+    if variable in target.env and not setting.chooses_device:
+        chosen = target.env[variable]
         if setting.values.meaning(value) == setting.values.meaning(chosen):
             return None
-        return Notice("conflict", setting.name, message, f"To undo that, run: %env {setting.name}={chosen}")
+        undo = (
+            f"%env {variable}={chosen}"
+            if setting.in_environment
+            else f'jax.config.update("{setting.name}", {chosen})'
+        )
+        return Notice("conflict", setting.name, message, f"To undo that, run: {undo}")
     forced = values.xla_flags(value).get(_FORCED_COUNT) if setting.name == "XLA_FLAGS" else None
     if forced and target.env.get("JAX_NUM_CPU_DEVICES") not in (None, forced):
         message = f"{_FORCED_COUNT}={forced} conflicts with the selected device, {target.label}, which wins."
