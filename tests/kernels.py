@@ -38,6 +38,10 @@ def is_running(pid):
         return False
 
 
+# Python overlooks a signal that comes just as a sleep begins, until that sleep ends.
+WAITING = "(print('wait' + 'ing', flush=True), [__import__('time').sleep(0.05) for _ in range(12_000)])"
+
+
 @dataclass
 class Result:
     reply: dict

@@ -2,7 +2,7 @@
 
 import ipykernel
 import pytest
-from kernels import is_running, needs, until
+from kernels import WAITING, is_running, needs, until
 
 subshells = pytest.mark.skipif(ipykernel.version_info < (7,), reason="subshells came with ipykernel 7")
 
@@ -79,9 +79,7 @@ def test_input_can_be_interrupted_and_asked_again(kernel):
 
 @pytest.mark.parametrize("by_message", [False, True])
 def test_interrupt(kernel, by_message):
-    request = kernel.submit(
-        "import time; kept = 7; print('wait' + 'ing', flush=True); time.sleep(600)", stop_on_error=False
-    )
+    request = kernel.submit(f"kept = 7; {WAITING}", stop_on_error=False)
     kernel.wait_for_text("waiting")
     if by_message:
         kernel.ask("interrupt_request", {}, "control")
@@ -91,6 +89,45 @@ def test_interrupt(kernel, by_message):
     kernel.manager.interrupt_kernel()  # while idle, it is ignored
     until(lambda: kernel.attempt("pass").ok)
     assert kernel.value("kept") == 7
+
+
+@pytest.mark.parametrize("step", ["init_metadata", "do_execute", "finish_metadata"])
+def test_an_interrupt_just_outside_the_cells_code_is_answered(worker, step):
+    worker.run(f"""
+import signal
+kernel, kept = get_ipython().kernel, 7
+original = kernel.{step}
+def interrupted(*args, **options):
+    if 'target' in kernel.get_parent()['content']['code'].split():
+        signal.raise_signal(signal.SIGINT)
+    return original(*args, **options)
+kernel.{step} = interrupted""")
+    assert worker.attempt("target = 1").reply["ename"] == "KeyboardInterrupt"
+    after = worker.run("kept, In[-2]")
+    assert after.text == "(7, 'target = 1')"
+    assert after.of("execute_result")[0]["execution_count"] == after.reply["execution_count"]
+
+
+def test_an_interrupt_cannot_make_the_output_thread_pass_for_ended(worker):
+    worker.run("""
+import contextlib, signal
+thread = get_ipython().kernel.iopub_thread.thread
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(300):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while True:
+            thread.is_alive()""")
+    assert worker.value("thread.is_alive()")
+
+
+def test_an_interrupted_or_malformed_request_holds_up_nothing(worker):
+    worker.run(
+        "import signal\nget_ipython().kernel.do_complete = lambda *_: signal.raise_signal(signal.SIGINT)"
+    )
+    assert worker.ask("complete_request", {"code": "a", "cursor_pos": 1})["ename"] == "KeyboardInterrupt"
+    assert worker.ask("inspect_request", {})["ename"] == "KeyError"
+    assert worker.value("6 * 7") == 42
 
 
 def test_completion_and_help(kernel):

@@ -14,7 +14,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from kernels import Kernel, LabComm, until
+from kernels import WAITING, Kernel, LabComm, until
 from machines import Faults
 
 names = st.sampled_from(["a", "b", "c"])
@@ -79,9 +79,7 @@ class Notebook(RuleBasedStateMachine):
 
     @rule()
     def interrupt_a_cell(self):
-        request = self.kernel.submit(
-            "print('wait' + 'ing', flush=True); __import__('time').sleep(600)", stop_on_error=False
-        )
+        request = self.kernel.submit(WAITING, stop_on_error=False)
         self.kernel.wait_for_text("waiting")
         self.kernel.manager.interrupt_kernel()
         assert self.kernel.collect(request).reply["ename"] == "KeyboardInterrupt"

@@ -46,14 +46,15 @@ class Cells:
                 return await run_code(code, *args, **kwargs)
             if cell.abandoned:
                 return False
-            cell.statement, self._depth = code, 1
-            tracer = self._trace_lines(code)
+            cell.statement, tracer = code, None
             try:
+                self._depth = 1
+                tracer = self._trace_lines(code)
                 return await run_code(code, *args, **kwargs)
             finally:
+                self._depth = 0  # before any call, at which an interrupt could strike
                 if tracer and sys.gettrace() is tracer:
                     sys.settrace(None)
-                self._depth = 0
                 self.after_statement()
 
         patches.set(shell, "run_code", watched_run_code)

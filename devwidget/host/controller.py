@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..core import interrupts
 from ..core.errors import DeviceError, WorkerDied
 from ..core.preferences import PREFERENCES
 from ..core.request import Request, split_words
 from ..core.target import Target
 from ..hardware import inventory
 from ..worker.agent import Agent, working_folder
-from . import continuity, intent, interrupts, summary
+from . import continuity, intent, summary
 from .link import Json
 from .output import CellOutput
 from .process import WorkerProcess, result_of

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from ..core import interrupts
 from ..core.errors import WorkerDied
 from ..core.patches import Patches
 from ..worker import internals
 from ..worker.agent import Agent
-from . import comms, interrupts
+from . import comms
 from .cell_run import CellRun, drive
 from .choices import Choices
 from .controller import Controller
@@ -78,7 +79,8 @@ class Relay:
 
     def _around_handler(self, original: Callable[[], None], after: bool) -> None:
         # An interrupt that reached the event loop would end the host, and is meant for the worker anyway.
-        original()
+        if after or not self.forwarder:
+            original()
         if after or self.forwarder:
             signal.signal(signal.SIGINT, self._interrupt_worker)
 

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field
 
 from ..carry.snapshot import Culprits
 from ..carry.spool import Spool
+from ..core import interrupts
 from ..core.errors import DeviceError
 from ..core.preferences import PREFERENCES
 from ..core.request import Request
 from ..core.target import Target
 from ..hardware import inventory, nvidia
-from . import interrupts
 from . import seat as seats
 from .arrival import Arrival
 from .link import Json

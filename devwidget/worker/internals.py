@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,12 @@ def overlook_dead_children(kernel: Any) -> None:
 
     if children := getattr(kernel, "_process_children", None):
         kernel._process_children = lambda: list(filter(is_alive, children()))
+
+
+def protect_output_thread(kernel: Any) -> None:
+    """Before Python 3.13, an interrupt inside `is_alive` marks a thread as ended, and output gets garbled."""
+    if thread := getattr(kernel.iopub_thread, "thread", None):
+        thread.is_alive = lambda: thread in threading.enumerate()
 
 
 def cell_folder() -> str:

@@ -5,8 +5,8 @@ import sys
 import threading
 from typing import Any
 
-from ..core import protocol
-from . import internals
+from ..core import interrupts, protocol
+from . import internals, replies
 from .agent import Agent
 from .operations import Operations
 
@@ -21,9 +21,11 @@ class Service:
         agent.is_worker, agent.emit = True, self._emit
         kernel.shell_handlers[protocol.REQUEST] = kernel.control_handlers[protocol.REQUEST] = self._answer
         kernel.shell_handlers["execute_request"] = self._execute_request
+        replies.guarantee(kernel)
         kernel.finish_metadata = self._add_handoff
         self._history, kernel.do_history = kernel.do_history, self._numbered_history
         internals.skip_execute_sleep(kernel)
+        internals.protect_output_thread(kernel)
         internals.overlook_dead_children(kernel)
         if sys.__stderr__ and not faulthandler.is_enabled():
             faulthandler.enable(sys.__stderr__, all_threads=False)
@@ -54,11 +56,24 @@ class Service:
     async def _execute_request(self, stream: Any, ident: Any, request: dict[str, Any]) -> None:
         extra = request["metadata"].pop(protocol.METADATA, {})
         self._agent.spare = extra.get("spare")
-        if extra.get("resume") is None:
-            await self._execute(stream, ident, request)
-        else:
-            with self._agent.handoffs.resuming(extra["resume"], extra["number"]):
+        try:
+            if extra.get("resume") is None:
                 await self._execute(stream, ident, request)
+            else:
+                with self._agent.handoffs.resuming(extra["resume"], extra["number"]):
+                    await self._execute(stream, ident, request)
+        except KeyboardInterrupt:
+            interrupts.too_late()
+            self._agent.handoffs.take()
+            self._catch_up(extra.get("number", 0), request["content"]["code"])
+            raise
+
+    def _catch_up(self, number: int, code: str) -> None:
+        """The host has counted this cell, even if an interrupt came before IPython did."""
+        shell = self._agent.shell
+        if len(shell.history_manager.input_hist_raw) == number:
+            shell.history_manager.store_inputs(number, code)
+        shell.execution_count = max(shell.execution_count, number + 1)
 
     def _numbered_history(self, *args: Any, **request: Any) -> Any:
         """IPython labels the current session 0 even when it is asked for by number, unlike the protocol."""

@@ -5,7 +5,7 @@ import os
 import ipykernel
 import pytest
 import two_hosts
-from kernels import needs, until
+from kernels import WAITING, needs, until
 from kernelspecs import peak_memory, require, snapshots_in_memory, steps
 
 pytestmark = pytest.mark.slow
@@ -89,8 +89,8 @@ def test_a_later_loss_is_reported_and_every_way_out_releases_the_kernel(hosts):
     assert farewell.exists()
 
     kernel.run("%device cpu --kernel far")
-    request = kernel.submit("import time; print('asleep', flush=True); time.sleep(600)")
-    kernel.wait_for_text("asleep")
+    request = kernel.submit(WAITING)
+    kernel.wait_for_text("waiting")
     kernel.manager.interrupt_kernel()
     assert kernel.collect(request).reply["ename"] == "KeyboardInterrupt"
 

@@ -16,7 +16,8 @@ def reach(step):
             path.rename(path.with_suffix(".reached"))
             if how == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
-            time.sleep(600)
+            for _ in range(12_000):  # one long sleep could overlook a signal
+                time.sleep(0.05)
 
 
 class Tripwire:

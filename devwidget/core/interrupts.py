@@ -1,4 +1,4 @@
-"""Who takes an interrupt in the host."""
+"""Who takes an interrupt."""
 
 import contextlib
 import signal
@@ -36,6 +36,6 @@ def first_only() -> Iterator[None]:
 
 
 def too_late() -> None:
-    """Within `first_only`, ignore interrupts from here on: the work is done, and cannot be taken back."""
+    """The work cannot be taken back: ignore interrupts until `first_only`, or the kernel's request, ends."""
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, ignore)
