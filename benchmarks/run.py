@@ -89,8 +89,8 @@ def cells(peers):
     with Kernel() as plain, on_worker() as ours:
         for what, code, rounds in (
             ("empty cell", "pass", 500),
-            ("100,000 printed lines", "for line in range(100_000): print(line)", 9),
-            ("50 MB display", "display({'text/plain': 'x' * 50_000_000}, raw=True)", 9),
+            ("100,000 printed lines", "for line in range(100_000): print(line)", 41),
+            ("50 MB display", "display({'text/plain': 'x' * 50_000_000}, raw=True)", 15),
         ):
             times = interleaved(
                 rounds, ours=lambda code=code: ours.time(code), plain=lambda code=code: plain.time(code)
@@ -198,7 +198,7 @@ def carrying(peers):
         )
         report(
             "100,000 variables, added time",
-            added(kernel, variables(100_000), 1),
+            added(kernel, variables(100_000)),
             "10,000",
             added(kernel, variables(10_000)),
         )
