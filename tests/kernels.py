@@ -9,6 +9,7 @@ import sys
 import time
 from dataclasses import dataclass, field
 
+import ipykernel
 import psutil
 import pytest
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
@@ -222,6 +223,9 @@ class LabComm:
         message = self._kernel.wait_for(matches, self._since)
         self._since = next(i for i, one in enumerate(self._kernel.published) if one is message) + 1
         return message["content"]["data"]["state"]
+
+
+subshells = pytest.mark.skipif(ipykernel.version_info < (7,), reason="subshells came with ipykernel 7")
 
 
 def needs(*packages):

@@ -1,10 +1,7 @@
 """A cell in a worker behaves as in a plain kernel."""
 
-import ipykernel
 import pytest
-from kernels import WAITING, is_running, needs, until
-
-subshells = pytest.mark.skipif(ipykernel.version_info < (7,), reason="subshells came with ipykernel 7")
+from kernels import WAITING, is_running, needs, subshells, until
 
 
 @pytest.fixture

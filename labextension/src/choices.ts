@@ -24,7 +24,7 @@ const GUESSES = [
   choice('interpreter', 'CPU, op by op'),
 ];
 
-export function menu({ link: { state, wish }, offer }: DeviceModel): Menu {
+export function menu({ link: { state, queued }, offer }: DeviceModel): Menu {
   const choices = [
     { spec: OFF, name: NO_DEVICE, detail: 'cells run in the host kernel' },
     ...(state ? [...state.devices.map(forDevice), ...otherKernels(state)] : GUESSES),
@@ -39,7 +39,6 @@ export function menu({ link: { state, wish }, offer }: DeviceModel): Menu {
   }
   let shown = entryFor(state?.spec ?? OFF, 'in use');
   shown.name = state?.spec ?? shown.name;
-  const queued = wish ?? state?.queued;
   const going = queued ?? state?.switching?.spec;
   if (going) {
     const restarting = going === 'restart' || going === 'apply';

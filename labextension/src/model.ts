@@ -30,8 +30,8 @@ export class DeviceModel {
 
   /** The spec that the notebook was last on, while its kernel has not chosen one. */
   get offer(): string | null {
-    const { state, wish, kernelKind } = this.link;
-    const decided = wish ?? state?.spec ?? state?.queued ?? state?.switching;
+    const { state, queued, kernelKind } = this.link;
+    const decided = queued ?? state?.spec ?? state?.switching;
     return this.options.rememberDevice && kernelKind === 'python' && !decided
       ? storedSpec(this._context.model)
       : null;

@@ -14,8 +14,7 @@ export function memoryInUse({ used, total, of }: Memory): string {
 }
 
 /** What is under way, if anything is. */
-export function activity({ state, wish, loading }: Link): string | null {
-  const queued = wish ?? state?.queued;
+export function activity({ state, queued, loading }: Link): string | null {
   if (state?.switching) {
     const { spec, step } = state.switching;
     const moving =

@@ -159,8 +159,16 @@ class Notebook:
         )
 
     def from_palette(self, label):
-        self.page.keyboard.press("ControlOrMeta+Shift+C")
-        self.page.locator(".lm-CommandPalette-input").fill(label)
+        search = self.page.locator(".lm-CommandPalette-input")
+
+        def stays_open():
+            """A notebook that has just loaded takes the focus, which closes the palette."""
+            self.page.keyboard.press("ControlOrMeta+Shift+C")
+            self.page.wait_for_timeout(500)
+            return search.is_visible()
+
+        until(stays_open)
+        search.fill(label)
         expect(self.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text(label)
         self.page.keyboard.press("Enter")
 

@@ -137,7 +137,7 @@ def test_a_breakpoint_survives_a_switch(open_notebook):
     notebook.cell(1).locator(".cm-content").click()
     lines = notebook.cell(1).locator(".cm-breakpoint-gutter .cm-gutterElement:visible")
     lines.nth(1).click()
-    marker = lines.locator("svg")
+    marker = lines.locator("svg").or_(lines.get_by_text("●"))  # text in JupyterLab 4.4
     see(marker)
 
     notebook.choose("interpreter")

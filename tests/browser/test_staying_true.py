@@ -1,6 +1,7 @@
 """Reloads, restarts, other kernels, other views, and what the notebook remembers."""
 
 import pytest
+from kernels import subshells
 from lab import Notebook, see
 from playwright.sync_api import expect
 
@@ -10,6 +11,7 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 IS_LOADED = "import sys; print('loaded:', 'devwidget' in sys.modules)"
 
 
+@subshells
 def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, waiting_cell):
     notebook = open_notebook(ON_CPU, waiting_cell.source)
     notebook.run(0)

@@ -70,6 +70,13 @@ export class Connection {
     }
   }
 
+  /** Waits until the kernel has read what was sent. Without a subshell, that is after the running cell. */
+  async delivery(): Promise<void> {
+    if (!this._comm?.subshell) {
+      await this._isLoaded(null);
+    }
+  }
+
   receive(message: KernelMessage.IMessage): void {
     const { comm_id: id, data } = message.content as { comm_id?: string; data?: Content };
     if (!this._comm || id !== this._comm.id) {

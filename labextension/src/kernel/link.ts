@@ -15,7 +15,9 @@ export class Link {
   state: State | null = null;
   loading = false;
   /** A spec that was chosen before devwidget was loaded. */
-  wish: string | null = null;
+  private _wish: string | null = null;
+  /** A choice that was sent, but that the kernel has not read. */
+  private _unread: { spec: string } | null = null;
   private _problem: string | null = null;
   private _kernel: Kernel.IKernelConnection | null = null;
   private _connection: Connection | null = null;
@@ -37,6 +39,10 @@ export class Link {
     return this._problem ?? this.state?.error ?? null;
   }
 
+  get queued(): string | null {
+    return this._wish ?? this._unread?.spec ?? this.state?.queued ?? null;
+  }
+
   /** Call only for something that the user did. */
   load(): void {
     const connection = this._connection;
@@ -55,12 +61,19 @@ export class Link {
 
   choose(spec: string): void {
     if (this.state) {
+      const unread = (this._unread = { spec });
       this.send({ action: 'switch', spec });
+      this._connection?.delivery().then(() => {
+        if (this._unread === unread) {
+          this._unread = null;
+          this.changed.emit();
+        }
+      }, ignoreRestart);
     } else if (this._connection) {
-      this.wish = spec;
+      this._wish = spec;
       this.load();
-      this.changed.emit();
     }
+    this.changed.emit();
   }
 
   send(action: Action): void {
@@ -122,10 +135,10 @@ export class Link {
   }
 
   private _take(state: State): void {
-    const wish = this.wish;
+    const wish = this._wish;
     this.state = state;
     this.loading = false;
-    this.wish = this._problem = null;
+    this._wish = this._problem = null;
     if (wish) {
       this.choose(wish);
     }
@@ -133,7 +146,7 @@ export class Link {
   }
 
   private _clear(problem: string | null = null): void {
-    this.state = this.wish = null;
+    this.state = this._wish = this._unread = null;
     this.loading = false;
     this._problem = problem;
     this.changed.emit();
@@ -181,7 +194,7 @@ export class Link {
     const request = (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
     if (connection.session && connection.session !== session) {
       // When another window restarts the kernel, this is the only sign. A wish was meant for the new one.
-      const wish = this.wish;
+      const wish = this._wish;
       this._startOver();
       if (wish) {
         this.choose(wish);
