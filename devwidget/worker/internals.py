@@ -50,6 +50,16 @@ def skip_execute_sleep(kernel: Any) -> None:
     kernel._execute_sleep = 0.0
 
 
+def skip_announcements(kernel: Any) -> None:
+    """The host itself announces each request, and would only throw the worker's announcement away."""
+
+    def is_needed(state: str, request: dict[str, Any]) -> bool:
+        return state != "busy" or not request["header"]["msg_type"].endswith("_request")
+
+    kernel._publish_execute_input = lambda *_: None
+    filter_status(kernel, is_needed, Patches())
+
+
 def overlook_dead_children(kernel: Any) -> None:
     """A shutdown would wait half a minute for a child that nobody reaps, such as a launcher's listener."""
     import psutil

@@ -25,6 +25,7 @@ class Service:
         kernel.finish_metadata = self._add_handoff
         self._history, kernel.do_history = kernel.do_history, self._numbered_history
         internals.skip_execute_sleep(kernel)
+        internals.skip_announcements(kernel)
         internals.protect_output_thread(kernel)
         internals.overlook_dead_children(kernel)
         if sys.__stderr__ and not faulthandler.is_enabled():
