@@ -192,7 +192,7 @@ def carrying(peers):
             report("1 GiB of tensors, added time", ours, name, seconds)
         report(
             "4 GiB of tensors, added time",
-            added(kernel, tensors(4096), 1),
+            added(kernel, tensors(4096)),
             "0.4 GiB",
             added(kernel, tensors(410)),
         )
