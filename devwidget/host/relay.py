@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import inspect
 import signal
 import threading
 from collections.abc import Callable
@@ -69,20 +68,24 @@ class Relay:
             lambda state, request: self._comms.allow_status(state, request, bool(self.forwarder)),
             patches,
         )
-        for hook in ("pre_handler_hook", "post_handler_hook"):
-            patches.set(
-                kernel,
-                hook,
-                functools.partial(self._around_handler, getattr(kernel, hook), hook.startswith("post")),
-            )
+        patches.set(
+            kernel, "pre_handler_hook", functools.partial(self._before_handler, kernel.pre_handler_hook)
+        )
+        patches.set(
+            kernel, "post_handler_hook", functools.partial(self._after_handler, kernel.post_handler_hook)
+        )
         self.controller.take_state(self.controller.state)
 
-    def _around_handler(self, original: Callable[[], None], after: bool) -> None:
-        # An interrupt that reached the event loop would end the host, and is meant for the worker anyway.
-        if after or not self.forwarder:
-            original()
-        if after or self.forwarder:
+    def _before_handler(self, original: Callable[[], None]) -> None:
+        if self.forwarder:
             signal.signal(signal.SIGINT, self._interrupt_worker)
+        else:
+            original()
+
+    def _after_handler(self, original: Callable[[], None]) -> None:
+        original()
+        # An interrupt that reached the event loop would end the host, and is meant for the worker anyway.
+        signal.signal(signal.SIGINT, self._interrupt_worker)
 
     def _interrupt_worker(self, number: int, frame: object) -> None:
         if self.forwarder:
@@ -184,7 +187,7 @@ class Relay:
                     stream, reply.kind, reply.content, request, ident, metadata=reply.metadata
                 )
                 return
-        await _finish(original(stream, ident, request))
+        await internals.finish(original(stream, ident, request))
 
     async def _debug(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         self._debugger.note(request["content"])
@@ -204,13 +207,8 @@ class Relay:
     async def _delete_subshell(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         if self.forwarder:
             self.forwarder.forget_subshell(request["content"].get("subshell_id", ""))
-        await _finish(original(stream, ident, request))
+        await internals.finish(original(stream, ident, request))
 
     async def _shut_down(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         self.controller.shut_down()
-        await _finish(original(stream, ident, request))
-
-
-async def _finish(result: object) -> None:
-    if inspect.isawaitable(result):
-        await result
+        await internals.finish(original(stream, ident, request))

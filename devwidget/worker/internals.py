@@ -24,6 +24,12 @@ def check_relay_support(kernel: Any) -> None:
         )
 
 
+async def finish(handling: object) -> None:
+    """Wait for what a handler returned. Only some of ipykernel's handlers are coroutines."""
+    if inspect.isawaitable(handling):
+        await handling
+
+
 def abort_queued_cells(kernel: Any, subshell: str | None) -> None:
     takes_subshell = inspect.signature(kernel._abort_queues).parameters
     kernel._abort_queues(*([subshell] if takes_subshell else []))

@@ -5,12 +5,12 @@ off, but a host would wait for good, and hold up every later cell.
 """
 
 import functools
-import inspect
 import signal
 from collections.abc import Callable
 from typing import Any
 
 from ..core import interrupts, protocol
+from . import internals
 
 
 def guarantee(kernel: Any) -> None:
@@ -42,9 +42,7 @@ async def _handle(
     reply_stream = _ReplyStream(stream)
     try:
         with interrupts.handled_by(signal.default_int_handler):
-            handling = handler(reply_stream, ident, request)
-            if inspect.isawaitable(handling):
-                await handling
+            await internals.finish(handler(reply_stream, ident, request))
         if not reply_stream.used:
             raise ValueError("the request is malformed")
     except (Exception, KeyboardInterrupt) as error:
