@@ -15,7 +15,7 @@ from .core.status import Status
 from .core.target import Target
 from .frameworks import cuda_driver
 from .frameworks.selection import select
-from .frameworks.torch import accelerator_type
+from .frameworks.torch import accelerator_type, make_usable
 from .guard import judge
 from .hardware import accelerator, inventory
 from .hardware.device import Device
@@ -51,6 +51,12 @@ def register_plugin(name: str, path: str | os.PathLike[str]) -> None:
 
 def infer_device() -> str:
     """The torch device to use: the selected one, or else this machine's accelerator, or else "cpu"."""
+    device = _inferred_device()
+    make_usable(device)
+    return device
+
+
+def _inferred_device() -> str:
     if target := current_agent().target:
         kind = target.torch_device.partition(":")[0]
         rank = local_rank(os.environ, kind, len(target.cards)) if len(target.cards) > 1 else None
@@ -105,6 +111,7 @@ def init(spec: object, count: int | None = None, env: Mapping[str, object] | Non
             environment.apply({name: PREFERENCES.worker_env().get(name) for name in agent.target.env})
         select(target)
     agent.guard.target = target
+    agent.torch_helpers.arrive(target)
     return agent.status()
 
 

@@ -20,12 +20,10 @@ def private_home(tmp_path_factory):
     os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE="off")
 
 
-@pytest.fixture
-def start_kernel(tmp_path):
-    """Start kernels that have run the given cells."""
+def kernel_starter(folder):
     started = []
 
-    def start(*cells, cwd=tmp_path, **options):
+    def start(*cells, cwd=folder, **options):
         started.append(Kernel(cwd, **options))
         for cell in cells:
             started[-1].run(cell)
@@ -34,6 +32,17 @@ def start_kernel(tmp_path):
     yield start
     for kernel in started:
         kernel.close()
+
+
+@pytest.fixture
+def start_kernel(tmp_path):
+    """Start kernels that have run the given cells."""
+    yield from kernel_starter(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def start_shared_kernel(tmp_path_factory):
+    yield from kernel_starter(tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture
@@ -49,8 +58,5 @@ def worker(start_kernel):
 
 
 @pytest.fixture(scope="module")
-def shared_worker(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("shared"))
-    kernel.run("%load_ext devwidget\n%device cpu")
-    yield kernel
-    kernel.close()
+def shared_worker(start_shared_kernel):
+    return start_shared_kernel("%load_ext devwidget\n%device cpu")

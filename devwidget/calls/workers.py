@@ -15,12 +15,12 @@ import cloudpickle
 
 from .. import frameworks
 from ..carry import imports, interpreter, options
-from ..carry.definitions import is_library
 from ..carry.placement import Site
 from ..carry.snapshot import Culprits, Snapshot
 from ..carry.spool import Spool
 from ..carry.unloading import Unloader
 from ..core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
+from ..core.modules import is_library
 from ..core.preferences import PREFERENCES
 from ..core.request import request_for
 from ..core.status import Status

@@ -9,7 +9,8 @@ from ..frameworks.cargo import ArrayFacts, Carrier
 
 
 def present() -> list[Carrier]:
-    found = [carrier for adapter in frameworks.imported() if (carrier := adapter.carrier())]
+    found = _on_top_of_torch() if frameworks.ADAPTERS["torch"].module else []
+    found += [carrier for adapter in frameworks.imported() if (carrier := adapter.carrier())]
     if "numpy" in sys.modules:
         from ..frameworks.numpy_carrier import NumpyCarrier
 
@@ -19,6 +20,15 @@ def present() -> list[Carrier]:
 
         found.append(PandasCarrier())
     return found
+
+
+def _on_top_of_torch() -> list[Carrier]:
+    """They know their libraries' classes by name, and import none of them."""
+    from ..frameworks.accelerate_carrier import AccelerateCarrier
+    from ..frameworks.lightning_carrier import LightningCarrier
+    from ..frameworks.transformers_carrier import TransformersCarrier
+
+    return [TransformersCarrier(), LightningCarrier(), AccelerateCarrier()]
 
 
 def arrays_in(value: object, carriers: list[Carrier]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:

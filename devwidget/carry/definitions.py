@@ -29,12 +29,6 @@ def is_importable(definition: Any) -> bool:
     return found is definition
 
 
-def is_library(name: str) -> bool:
-    """True for a module of the standard library or of an installed package."""
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
-
-
 def live_module(function: types.FunctionType) -> str | None:
     """The importable module whose globals a function uses."""
     name = function.__globals__.get("__name__")

@@ -10,7 +10,7 @@ import sys
 
 import psutil
 
-from .definitions import is_library
+from ..core.modules import is_library
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {

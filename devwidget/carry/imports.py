@@ -14,8 +14,8 @@ from typing import Any
 
 from ..core.environment import LAUNCH
 from ..core.heavy import HEAVY_MODULES
+from ..core.modules import is_library
 from ..frameworks.cargo import Step
-from .definitions import is_library
 
 
 class Imported:

@@ -10,8 +10,9 @@ from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, closest
-from ..frameworks.cargo import Berth, device_type
+from ..frameworks.cargo import HOST, LOADERS_MODEL, Berth, DeviceHolder, device_type
 from . import carriers, handles, imports, interpreter, libraries, options, placement, retarget
+from .mentions import Mention
 from .placement import Site
 from .snapshot import Manifest, Snapshot
 from .unloading import Unloader
@@ -28,6 +29,10 @@ class Notebook:
         self._shell = shell
         self.left_behind: dict[str, str] = {}
         """Why each name that a switch left behind is gone."""
+        self.moved: list[str] = []
+        """The variables whose tensors a switch, not the user's code, took off the CPU."""
+        self.retargeted = False
+        """Whether a switch has changed the name of a device."""
         self._deliberate: list[str] = []
 
     def variables(self) -> dict[str, Any]:
@@ -35,7 +40,7 @@ class Notebook:
         return {
             name: value
             for name, value in list(self._shell.user_ns.items())
-            if isinstance(name, str) and name not in _SHELLS_OWN and hidden.get(name, _MISSING) is not value
+            if isinstance(name, str) and not _is_plumbing(name) and hidden.get(name, _MISSING) is not value
         }
 
     def pack(
@@ -85,16 +90,17 @@ class Notebook:
             apart=apart,
             as_copy=as_copy,
         )
-        mentions = retarget.mentions(self._shell.user_ns, moving)
+        mentions = self._mentions(snapshot.manifest, snapshot.hold.device_holders)
         snapshot.manifest.extra = {
             "left": left,
             "cut_graphs": list(snapshot.hold.cut_graphs),
             "left_earlier": {name: why for name, why in self.left_behind.items() if name not in variables},
             "sources": interpreter.sources(snapshot.hold.files, self._shell),
-            "deliberate": [
-                *retarget.deliberately_on_cpu(mentions, snapshot.manifest.source, self._deliberate),
-                *(one.label for one in mentions if one.label.partition(".")[0] in keep),
-            ],
+            "deliberate": retarget.deliberately_on_cpu(mentions, snapshot.manifest.source, self._deliberate),
+            "kept": retarget.inside(mentions, keep),
+            "in_modules": retarget.in_modules(mentions),
+            "moved_earlier": self.moved,
+            "retargeted_earlier": self.retargeted,
         }
         packages = {
             name: user for name, user in snapshot.hold.packages.items() if name not in sys.stdlib_module_names
@@ -116,32 +122,38 @@ class Notebook:
     def preview(self, snapshot: Snapshot, destination: Site) -> dict[str, Any]:
         manifest = snapshot.manifest
         berths = placement.berths(manifest.items, manifest.source, destination)
-        return _report(manifest, berths, self._mentions_to_change(manifest, destination))
+        holders = snapshot.hold.device_holders
+        return _report(
+            manifest, berths, _plan(manifest, self._mentions(manifest, holders), holders, destination)
+        )
 
     def unpack(self, file: io.RawIOBase, destination: Site) -> dict[str, Any]:
         unloader = Unloader(file, destination, self._shell.user_ns)
         manifest = unloader.manifest
         interpreter.restore_sources(manifest.extra["sources"], self._shell)
         unloader.load()
-        changes = self._mentions_to_change(manifest, destination)
-        for mention in changes:
-            retarget.change(mention, destination)
-        self._deliberate = manifest.extra["deliberate"]
+        holders = unloader.device_holders
+        mentions = retarget.restore_modules(self._mentions(manifest, holders), manifest.extra["in_modules"])
+        plan = _plan(manifest, mentions, holders, destination)
+        plan.carry_out()
+        self._deliberate = _deliberate(manifest, destination)
+        self.moved = _moved(manifest, unloader.berths)
+        self.retargeted = manifest.extra["retargeted_earlier"] or bool(plan.changes)
         where = destination.name or "the host kernel"
         now = {
             name: f"it was left behind by the switch to {where} ({why})"
             for name, why in manifest.extra["left"].items()
         }
         self.left_behind = {**manifest.extra["left_earlier"], **now}
-        return _report(manifest, unloader.berths, changes)
+        return _report(manifest, unloader.berths, plan)
 
-    def _mentions_to_change(self, manifest: Manifest, destination: Site) -> list[retarget.Mention]:
-        found = retarget.mentions(self._shell.user_ns, manifest.names)
-        return retarget.to_change(found, manifest.source, destination, manifest.extra["deliberate"])
+    def _mentions(self, manifest: Manifest, holders: Sequence[DeviceHolder]) -> list[Mention]:
+        return retarget.mentions(self._shell.user_ns, manifest.names, holders)
 
     def clear(self) -> None:
         """Let go of the variables and of all else that pins memory."""
         shell = self._shell
+        self.moved, self.retargeted = [], False
         for name in self.variables():
             del shell.user_ns[name]
         shell.displayhook.flush()
@@ -171,6 +183,12 @@ class Notebook:
             )
 
 
+def _is_plumbing(name: str) -> bool:
+    return name.startswith("_") and (
+        name in _SHELLS_OWN or any(adapter.owns_global(name) for adapter in frameworks.imported())
+    )
+
+
 def _rank(value: object) -> int:
     """Modules and definitions go first: loading an instance may run methods that use them."""
     kind = type(value)
@@ -189,9 +207,27 @@ def _unreadable(value: object) -> bool:
     return False
 
 
-def _report(
-    manifest: Manifest, berths: Sequence[Berth], changes: Sequence[retarget.Mention]
-) -> dict[str, Any]:
+def _deliberate(manifest: Manifest, destination: Site) -> list[str]:
+    """The mentions that stay as they are."""
+    on_cpu = [] if placement.gathers(manifest.source, destination) else manifest.extra["deliberate"]
+    return [*on_cpu, *manifest.extra["kept"]]
+
+
+def _plan(
+    manifest: Manifest, mentions: list[Mention], holders: Sequence[DeviceHolder], destination: Site
+) -> retarget.Plan:
+    return retarget.plan(mentions, holders, manifest.source, destination, _deliberate(manifest, destination))
+
+
+def _moved(manifest: Manifest, berths: Sequence[Berth]) -> list[str]:
+    """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
+    pairs = [pair for pair in zip(manifest.items, berths, strict=True) if pair[0].framework == "torch"]
+    still_away = any(berth.device != "cpu" or berth.home not in (None, HOST) for _, berth in pairs)
+    now = [item.variable for item, berth in pairs if placement.left_on_cpu(item, berth)]
+    return list(dict.fromkeys([*(manifest.extra["moved_earlier"] if still_away else []), *now]))
+
+
+def _report(manifest: Manifest, berths: Sequence[Berth], plan: retarget.Plan) -> dict[str, Any]:
     moved: dict[str, dict[str, Any]] = {}
     narrower: dict[str, None] = {}
     devices_of_block: dict[int, set[str]] = {}
@@ -204,6 +240,11 @@ def _report(
         if berth.reason == placement.NARROWER:
             narrower[item.variable] = None
     parted = [item.variable for item in manifest.items if len(devices_of_block[item.block]) > 1]
+    for_loaders = [
+        item.variable
+        for item, berth in zip(manifest.items, berths, strict=True)
+        if berth.reason == LOADERS_MODEL and plan.device != "cpu"
+    ]
     left: Mapping[str, str] = manifest.extra["left"]
     return {
         "variables": len(manifest.names),
@@ -212,6 +253,9 @@ def _report(
         "cut_graphs": manifest.extra["cut_graphs"],
         "narrower": list(narrower),
         "parted": list(dict.fromkeys(parted)),
-        "retargeted": [mention.label for mention in changes],
+        "for_loaders": list(dict.fromkeys(for_loaders)),
+        "retargeted": [f"{label} = {value}" for label, value in plan.new_values().items()],
+        "untouched": plan.untouched,
+        "mixed": plan.device != "cpu" and bool(_moved(manifest, berths)),
         "left": dict(left),
     }

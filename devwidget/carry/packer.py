@@ -16,6 +16,7 @@ from typing import IO, Any
 import cloudpickle
 
 from ..core.errors import DeviceError
+from ..core.modules import is_library
 from ..frameworks.cargo import Hold, Item, Reducer, Source
 from . import carriers, definitions, handles
 
@@ -32,7 +33,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         )
         self._hold, self._namespace = hold, namespace
         self._carriers = carriers.present()
-        self._reducers: dict[type, Reducer | None] = {}
+        self._reducers: dict[type, list[Reducer]] = {}
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -41,18 +42,21 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, type):
             return self._reduce_class(value)
         if kind not in self._reducers:
-            self._reducers[kind] = self._find_reducer(kind)
-        reducer = self._reducers[kind]
-        return reducer(value, self._hold) if reducer else NotImplemented
+            self._reducers[kind] = self._find_reducers(kind)
+        # One that only takes notes returns NotImplemented, and so leaves the value to the next.
+        for reducer in self._reducers[kind]:
+            if (reduced := reducer(value, self._hold)) is not NotImplemented:
+                return reduced
+        return NotImplemented
 
-    def _find_reducer(self, kind: type) -> Reducer | None:
+    def _find_reducers(self, kind: type) -> list[Reducer]:
         if kind in _REDUCERS:
-            return _REDUCERS[kind]
+            return [_REDUCERS[kind]]
         if any(base.__name__ == "InteractiveShell" for base in kind.__mro__):
-            return lambda shell, _: (sys.modules["IPython"].get_ipython, ())
+            return [lambda shell, _: (sys.modules["IPython"].get_ipython, ())]
         if handles.kind_of_type(kind) in ("file", "widget"):
-            return _refuse_handle
-        return next(filter(None, (carrier.reducer(kind) for carrier in self._carriers)), None)
+            return [_refuse_handle]
+        return [reducer for carrier in self._carriers if (reducer := carrier.reducer(kind))]
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
         if definitions.is_importable(function) and not self._by_value(function.__module__):
@@ -64,7 +68,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if function.__globals__ is self._namespace:
             return definitions.reduce_function(function, None)
         module = definitions.live_module(function)
-        if module and (self._namespace is not None or definitions.is_library(module)):
+        if module and (self._namespace is not None or is_library(module)):
             return definitions.reduce_function(function, module)
         return super().reducer_override(function)
 

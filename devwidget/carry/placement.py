@@ -1,7 +1,7 @@
 """Which device each array goes to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.target import Target
 from ..frameworks.cargo import HOST, Berth, Item, device_type
@@ -11,6 +11,7 @@ _XLA_DTYPES = {
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 }
+KEPT = "kept on the host by --keep"
 NARROWER = "its dtype does not exist on the device"
 
 
@@ -23,10 +24,14 @@ class Site:
     hardware: str = "cpu"
     name: str | None = None
     """The spec, or None for a process that has not selected one."""
+    is_default: bool = False
+    """The whole notebook belongs on the device."""
 
     @classmethod
     def of(cls, target: Target) -> "Site":
-        return cls(target.torch_device, target.jax_backend, target.hardware, target.name)
+        return cls(
+            target.torch_device, target.jax_backend, target.hardware, target.name, target.default_device
+        )
 
     def device(self, framework: str) -> str:
         return {"torch": self.torch, "jax": self.jax}.get(framework, "cpu")
@@ -46,13 +51,17 @@ def _berth(item: Item, source: Site, destination: Site) -> Berth:
         return Berth()
     old, new = source.device(item.framework), destination.device(item.framework)
     if item.kept:
-        return Berth("cpu", HOST, "kept on the host by --keep")
+        return Berth("cpu", HOST, KEPT)
+    if source.name is None and destination.name is None:
+        return Berth(item.origin, item.home, item.reason)
     if item.origin != "cpu":
         if device_type(item.origin) == "xla" and old == new and source.name and destination.name:
             return Berth(item.origin, item.home, item.reason)
         if new == "cpu":
             return Berth("cpu", item.origin, f"came from {item.origin}, and returns to an accelerator")
         return _onto(item, item.origin, new, destination, f"followed the switch to {destination.name or new}")
+    if item.framework == "torch" and gathers(source, destination) and item.reason != KEPT:
+        item, old = replace(item, home=None if item.home == HOST else item.home), "cpu"
     if old != "cpu":
         return Berth("cpu", HOST, item.reason or item.host_data or "was on the host beside an accelerator")
     if new == "cpu" or item.home == HOST:
@@ -62,6 +71,16 @@ def _berth(item: Item, source: Site, destination: Site) -> Berth:
     return _onto(
         item, item.home or new, new, destination, f"moved by the switch to {destination.name or new}"
     )
+
+
+def gathers(source: Site, destination: Site) -> bool:
+    """With --default-device newly on, what was left on the CPU beside an accelerator moves too."""
+    return destination.is_default and not source.is_default and destination.torch != "cpu"
+
+
+def left_on_cpu(item: Item, berth: Berth) -> bool:
+    """Whether this moves a tensor that the user's code had not put on an accelerator."""
+    return item.framework == "torch" and item.origin == "cpu" != berth.device and item.home in (None, HOST)
 
 
 def _onto(item: Item, wish: str, new: str, destination: Site, reason: str) -> Berth:

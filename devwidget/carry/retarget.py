@@ -1,151 +1,96 @@
-"""Variables that name the old device."""
+"""Changing what names the old device, or is set up for it, to the new one."""
 
 import functools
 import re
-import sys
-import types
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..frameworks.cargo import device_type
-from .placement import Site
+from ..frameworks.cargo import DeviceHolder, device_type
+from ..frameworks.torch import make_usable
+from .mentions import Mention
+from .mentions import mentions as named_devices
+from .placement import Site, gathers
 
-_DEVICE_WORDS = {"device", "dev", "accelerator"}
-_HOST_WORDS = {"cpu", "host", "offload"}
-_SETTINGS_WORDS = {
-    "cfg",
-    "conf",
-    "config",
-    "args",
-    "opt",
-    "opts",
-    "options",
-    "hparams",
-    "settings",
-    "kwargs",
-}
 _ACCELERATORS = ("cuda", "xla", "mps", "xpu")
-_MAX_DEPTH, _MAX_ENTRIES = 4, 2000
+
+
+@dataclass
+class Plan:
+    device: str
+    changes: list[Mention] = field(default_factory=list)
+    untouched: dict[str, str] = field(default_factory=dict)
+    """Why each of these objects cannot follow."""
+
+    def new_values(self) -> dict[str, str]:
+        values = {one.label: _in_form_of(one.value, self.device) for one in self.changes}
+        return {
+            label: repr(value) if isinstance(value, str) else str(value) for label, value in values.items()
+        }
+
+    def carry_out(self) -> None:
+        if self.changes:
+            make_usable(self.device)
+        for mention in self.changes:
+            mention.write(_in_form_of(mention.value, self.device))
+
+
+def _in_form_of(old: Any, device: str) -> Any:
+    # Code compares such a string with "cuda", so it gets no index that it does not need.
+    return device.removesuffix(":0") if isinstance(old, str) else type(old)(device)
 
 
 @dataclass(frozen=True)
-class Mention:
-    """A place that holds a device or its name."""
+class _DeviceName:
+    """A holder's device, in the role of a `torch.device`."""
 
-    label: str
-    value: Any
-    write: Callable[[Any], object]
+    name: str
 
-    @property
-    def kind(self) -> str:
-        return device_type(str(self.value))
+    def __str__(self) -> str:
+        return self.name
 
 
-@functools.lru_cache(maxsize=4096)
-def _words(name: str) -> frozenset[str]:
-    return frozenset(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
+def mentions(
+    namespace: dict[str, Any], names: Collection[str], holders: Sequence[DeviceHolder] = ()
+) -> list[Mention]:
+    skip = [part for one in holders for part in one.parts]
+    return [*named_devices(namespace, names, skip), *of_holders(holders)]
 
 
-def mentions(namespace: dict[str, Any], names: Collection[str]) -> list[Mention]:
-    """A string counts only by its name, and inside an object only if that holds settings or a model.
+def of_holders(holders: Sequence[DeviceHolder]) -> list[Mention]:
+    def follow(holder: DeviceHolder, device: _DeviceName) -> None:
+        holder.follow(holder.parts[0], device.name)
 
-    A record such as {"device": "cpu", "seconds": 1.2} is data, and must not change.
-    """
-    torch: Any = sys.modules.get("torch")
-    device_class, module_class = (torch.device, torch.nn.Module) if hasattr(torch, "nn") else ((), ())
-    seen: set[int] = set()
-
-    def search(
-        prefix: str,
-        entries: Mapping[Any, Any],
-        write: Callable[[str, Any], object],
-        strings: bool,
-        depth: int,
-    ) -> Iterator[Mention]:
-        for name, value in list(entries.items()):
-            kind = type(value)
-            if not isinstance(name, str) or kind in (int, float, types.ModuleType):
-                continue
-            if kind is str or kind is device_class:
-                words = _words(name)
-                named = strings and words & _DEVICE_WORDS and re.fullmatch(r"[a-z]+(:\d+)?", str(value))
-                if (named or kind is device_class) and not words & _HOST_WORDS:
-                    yield Mention(prefix + name, value, functools.partial(write, name))
-            elif depth < _MAX_DEPTH and id(value) not in seen:
-                seen.add(id(value))
-                is_settings = bool(_words(name) & _SETTINGS_WORDS)
-                for inner, inner_write, own_strings in _insides(value, is_settings, module_class):
-                    if len(inner) <= _MAX_ENTRIES:
-                        label = prefix if name == "_modules" else f"{prefix}{name}."
-                        yield from search(
-                            label, inner, inner_write, own_strings, depth + (name != "_modules")
-                        )
-
-    return list(search("", {name: namespace[name] for name in names}, namespace.__setitem__, True, 0))
+    return [Mention(one.label, _DeviceName(one.device), functools.partial(follow, one)) for one in holders]
 
 
-def _insides(
-    value: Any, is_settings: bool, module_class: Any
-) -> Iterator[tuple[Mapping[Any, Any], Callable[[str, Any], object], bool]]:
-    """The named entries of a value, how to write one, and whether strings among them count."""
-    kind = type(value)
-    if issubclass(kind, dict):
-        if is_settings or (
-            len(value) <= _MAX_ENTRIES and any(issubclass(type(one), module_class) for one in value.values())
-        ):
-            yield value, value.__setitem__, is_settings
-    elif kind in (list, tuple):
-        models = {
-            str(place): one
-            for place, one in enumerate(value[:_MAX_ENTRIES])
-            if issubclass(type(one), module_class)
-        }
-        if models:
-            yield models, models.__setitem__, False
-    elif kind is types.FunctionType:
-        while value.__module__ == "__main__" and type(vars(value).get("__wrapped__")) is types.FunctionType:
-            value = value.__wrapped__
-        if value.__module__ == "__main__":
-            yield from _function_insides(value)
-    elif kind is functools.partial:
-        yield value.keywords, value.keywords.__setitem__, True
-    elif issubclass(kind, type):
-        if value.__module__ == "__main__":
-            yield vars(value), functools.partial(setattr, value), is_settings
-    elif kind.__dictoffset__ and type(attributes := object.__getattribute__(value, "__dict__")) is dict:
-        has_model = any(issubclass(type(one), module_class) for one in (value, *attributes.values()))
-        yield attributes, attributes.__setitem__, is_settings or has_model
-
-
-def _function_insides(
-    function: Any,
-) -> Iterator[tuple[Mapping[Any, Any], Callable[[str, Any], object], bool]]:
-    code = function.__code__
-    defaults = dict(
-        zip(
-            reversed(code.co_varnames[: code.co_argcount]),
-            reversed(function.__defaults__ or ()),
-            strict=False,
-        )
-    )
-
-    def write_default(name: str, value: Any) -> None:
-        defaults[name] = value
-        function.__defaults__ = tuple(reversed(defaults.values()))
-
-    yield defaults, write_default, True
-    if function.__kwdefaults__:
-        yield function.__kwdefaults__, function.__kwdefaults__.__setitem__, True
+def plan(
+    found: list[Mention],
+    holders: Sequence[DeviceHolder],
+    source: Site,
+    destination: Site,
+    deliberate: Collection[str],
+) -> Plan:
+    changes, kind = to_change(found, source, destination, deliberate), device_type(destination.torch)
+    wanted = {one.label for one in changes}
+    asked = [one for one in holders if one.label in wanted]
+    untouched = {
+        one.label: why for one in asked if one.obstacle and (why := one.obstacle(one.parts[0], kind))
+    }
+    return Plan(destination.torch, [one for one in changes if one.label not in untouched], untouched)
 
 
 def to_change(
     found: list[Mention], source: Site, destination: Site, deliberate: Collection[str]
 ) -> list[Mention]:
+    if source.name is None and destination.name is None:
+        return []
     old = {device_type(source.torch)}
-    variables = {one.kind for one in found if "." not in one.label}
+    variables = {one.kind for one in found if one.label.isidentifier()}
     if source.name is None and old == {"cpu"} and variables and "cpu" not in variables:
         old = set(_ACCELERATORS)  # the user had picked one by hand, and had no tensor on it yet
+    if gathers(source, destination):
+        old.add("cpu")
     new = device_type(destination.torch)
     return [one for one in found if one.kind in old and one.kind != new and one.label not in deliberate]
 
@@ -157,9 +102,20 @@ def deliberately_on_cpu(found: list[Mention], source: Site, earlier: Collection[
     ]
 
 
-def change(mention: Mention, destination: Site) -> None:
-    name = destination.torch
-    if name.startswith("xla"):
-        __import__("torch_xla")  # without it, torch cannot use the name
-    # Code compares such a string with "cuda", so it gets no index that it does not need.
-    mention.write(name.removesuffix(":0") if isinstance(mention.value, str) else type(mention.value)(name))
+def inside(found: list[Mention], variables: Collection[str]) -> list[str]:
+    return [one.label for one in found if re.split("[. ]", one.label)[0] in variables]
+
+
+def in_modules(found: list[Mention]) -> dict[str, str]:
+    return {one.label: str(one.value) for one in found if one.in_module}
+
+
+def restore_modules(found: list[Mention], before: Mapping[str, str]) -> list[Mention]:
+    """A module that was imported afresh has forgotten what a cell, or an earlier switch, had set."""
+    restored = []
+    for one in found:
+        if one.in_module and before.get(one.label, str(one.value)) != str(one.value):
+            one = replace(one, value=type(one.value)(before[one.label]))
+            one.write(one.value)
+        restored.append(one)
+    return restored

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from ..core.errors import DeviceError, describe
-from ..frameworks.cargo import Hold, Item, Source, Step, device_type, memory_at
+from ..frameworks.cargo import LOADERS_MODEL, Hold, Item, Source, Step, device_type, memory_at
 from .packer import Packer
 from .placement import Site
 
@@ -88,7 +88,7 @@ class Snapshot:
             if reasons:
                 raise Culprits(reasons)
             hold.variable = ""
-            packer.dump([*last_steps, *hold.after_load])
+            packer.dump(([*last_steps, *hold.after_load], list(hold.device_holders)))
         finally:
             sys.setrecursionlimit(limit)
         _annotate(hold, kept)
@@ -144,6 +144,10 @@ def _write_all(file: IO[bytes], memory: memoryview) -> None:
 
 
 def _annotate(hold: Hold, kept: Iterable[Hashable]) -> None:
+    for parameters, arrays in hold.loaders_models:
+        # A collator may hold the very model that the notebook trains.
+        if not parameters & hold.trained:
+            hold.host_data.update(dict.fromkeys(arrays, LOADERS_MODEL))
     for key, reason in hold.host_data.items():
         if key in hold.index:
             hold.items[hold.index[key]].host_data = reason

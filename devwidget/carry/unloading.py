@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..core.errors import describe
-from ..frameworks.cargo import UNLOADING
+from ..frameworks.cargo import UNLOADING, DeviceHolder
 from ..frameworks.jax import default_backend
 from . import placement
 from .placement import Site
@@ -33,6 +33,7 @@ class Unloader:
         self.berths = placement.berths(self.items, self.manifest.source, site)
         pairs = zip(self.items, self.berths, strict=True)
         self._on_cpu = collections.Counter(item.block for item, berth in pairs if berth.device == "cpu")
+        self.device_holders: list[DeviceHolder] = []
         self._made: dict[Hashable, Any] = {}
 
     def load(self) -> None:
@@ -47,7 +48,8 @@ class Unloader:
                     self.namespace[name] = unpickler.load()
                 except Exception as error:
                     raise Culprits({name: _explain(error)}) from error
-            for step, arguments in unpickler.load():
+            steps, self.device_holders = unpickler.load()
+            for step, arguments in steps:
                 step(*arguments)
 
     def _failures(self, stream: bytearray, ends: list[int]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Notices about settings that will not do what was meant."""
+"""Notices about settings, and code, that will not do what was meant."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -6,7 +6,7 @@ from typing import Any, Literal
 from .status import Place
 from .text import MimeBundle, escape
 
-Kind = Literal["late", "conflict", "ineffective", "misspelt", "malformed", "fallback"]
+Kind = Literal["late", "conflict", "ineffective", "misspelt", "malformed", "fallback", "copying", "unused"]
 
 TITLES = {
     "late": "Too late",
@@ -15,6 +15,8 @@ TITLES = {
     "misspelt": "Misspelt",
     "malformed": "Bad value",
     "fallback": "Other hardware",
+    "copying": "Copying",
+    "unused": "Device unused",
 }
 
 

@@ -1,5 +1,6 @@
 """Replacing attributes of other people's objects, reversibly."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,18 +15,32 @@ class Patches:
         """Replace an attribute, or an entry if `owner` is a dict."""
         entries = owner if isinstance(owner, dict) else vars(owner)
         original = entries.get(name, _INHERITED)
-        entries[name] = replacement
+        # A class hands out a read-only view of its attributes.
+        write = functools.partial(setattr, owner) if isinstance(owner, type) else entries.__setitem__
+        erase = functools.partial(delattr, owner) if isinstance(owner, type) else entries.__delitem__
+        write(name, replacement)
 
         def undo() -> None:
             # If someone has wrapped ours since, taking it out would take theirs out too.
             if entries.get(name) is not replacement:
                 return
             if original is _INHERITED:
-                del entries[name]
+                erase(name)
             else:
-                entries[name] = original
+                write(name, original)
 
         self.later(undo)
+
+    def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+        """Have a function's calls go to `around`, with the function itself as a first argument."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return around(original, *args, **kwargs)
+
+        self.set(owner, name, wrapper)
 
     def later(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)

@@ -100,6 +100,7 @@ class Preferences:
             env=group.env,
             kernel=group.kernel,
             default_device=default_device,
+            strict=request.strict or group.strict,
         )
 
     @staticmethod

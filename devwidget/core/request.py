@@ -11,7 +11,7 @@ from .settings import CHOOSERS
 from .spec import parse_spec
 
 MAX_COUNT = 256
-_SWITCHES = ("--default-device", "--fresh", "--dry-run")
+_SWITCHES = ("--default-device", "--strict", "--fresh", "--dry-run")
 _VALUED = ("--count", "--env", "--kernel", "--drop", "--keep")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)\#|[^\#])*""")
 
@@ -29,6 +29,9 @@ class Request:
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     dry_run: bool = False
+    strict: bool = False
+    inherited: Mapping[str, str | None] = field(default_factory=dict)
+    """With the spec UNSELECTED, the settings that choose a device, as the notebook had them."""
 
     def __post_init__(self) -> None:
         if self.count is not None and (type(self.count) is not int or not 1 <= self.count <= MAX_COUNT):

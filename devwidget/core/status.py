@@ -51,7 +51,7 @@ class FrameworkStatus:
 
 @dataclass(frozen=True)
 class Status:
-    """What `devwidget.status()` returns. `device` and `worker_pid` are None before the first switch."""
+    """What `devwidget.status()` returns. `device` is None until one is selected, `worker_pid` in the host."""
 
     device: str | None
     worker_pid: int | None
@@ -63,6 +63,7 @@ class Status:
     guard: str = "warn"
     memory_policy: str | None = None
     spare: Mapping[str, Any] | None = None
+    bridging: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "frameworks": {name: one.to_dict() for name, one in self.frameworks.items()}}

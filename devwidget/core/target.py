@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+UNSELECTED = "a new worker"
+"""The spec of a restart that selects no device. It reads well in messages, and nobody can type it."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -23,6 +26,11 @@ class Target:
     default_device: bool = False
     kernel: str | None = None
     note: str = ""
+    strict: bool = False
+
+    @property
+    def is_selected(self) -> bool:
+        return self.name != UNSELECTED
 
     @property
     def on_cpu(self) -> bool:
@@ -42,11 +50,12 @@ class Target:
         options = [f"--count {self.count}"] * bool(self.count) + [f"--kernel {self.kernel}"] * bool(
             self.kernel
         )
-        return " ".join([self.name, *options])
+        return " ".join([self.name, *options]) if self.is_selected else "no selected device"
 
     def same_place(self, other: "Target") -> bool:
         def identity(target: Target) -> tuple[object, ...]:
-            name = target.hardware if target.cards and not target.is_xla else target.name
-            return name, target.cards, target.count, target.default_device, target.kernel, target.plugin_path
+            by_cards = target.cards and target.is_selected and not target.is_xla
+            options = (target.count, target.default_device, target.strict, target.kernel, target.plugin_path)
+            return target.hardware if by_cards else target.name, target.cards, *options
 
         return identity(self) == identity(other)

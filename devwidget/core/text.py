@@ -25,6 +25,10 @@ def some(names: Iterable[str], limit: int = 6) -> str:
     return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"
 
 
+def shortened(source: str) -> str:
+    return source if len(source) <= 70 else source[:67] + "..."
+
+
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str]], above: str = "", below: str = ""
 ) -> MimeBundle:

@@ -1,29 +1,79 @@
 """Finding what an object holds, without running any of its code."""
 
+import dis
 import gc
 import types
 from collections.abc import Callable, Iterator
 
+from .modules import is_users
+
 _ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
+# Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
+_PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
 
 
 def reachable(
     root: object, seen: set[int] | None = None, skip: Callable[[object], bool] = lambda _: False
 ) -> Iterator[object]:
     """Every object that `root` holds, short of modules, classes, globals and what `skip` excludes."""
+    return _walk(root, seen, lambda found: issubclass(type(found), _OPAQUE) or skip(found), _held)
+
+
+def reachable_by_code(
+    root: object, seen: set[int] | None = None, skip: Callable[[object], bool] = lambda _: False
+) -> Iterator[object]:
+    """The containers and instances that calling `root` can come upon.
+
+    That takes in the user's classes and modules, and the globals that the user's functions name.
+    """
+    return _walk(root, seen, lambda found: _is_plumbing(found) or skip(found), _within_reach)
+
+
+def _walk(
+    root: object,
+    seen: set[int] | None,
+    skip: Callable[[object], bool],
+    next_from: Callable[[object], list[object]],
+) -> Iterator[object]:
     seen = set() if seen is None else seen
     stack = [root]
     while stack:
         found = stack.pop()
-        kind = type(found)
-        if kind in _ATOMS or id(found) in seen or issubclass(kind, _OPAQUE) or skip(found):
+        if type(found) in _ATOMS or id(found) in seen or skip(found):
             continue
         if type(found) is dict and "__builtins__" in found:
             continue
         seen.add(id(found))
         yield found
-        if type(found) is types.FunctionType:
-            stack += [found.__closure__, found.__defaults__, found.__kwdefaults__]
-        else:
-            stack += gc.get_referents(found)
+        stack += next_from(found)
+
+
+def _held(found: object) -> list[object]:
+    if type(found) is types.FunctionType:
+        return [found.__closure__, found.__defaults__, found.__kwdefaults__]
+    return gc.get_referents(found)
+
+
+def _within_reach(found: object) -> list[object]:
+    if type(found) is types.FunctionType:
+        scope = found.__globals__
+        names = _globals_read(found.__code__) if is_users(scope.get("__name__")) else ()
+        return [*_held(found), *(scope.get(name) for name in names)]
+    if issubclass(type(found), type):
+        classes = [cls for cls in found.__mro__ if is_users(cls.__module__)]  # type: ignore[attr-defined]
+        return [value for cls in classes for value in vars(cls).values()]
+    if type(found) is types.ModuleType:
+        name = vars(found).get("__name__")
+        return list(vars(found).values()) if name != "__main__" and is_users(name) else []
+    # The collector has already set aside the tuples of plain values, of which a dataset may have millions.
+    return [] if issubclass(type(found), _OPAQUE) else list(filter(gc.is_tracked, gc.get_referents(found)))
+
+
+def _is_plumbing(found: object) -> bool:
+    return str(type(found).__module__).partition(".")[0] in _PLUMBING
+
+
+def _globals_read(code: types.CodeType) -> set[str]:
+    names = {one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return names.union(*(_globals_read(one) for one in code.co_consts if type(one) is types.CodeType))

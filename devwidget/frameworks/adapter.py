@@ -72,6 +72,10 @@ class Adapter:
         """Compute on the target, and return the devices that did."""
         raise NotImplementedError
 
+    def owns_global(self, name: str) -> bool:
+        """Whether the framework has put this name among the user's variables."""
+        return False
+
     def options(self) -> dict[str, Any]:
         """The global options that a switch carries, as JSON values."""
         return {}

@@ -14,6 +14,7 @@ T = TypeVar("T")
 Reducer = Callable[[Any, "Hold"], Any]
 Step = tuple[Callable[..., object], tuple[Any, ...]]
 HOST = "host"
+LOADERS_MODEL = "a data loader runs this model, on the host"
 
 
 @dataclass(slots=True)
@@ -67,6 +68,20 @@ class ArrayFacts:
     reason: str = ""
 
 
+@dataclass(frozen=True)
+class DeviceHolder:
+    """A library's object that is set up for one device, in more ways than by naming it."""
+
+    label: str
+    parts: tuple[Any, ...]
+    """The object, then others of its own, in which nothing but `follow` may change a device."""
+    device: str
+    follow: Callable[[Any, str], None]
+    """Sets the object up for another device."""
+    obstacle: Callable[[Any, str], str | None] | None = None
+    """Says why it cannot be set up for a type of device."""
+
+
 class Hold:
     """The items of one snapshot, collected while it is pickled."""
 
@@ -78,6 +93,11 @@ class Hold:
         self.host_data: dict[Hashable, str] = {}
         self.follows: dict[Hashable, Hashable] = {}
         self.walked: set[int] = set()
+        self.trained: set[Hashable] = set()
+        """The parameters that an optimizer or a trainer updates."""
+        self.loaders_models: list[tuple[set[Hashable], set[Hashable]]] = []
+        """The parameters and all arrays of each model that data loading can reach."""
+        self.device_holders: list[DeviceHolder] = []
         self.after_load: list[Step] = []
         self.on_release: list[Callable[[], object]] = []
         """Run in this process once the snapshot has arrived, to give up what it took over."""
@@ -95,6 +115,17 @@ class Hold:
         self.items.append(item)
         self.sources.append(source)
         return len(self.items) - 1
+
+    def note_device(
+        self,
+        device: object,
+        follow: Callable[[Any, str], None],
+        *parts: Any,
+        obstacle: Callable[[Any, str], str | None] | None = None,
+        name: str | None = None,
+    ) -> None:
+        label = f"{self.variable} ({name or type(parts[0]).__name__})"
+        self.device_holders.append(DeviceHolder(label, parts, str(device), follow, obstacle))
 
 
 class Unloading(Protocol):
@@ -151,6 +182,11 @@ def memory_at(address: int, nbytes: int) -> memoryview:
         if nbytes
         else memoryview(bytearray())
     )
+
+
+def blank(kind: type) -> Any:
+    """For a reduce value that leaves out a class's own pickling, and its `__init__`."""
+    return object.__new__(kind)
 
 
 def device_type(device: str) -> str:

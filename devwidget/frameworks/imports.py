@@ -16,7 +16,7 @@ failures: dict[str, str] = {}
 
 class _Finder:
     def __init__(self) -> None:
-        self.waiting: dict[str, list[Callable[[], None]]] = {}
+        self.waiting: dict[str, list[Callable[[], object]]] = {}
         self._local = threading.local()
 
     def find_spec(
@@ -66,7 +66,7 @@ class _Loader:
 _FINDER = _Finder()
 
 
-def when_imported(package: str, callback: Callable[[], None]) -> Callable[[], None]:
+def when_imported(package: str, callback: Callable[[], object]) -> Callable[[], None]:
     """Call now, or at the end of the package's import. Returns a function that cancels the call."""
     if package in sys.modules:
         callback()

@@ -1,6 +1,8 @@
 """The adapter for torch. On the CPU it has no runtime to freeze; on an accelerator it has."""
 
+import functools
 import importlib
+import re
 import sys
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -9,6 +11,7 @@ from ..core.settings import TORCH_START
 from ..core.target import Target
 from . import cuda_driver
 from .adapter import Adapter, check
+from .imports import when_imported
 
 if TYPE_CHECKING:
     from .cargo import Carrier
@@ -19,6 +22,8 @@ _FUNCTIONS = {
     "anomaly": ("is_anomaly_enabled", "set_anomaly_enabled"),
     "matmul_precision": ("get_float32_matmul_precision", "set_float32_matmul_precision"),
 }
+# torch.compile counts from 0 in each process, and fails if it finds one of its names taken.
+_COMPILERS_GLOBAL = re.compile(r"__import_\w+|__\w+_\d+(_[0-9a-f_]{36})?|_\w*\d{9}_c\d+")
 _CUDNN = ("enabled", "benchmark", "deterministic", "allow_tf32")
 
 
@@ -26,6 +31,12 @@ def accelerator_type(torch: Any) -> str | None:
     """The type that this torch was built or extended for. Starts nothing."""
     device = torch.accelerator.current_accelerator()
     return device.type if device else None
+
+
+def make_usable(device: str) -> None:
+    """torch knows the name of XLA's device only once torch_xla is imported. This starts no runtime."""
+    if device.startswith("xla"):
+        when_imported("torch", functools.partial(importlib.import_module, "torch_xla"))
 
 
 def vendor(torch: Any, device_type: str) -> str:
@@ -92,10 +103,10 @@ class Torch(Adapter):
         return [TORCH_START, f"{vendor(self.module, found[0])}:start"] if found else ["cuda:start"]
 
     def configure(self, target: Target) -> None:
+        if target.is_xla or target.default_device:
+            make_usable(target.torch_device)
         # Even "cpu" as a default slows every call, so it stays unset there.
         if target.default_device and target.torch_device != "cpu":
-            if target.torch_device.startswith("xla"):
-                importlib.import_module("torch_xla")
             self.module.set_default_device(target.torch_device)
 
     def verify(self, target: Target) -> list[str]:
@@ -109,6 +120,9 @@ class Torch(Adapter):
             check(product.device == torch.device(name), f"torch computed on {product.device} instead")
             check(product.sum().item() == 64, "torch computed a wrong result")
         return names
+
+    def owns_global(self, name: str) -> bool:
+        return "torch._dynamo" in sys.modules and _COMPILERS_GLOBAL.fullmatch(name) is not None
 
     def options(self) -> dict[str, Any]:
         torch = self.module

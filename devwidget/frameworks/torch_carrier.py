@@ -2,16 +2,15 @@
 
 import copyreg
 import functools
-import sys
 import weakref
 from typing import Any
 
 import torch
 
-from ..core.walk import reachable
-from . import torch_tensors
+from ..core.walk import reachable_by_code
+from . import torch_holders, torch_tensors
 from .cargo import UNLOADING, ArrayFacts, Carrier, Hold, Reducer, Step, device_type
-from .torch_tensors import storage_key
+from .torch_tensors import storage_key, tensor_keys, trainable_keys
 
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
@@ -26,13 +25,13 @@ class TorchCarrier(Carrier):
             kind, torch.utils.data.Dataset | torch.utils.data.DataLoader | torch.utils.data.Sampler
         ):
             return _reduce_dataset
-        if kind is torch.Generator:
+        if kind is torch._C.Generator:
             return _reduce_generator
         if getattr(vars(kind).get("__getstate__"), "__module__", None) == "torch.nn.utils.parametrize":
             return _reduce_parametrized
-        if hasattr(kind, "_can_record_outputs") and issubclass(kind, torch.nn.Module):
-            return _reduce_transformer
-        return None
+        if kind is torch.nn.utils.rnn.PackedSequence:
+            return _note_packed_sequence
+        return torch_holders.reducer(kind)
 
     def reduce_function(self, function: Any) -> Any:
         original = vars(function).get("_torchdynamo_orig_callable")
@@ -79,7 +78,16 @@ def _compile(function: Any, options: dict[str, Any]) -> Any:
 
 
 def _reduce_dataset(dataset: Any, hold: Hold) -> Any:
-    for value in reachable(dataset, hold.walked, skip=lambda value: issubclass(type(value), torch.nn.Module)):
+    def is_trainable(value: object) -> bool:
+        return issubclass(type(value), torch.nn.Module) and bool(trainable_keys(value))
+
+    def is_not_data(value: object) -> bool:
+        if is_trainable(value) and id(value) not in hold.walked:
+            hold.walked.add(id(value))
+            hold.loaders_models.append((trainable_keys(value), tensor_keys(value)))
+        return issubclass(type(value), torch.optim.Optimizer) or is_trainable(value)
+
+    for value in reachable_by_code(dataset, hold.walked, skip=is_not_data):
         if issubclass(type(value), torch.Tensor):
             hold.host_data[storage_key(value)] = "Dataset contents stay on the host"
     if vars(dataset).get("_iterator") is not None and isinstance(dataset, torch.utils.data.DataLoader):
@@ -88,10 +96,16 @@ def _reduce_dataset(dataset: Any, hold: Hold) -> Any:
     return NotImplemented
 
 
+def _note_packed_sequence(packed: Any, hold: Hold) -> Any:
+    hold.host_data[storage_key(packed.batch_sizes)] = "batch sizes stay on the host"
+    return NotImplemented
+
+
 def _reduce_optimizer(optimizer: Any, hold: Hold) -> Any:
     for group in optimizer.param_groups:
         counts_on_device = group.get("capturable") or group.get("fused")
         for parameter in group["params"]:
+            hold.trained.add(storage_key(parameter))
             for name, value in optimizer.state.get(parameter, {}).items():
                 if not isinstance(value, torch.Tensor):
                     continue
@@ -157,15 +171,3 @@ def _parametrized(base: Any, names: list[str]) -> Any:
     for name in names:
         torch.nn.utils.parametrize._inject_property(module, name)
     return module
-
-
-def _reduce_transformer(model: Any, hold: Hold) -> Any:
-    hold.after_load.append((_register_recordable_outputs, (model,)))
-    return NotImplemented
-
-
-def _register_recordable_outputs(model: Any) -> None:
-    """transformers fills this table in `__init__`; without the entry, hidden states come back as None."""
-    registry = getattr(sys.modules.get("transformers.modeling_utils"), "_CAN_RECORD_REGISTRY", None)
-    if registry is not None:
-        registry[str(type(model)) if type(registry) is dict else model] = model._can_record_outputs

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..core.walk import reachable
 from .cargo import UNLOADING, ArrayFacts, Berth, Hold, Item, Source, device_type, memory_at
 
 _HISTORY = "_devwidget_history"
@@ -27,7 +28,18 @@ def _is_dense(tensor: Any) -> bool:
 
 
 def storage_key(tensor: Any) -> Hashable:
-    return ("torch", tensor.untyped_storage()._cdata) if _is_dense(tensor) else ("torch", "whole", id(tensor))
+    with torch._C.DisableTorchFunction():  # a lazy module's parameter refuses most questions
+        if _is_dense(tensor):
+            return ("torch", tensor.untyped_storage()._cdata)
+    return ("torch", "whole", id(tensor))
+
+
+def tensor_keys(root: object) -> set[Hashable]:
+    return {storage_key(one) for one in reachable(root) if issubclass(type(one), torch.Tensor)}
+
+
+def trainable_keys(module: Any) -> set[Hashable]:
+    return {storage_key(parameter) for parameter in module.parameters() if parameter.requires_grad}
 
 
 def facts(tensor: Any) -> ArrayFacts:
@@ -39,7 +51,7 @@ def facts(tensor: Any) -> ArrayFacts:
 
 
 def reduce_tensor(tensor: Any, hold: Hold) -> Any:
-    with torch._C.DisableTorchFunctionSubclass():
+    with torch._C.DisableTorchFunction():
         if _is_dense(tensor):
             index, layout = (_hold_xla if tensor.device.type == "xla" else _hold_storage)(tensor, hold)
             item = hold.items[index]

@@ -79,6 +79,10 @@ class TorchXla(Adapter):
         patches.set(plugins, "register_plugin", watched_register)
 
     def configure(self, target: Target) -> None:
+        if target.is_selected and not target.torch_device.startswith("xla"):
+            # The import, which follows a notebook from a visit to XLA, puts in a GRU that runs only there.
+            nn = sys.modules["torch.nn"]
+            nn.GRU = nn.modules.rnn.GRU  # type: ignore[attr-defined]
         if target.plugin_path and target.env.get("PJRT_DEVICE") == target.name.upper():
             plugins = sys.modules[_PLUGINS]
             methods = {

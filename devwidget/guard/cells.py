@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.patches import Patches
 from ..core.status import Place
+from ..core.text import shortened
 
 _TRACE_BUDGET = 4000
 
@@ -84,7 +85,7 @@ class Cells:
         raw = cell.text.splitlines()
         line += max(_leading_blanks(raw) - _leading_blanks(linecache.getlines(code.co_filename)), 0)
         source = raw[line - 1].strip() if line <= len(raw) else ""
-        return Place(cell.number, line, source if len(source) <= 70 else source[:67] + "...", cell.cell_id)
+        return Place(cell.number, line, shortened(source), cell.cell_id)
 
     def top_level_caller(self) -> FrameType | None:
         """The frame of the running cell, if it has called a magic with no other code between."""

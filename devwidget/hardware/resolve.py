@@ -10,7 +10,7 @@ from ..core.preferences import COMMANDS, PREFERENCES
 from ..core.request import Request
 from ..core.settings import CHOOSERS
 from ..core.spec import KINDS, Spec, parse_spec
-from ..core.target import Target
+from ..core.target import UNSELECTED, Target
 from ..core.text import plural, size
 from . import builds, inventory, masks, tpu
 from .device import Device
@@ -27,6 +27,8 @@ _INTERPRETER = {
 def resolve(request: Request) -> Target:
     """Raises a DeviceError whose message is a clause, for the caller to put in a sentence."""
     request = PREFERENCES.expand(request)
+    if request.spec == UNSELECTED:
+        return _unselected(request.inherited)
     spec, note = parse_spec(request.spec), ""
     if spec.kind == "auto":
         spec, note = _best(PREFERENCES.worker_env(request.env))
@@ -42,8 +44,13 @@ def resolve(request: Request) -> Target:
             )
         variable = "JAX_NUM_CPU_DEVICES" if target.name == "cpu" else "CPU_NUM_DEVICES"
         target = replace(target, count=request.count, env={**target.env, variable: str(request.count)})
-    notes = "; ".join(filter(None, [note, target.note]))
-    return without(replace(target, default_device=request.default_device, note=notes), target.unable)
+    overruled = (
+        target.torch_device.startswith("xla")
+        and PREFERENCES.worker_env(request.env).get("USE_TORCH_XLA", "1") != "1"
+    )
+    notes = "; ".join(filter(None, [note, target.note, "USE_TORCH_XLA is 1 on this device" * overruled]))
+    target = replace(target, default_device=request.default_device, strict=request.strict, note=notes)
+    return without(target, target.unable)
 
 
 def without(target: Target, unable: Mapping[str, str]) -> Target:
@@ -93,6 +100,18 @@ def _target(spec: Spec) -> Target:
             if plugin.spec == str(spec):
                 return _plugin(plugin)
     return _cards(spec)
+
+
+def _unselected(env: Mapping[str, str | None]) -> Target:
+    """It lists all cards, since the old worker may have to let go of any of them first."""
+    found = [one for one in (*inventory.tpus(), *inventory.gpus(wait=False)) if one.usable]
+    return Target(
+        UNSELECTED,
+        found[0].kind if found else "cpu",
+        env=dict(env),
+        cards=[one.uuid or one.spec for one in found],
+        exclusive=any(one.exclusive or one.kind == "tpu" for one in found),
+    )
 
 
 def _hidden() -> dict[str, str | None]:

@@ -19,7 +19,7 @@ class Verification:
         self._env = environment.changed(env, target.env)
         self._timeout = environment.start_timeout(self._env)
         self._probes: dict[str, tuple[str, Question | None]] = {}
-        plain = asdict(replace(target, note="", kernel=None, default_device=False))
+        plain = asdict(replace(target, note="", kernel=None, default_device=False, strict=False))
         for name in self._frameworks():
             question = {
                 "ask": "verify",

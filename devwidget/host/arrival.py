@@ -89,8 +89,10 @@ class Arrival:
                 self.target = Target(**worker.call("verify", target=asdict(self.target), in_use=list(in_use)))
             return
         if verify:
-            self._verification = Verification(self.target, self._env, in_use)
-            if not self.target.on_cpu:  # the worker's settings depend on which frameworks pass
+            # With no device selected, the CPU shows whether a setting would make a runtime abort.
+            checked = self.target if self.target.is_selected else resolve(Request("cpu"))
+            self._verification = Verification(checked, self._env, in_use)
+            if not checked.on_cpu:  # the worker's settings depend on which frameworks pass
                 self._verified()
         env = environment.changed(self._env, self.target.env)
         self.worker = take_spare(env) or WorkerProcess(env, self._folder)
@@ -98,7 +100,8 @@ class Arrival:
     def _verified(self) -> None:
         if self._verification:
             self._progress(f"checking {self.target.name}")
-            self.target, self._verification = self._verification.result(), None
+            checked, self._verification = self._verification.result(), None
+            self.target = checked if self.target.is_selected else self.target
 
     def begin_setup(self, setup: Json, seat: Json | None, overruled: Collection[str] = ()) -> None:
         """Returns while the worker imports the notebook's modules."""

@@ -55,9 +55,8 @@ class Controller:
                 state["preferences"] if not self.worker.kernel else self._merged(state["preferences"])
             )
         # The worker hears of the spare only with each cell, so a live view of it would be out of date.
-        self.view.update(
-            status={**state["status"], "spare": None}, spec=self.target.label if self.target else None
-        )
+        spec = self.target.label if self.target and self.target.is_selected else None
+        self.view.update(status={**state["status"], "spare": None}, spec=spec)
 
     @staticmethod
     def _merged(preferences: Json) -> Json:
@@ -103,8 +102,13 @@ class Controller:
     def revive(self, output: CellOutput) -> None:
         """Start a worker in the place of one that died. If that fails, cells run in the host."""
         assert self.target
-        request = replace(intent.repeat(self.target), kernel=self.target.kernel, fresh=True)
-        self.switch(request, output, None, always=True)
+        self.switch(replace(intent.repeat(self.target), fresh=True), output, None, always=True)
+
+    def go_back(self, target: Target | None, output: CellOutput, place: Json | None) -> None:
+        """To where the notebook was before a visit."""
+        if self.worker or not self.target:
+            self._refresh_state()
+        self.switch(intent.repeat(target) if target else Request("off"), output, place)
 
     def switch(
         self, request: Request, output: CellOutput, place: Json | None, *, always: bool = False
@@ -261,7 +265,7 @@ class Controller:
             for name, one in status["frameworks"].items()
         }
         status = {**status, "worker_pid": None, "frozen": False, "pending": {}, "frameworks": states}
-        self.take_state({**self.state, "status": status, "heavy": []})
+        self.take_state({**self.state, "status": {**status, "bridging": False}, "heavy": []})
 
     def ask(self, operation: str, then: Callable[[Json], Any]) -> None:
         """Read something from wherever the cells run, without waiting for a cell or disturbing it."""

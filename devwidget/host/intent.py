@@ -9,7 +9,7 @@ from ..core.errors import DeviceError
 from ..core.preferences import COMMANDS, PREFERENCES
 from ..core.request import Request, parse_request, split_words
 from ..core.settings import SETTINGS
-from ..core.target import Target
+from ..core.target import UNSELECTED, Target
 from ..guard.judge import spec_for
 from .link import Json
 
@@ -23,11 +23,20 @@ def request_for_command(words: Sequence[str], target: Target | None, state: Json
         pending = state["status"]["pending"]
         if request.spec == "apply" and not pending:
             return None
-        base = repeat(target) if target else Request(_hosts_device(state))
+        if target and target.is_selected:
+            base = repeat(target)
+        elif request.count or request.default_device or request.kernel not in (None, OWN_ENVIRONMENT):
+            base = Request(_nearest_device(state))  # these options mean nothing without a device
+        else:
+            base = Request(UNSELECTED, inherited=state["choosers"])
         base = _with_pending(base, pending) if request.spec == "apply" else base
-        default_device = request.default_device or base.default_device
         request = replace(
-            request, spec=base.spec, count=request.count or base.count, default_device=default_device
+            request,
+            spec=base.spec,
+            count=request.count or base.count,
+            default_device=request.default_device or base.default_device,
+            strict=request.strict or base.strict,
+            inherited=base.inherited,
         )
     kernel = request.kernel if request.kernel is not None else target.kernel if target else None
     return replace(
@@ -51,12 +60,14 @@ def repeat(target: Target) -> Request:
         target.name,
         target.count,
         default_device=target.default_device,
-        kernel=target.kernel or OWN_ENVIRONMENT,
+        strict=target.strict,
+        kernel=target.kernel,
+        inherited={} if target.is_selected else target.env,
     )
 
 
-def _hosts_device(state: Json) -> str:
-    """The spec nearest to what the host, which has selected none, is on."""
+def _nearest_device(state: Json) -> str:
+    """The spec nearest to what a process that has selected none is on."""
     frameworks = state["status"]["frameworks"]
     if frameworks["torch_xla"]["state"] == "frozen":
         return "xla:cpu" if frameworks["torch_xla"]["devices"][0].startswith("CPU") else "xla"

@@ -56,6 +56,7 @@ def load(seat: Seat, spool: Spool, setup: Json, progress: Progress) -> Json:
     if isinstance(seat, WorkerProcess) and not seat.shares_files:
         transfer.send(seat, spool, progress)
     progress("loading variables")
-    result = seat.call("load", path=spool.path if seat.shares_files else None, uses_jax=setup["uses_jax"])
+    facts = {name: setup[name] for name in ("uses_jax", "unselected_device")}
+    result = seat.call("load", path=spool.path if seat.shares_files else None, **facts)
     report: Json = checked(result)["report"]
     return report

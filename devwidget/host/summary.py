@@ -6,7 +6,7 @@ from ..carry.snapshot import Culprits
 from ..core.errors import DeviceError, WorkerDied, describe
 from ..core.request import Request
 from ..core.settings import SETTINGS
-from ..core.target import Target
+from ..core.target import UNSELECTED, Target
 from ..core.text import plural, size, some
 from .link import Json
 from .switch import Outcome
@@ -21,6 +21,8 @@ def place(target: Target | None) -> str:
 def success(outcome: Outcome, seconds: float) -> str:
     worker = f"worker {outcome.worker.pid}, " if outcome.worker else ""
     opening = f"Now on {place(outcome.target)}" if outcome.target else "Back in the host kernel"
+    if outcome.target and not outcome.target.is_selected:
+        opening = "Now in a new worker, still with no device selected"
     return " ".join([f"{opening} ({worker}{seconds:.1f} s).", *_sentences(outcome, _DONE)])
 
 
@@ -30,12 +32,12 @@ def preview(outcome: Outcome) -> str:
     )
 
 
-_DONE = ("Carried", "Moved", "Retargeted", "Left behind")
-_WOULD = ("Would carry", "Would move", "Would retarget", "Would leave behind")
+_DONE = ("Carried", "Moved", "Retargeted", "Left behind", "is")
+_WOULD = ("Would carry", "Would move", "Would retarget", "Would leave behind", "would be")
 
 
-def _sentences(outcome: Outcome, verbs: tuple[str, str, str, str]) -> list[str]:
-    carried, moved, retargeted, left = verbs
+def _sentences(outcome: Outcome, verbs: tuple[str, ...]) -> list[str]:
+    carried, moved, retargeted, left, is_now = verbs
     report: Json = outcome.report or {}
     count = report.get("variables", 0)
     parts = [
@@ -47,14 +49,23 @@ def _sentences(outcome: Outcome, verbs: tuple[str, str, str, str]) -> list[str]:
         parts.append(f"{moved} to {device}: {some(entry['names'])} ({size(entry['nbytes'])})")
     for key, opening in (
         ("narrower", "Kept on the CPU, since the device lacks the dtype"),
+        ("for_loaders", "Kept on the CPU, since a data loader runs them"),
         ("parted", "No longer sharing memory"),
         ("cut_graphs", "Without their autograd graph"),
         ("retargeted", retargeted),
     ):
         parts += [f"{opening}: {some(report[key], 10)}"] if report.get(key) else []
+    parts += [
+        f"Not set up for the new device: {name}, since {why}"
+        for name, why in report.get("untouched", {}).items()
+    ]
     if report.get("left"):
         parts.append(f"{left}: " + ", ".join(f"{name} ({why})" for name, why in report["left"].items()))
-    if target := outcome.target:
+    target = outcome.target
+    whole = target and target.default_device and target.torch_device != "cpu"
+    if (report.get("mixed") or whole) and not (target and target.strict):
+        parts.append(f"Bridging {is_now} on: CPU and device tensors work together (--strict turns it off)")
+    if target:
         parts += [target.note] if target.note else []
         parts += [f"{name} cannot use it: {why}" for name, why in target.unable.items()]
     parts += outcome.remarks
@@ -84,10 +95,9 @@ def failure(
 
 def command(request: Request) -> str:
     """The line that repeats a request. Values of --env may be secret, so they are not shown."""
-    words = [f"%device {request.spec}"]
-    words += [f"--count {request.count}"] * bool(request.count) + [
-        "--default-device"
-    ] * request.default_device
+    words = ["%device", "restart" if request.spec == UNSELECTED else request.spec]
+    words += [f"--count {request.count}"] * bool(request.count)
+    words += ["--default-device"] * request.default_device + ["--strict"] * request.strict
     words += [f"--kernel {request.kernel}"] * bool(request.kernel)
     words += [f"--env {name}={_shown(name, value)}" for name, value in request.env.items()]
     return " ".join(words + [f"--keep {','.join(request.keep)}"] * bool(request.keep))

@@ -21,7 +21,8 @@ or the name of a plugin or group.
 
 --count N                    N virtual devices, for cpu and xla
 --env NAME=VALUE             set a variable, for this and later workers; NAME= unsets it
---default-device             make it torch's default device
+--default-device             the whole notebook on the device: new torch tensors start there
+--strict                     no bridging between CPU and device tensors: torch's own errors
 --kernel NAME                use another kernelspec; --kernel local comes back
 --fresh                      carry nothing
 --drop a,b   --keep a,b      leave these behind; leave these on the CPU

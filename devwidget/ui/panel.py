@@ -126,7 +126,7 @@ class Panel:
         self._details.value = _STYLE + str(render.status_table(status, with_headline=False)["text/html"])
         _show(self._apply, status.pending)
         _show(self._dismiss, alerts)
-        self._restart.disabled = status.device is None
+        self._restart.disabled = status.device is None and status.worker_pid is None
 
     def _draw_dropdown(self, data: Json, status: Status) -> None:
         options = _options(data, status)

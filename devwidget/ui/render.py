@@ -12,7 +12,8 @@ _STATES = {"absent": "not installed", "unloaded": "not imported", "imported": "i
 
 def headline(status: Status) -> str:
     if status.device is None:
-        return "No device selected: cells run in the host kernel."
+        where = f"worker {status.worker_pid}" if status.worker_pid else "the host kernel"
+        return f"No device selected: cells run in {where}."
     count = f" with {status.count} devices" if status.count else ""
     kernel = f" of the kernel {status.kernel}" if status.kernel else ""
     worker = f", in worker {status.worker_pid}{kernel}" if status.worker_pid else ""
@@ -31,6 +32,8 @@ def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
             for name, value in status.pending.items()
         )
         notes.append(f"Came too late: {late}. To apply, run: %device apply")
+    if status.bridging:
+        notes.append("Bridging is on: CPU and device tensors work together. Off: %device restart --strict")
     if status.memory_policy:
         notes.append(f"Memory: {status.memory_policy}")
     if status.guard != "warn":

@@ -21,6 +21,7 @@ from ..guard.cells import Cells
 from ..guard.guard import Guard
 from .handoff import Handoffs
 from .status import read_status
+from .torch_helpers import TorchHelpers
 
 if TYPE_CHECKING:
     from ..carry.notebook import Notebook
@@ -37,6 +38,7 @@ class Agent:
         self.cells = Cells(shell)
         self.handoffs = Handoffs(shell, self.cells)
         self.guard = Guard(self._show, self.cells.here, self.publish, in_notebook=shell is not None)
+        self.torch_helpers = TorchHelpers(shell, self.cells, self.guard)
         self.patches = Patches()
         self.installed = False
         self._published: object = None
@@ -63,6 +65,8 @@ class Agent:
     def uninstall(self) -> None:
         self.installed = False
         self.patches.undo()
+        if not self.is_worker:  # whose cells go on needing them
+            self.torch_helpers.leave()
 
     def _follow_cells(self) -> None:
         shell, show_traceback = self.shell, self.shell.showtraceback
@@ -81,6 +85,7 @@ class Agent:
         def explain_then_show(*args: Any, **kwargs: Any) -> Any:
             if isinstance(error := sys.exception(), NameError) and "notebook" in vars(self):
                 self.notebook.explain(error)
+            self.torch_helpers.explain(error)
             return show_traceback(*args, **kwargs)
 
         self.patches.set(shell, "showtraceback", explain_then_show)
@@ -134,7 +139,8 @@ class Agent:
             self.emit("notice", notice.to_dict())
 
     def status(self) -> Status:
-        return read_status(self.guard, os.getpid() if self.is_worker else None, self.spare)
+        worker_pid = os.getpid() if self.is_worker else None
+        return read_status(self.guard, worker_pid, self.spare, bridging=self.torch_helpers.bridging)
 
     def state(self) -> dict[str, Any]:
         """All that a host needs to show this process, or to replace it."""
@@ -147,6 +153,7 @@ class Agent:
                 for name in self.guard.pending
                 if name.isupper() and name not in CHOOSERS
             },
+            "choosers": {name: self.guard.value_in_force(name) for name in CHOOSERS},
             "folder": working_folder(),
             "heavy": [name for name in HEAVY_MODULES if name in sys.modules],
             "path": [os.fspath(entry) for entry in sys.path],

@@ -12,24 +12,28 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import frameworks
-from ..carry import carriers, interpreter
-from ..carry.placement import Site
+from ..carry import carriers, interpreter, retarget
+from ..carry.placement import Site, left_on_cpu
 from ..carry.snapshot import Culprits, Snapshot
 from ..carry.unloading import Unloader
 from ..core.errors import DeviceError, describe
 from ..core.target import Target
 from ..frameworks.cargo import device_type
+from .agent import Agent
 
 
-def call(data: memoryview, target: Target, shell: Any, repeats: int | None) -> dict[str, Any]:
+def call(data: memoryview, agent: Agent, repeats: int | None) -> dict[str, Any]:
     """With `repeats`, also time the function, and say where its results were computed."""
+    target = agent.target
+    assert target
     loaded: dict[str, Any] = {}
     unloader = Unloader(io.BytesIO(data), Site.of(target), loaded)
     try:
         unloader.load()
     except Culprits as error:
         raise DeviceError(f"Cannot load on {target.label}: {error}") from None
-    interpreter.restore_sources(unloader.manifest.extra["sources"], shell)
+    interpreter.restore_sources(unloader.manifest.extra["sources"], agent.shell)
+    _settle(unloader, agent)
     function, arguments, keywords = loaded["the function"], loaded["the arguments"], loaded["the keywords"]
     reply: dict[str, Any] = {}
     try:
@@ -42,11 +46,24 @@ def call(data: memoryview, target: Target, shell: Any, repeats: int | None) -> d
     except Culprits as error:
         raise DeviceError(f"Cannot bring back from {target.label}: {error}") from None
     except BaseException as error:
+        agent.torch_helpers.explain(error)
         return _failure(error, target)
     if repeats is not None:
         reply["steady"] = _steady_time(lambda: function(*arguments, **keywords), repeats)
         reply["runtimes"] = {one.name: one.devices() for one in frameworks.imported() if one.started()}
     return reply
+
+
+def _settle(unloader: Unloader, agent: Agent) -> None:
+    """What was sent is set up for the device, and bridged, as after a switch."""
+    holders = unloader.device_holders
+    retarget.plan(
+        retarget.of_holders(holders), holders, unloader.manifest.source, unloader.site, ()
+    ).carry_out()
+    pairs = zip(unloader.items, unloader.berths, strict=True)
+    moved = list(dict.fromkeys(item.variable for item, berth in pairs if left_on_cpu(item, berth)))
+    if moved and not agent.torch_helpers.bridging:
+        agent.torch_helpers.arrive(agent.target, moved=moved)
 
 
 def evaluate_cell(text: str) -> object:

@@ -50,7 +50,8 @@ class Operations:
         self._agent = agent
         self._snapshot: Snapshot | None = None
         self._spool: Spool | None = None
-        self._torch_device = "cpu"
+        self._unselected_device = "cpu"
+        """Where the notebook kept its tensors when it last had no device selected."""
         self._preloaded: dict[str, int] = {}
         self._place: Place | None = None
         self._lease = Lease()
@@ -125,8 +126,9 @@ class Operations:
             environment.LAUNCH.update(launch)
         with agent.guard.muted():
             environment.apply(env)
-            agent.guard.target = Target(**target)
-            select(agent.guard.target)
+            select(adopted := Target(**target))
+            agent.guard.target = adopted if adopted.is_selected else None
+            agent.torch_helpers.arrive(agent.target)
         PREFERENCES.update(preferences)
         options.track(agent.patches, untouched=True)
         if seat:
@@ -187,15 +189,15 @@ class Operations:
         return {"remarks": remarks}
 
     @_without_collections()
-    def load(self, path: str | None, uses_jax: bool) -> Json:
+    def load(self, path: str | None, uses_jax: bool, unselected_device: str) -> Json:
         """Load the snapshot at `path`, or else the one that was sent here."""
-        agent = self._agent
+        agent, self._unselected_device = self._agent, unselected_device
         try:
             with agent.guard.standing_in(self._place), io.FileIO(path or self._own_spool().path) as file:
-                site = (
-                    Site.of(agent.target) if agent.target else unselected_site(self._torch_device, uses_jax)
-                )
-                report = agent.notebook.unpack(file, site)
+                site = Site.of(agent.target) if agent.target else unselected_site(unselected_device, uses_jax)
+                notebook = agent.notebook
+                report = notebook.unpack(file, site)
+                agent.torch_helpers.arrive(agent.target, site.torch, notebook.moved, notebook.retargeted)
         except Culprits as error:
             return {"culprits": error.reasons}
         finally:
@@ -229,7 +231,9 @@ class Operations:
             )
         except Culprits as error:
             return {"culprits": error.reasons}
-        self._torch_device = self._snapshot.manifest.source.torch
+        if agent.target is None:
+            self._unselected_device = self._snapshot.manifest.source.torch
+        setup["unselected_device"] = self._unselected_device
         return {"setup": setup, "nbytes": self._snapshot.nbytes}
 
     def count(self) -> Json:
@@ -237,7 +241,9 @@ class Operations:
 
     def preview(self, target: Json | None) -> Json:
         assert self._snapshot
-        return self._agent.notebook.preview(self._snapshot, Site.of(Target(**target)) if target else Site())
+        chosen = Target(**target) if target else None
+        site = Site.of(chosen) if chosen and chosen.is_selected else Site(self._unselected_device)
+        return self._agent.notebook.preview(self._snapshot, site)
 
     def write(self, path: str | None) -> Json:
         """Write the snapshot to `path`, or else to a spool of this process for the host to fetch."""
@@ -269,6 +275,7 @@ class Operations:
 
     def clear(self) -> Json:
         self._agent.notebook.clear()
+        self._agent.torch_helpers.leave()
         return {}
 
     # A snapshot in pieces, for a worker that shares no file with the host.
@@ -296,5 +303,4 @@ class Operations:
         return self._spool
 
     def call(self, data: memoryview, repeats: int | None) -> Json:
-        assert self._agent.target
-        return calls.call(data, self._agent.target, self._agent.shell, repeats)
+        return calls.call(data, self._agent, repeats)

@@ -12,7 +12,9 @@ from ..core.target import Target
 from ..guard.guard import Guard
 
 
-def read_status(guard: Guard, worker_pid: int | None, spare: Mapping[str, Any] | None) -> Status:
+def read_status(
+    guard: Guard, worker_pid: int | None, spare: Mapping[str, Any] | None, *, bridging: bool
+) -> Status:
     from ..hardware import builds
 
     guard.poll()
@@ -32,6 +34,7 @@ def read_status(guard: Guard, worker_pid: int | None, spare: Mapping[str, Any] |
         guard=PREFERENCES.guard,
         memory_policy=_memory_policy(guard, states),
         spare=spare,
+        bridging=bridging,
     )
 
 

@@ -1,0 +1,25 @@
+"""Telling the user's own code from that of libraries."""
+
+import sys
+
+
+def is_library(name: str) -> bool:
+    """True for a module of the standard library or of an installed package."""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
+
+
+def library_names(kind: type) -> set[str]:
+    """A class and its bases as `package.Class`, so that recognising one imports nothing."""
+    return {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+
+
+def is_users(name: object) -> bool:
+    """True for the notebook, and for a module from a file outside the installed packages."""
+    if not isinstance(name, str) or name == "__main__":
+        return name == "__main__"
+    package = name.partition(".")[0]
+    if package == "devwidget" or is_library(package):
+        return False
+    has_file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") is not None
+    return has_file and not is_library(name)

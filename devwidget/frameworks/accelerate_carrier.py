@@ -1,0 +1,151 @@
+"""accelerate: the state that all its objects share, prepared models and loaders, and `device_map` hooks."""
+
+import importlib
+import sys
+from typing import Any
+
+import torch
+
+from ..core.modules import library_names
+from .cargo import UNLOADING, Carrier, Hold, Reducer, blank, device_type
+from .torch import accelerator_type
+from .torch_tensors import tensor_keys
+
+_STATES = ("PartialState", "AcceleratorState", "GradientState")
+
+
+class AccelerateCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        if "accelerate" not in sys.modules:
+            return None
+        if issubclass(kind, torch.nn.Module):
+            return _note_hooks
+        names = library_names(kind)
+        return next((reducer for name, reducer in _REDUCERS.items() if f"accelerate.{name}" in names), None)
+
+
+def obstacle(_: object = None, kind: str = "") -> str | None:
+    """It lies in the state of the process, so it is the same for each object and device."""
+    shared = _shared("AcceleratorState") or _shared("PartialState")
+    mode = getattr(shared.get("distributed_type"), "value", "NO")
+    if shared.get("num_processes", 1) > 1 or mode not in ("NO", "XLA"):
+        return f"it is set up for distributed training, {mode}; make a new one"
+    return None
+
+
+def _shared(name: str) -> dict[str, Any]:
+    state: dict[str, Any] = getattr(importlib.import_module("accelerate.state"), name)._shared_state
+    return state
+
+
+def _reduce_state(state: Any, hold: Hold) -> Any:
+    """All instances of such a class have one `__dict__`, which pickle would copy for each."""
+    if id(_STATES) not in hold.walked:
+        hold.walked.add(id(_STATES))
+        hold.after_load.append((_set_states, ({name: dict(_shared(name)) for name in _STATES},)))
+    if device := vars(state).get("device"):
+        hold.note_device(device, _follow_states, state, obstacle=obstacle, name="accelerate")
+    return blank, (type(state),), (dict(vars(state)),), None, None, _join_state
+
+
+def _join_state(state: Any, saved: tuple[dict[str, Any]]) -> None:
+    # A function's result must not change its caller's state.
+    state.__dict__ = saved[0] if UNLOADING.get().to_host else type(state)._shared_state
+
+
+def _set_states(states: dict[str, dict[str, Any]]) -> None:
+    for name, values in states.items() if not UNLOADING.get().to_host else ():
+        _shared(name).clear()
+        _shared(name).update(values)
+
+
+def _follow_states(_: Any, device: str) -> None:
+    single = sys.modules["accelerate.state"].DistributedType.NO
+    for shared in filter(None, map(_shared, _STATES[:2])):
+        shared.update(
+            device=torch.device(device), distributed_type=single, backend=None, local_process_index=0
+        )
+        shared["_cpu"] = shared["_cpu"] and device == "cpu"
+
+
+def _note_accelerator(accelerator: Any, hold: Hold) -> Any:
+    if obstacle():
+        hold.host_data.update(dict.fromkeys(tensor_keys(accelerator), "its Accelerator cannot follow"))
+    return NotImplemented
+
+
+def _reduce_plainly(value: Any, hold: Hold) -> Any:
+    """Its own pickling refuses, or runs `__init__` with the wrong arguments."""
+    return blank, (type(value),), vars(value)
+
+
+def _reduce_loader(loader: Any, hold: Hold) -> Any:
+    if device := vars(loader).get("device"):
+        hold.note_device(device, _follow_loader, loader, obstacle=obstacle)
+    return _reduce_plainly(loader, hold)
+
+
+def _follow_loader(loader: Any, device: str) -> None:
+    loader.device = torch.device(device)
+
+
+def _reduce_xla_loader(wrapper: Any, hold: Hold) -> Any:
+    return _xla_loader, (wrapper._loader, wrapper._rng_types, wrapper.device)
+
+
+def _xla_loader(loader: Any, rng_types: Any, device: Any) -> Any:
+    """The wrapper's class exists only where accelerate uses XLA. Elsewhere the loader moves its batches."""
+    loader.rng_types = rng_types
+    destination = UNLOADING.get().destination("torch")
+    wrapper = getattr(sys.modules["accelerate.data_loader"], "MpDeviceLoaderWrapper", None)
+    if wrapper and device_type(destination) == "xla":
+        return wrapper(loader, device)
+    _follow_loader(loader, destination)
+    return loader
+
+
+def _hooks(module: Any) -> list[Any]:
+    hook = vars(module).get("_hf_hook")
+    return [
+        one for one in getattr(hook, "hooks", [hook]) if getattr(one, "execution_device", None) is not None
+    ]
+
+
+def _name(device: Any) -> str:
+    """A `device_map` gives a card by its number."""
+    return f"{accelerator_type(torch) or 'cuda'}:{device}" if isinstance(device, int) else str(device)
+
+
+def _note_hooks(module: Any, hold: Hold) -> Any:
+    for hook in _hooks(module):
+        hold.note_device(_name(hook.execution_device), _follow_hook, (module, hook), hook, name="device_map")
+        if id(weights := getattr(hook, "weights_map", None)) not in hold.walked:
+            hold.walked.add(id(weights))
+            offloaded = tensor_keys(module if type(hook).__name__ == "CpuOffload" else weights)
+            hold.host_data.update(dict.fromkeys(offloaded, "offloaded weights stay on the host"))
+    if places := vars(module).get("hf_device_map"):
+        names = [_name(place) for place in places.values() if place != "disk"] or ["cpu"]
+        main = next((name for name in names if name != "cpu"), "cpu")
+        hold.note_device(main, _follow_map, (places, device_type(main)), places, name="device_map")
+    return NotImplemented
+
+
+def _follow_hook(hooked: tuple[Any, Any], device: str) -> None:
+    module, hook = hooked
+    # With several cards, the weights have each gone back to their own.
+    places = (one.device for one in module.parameters() if one.device.type == device_type(device))
+    hook.execution_device = next(places, torch.device(device))
+
+
+def _follow_map(saved: tuple[dict[str, Any], str], device: str) -> None:
+    places, old = saved
+    places.update({name: device for name, place in places.items() if device_type(_name(place)) == old})
+
+
+_REDUCERS: dict[str, Reducer] = {
+    **dict.fromkeys(_STATES, _reduce_state),
+    "Accelerator": _note_accelerator,
+    "ConvertOutputsToFp32": _reduce_plainly,
+    "DataLoaderAdapter": _reduce_loader,
+    "MpDeviceLoaderWrapper": _reduce_xla_loader,
+}

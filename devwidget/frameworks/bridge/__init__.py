@@ -1,0 +1,4 @@
+"""Making torch code that was written for the CPU work beside tensors that devwidget has moved.
+
+These modules import torch, so they are imported only once the notebook has.
+"""

@@ -1,0 +1,220 @@
+"""The torch function mode that brings an operation's tensors together before it runs.
+
+Waiting for torch's error would not do: XLA accepts some mixtures and fails only in the backward pass, and
+torch.compile, which traces this code, cannot catch one.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch.compiler import is_compiling
+from torch.overrides import TorchFunctionMode
+
+from . import rules
+from .operands import DEVICE, MIXED, moved, replaced, sides, tensors
+
+Copy = Literal["mixture", "host", "random"]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Repairs = dict[str, Callable[..., Any]]
+"""By a function's name: what to call in its place, with the function as a first argument."""
+
+_DEVICE_LACKS_IT = re.compile(r"Could not run '.*' backend|not currently implemented for the|support float64")
+_LARGE_DRAW_BYTES = 1 << 20
+
+
+class Bridge(TorchFunctionMode):  # type: ignore[misc]
+    """Between the CPU and devices of one `kind`. `on_copy` hears of each call that had to copy."""
+
+    unusual = rules.ONLY_ON_HOST | rules.NO_OP_ON_DEVICE | rules.WITH_HOST_ARGUMENT
+    """Functions that may need help even if all their tensors are on the device."""
+    sides = staticmethod(sides)
+
+    def __init__(self, kind: str, on_copy: Callable[[Copy], None], repairs: Repairs) -> None:
+        super().__init__()
+        self.kind, self._on_copy, self._repairs = kind, on_copy, repairs
+        self.unusual = self.unusual | frozenset(repairs)
+
+    def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        try:
+            name = func.__name__
+            if name == "__get__":
+                return func(*args)
+            try:
+                if kwargs:
+                    found = self.sides((*args, *kwargs.values()))
+                    if found != MIXED and name not in self.unusual and kwargs.get("generator") is None:
+                        return func(*args, **kwargs)
+                elif self.sides(args) != MIXED and name not in self.unusual:
+                    return func(*args)
+                return self._call(name, func, args, kwargs or {})
+            except (NotImplementedError, TypeError) as error:
+                if not self._can_run_on_host_instead(name, error, args):
+                    raise
+            return self._on_host(name, func, args, kwargs or {})
+        except BaseException as error:
+            if not is_compiling():
+                error.__traceback__ = _without_this_file(error.__traceback__)
+            raise  # a bare raise does not add this frame again
+
+    def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        if name in self._repairs:
+            func = functools.partial(self._repairs[name], func)
+        if (generator := kwargs.get("generator")) is not None:
+            return self._draw(name, func, args, kwargs, generator.device)
+        if name in rules.WITH_HOST_ARGUMENT and len(args) > 1 and rules.holds_integers(args[1]):
+            return self._with_lengths(name, func, args, kwargs)
+        device = self._device_among((args, kwargs))
+        if device is None or name in rules.TAKE_ANY_DEVICES:
+            return func(*args, **kwargs)
+        if name in rules.NO_OP_ON_DEVICE:
+            return args[0]
+        if name in rules.ONLY_ON_HOST:
+            return self._on_host(name, func, args, kwargs)
+        if self.sides((args, *kwargs.values())) != MIXED:
+            return func(*args, **kwargs)
+        if (
+            name.startswith("_foreach_")
+            and self.sides([one for one in args if type(one) in (list, tuple)]) == MIXED
+        ):
+            return self._for_each(func, args, kwargs)
+        if name in ("__getitem__", "__setitem__") and not args[0].is_cpu:  # host indices are welcome
+            if self.sides(args[2:]) == MIXED ^ DEVICE:
+                args = (*args[:2], self._brought(args[2], device))
+            return func(*args)
+        target = args[0] if name == "__getitem__" else rules.written(name, func, args, kwargs)
+        place = tensors(target)[0].device if tensors(target) else device
+        if _may_take_mixture(name, func, args, kwargs, place):
+            try:
+                return func(*args, **kwargs)
+            except RuntimeError:
+                pass  # if the devices were not the cause, it is raised again below
+        args, kwargs = self._brought((args, kwargs), place)
+        return func(*args, **kwargs)
+
+    def _device_among(self, values: Any) -> Any:
+        """None if no tensor is on our kind of device, or if one is on a third kind, such as meta."""
+        away = [tensor.device for tensor in tensors(values) if not tensor.is_cpu]
+        return away[0] if away and all(device.type == self.kind for device in away) else None
+
+    def _brought(self, values: Any, place: Any) -> Any:
+        self._copied("mixture")
+        return replaced(values, lambda one: one if one.device.type == place.type else one.to(place))
+
+    def _copied(self, why: Copy) -> None:
+        if not is_compiling():
+            self._on_copy(why)
+
+    def _for_each(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Each position of the lists is an operation of its own, on the device of the first list's tensor."""
+        results = []
+        for position, leader in enumerate(args[0]):
+            parts = [one[position : position + 1] if isinstance(one, (list, tuple)) else one for one in args]
+            results += func(*moved(parts, leader.device), **kwargs) or ()
+        self._copied("mixture")
+        return tuple(results)
+
+    def _with_lengths(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        lengths, rest = args[1].cpu(), (args[0], *args[2:])
+        device = self._device_among(rest)
+        if device is not None and self.sides(rest) == MIXED:
+            rest = self._brought(rest, device)
+        return func(rest[0], lengths, *rest[1:], **kwargs)
+
+    def _can_run_on_host_instead(self, name: str, error: Exception, args: Args) -> bool:
+        explicit = name in rules.TAKE_ANY_DEVICES or name in rules.ONLY_ON_HOST
+        return not explicit and bool(self._device_among(args) and _DEVICE_LACKS_IT.search(str(error)))
+
+    def _on_host(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        if any(tensor.dim() for tensor in tensors(args)):  # reading one number is everyday business
+            self._copied("host")
+        return _elsewhere(name, func, args, kwargs, torch.device("cpu"), self._device_among(args))
+
+    def _draw(self, name: str, func: Any, args: Args, kwargs: Kwargs, source: Any) -> Any:
+        """Draw where the generator is, so that a seed gives the numbers that it always gave."""
+        operands = tensors((args, kwargs))
+        if operands:
+            place = torch.device(kwargs.get("device") or self._device_among(operands) or operands[0].device)
+        else:
+            place = torch.device(kwargs.get("device") or _default_device())
+        if {place.type, source.type} != {"cpu", self.kind}:
+            if self.sides(operands) == MIXED and (device := self._device_among(operands)):
+                args, kwargs = self._brought((args, kwargs), device)
+            return func(*args, **kwargs)
+        if operands:
+            there = {**kwargs, "device": source} if "device" in kwargs else kwargs
+            return _elsewhere(name, func, args, there, source, place)
+        drawn = func(*args, **{**kwargs, "device": source, "requires_grad": False})
+        if drawn.numel() * drawn.element_size() >= _LARGE_DRAW_BYTES:
+            self._copied("random")
+        # Set before the move, requires_grad would leave the result no leaf.
+        return drawn.to(place).requires_grad_() if kwargs.get("requires_grad") else drawn.to(place)
+
+
+class DefaultDeviceBridge(Bridge):
+    """Above torch's own mode for a default device. New random tensors still get the CPU's numbers."""
+
+    unusual = Bridge.unusual | rules.RANDOM_FACTORIES | rules.INITIALIZERS
+
+    @staticmethod
+    def sides(values: Any) -> int:
+        if is_compiling():
+            return sides(values)
+        with torch._C.DisableTorchFunction():  # or the mode below would hear of every look at a tensor
+            return sides(values)
+
+    def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        unplaced = kwargs.get("device") is None and kwargs.get("generator") is None and not is_compiling()
+        if unplaced and (
+            name in rules.INITIALIZERS or (name in rules.RANDOM_FACTORIES and not tensors(args))
+        ):
+            return self._draw(name, func, args, kwargs, torch.device("cpu"))
+        return super()._call(name, func, args, kwargs)
+
+
+def _default_device() -> Any:
+    """Unlike torch.get_default_device, this works after set_default_device(None), and when compiled."""
+    return torch.empty(0).device
+
+
+def _may_take_mixture(name: str, func: Any, args: Args, kwargs: Kwargs, place: Any) -> bool:
+    """Calls that work in plain torch must stay as they are, and only trying tells which those are."""
+    if is_compiling():
+        return False
+    is_private = name.startswith("_") and not name.startswith("__")
+    is_extension = (
+        getattr(func, "__module__", "torch").startswith("torch._ops.") and "aten" not in func.__module__
+    )
+    on_host = [tensor for tensor in tensors((args, kwargs)) if tensor.is_cpu]
+    only_numbers = place.type != "cpu" and not any(one.dim() or one.requires_grad for one in on_host)
+    return is_private or is_extension or only_numbers or name == "__set__"
+
+
+def _elsewhere(name: str, func: Any, args: Args, kwargs: Kwargs, there: Any, back: Any) -> Any:
+    """Run a call on copies. Its target is updated, and its results come back, as far as they can."""
+    target = rules.written(name, func, args, kwargs)
+    args, kwargs = moved((args, kwargs), there)
+    result = func(*args, **kwargs)
+    if target is None:
+        return replaced(result, lambda one: _if_possible(one, back))
+    for original, copy in zip(tensors(target), tensors(rules.written(name, func, args, kwargs)), strict=True):
+        if copy is not original:
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not rules.is_initializer(func)):
+                (original if original.shape == copy.shape else original.resize_(copy.shape)).copy_(copy)
+    return target if rules.is_in_place(name) or "out" in kwargs else result
+
+
+def _if_possible(tensor: Any, device: Any) -> Any:
+    try:
+        return tensor.to(device)
+    except (NotImplementedError, TypeError):  # a layout or a dtype that the device lacks
+        return tensor
+
+
+def _without_this_file(frames: Any) -> Any:
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return frames

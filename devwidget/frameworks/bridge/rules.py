@@ -1,0 +1,59 @@
+"""What torch's functions need of their tensors, by the function's name."""
+
+from typing import Any
+
+from torch import Tensor, int64
+
+TAKE_ANY_DEVICES = frozenset(
+    (
+        *("to", "copy_", "type_as", "module_load", "new", "new_tensor", "tensor", "as_tensor", "asarray"),
+        *("view_as", "reshape_as", "expand_as", "resize_as_", "is_same_size", "is_set_to", "result_type"),
+        *("backward", "grad", "_foreach_copy_", "__setstate__"),
+    )
+)
+"""They are made for tensors on different devices, or read nothing but the shape or dtype of one."""
+
+ONLY_ON_HOST = frozenset(("numpy", "__array__", "apply_", "map_", "map2_"))
+NO_OP_ON_DEVICE = frozenset(("pin_memory", "share_memory_"))
+"""They prepare host memory for a transfer, which a tensor that has arrived does not need."""
+
+WITH_HOST_ARGUMENT = frozenset(
+    ("_pack_padded_sequence", "_pad_packed_sequence", "tensor_split", "lstm", "gru", "rnn_tanh", "rnn_relu")
+)
+"""Their second argument, if it is a tensor of integers, holds lengths that torch reads on the host."""
+
+RANDOM_FACTORIES = frozenset(("rand", "randn", "randint", "randperm", "normal"))
+INITIALIZERS = frozenset(("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "random_"))
+
+_IN_PLACE_OPERATORS = frozenset(
+    f"__i{name}__"
+    for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift matmul".split()  # noqa: SIM905
+) | {"__setitem__", "__set__"}
+_NORMS = ("batch_norm", "instance_norm", "native_batch_norm")
+
+
+def holds_integers(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype is int64
+
+
+def is_initializer(func: Any) -> bool:
+    """These write to parameters without recording it."""
+    return getattr(func, "__module__", None) == "torch.nn.init"
+
+
+def is_in_place(name: str) -> bool:
+    return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+
+
+def written(name: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The argument that a call changes, or None. A copy must never take its place."""
+    if kwargs.get("out") is not None:
+        return kwargs["out"]
+    if is_in_place(name):
+        return args[0] if args else kwargs.get("tensor", kwargs.get("input"))
+    if name in _NORMS:
+        position = 1 if func.__module__ == "torch.nn.functional" else 3
+        return args[position] if len(args) > position else kwargs.get("running_mean")
+    if name in ("embedding", "embedding_bag") and kwargs.get("max_norm") is not None:
+        return args[1]
+    return None

@@ -1,0 +1,126 @@
+"""Taking the bridge where a mode does not reach by itself, and leaving it where it only costs time."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+
+from ...core.patches import Patches
+from . import stack
+from .mode import Bridge
+
+
+def cover_threads(bridge: Bridge | None, default_device: str | None, patches: Patches) -> None:
+    def in_thread(bootstrap: Callable[[threading.Thread], None], thread: threading.Thread) -> None:
+        if default_device:
+            torch.set_default_device(default_device)
+        if bridge:
+            stack.add(bridge)
+        try:
+            bootstrap(thread)
+        finally:
+            stack.set_modes([])
+
+    patches.wrap(threading.Thread, "_bootstrap_inner", in_thread)
+
+
+def cover_backward(bridge: Bridge, patches: Patches) -> None:
+    """torch lifts a mode for the call that it handles, here for all hooks and recomputations in the pass."""
+
+    def run_backward(run: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if args:
+            pairs = zip(outputs, args[0], strict=False)
+            args = (tuple(_beside(gradient, output) for output, gradient in pairs), *args[1:])
+        if bridge in stack.modes():
+            return run(outputs, *args, **kwargs)
+        with bridge:
+            return run(outputs, *args, **kwargs)
+
+    def custom_backward(apply: Callable[..., Any], node: Any, *args: Any) -> Any:
+        """A custom Function saw its inputs where they were, so its gradients must go there."""
+        __tracebackhide__ = True
+        result = apply(node, *args)
+        inputs = (edge for edge in node.next_functions if edge[0] is not None)
+        gradients = list(result) if isinstance(result, tuple) else [result]
+        for position, needed in enumerate(node.needs_input_grad[: len(gradients)]):
+            if needed and (edge := next(inputs, None)):
+                gradients[position] = _beside(gradients[position], edge[0]._input_metadata[edge[1]])
+        return tuple(gradients) if isinstance(result, tuple) else gradients[0]
+
+    patches.wrap(torch.autograd, "_engine_run_backward", run_backward)
+    patches.wrap(torch.autograd.function.BackwardCFunction, "apply", custom_backward)
+
+
+def _beside(gradient: Any, owner: Any) -> Any:
+    if isinstance(gradient, torch.Tensor) and hasattr(owner, "device") and gradient.device != owner.device:
+        return gradient.to(owner.device)
+    return gradient
+
+
+def cover_autocast(kind: str, patches: Patches) -> None:
+    """An autocast of the CPU was meant for the tensors that have since left it."""
+
+    def enter(original: Callable[[Any], Any], context: Any) -> Any:
+        if context.device == "cpu" and not is_compiling():
+            earlier = (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind))
+            vars(context).setdefault("_devwidget_earlier", []).append(earlier)
+            if earlier[0] == torch.is_autocast_enabled("cpu"):  # else the device has a choice of its own
+                torch.set_autocast_enabled(kind, context._enabled)
+                torch.set_autocast_dtype(kind, context.fast_dtype)
+        return original(context)
+
+    def leave(original: Callable[..., Any], context: Any, *error: Any) -> Any:
+        if not is_compiling() and vars(context).get("_devwidget_earlier"):
+            enabled, dtype = context._devwidget_earlier.pop()
+            torch.set_autocast_enabled(kind, enabled)
+            torch.set_autocast_dtype(kind, dtype)
+        return original(context, *error)
+
+    if torch.amp.is_autocast_available(kind):
+        patches.wrap(torch.autocast, "__enter__", enter)
+        patches.wrap(torch.autocast, "__exit__", leave)
+
+
+def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
+    """Most of a small training step's calls are the optimizer's. With its state in place, none mixes."""
+
+    def unbridged(method: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if is_compiling() or any(map(callable, (*args, *kwargs.values()))):  # a closure is the user's code
+            return method(optimizer, *args, **kwargs)
+        with stack.only([mode for mode in stack.modes() if mode is not bridge]):
+            return method(optimizer, *args, **kwargs)
+
+    def step(method: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if not is_compiling():
+            _put_state_beside_parameters(optimizer)
+        return unbridged(method, optimizer, *args, **kwargs)
+
+    patches.wrap(torch.optim.Optimizer, "zero_grad", unbridged)
+    for optimizer in built_in_optimizers():
+        patches.wrap(optimizer, "step", step)
+
+
+def _put_state_beside_parameters(optimizer: Any) -> None:
+    """`model.to(device)` leaves the optimizer's moments behind."""
+    with torch._C.DisableTorchFunction():
+        for parameter, state in optimizer.state.items():
+            if not isinstance(parameter, torch.Tensor):
+                continue
+            for name, value in state.items():
+                apart = (
+                    name != "step" and isinstance(value, torch.Tensor) and value.is_cpu != parameter.is_cpu
+                )
+                if apart and value.dim() == parameter.dim():
+                    state[name] = value.to(parameter.device)
+
+
+@functools.cache
+def built_in_optimizers() -> list[type]:
+    classes = [one for one in vars(torch.optim).values() if isinstance(one, type) and "step" in vars(one)]
+    return [one for one in classes if one is not torch.optim.Optimizer]

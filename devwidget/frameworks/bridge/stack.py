@@ -1,0 +1,40 @@
+"""torch's stack of function modes, which each thread has to itself."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack as modes
+from torch.utils._device import DeviceContext
+
+__all__ = ["modes"]
+
+
+def set_modes(wanted: list[Any]) -> None:
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+    for mode in wanted:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def add(mode: Any) -> None:
+    """Below the modes that `with` blocks will pop, but above a default device, which must be the lowest."""
+    found = modes()
+    default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    position = 1 if found and isinstance(found[0], DeviceContext) and found[0] is default else 0
+    set_modes([*found[:position], mode, *found[position:]])
+
+
+def remove(mode: Any) -> None:
+    set_modes([other for other in modes() if other is not mode])
+
+
+@contextlib.contextmanager
+def only(wanted: list[Any]) -> Iterator[None]:
+    before = modes()
+    try:
+        set_modes(wanted)
+        yield
+    finally:
+        set_modes(before)

@@ -1,0 +1,150 @@
+"""What code that was written for the CPU expects of torch, and torch_xla does not give it."""
+
+import collections
+import contextlib
+import functools
+import importlib
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...core.patches import Patches
+from .mode import Repairs
+from .rules import holds_integers
+from .scopes import built_in_optimizers
+
+
+def adapt(patches: Patches) -> None:
+    torch_xla = importlib.import_module("torch_xla")
+    patches.wrap(torch.autograd, "_engine_run_backward", _ending_steps(torch_xla))
+    patches.wrap(torch.nn.Module, "_apply", _keeping_parameters)
+    patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
+    for optimizer in built_in_optimizers():
+        patches.wrap(optimizer, "step", _unfused)
+    # XLA cannot take a view of a tensor in inference mode.
+    patches.set(torch.inference_mode, "__enter__", _enter_no_grad)
+    patches.set(torch.inference_mode, "__exit__", lambda context, *_: context._no_grad.__exit__(*_))
+    # torch_xla's replacement takes no packed sequence, and no CPU tensor.
+    patches.set(torch.nn, "GRU", torch.nn.modules.rnn.GRU)
+    patches.set(torch, "Generator", Generator)
+    patches.set(torch, "xla", _device_module(torch_xla))
+    patches.set(torch.random, "_seed_custom_device", lambda seed: torch_xla.manual_seed(seed % 2**63))
+
+
+def _ending_steps(torch_xla: Any) -> Callable[..., Any]:
+    """XLA only records operations until it is told to run them.
+
+    A loop that never tells it would compile and run its whole past again for each number that it prints.
+    Only such loops are helped, because torch_xla's cache can take one small step for another of its shape.
+    """
+    steps_ended = functools.partial(torch_xla._XLAC._xla_counter_value, "MarkStep")
+    passes: collections.Counter[object] = collections.Counter()
+    seen = steps_ended()
+
+    def run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        nonlocal seen
+        result = run(*args, **kwargs)
+        nested = torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active()
+        if not nested and torch._guards.TracingContext.try_get() is None:
+            passes[line := _calling_line()] += 1
+            if passes[line] > 2 and seen == steps_ended() and torch_xla._XLAC._xla_runtime_is_initialized():
+                torch_xla.sync(reset_scope=False)
+            seen = steps_ended()
+        return result
+
+    return run_backward
+
+
+def _calling_line() -> tuple[str, int]:
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("torch.", "devwidget.")):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _with_plain_indices(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Given indices straight from sort, topk or max, these functions abort the process."""
+
+    def plain(value: Any) -> Any:
+        return value + 0 if holds_integers(value) and value.is_xla else value
+
+    # The first argument is the one that is indexed, except for an embedding.
+    first = 0 if func.__name__ == "embedding" else 1
+    return func(*args[:first], *map(plain, args[first:]), **{key: plain(one) for key, one in kwargs.items()})
+
+
+def _packed_on_host(func: Callable[..., Any], padded: Any, *args: Any, **kwargs: Any) -> Any:
+    """XLA's own returns batch sizes that no other function can read."""
+    data, batch_sizes = func(padded.cpu(), *args, **kwargs)
+    return data.to(padded.device), batch_sizes
+
+
+REPAIRS: Repairs = {
+    "_pack_padded_sequence": _packed_on_host,
+    **dict.fromkeys(("embedding", "index_select", "index_add", "index_add_"), _with_plain_indices),
+    **dict.fromkeys(("index_copy", "index_copy_", "index_fill", "index_fill_"), _with_plain_indices),
+}
+
+
+def _keeping_parameters(apply: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+    """To or from XLA, `Module.to` makes new parameters, which unties weights and idles the optimizer."""
+    before = dict(module._parameters)
+    result = apply(module, *args, **kwargs)
+    for name, old in before.items():
+        new = module._parameters[name]
+        if new is not old and type(new) is type(old) and {old.device.type, new.device.type} == {"cpu", "xla"}:
+            torch._C._swap_tensor_impl(old, new)
+            module._parameters[name] = old
+    return result
+
+
+def _without_inductor(
+    compile_graph: Callable[..., Any], backend: Any, graph: Any, inputs: Any, **rest: Any
+) -> Any:
+    """The default backend knows nothing of XLA, which compiles whatever it runs anyway."""
+    values = [node.meta.get("example_value") for node in graph.graph.nodes]
+    if any(isinstance(value, torch.Tensor) and value.device.type == "xla" for value in values):
+        return graph.forward
+    return compile_graph(backend, graph, inputs, **rest)
+
+
+def _unfused(step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    for group in optimizer.param_groups:
+        if group.get("fused") and any(parameter.is_xla for parameter in group["params"]):
+            group["fused"] = optimizer._step_supports_amp_scaling = False
+    return step(optimizer, *args, **kwargs)
+
+
+def _enter_no_grad(context: Any) -> None:
+    context._no_grad = torch.no_grad() if context.mode else torch.enable_grad()
+    context._no_grad.__enter__()
+
+
+def _device_module(torch_xla: Any) -> Any:
+    """Activation checkpointing looks here for the random state that it must replay."""
+    random = importlib.import_module("torch_xla.core.xla_model")
+    return types.SimpleNamespace(
+        _initialized=True,
+        is_available=lambda: True,
+        device_count=torch_xla.device_count,
+        device=lambda index: contextlib.nullcontext(),
+        get_rng_state=lambda device=None: random.get_rng_state(),
+        set_rng_state=lambda state, device=None: random.set_rng_state(state),
+    )
+
+
+class _StandsForGenerator(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class Generator(metaclass=_StandsForGenerator):
+    """`torch.Generator`. XLA has none of its own, so the CPU's stands in, and the bridge moves its draws."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator("cpu" if torch.device(device).type == "xla" else device)

@@ -1,0 +1,67 @@
+"""Lightning's Trainer and Fabric, whose connector ties strategy, accelerator and precision to a device."""
+
+import importlib
+from typing import Any
+
+import torch
+
+from ..core.modules import library_names
+from .cargo import Carrier, Hold, Reducer, device_type
+from .torch_tensors import tensor_keys
+
+_PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
+_ACCELERATORS = {kind: f"{kind.upper()}Accelerator" for kind in ("cpu", "cuda", "mps", "xla")}
+
+
+class LightningCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        names = library_names(kind)
+        for name, reducer in (("Trainer", _note_trainer), ("Fabric", _note_fabric)):
+            if any(f"{package}.{name}" in names for package in _PACKAGES):
+                return reducer
+        return None
+
+
+def _note_trainer(trainer: Any, hold: Hold) -> Any:
+    model = trainer.lightning_module
+    if model is not None and model._trainer is trainer:  # its own pickling drops this link
+        hold.after_load.append((setattr, (model, "trainer", trainer)))
+    return _note_connector(
+        trainer._accelerator_connector, trainer, [model] if model is not None else [], hold
+    )
+
+
+def _note_fabric(fabric: Any, hold: Hold) -> Any:
+    return _note_connector(fabric._connector, fabric, [], hold)
+
+
+def _note_connector(connector: Any, owner: Any, models: list[Any], hold: Hold) -> Any:
+    strategy = connector.strategy
+    parts = [connector, strategy, _precision(strategy)]
+    if _obstacle(connector, "cuda"):
+        parts += models
+        hold.host_data.update(dict.fromkeys(tensor_keys(owner), f"its {type(owner).__name__} cannot follow"))
+    hold.note_device(strategy.root_device, _follow, *parts, obstacle=_obstacle, name=type(owner).__name__)
+    return NotImplemented
+
+
+def _precision(strategy: Any) -> Any:
+    return getattr(strategy, "precision_plugin", None) or strategy.precision
+
+
+def _obstacle(connector: Any, kind: str) -> str | None:
+    strategy, accelerator = (type(one).__name__ for one in (connector.strategy, connector.accelerator))
+    if strategy != "SingleDeviceStrategy" or accelerator not in _ACCELERATORS.values():
+        return f"it uses a {strategy} with a {accelerator}; make a new one"
+    return None if kind in _ACCELERATORS else f"Lightning has no accelerator for {kind}"
+
+
+def _follow(connector: Any, device: str) -> None:
+    kind, strategy = device_type(device), connector.strategy
+    accelerators = importlib.import_module(type(connector.accelerator).__module__.rpartition(".")[0])
+    connector.accelerator = strategy.accelerator = getattr(accelerators, _ACCELERATORS[kind])()
+    strategy._root_device = torch.device(device)
+    connector._parallel_devices = [strategy._root_device]
+    connector._accelerator_flag = "tpu" if kind == "xla" else kind
+    if isinstance(getattr(precision := _precision(strategy), "device", None), str):
+        precision.device = kind

@@ -1,0 +1,68 @@
+"""The `copying` notice, for a line that makes the bridge copy again and again."""
+
+import collections
+import linecache
+import sys
+from types import FrameType
+from typing import Any
+
+from ..core.modules import is_users
+from ..core.notices import Notice
+from ..core.text import shortened
+from .guard import Guard
+
+_TOO_OFTEN = 50
+Line = tuple[str, int]
+
+
+class CopyCounter:
+    def __init__(self, shell: Any, guard: Guard, device: str, is_default: bool) -> None:
+        self._shell, self._guard, self._device, self._is_default = shell, guard, device, is_default
+        self._counts: collections.Counter[Line] = collections.Counter()
+        self._told: set[Line] = set()
+        self._is_users: dict[object, bool] = {}
+
+    def count(self, why: str) -> None:
+        line = self._users_line()
+        if line is None or line in self._told:
+            return
+        self._counts[line] += 1
+        if self._counts[line] == _TOO_OFTEN:
+            # The other lines of the same loop are about to get there, and one notice does for them all.
+            lines = [one for one, count in self._counts.most_common() if count >= _TOO_OFTEN // 2]
+            lines = [one for one in lines if one not in self._told]
+            self._told.update(lines)
+            self._guard.say(self._notice(lines, why))
+
+    def _users_line(self) -> Line | None:
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            module = frame.f_globals.get("__name__")
+            if module not in self._is_users:
+                self._is_users[module] = is_users(module)
+            if self._is_users[module]:
+                return frame.f_code.co_filename, frame.f_lineno
+            frame = frame.f_back
+        return None
+
+    def _notice(self, lines: list[Line], why: str) -> Notice:
+        message = (
+            f"Tensors keep being copied between the CPU and {self._device} in {self._describe(lines[0])}"
+        )
+        message += "".join(f", and in {self._describe(line)}" for line in lines[1:3])
+        if why == "host":
+            advice = "That call works only on the CPU. To copy less, call .cpu() once, outside the loop."
+        elif why == "random":
+            advice = f'To draw the numbers on the device, pass device="{self._device}" and no CPU generator.'
+        else:
+            advice = f'To copy only once, move the tensor or model there with .to("{self._device}").'
+            if (target := self._guard.target) and not self._is_default:
+                advice += f" To put the whole notebook there, run: %device {target.label} --default-device"
+        return Notice("copying", "bridging", f"{message}. The results are right, but it costs time.", advice)
+
+    def _describe(self, line: Line) -> str:
+        file, number = line
+        cell = getattr(getattr(self._shell, "compile", None), "_filename_map", {}).get(file)
+        source = linecache.getline(file, number).strip()
+        where = f"{file if cell is None else f'cell {cell}'}, line {number}"
+        return f"{where} ({shortened(source)})" if source else where

@@ -1,0 +1,73 @@
+"""The `unused` notice, for a cell that computes on the CPU beside the accelerator that was selected.
+
+A thread looks at the cell's stack a few times a second, so torch's operations pay nothing.
+"""
+
+import sys
+import threading
+import time
+
+from ..core.notices import Notice
+from ..core.target import Target
+from ..frameworks import torch_activity
+from .cells import Cell, Cells
+from .guard import Guard
+
+_PAUSE_SECONDS = 0.2
+# Not every look at a training loop finds it inside torch, so this is reached after about ten.
+_ENOUGH_SECONDS = 8
+
+
+class UnusedWatch:
+    def __init__(self, target: Target, cells: Cells, guard: Guard) -> None:
+        self._target, self._cells, self._guard = target, cells, guard
+        self._stopped = threading.Event()
+        threading.Thread(target=self._watch, name="devwidget unused", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _watch(self) -> None:
+        judged = None
+        while not self._stopped.wait(_PAUSE_SECONDS):
+            cell = self._cells.current
+            if cell is not None and cell is not judged:
+                judged = cell
+                if self._leaves_device_unused(cell):
+                    self._guard.say(self._notice(cell))
+                    return
+
+    def _leaves_device_unused(self, cell: Cell) -> bool:
+        """Returns as soon as that is clear, or the cell ends."""
+        device = self._target.torch_device
+        allocations, seconds = torch_activity.allocations(device), 0.0
+        while seconds < _ENOUGH_SECONDS:
+            wall, busy = time.monotonic(), time.process_time()
+            if self._stopped.wait(_PAUSE_SECONDS) or self._cells.current is not cell:
+                return False
+            wall, busy = time.monotonic() - wall, time.process_time() - busy
+            work = _work_of_other_threads()
+            if "device" in work or torch_activity.allocations(device) != allocations:
+                return False
+            if "cpu" in work and busy > wall / 10:
+                seconds += wall
+        return True
+
+    def _notice(self, cell: Cell) -> Notice:
+        target = self._target
+        message = (
+            f"Cell {cell.number} has been computing in torch on the CPU for about ten seconds, "
+            f"while {target.name} has done none of the work."
+        )
+        advice = f'Move the model and its data there with .to("{target.torch_device}")'
+        if target.default_device:
+            advice += ": the default device does not apply to tensors from NumPy, from files or from .cpu()."
+        else:
+            advice += f". Or, with no code change, run: %device {target.label} --default-device"
+        return Notice("unused", "--default-device", message, advice)
+
+
+def _work_of_other_threads() -> set[str | None]:
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # it holds `frames`, and the cycle would keep the cell's tensors alive
+    return set(map(torch_activity.work_in, frames.values()))
