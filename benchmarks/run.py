@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import functools
+import importlib.util
 import json
 import os
 import platform
@@ -25,6 +27,28 @@ start = time.perf_counter()
 for _ in range(300):
     optimizer.zero_grad(); model(x).sum().backward(); optimizer.step()
 print(time.perf_counter() - start)
+"""
+STEPS = """
+import time, torch
+from devwidget.frameworks.torch_xla import preload_libpython
+preload_libpython()
+import torch_xla
+torch.set_num_threads(1)
+def training(device, width, batch):
+    layers = [one for _ in range(3) for one in (torch.nn.Linear(width, width), torch.nn.ReLU())]
+    model, x = torch.nn.Sequential(*layers[:-1]).to(device), torch.randn(batch, width).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-6)
+    def step():
+        optimizer.zero_grad(); torch.nn.functional.mse_loss(model(x), x).backward(); optimizer.step()
+        if device == "xla": torch_xla.sync(wait=True)
+    return step
+def addition(device):
+    x = torch.ones(4, device=device)
+    return lambda: [x + x for _ in range(100)]
+def timed(work, repeats):
+    start = time.perf_counter()
+    for _ in range(repeats): work()
+    print(time.perf_counter() - start)
 """
 
 
@@ -103,6 +127,37 @@ def cells(peers):
         report("training loop of small operations", times["ours"], "plain ipykernel", times["plain"])
     theirs = peer(peers, "autopx")
     report("empty cell under ipyparallel's `%autopx`", theirs["autopx"], "plain ipykernel", theirs["plain"])
+
+
+def bridging(peers):
+    """The same code on the same device, so the difference is what the bridge adds to each operation."""
+    if importlib.util.find_spec("torch_xla") is None:
+        return
+    with (
+        Kernel("%env PJRT_DEVICE=CPU", STEPS) as plain,
+        Kernel("%load_ext devwidget\nimport torch; moved = torch.ones(1)\n%device xla", STEPS) as bridged,
+        Kernel("%load_ext devwidget\n%device xla", STEPS) as unbridged,
+    ):
+        kernels = {"plain": plain, "bridging": bridged, "no bridging": unbridged}
+        assert [one.value("%device status --json")["bridging"] for one in (bridged, unbridged)] == [
+            True,
+            False,
+        ]
+        for device in ("xla", "cpu"):
+            for what, work, repeats in (
+                ("training step of width 512", f"training({device!r}, 512, 256)", 5),
+                ("training step of width 16", f"training({device!r}, 16, 8)", 20),
+                ("additions of 4 numbers", f"addition({device!r})", 50),
+            ):
+                for kernel in kernels.values():
+                    kernel.time(f"work = {work}\ntimed(work, 10)")
+                measures = {
+                    name: functools.partial(kernel.value, f"timed(work, {repeats})")
+                    for name, kernel in kernels.items()
+                }
+                times = interleaved(101, **measures)
+                for name in ("bridging", "no bridging"):
+                    report(f"{what} on {device}, {name}", times[name], "plain ipykernel", times["plain"])
 
 
 def loading(peers):
@@ -220,7 +275,7 @@ def calls(peers):
 
 
 def main():
-    groups = {group.__name__: group for group in (cells, loading, calls, switches, carrying)}
+    groups = {group.__name__: group for group in (cells, bridging, loading, calls, switches, carrying)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--peers", required=True, type=os.path.abspath, help="a Python that has ipyparallel, dill and torch"

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import errors
 
-VERSION = 1
+VERSION = 2
 REQUEST, REPLY, EVENT = "devwidget_request", "devwidget_reply", "devwidget_event"
 METADATA = "devwidget"
 

@@ -9,7 +9,7 @@ import torch
 from ..core.modules import library_names
 from .cargo import UNLOADING, Carrier, Hold, Reducer, blank, device_type
 from .torch import accelerator_type
-from .torch_tensors import tensor_keys
+from .torch_tensors import keep_on_host
 
 _STATES = ("PartialState", "AcceleratorState", "GradientState")
 
@@ -70,7 +70,7 @@ def _follow_states(_: Any, device: str) -> None:
 
 def _note_accelerator(accelerator: Any, hold: Hold) -> Any:
     if obstacle():
-        hold.host_data.update(dict.fromkeys(tensor_keys(accelerator), "its Accelerator cannot follow"))
+        keep_on_host(accelerator, hold, "its Accelerator cannot follow")
     return NotImplemented
 
 
@@ -119,10 +119,8 @@ def _name(device: Any) -> str:
 def _note_hooks(module: Any, hold: Hold) -> Any:
     for hook in _hooks(module):
         hold.note_device(_name(hook.execution_device), _follow_hook, (module, hook), hook, name="device_map")
-        if id(weights := getattr(hook, "weights_map", None)) not in hold.walked:
-            hold.walked.add(id(weights))
-            offloaded = tensor_keys(module if type(hook).__name__ == "CpuOffload" else weights)
-            hold.host_data.update(dict.fromkeys(offloaded, "offloaded weights stay on the host"))
+        offloaded = module if type(hook).__name__ == "CpuOffload" else getattr(hook, "weights_map", None)
+        keep_on_host(offloaded, hold, "offloaded weights stay on the host")
     if places := vars(module).get("hf_device_map"):
         names = [_name(place) for place in places.values() if place != "disk"] or ["cpu"]
         main = next((name for name in names if name != "cpu"), "cpu")

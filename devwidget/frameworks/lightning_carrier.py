@@ -7,7 +7,7 @@ import torch
 
 from ..core.modules import library_names
 from .cargo import Carrier, Hold, Reducer, device_type
-from .torch_tensors import tensor_keys
+from .torch_tensors import keep_on_host
 
 _PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
 _ACCELERATORS = {kind: f"{kind.upper()}Accelerator" for kind in ("cpu", "cuda", "mps", "xla")}
@@ -40,7 +40,7 @@ def _note_connector(connector: Any, owner: Any, models: list[Any], hold: Hold) -
     parts = [connector, strategy, _precision(strategy)]
     if _obstacle(connector, "cuda"):
         parts += models
-        hold.host_data.update(dict.fromkeys(tensor_keys(owner), f"its {type(owner).__name__} cannot follow"))
+        keep_on_host(owner, hold, f"its {type(owner).__name__} cannot follow")
     hold.note_device(strategy.root_device, _follow, *parts, obstacle=_obstacle, name=type(owner).__name__)
     return NotImplemented
 

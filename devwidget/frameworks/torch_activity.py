@@ -35,7 +35,8 @@ _CONVERSIONS = frozenset(
         "cat",
     )
 )
-_INFINITY = sys.maxsize
+_WRAPPERS = ("devwidget.frameworks.bridge", "devwidget.core.patches", "torch.utils._device")
+_OPERATIONS = ("CALL", "PRECALL", "BINARY", "UNARY", "COMPARE", "STORE_SUBSCR")
 
 
 def allocations(device: str) -> object:
@@ -65,16 +66,17 @@ def work_in(frame: types.FrameType) -> Literal["cpu", "device"] | None:
     if _module(frame).partition(".")[0] == "torch":
         values = list(frame.f_locals.values())
     else:
-        values = _operands(frame)
-        if not any(_is_torchs(value, torch) for value in values):
+        # A built-in operation has no frame, but the expression that is being evaluated names its operands.
+        paths, is_call = _names_in_expression(frame.f_code, frame.f_lasti)
+        deciding = paths[:1] if is_call else paths  # what a call does is up to its function
+        is_conversion = any(_CONVERSIONS.intersection(path[1:]) for path in deciding)
+        if is_conversion or not any(_is_torchs(value, torch) for value in _values(deciding, frame)):
             return None
+        values = _values(paths, frame)
     values += [part for value in values if type(value) in (list, tuple) for part in value[:4]]
     with torch._C.DisableTorchFunction():
         away = any(issubclass(type(one), torch.Tensor) and not (one.is_cpu or one.is_meta) for one in values)
     return "device" if away else "cpu"
-
-
-_WRAPPERS = ("devwidget.frameworks.bridge", "devwidget.core.patches", "torch.utils._device")
 
 
 def _outwards(frame: types.FrameType | None) -> Iterator[types.FrameType]:
@@ -96,14 +98,9 @@ def _is_torchs(value: Any, torch: Any) -> bool:
     return issubclass(kind, torch.Tensor | torch.nn.Module)
 
 
-def _operands(frame: types.FrameType) -> list[Any]:
-    """A built-in operation has no frame, but the expression that is being evaluated names its operands."""
-    paths, is_call = _names_in_expression(frame.f_code, frame.f_lasti)
+def _values(paths: list[list[str]], frame: types.FrameType) -> list[Any]:
     scope, values = frame.f_locals, []
-    # What a call does is up to its function, which comes first.
-    for first, *attributes in paths[:1] if is_call else paths:
-        if _CONVERSIONS.intersection(attributes):
-            return []
+    for first, *attributes in paths:
         value = scope.get(first, frame.f_globals.get(first))
         values.append(value)
         for attribute in attributes:
@@ -116,9 +113,7 @@ def _operands(frame: types.FrameType) -> list[Any]:
 def _names_in_expression(code: types.CodeType, offset: int) -> tuple[list[list[str]], bool]:
     """The dotted names within the source span of one instruction, and whether that is a call."""
     before = [one for one in dis.get_instructions(code) if one.offset <= offset]
-    if not before or not before[-1].opname.startswith(
-        ("CALL", "PRECALL", "BINARY", "UNARY", "COMPARE", "STORE_SUB")
-    ):
+    if not before or not before[-1].opname.startswith(_OPERATIONS):
         return [], False
     start, end = _span(before[-1])
     paths: list[list[str]] = []
@@ -135,5 +130,5 @@ def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int
     place = instruction.positions or dis.Positions()
     return (place.lineno or 0, place.col_offset or 0), (
         place.end_lineno or 0,
-        place.end_col_offset or _INFINITY,
+        place.end_col_offset or sys.maxsize,
     )

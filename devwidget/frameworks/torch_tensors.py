@@ -38,6 +38,10 @@ def tensor_keys(root: object) -> set[Hashable]:
     return {storage_key(one) for one in reachable(root) if issubclass(type(one), torch.Tensor)}
 
 
+def keep_on_host(root: object, hold: Hold, reason: str) -> None:
+    hold.host_data.update(dict.fromkeys(tensor_keys(root), reason))
+
+
 def trainable_keys(module: Any) -> set[Hashable]:
     return {storage_key(parameter) for parameter in module.parameters() if parameter.requires_grad}
 

@@ -8,7 +8,7 @@ import torch
 from ..core.modules import library_names
 from .accelerate_carrier import obstacle
 from .cargo import UNLOADING, Carrier, Hold, Reducer, device_type
-from .torch_tensors import tensor_keys, trainable_keys
+from .torch_tensors import keep_on_host, trainable_keys
 
 
 class TransformersCarrier(Carrier):
@@ -44,7 +44,7 @@ def _choose_kernels_again(model: Any) -> None:
 def _note_trainer(trainer: Any, hold: Hold) -> Any:
     hold.trained |= trainable_keys(trainer.model)
     if obstacle():
-        hold.host_data.update(dict.fromkeys(tensor_keys(trainer), "its Trainer cannot follow"))
+        keep_on_host(trainer, hold, "its Trainer cannot follow")
     return NotImplemented
 
 

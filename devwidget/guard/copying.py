@@ -1,8 +1,11 @@
-"""The `copying` notice, for a line that makes the bridge copy again and again."""
+"""The `copying` notice, for a line that makes the bridge copy again and again, or writes to a copy."""
 
 import collections
 import linecache
 import sys
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -12,17 +15,32 @@ from ..core.text import shortened
 from .guard import Guard
 
 _TOO_OFTEN = 50
+_WATCHED_ARRAYS, _WATCHED_BYTES = 16, 1 << 22  # each of them is read after each cell
+_OWN_REFERENCES = 2
 Line = tuple[str, int]
 
 
-class CopyCounter:
+@dataclass(frozen=True)
+class _Converted:
+    line: Line
+    array: Any
+    checksum: int
+    source_is_gone: Callable[[], bool]
+
+
+def _checksum(array: Any) -> int:
+    return zlib.crc32(array.tobytes())
+
+
+class CopyWatch:
     def __init__(self, shell: Any, guard: Guard, device: str, is_default: bool) -> None:
         self._shell, self._guard, self._device, self._is_default = shell, guard, device, is_default
         self._counts: collections.Counter[Line] = collections.Counter()
         self._told: set[Line] = set()
+        self._arrays: collections.deque[_Converted] = collections.deque(maxlen=_WATCHED_ARRAYS)
         self._is_users: dict[object, bool] = {}
 
-    def count(self, why: str) -> None:
+    def copied(self, why: str) -> None:
         line = self._users_line()
         if line is None or line in self._told:
             return
@@ -33,6 +51,26 @@ class CopyCounter:
             lines = [one for one in lines if one not in self._told]
             self._told.update(lines)
             self._guard.say(self._notice(lines, why))
+
+    def converted(self, array: Any, source_is_gone: Callable[[], bool]) -> None:
+        is_view = array.ndim and array.base is not None  # with a new dtype, it is a copy on the CPU too
+        if is_view and array.nbytes <= _WATCHED_BYTES and (line := self._users_line()):
+            self._arrays.append(_Converted(line, array, _checksum(array), source_is_gone))
+
+    def look_for_lost_writes(self) -> None:
+        for _ in range(len(self._arrays)):
+            one = self._arrays.popleft()
+            if one.source_is_gone():
+                continue
+            if _checksum(one.array) != one.checksum:
+                message = (
+                    f"The array from {self._describe(one.line)} was changed, but its tensor was not: "
+                    f"NumPy gets a copy of a tensor that is on {self._device}."
+                )
+                advice = "If the tensor was meant to change, add: tensor.data.copy_(torch.from_numpy(array))"
+                self._guard.say(Notice("copying", "numpy", message, advice))
+            elif sys.getrefcount(one.array) > _OWN_REFERENCES:
+                self._arrays.append(one)
 
     def _users_line(self) -> Line | None:
         frame: FrameType | None = sys._getframe()

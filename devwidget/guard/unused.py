@@ -46,8 +46,9 @@ class UnusedWatch:
             if self._stopped.wait(_PAUSE_SECONDS) or self._cells.current is not cell:
                 return False
             wall, busy = time.monotonic() - wall, time.process_time() - busy
-            work = _work_of_other_threads()
-            if "device" in work or torch_activity.allocations(device) != allocations:
+            if torch_activity.allocations(device) != allocations or "device" in (
+                work := _work_of_other_threads()
+            ):
                 return False
             if "cpu" in work and busy > wall / 10:
                 seconds += wall

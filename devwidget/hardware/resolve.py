@@ -44,13 +44,14 @@ def resolve(request: Request) -> Target:
             )
         variable = "JAX_NUM_CPU_DEVICES" if target.name == "cpu" else "CPU_NUM_DEVICES"
         target = replace(target, count=request.count, env={**target.env, variable: str(request.count)})
-    overruled = (
-        target.torch_device.startswith("xla")
-        and PREFERENCES.worker_env(request.env).get("USE_TORCH_XLA", "1") != "1"
-    )
-    notes = "; ".join(filter(None, [note, target.note, "USE_TORCH_XLA is 1 on this device" * overruled]))
+    notes = "; ".join(filter(None, [note, target.note, _overruled(target, request)]))
     target = replace(target, default_device=request.default_device, strict=request.strict, note=notes)
     return without(target, target.unable)
+
+
+def _overruled(target: Target, request: Request) -> str:
+    turned_off = PREFERENCES.worker_env(request.env).get("USE_TORCH_XLA", "1") != "1"
+    return "USE_TORCH_XLA is 1 on this device" if turned_off and target.torch_device.startswith("xla") else ""
 
 
 def without(target: Target, unable: Mapping[str, str]) -> Target:

@@ -125,6 +125,7 @@ class Agent:
                 cell.text, self.shell.input_transformer_manager.transform_cell
             ):
                 self.guard.say(notice)
+        self.torch_helpers.after_cell()
         self.guard.poll()
         self.cells.current = None
         self.guard.forget_what_came_true()

@@ -11,7 +11,7 @@ from ..core.text import some
 from ..frameworks import ADAPTERS
 from ..frameworks.imports import when_imported
 from ..guard.cells import Cells
-from ..guard.copying import CopyCounter
+from ..guard.copying import CopyWatch
 from ..guard.guard import Guard
 from ..guard.unused import UnusedWatch
 
@@ -26,6 +26,7 @@ class TorchHelpers:
         self._shell, self._cells, self._guard = shell, cells, guard
         self._patches = Patches()
         self._strict_advice = ""
+        self._copies: CopyWatch | None = None
         self.bridging = False
 
     def arrive(
@@ -53,15 +54,18 @@ class TorchHelpers:
             return  # a file of the user's with that name
         from ..frameworks.bridge.install import install
 
-        counter = CopyCounter(self._shell, self._guard, device, is_default)
-        on_copy = counter.count if self.bridging else None
-        install(device, self._patches, on_copy=on_copy, is_default=is_default, changed=changed)
+        self._copies = CopyWatch(self._shell, self._guard, device, is_default) if self.bridging else None
+        install(device, self._patches, listener=self._copies, is_default=is_default, changed=changed)
         if target and self._shell is not None:
             self._patches.later(UnusedWatch(target, self._cells, self._guard).stop)
 
+    def after_cell(self) -> None:
+        if self._copies:
+            self._copies.look_for_lost_writes()
+
     def leave(self) -> None:
         self._patches.undo()
-        self.bridging, self._strict_advice = False, ""
+        self.bridging, self._strict_advice, self._copies = False, "", None
 
     def explain(self, error: BaseException | None) -> None:
         """Under --strict, add to torch's complaint about devices that a switch is behind it."""

@@ -68,6 +68,7 @@ CASES = {
     "in place on the device": "y = x.clone(); view = y[0]; view.lerp_(fresh(4), 0.5); y[1] = fresh(4); y[fresh(6) > 0.9] = fresh(1, 4); return y, y.device == x.device",
     "out": "out = torch.empty(6, 2); made = torch.mm(x, fresh(4, 2), out=out); return out, made is out, out.is_cpu",
     "lists in place": "mean = [fresh(4), x[0].clone()]; torch._foreach_lerp_(mean, [x[1], fresh(4)], 0.5); return mean, mean[0].is_cpu",
+    "an operator that writes": "total = fresh(4); torch.ops.aten.add_.Tensor(total, x[0]); return total, total.is_cpu",
     "running statistics": "norm = nn.BatchNorm1d(4); return norm(x), norm.running_mean, norm.running_var",
     "renormed embeddings": "table = nn.Embedding(3, 4, max_norm=0.1); return table(index), table.weight",
     "setting data and grad": "model = copy.deepcopy(net); model[0].weight.data = fresh(3, 4); model[0].bias.grad = fresh(3); return model(x), model[0].bias.grad",
@@ -170,6 +171,16 @@ def test_a_line_that_keeps_copying_is_told_once(moved):
     assert '.to("xla:0")' in first.text and "%device xla:cpu --default-device" in first.text
     assert moved.run(loop).notices == []
     assert ".cpu() once" in moved.run("for _ in range(200): x.numpy()").text
+
+
+def test_a_write_that_cannot_reach_its_tensor_is_pointed_out(moved):
+    assert (
+        moved.run("y = x.clone(); shown = y.numpy(); doubled = (y * 2).numpy(); doubled[0] = 0").notices == []
+    )
+    for write in ("shown[0] = 0", "y.detach().numpy()[0] = 0", "np.asarray(y).fill(0)"):
+        told = moved.run(write)
+        assert told.notices == [["copying", "numpy"]] and "its tensor was not" in told.text
+    assert moved.run("y.numpy().copy()[0] = 0").notices == []
 
 
 def test_bridging_lasts_while_moved_tensors_do_and_strict_turns_it_off(host):

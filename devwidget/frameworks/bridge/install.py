@@ -1,28 +1,21 @@
 """Turning the bridge and its helpers on."""
 
 import functools
-from collections.abc import Callable
 
 from ...core.patches import Patches
 from ..cargo import device_type
 from . import loaders, scopes, stack, xla
-from .mode import Bridge, Copy, DefaultDeviceBridge
+from .mode import Bridge, CopyListener, DefaultDeviceBridge
 
 
 def install(
-    device: str,
-    patches: Patches,
-    *,
-    on_copy: Callable[[Copy], None] | None,
-    is_default: bool,
-    changed: bool,
+    device: str, patches: Patches, *, listener: CopyListener | None, is_default: bool, changed: bool
 ) -> None:
-    """Without `on_copy` there is no bridge. `changed`: devwidget has put something on the device."""
+    """Without `listener` there is no bridge. `changed`: devwidget has put something on the device."""
     kind, bridge = device_type(device), None
-    if on_copy:
-        bridge = (DefaultDeviceBridge if is_default else Bridge)(
-            kind, on_copy, xla.REPAIRS if kind == "xla" else {}
-        )
+    if listener:
+        repairs = xla.REPAIRS if kind == "xla" else {}
+        bridge = (DefaultDeviceBridge if is_default else Bridge)(kind, listener, repairs)
         stack.add(bridge)
         patches.later(functools.partial(stack.remove, bridge))
         scopes.cover_backward(bridge, patches)

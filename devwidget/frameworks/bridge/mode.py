@@ -7,18 +7,17 @@ torch.compile, which traces this code, cannot catch one.
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import torch
 from torch.compiler import is_compiling
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
-from . import rules
-from .operands import DEVICE, MIXED, moved, replaced, sides, tensors
+from . import copies, rules
+from .operands import HOST, MIXED, Args, Kwargs, moved, replaced, sides, tensors
 
 Copy = Literal["mixture", "host", "random"]
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
 Repairs = dict[str, Callable[..., Any]]
 """By a function's name: what to call in its place, with the function as a first argument."""
 
@@ -26,17 +25,23 @@ _DEVICE_LACKS_IT = re.compile(r"Could not run '.*' backend|not currently impleme
 _LARGE_DRAW_BYTES = 1 << 20
 
 
+class CopyListener(Protocol):
+    def copied(self, why: Copy) -> None: ...
+    def converted(self, array: Any, source_is_gone: Callable[[], bool]) -> None:
+        """`array` would have shared its memory with a tensor on the CPU, and is a copy."""
+
+
 class Bridge(TorchFunctionMode):  # type: ignore[misc]
-    """Between the CPU and devices of one `kind`. `on_copy` hears of each call that had to copy."""
+    """Between the CPU and devices of one `kind`."""
 
     unusual = rules.ONLY_ON_HOST | rules.NO_OP_ON_DEVICE | rules.WITH_HOST_ARGUMENT
     """Functions that may need help even if all their tensors are on the device."""
-    sides = staticmethod(sides)
 
-    def __init__(self, kind: str, on_copy: Callable[[Copy], None], repairs: Repairs) -> None:
+    def __init__(self, kind: str, listener: CopyListener, repairs: Repairs) -> None:
         super().__init__()
-        self.kind, self._on_copy, self._repairs = kind, on_copy, repairs
+        self.kind, self._listener, self._repairs = kind, listener, repairs
         self.unusual = self.unusual | frozenset(repairs)
+        self.sides: Callable[[Any], int] = sides
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         try:
@@ -73,16 +78,17 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
         if name in rules.NO_OP_ON_DEVICE:
             return args[0]
         if name in rules.ONLY_ON_HOST:
-            return self._on_host(name, func, args, kwargs)
+            result = self._on_host(name, func, args, kwargs)
+            if name in rules.TO_NUMPY and not is_compiling():
+                self._listener.converted(result, StorageWeakRef(args[0].untyped_storage()).expired)
+            return result
         if self.sides((args, *kwargs.values())) != MIXED:
             return func(*args, **kwargs)
-        if (
-            name.startswith("_foreach_")
-            and self.sides([one for one in args if type(one) in (list, tuple)]) == MIXED
-        ):
+        lists = [one for one in args if isinstance(one, (list, tuple))]
+        if name.startswith("_foreach_") and self.sides(lists) == MIXED:
             return self._for_each(func, args, kwargs)
         if name in ("__getitem__", "__setitem__") and not args[0].is_cpu:  # host indices are welcome
-            if self.sides(args[2:]) == MIXED ^ DEVICE:
+            if self.sides(args[2:]) == HOST:
                 args = (*args[:2], self._brought(args[2], device))
             return func(*args)
         target = args[0] if name == "__getitem__" else rules.written(name, func, args, kwargs)
@@ -92,8 +98,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
                 return func(*args, **kwargs)
             except RuntimeError:
                 pass  # if the devices were not the cause, it is raised again below
-        args, kwargs = self._brought((args, kwargs), place)
-        return func(*args, **kwargs)
+        return copies.call(func, (args, kwargs), self._brought((args, kwargs), place))
 
     def _device_among(self, values: Any) -> Any:
         """None if no tensor is on our kind of device, or if one is on a third kind, such as meta."""
@@ -106,11 +111,11 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
 
     def _copied(self, why: Copy) -> None:
         if not is_compiling():
-            self._on_copy(why)
+            self._listener.copied(why)
 
     def _for_each(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
         """Each position of the lists is an operation of its own, on the device of the first list's tensor."""
-        results = []
+        results: list[Any] = []
         for position, leader in enumerate(args[0]):
             parts = [one[position : position + 1] if isinstance(one, (list, tuple)) else one for one in args]
             results += func(*moved(parts, leader.device), **kwargs) or ()
@@ -131,7 +136,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
     def _on_host(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
         if any(tensor.dim() for tensor in tensors(args)):  # reading one number is everyday business
             self._copied("host")
-        return _elsewhere(name, func, args, kwargs, torch.device("cpu"), self._device_among(args))
+        return copies.elsewhere(name, func, args, kwargs, torch.device("cpu"), self._device_among(args))
 
     def _draw(self, name: str, func: Any, args: Args, kwargs: Kwargs, source: Any) -> Any:
         """Draw where the generator is, so that a seed gives the numbers that it always gave."""
@@ -144,9 +149,11 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
             if self.sides(operands) == MIXED and (device := self._device_among(operands)):
                 args, kwargs = self._brought((args, kwargs), device)
             return func(*args, **kwargs)
+        if name in rules.INITIALIZERS:
+            return copies.fill(func, args, kwargs, operands[0], source)
         if operands:
             there = {**kwargs, "device": source} if "device" in kwargs else kwargs
-            return _elsewhere(name, func, args, there, source, place)
+            return copies.elsewhere(name, func, args, there, source, place)
         drawn = func(*args, **{**kwargs, "device": source, "requires_grad": False})
         if drawn.numel() * drawn.element_size() >= _LARGE_DRAW_BYTES:
             self._copied("random")
@@ -159,12 +166,9 @@ class DefaultDeviceBridge(Bridge):
 
     unusual = Bridge.unusual | rules.RANDOM_FACTORIES | rules.INITIALIZERS
 
-    @staticmethod
-    def sides(values: Any) -> int:
-        if is_compiling():
-            return sides(values)
-        with torch._C.DisableTorchFunction():  # or the mode below would hear of every look at a tensor
-            return sides(values)
+    def __init__(self, kind: str, listener: CopyListener, repairs: Repairs) -> None:
+        super().__init__(kind, listener, repairs)
+        self.sides = _sides_unheard
 
     def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
         unplaced = kwargs.get("device") is None and kwargs.get("generator") is None and not is_compiling()
@@ -173,6 +177,14 @@ class DefaultDeviceBridge(Bridge):
         ):
             return self._draw(name, func, args, kwargs, torch.device("cpu"))
         return super()._call(name, func, args, kwargs)
+
+
+def _sides_unheard(values: Any) -> int:
+    """Otherwise the mode below would hear of every look at a tensor."""
+    if is_compiling():
+        return sides(values)
+    with torch._C.DisableTorchFunction():
+        return sides(values)
 
 
 def _default_device() -> Any:
@@ -185,33 +197,11 @@ def _may_take_mixture(name: str, func: Any, args: Args, kwargs: Kwargs, place: A
     if is_compiling():
         return False
     is_private = name.startswith("_") and not name.startswith("__")
-    is_extension = (
-        getattr(func, "__module__", "torch").startswith("torch._ops.") and "aten" not in func.__module__
-    )
+    module = str(getattr(func, "__module__", None))
+    is_extension = module.startswith("torch._ops.") and module != "torch._ops.aten"
     on_host = [tensor for tensor in tensors((args, kwargs)) if tensor.is_cpu]
     only_numbers = place.type != "cpu" and not any(one.dim() or one.requires_grad for one in on_host)
     return is_private or is_extension or only_numbers or name == "__set__"
-
-
-def _elsewhere(name: str, func: Any, args: Args, kwargs: Kwargs, there: Any, back: Any) -> Any:
-    """Run a call on copies. Its target is updated, and its results come back, as far as they can."""
-    target = rules.written(name, func, args, kwargs)
-    args, kwargs = moved((args, kwargs), there)
-    result = func(*args, **kwargs)
-    if target is None:
-        return replaced(result, lambda one: _if_possible(one, back))
-    for original, copy in zip(tensors(target), tensors(rules.written(name, func, args, kwargs)), strict=True):
-        if copy is not original:
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not rules.is_initializer(func)):
-                (original if original.shape == copy.shape else original.resize_(copy.shape)).copy_(copy)
-    return target if rules.is_in_place(name) or "out" in kwargs else result
-
-
-def _if_possible(tensor: Any, device: Any) -> Any:
-    try:
-        return tensor.to(device)
-    except (NotImplementedError, TypeError):  # a layout or a dtype that the device lacks
-        return tensor
 
 
 def _without_this_file(frames: Any) -> Any:

@@ -6,6 +6,9 @@ from typing import Any
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
 HOST, DEVICE = 1, 2
 MIXED = HOST | DEVICE
 _NUMBERS = (int, float)

@@ -13,7 +13,8 @@ TAKE_ANY_DEVICES = frozenset(
 )
 """They are made for tensors on different devices, or read nothing but the shape or dtype of one."""
 
-ONLY_ON_HOST = frozenset(("numpy", "__array__", "apply_", "map_", "map2_"))
+TO_NUMPY = frozenset(("numpy", "__array__"))
+ONLY_ON_HOST = TO_NUMPY | {"apply_", "map_", "map2_"}
 NO_OP_ON_DEVICE = frozenset(("pin_memory", "share_memory_"))
 """They prepare host memory for a transfer, which a tensor that has arrived does not need."""
 
@@ -34,11 +35,6 @@ _NORMS = ("batch_norm", "instance_norm", "native_batch_norm")
 
 def holds_integers(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype is int64
-
-
-def is_initializer(func: Any) -> bool:
-    """These write to parameters without recording it."""
-    return getattr(func, "__module__", None) == "torch.nn.init"
 
 
 def is_in_place(name: str) -> bool:

@@ -24,6 +24,7 @@ export interface Status {
   pending: Record<string, string | null>;
   kernel: string | null;
   memory_policy: string | null;
+  bridging: boolean;
 }
 
 export interface Device {
