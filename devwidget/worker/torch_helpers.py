@@ -55,7 +55,8 @@ class TorchHelpers:
         from ..frameworks.bridge.install import install
 
         self._copies = CopyWatch(self._shell, self._guard, device, is_default) if self.bridging else None
-        install(device, self._patches, listener=self._copies, is_default=is_default, changed=changed)
+        with self._guard.muted():
+            install(device, self._patches, listener=self._copies, is_default=is_default, changed=changed)
         if target and self._shell is not None:
             self._patches.later(UnusedWatch(target, self._cells, self._guard).stop)
 

@@ -91,6 +91,9 @@ CASES = {
     "compiled by default": "return torch.compile(net, backend='eager' if device == 'cpu' else 'inductor')(fresh(6, 4))",
     "torch.func": "from torch.func import functional_call, grad, jacrev, vmap\n    return grad(lambda w: (x @ w).sum())(fresh(4)), vmap(net)(fresh(3, 4)), jacrev(net)(fresh(4)), vmap(grad(lambda w, row: (w @ row) ** 2), (None, 0))(fresh(4), x), functional_call(net, {'0.bias': fresh(3)}, x)",
     "threads": "with concurrent.futures.ThreadPoolExecutor(2) as pool: return list(pool.map(lambda rows: net(fresh(rows, 4)).detach().numpy(), (1, 2)))",
+    "going back to a checkpoint": "model = copy.deepcopy(net); optimizer = torch.optim.SGD(model.parameters(), 0.1); best = copy.deepcopy(model.state_dict()); fit(model, optimizer, 4); model.load_state_dict(best); return fit(model, optimizer, 4), list(best.values())",
+    "safetensors": "from safetensors.torch import load, save; return load(save(net.state_dict()))['0.weight']",
+    "a new loader": "return [net(rows) for rows, in DataLoader(TensorDataset(x), 4, shuffle=True)]",
     "saving": "file = io.BytesIO(); torch.save(net.state_dict(), file); file.seek(0); model = copy.deepcopy(net).cpu(); model.load_state_dict(torch.load(file)); return model(x)",
 }
 
@@ -147,17 +150,19 @@ def test_other_errors_are_torchs_own(moved, code, kind, text):
     assert "During handling" not in result.text and "bridge/mode.py" not in result.text
 
 
-def test_a_loop_that_never_ends_its_xla_step_does_not_compile_at_each_one(moved):
+def test_loops_that_know_nothing_of_xla_do_not_compile_at_each_step(moved):
     moved.run("""
 import torch_xla.debug.metrics as metrics
 model = copy.deepcopy(net); optimizer = torch.optim.SGD(model.parameters(), 0.1)
-def compilations(steps):
+def compilations(work):
+    for _ in range(4): work()
     before = metrics.counter_value("UncachedCompile")
-    for _ in range(steps): fit(model, optimizer, 1).item()
+    for _ in range(10): work()
     return metrics.counter_value("UncachedCompile") - before
-compilations(4)
+shuffled = DataLoader(TensorDataset(x), 3, shuffle=True)
 """)
-    assert moved.value("compilations(10)") == 0
+    assert moved.value("compilations(lambda: fit(model, optimizer, 1).item())") == 0
+    assert moved.value("compilations(lambda: [rows.sum().item() for rows, in shuffled])") == 0
 
 
 def test_a_line_that_keeps_copying_is_told_once(moved):

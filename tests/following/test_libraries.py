@@ -36,6 +36,9 @@ def test_distilgpt2_in_a_trainer_goes_to_xla_and_back(worker):
     losses = [evaluated(worker, "trainer.evaluate()['eval_loss']")]
     assert "trainer (TrainingArguments) = xla:0" in worker.run("%device xla").text
     assert evaluated(worker, "trainer.evaluate()['eval_loss']") == pytest.approx(losses[0], rel=1e-3)
+    worker.run("trainer.model.save_pretrained('saved'); saved = type(trainer.model).from_pretrained('saved')")
+    assert worker.value("saved.lm_head.weight.equal(trainer.model.lm_head.weight.cpu())")
+    worker.run("del saved")
     for device in ("xla", "cpu"):
         worker.run(f"%device {device}")
         assert evaluated(worker, "train(trainer)") == [2, True, True, device]

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import importlib
+import os
 import sys
 import types
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 
 from ...core.patches import Patches
+from ..imports import when_imported
 from .mode import Repairs
 from .rules import holds_integers
 from .scopes import built_in_optimizers
@@ -20,6 +22,10 @@ from .scopes import built_in_optimizers
 def adapt(patches: Patches) -> None:
     torch_xla = importlib.import_module("torch_xla")
     patches.wrap(torch.autograd, "_engine_run_backward", _ending_steps(torch_xla))
+    # A step would hand on the memory of each tensor that it updates, also if that came from another by copy_.
+    os.environ.setdefault("XLA_ENABLE_PARAM_ALIASING", "0")
+    patches.wrap(torch.utils.data.dataloader._SingleProcessDataLoaderIter, "_next_data", _with_rows_as_data)
+    patches.later(when_imported("safetensors", functools.partial(_adapt_safetensors, patches)))
     patches.wrap(torch.nn.Module, "_apply", _keeping_parameters)
     patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     for optimizer in built_in_optimizers():
@@ -118,6 +124,33 @@ def _unfused(step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
         if group.get("fused") and any(parameter.is_xla for parameter in group["params"]):
             group["fused"] = optimizer._step_supports_amp_scaling = False
     return step(optimizer, *args, **kwargs)
+
+
+class _RowsAsData(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """A number that indexes a tensor becomes part of the program, so each batch would be compiled anew."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        if func.__name__ == "__getitem__" and type(row := args[1]) is int:
+            rows = args[0]
+            if rows.is_xla and rows.dim() and 0 <= row < len(rows):
+                return rows.index_select(0, torch.tensor([row], device=rows.device)).squeeze(0)
+        return func(*args, **(kwargs or {}))
+
+
+def _with_rows_as_data(fetch: Callable[[Any], Any], iterator: Any) -> Any:
+    __tracebackhide__ = True
+    with _RowsAsData():
+        return fetch(iterator)
+
+
+def _adapt_safetensors(patches: Patches) -> None:
+    """It tells tensors apart by their address, which XLA's do not have."""
+
+    def storage_ptr(address_of: Callable[[Any], int], tensor: Any) -> int:
+        return id(tensor) if tensor.is_xla else address_of(tensor)
+
+    patches.wrap(importlib.import_module("safetensors.torch"), "storage_ptr", storage_ptr)
 
 
 def _enter_no_grad(context: Any) -> None:
