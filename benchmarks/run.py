@@ -29,7 +29,8 @@ for _ in range(300):
 print(time.perf_counter() - start)
 """
 STEPS = """
-import time, torch
+import os, time, torch
+os.environ["XLA_ENABLE_PARAM_ALIASING"] = "0"  # as bridging sets it; on the CPU runtime that is quicker
 from devwidget.frameworks.torch_xla import preload_libpython
 preload_libpython()
 import torch_xla

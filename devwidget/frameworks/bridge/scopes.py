@@ -34,11 +34,14 @@ def cover_backward(bridge: Bridge, patches: Patches) -> None:
         __tracebackhide__ = True
         if args:
             pairs = zip(outputs, args[0], strict=False)
-            args = (tuple(_beside(gradient, output) for output, gradient in pairs), *args[1:])
-        if bridge in stack.modes():
+            args = (tuple([_beside(gradient, output) for output, gradient in pairs]), *args[1:])
+        if stack.is_on_top(bridge):
             return run(outputs, *args, **kwargs)
-        with bridge:
+        stack.push(bridge)
+        try:
             return run(outputs, *args, **kwargs)
+        finally:
+            stack.pop()
 
     def custom_backward(apply: Callable[..., Any], node: Any, *args: Any) -> Any:
         """A custom Function saw its inputs where they were, so its gradients must go there."""
@@ -90,10 +93,14 @@ def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
 
     def unbridged(method: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if is_compiling() or any(map(callable, (*args, *kwargs.values()))):  # a closure is the user's code
+        has_closure = any(map(callable, (*args, *kwargs.values())))  # which is the user's code
+        if is_compiling() or has_closure or not stack.is_on_top(bridge):
             return method(optimizer, *args, **kwargs)
-        with stack.only([mode for mode in stack.modes() if mode is not bridge]):
+        try:
+            stack.pop()
             return method(optimizer, *args, **kwargs)
+        finally:
+            stack.push(bridge)
 
     def step(method: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True

@@ -8,14 +8,19 @@ import torch
 from torch.overrides import _get_current_function_mode_stack as modes
 from torch.utils._device import DeviceContext
 
-__all__ = ["modes"]
+push, pop = torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack
+
+
+def is_on_top(mode: Any) -> bool:
+    height = torch._C._len_torch_function_stack()
+    return bool(height and torch._C._get_function_stack_at(height - 1) is mode)
 
 
 def set_modes(wanted: list[Any]) -> None:
     while torch._C._len_torch_function_stack():
-        torch._C._pop_torch_function_stack()
+        pop()
     for mode in wanted:
-        torch._C._push_on_torch_function_stack(mode)
+        push(mode)
 
 
 def add(mode: Any) -> None:

@@ -46,23 +46,29 @@ def _ending_steps(torch_xla: Any) -> Callable[..., Any]:
     A loop that never tells it would compile and run its whole past again for each number that it prints.
     Only such loops are helped, because torch_xla's cache can take one small step for another of its shape.
     """
-    steps_ended = functools.partial(torch_xla._XLAC._xla_counter_value, "MarkStep")
+    count = torch_xla._XLAC._xla_counter_value
     passes: collections.Counter[object] = collections.Counter()
-    seen = steps_ended()
+    tensors_made, steps_ended = count("CreateXlaTensor"), count("MarkStep")
 
     def run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        nonlocal seen
+        nonlocal tensors_made, steps_ended
         result = run(*args, **kwargs)
-        nested = torch._C._current_graph_task_id() != -1 or torch._C._are_functorch_transforms_active()
-        if not nested and torch._guards.TracingContext.try_get() is None:
+        if count("CreateXlaTensor") != tensors_made and not _inside_a_step():
             passes[line := _calling_line()] += 1
-            if passes[line] > 2 and seen == steps_ended() and torch_xla._XLAC._xla_runtime_is_initialized():
+            if passes[line] > 2 and count("MarkStep") == steps_ended:
                 torch_xla.sync(reset_scope=False)
-            seen = steps_ended()
+            tensors_made, steps_ended = count("CreateXlaTensor"), count("MarkStep")
         return result
 
     return run_backward
+
+
+def _inside_a_step() -> bool:
+    """In another backward pass, in a function transform, or being compiled."""
+    in_backward = torch._C._current_graph_task_id() != -1
+    in_transform = torch._C._are_functorch_transforms_active()
+    return in_backward or in_transform or torch._guards.TracingContext.try_get() is not None
 
 
 def _calling_line() -> tuple[str, int]:
