@@ -23,26 +23,28 @@ class LightningCarrier(Carrier):
 
 
 def _note_trainer(trainer: Any, hold: Hold) -> Any:
-    model = trainer.lightning_module
+    connector, model = trainer._accelerator_connector, trainer.lightning_module
     if model is not None and model._trainer is trainer:  # its own pickling drops this link
         hold.after_load.append((setattr, (model, "trainer", trainer)))
-    return _note_connector(
-        trainer._accelerator_connector, trainer, [model] if model is not None else [], hold
-    )
+    return _note_connector(connector, trainer, hold, trainer.profiler, model if _stays(connector) else None)
 
 
 def _note_fabric(fabric: Any, hold: Hold) -> Any:
-    return _note_connector(fabric._connector, fabric, [], hold)
+    return _note_connector(fabric._connector, fabric, hold)
 
 
-def _note_connector(connector: Any, owner: Any, models: list[Any], hold: Hold) -> Any:
-    strategy = connector.strategy
-    parts = [connector, strategy, _precision(strategy)]
-    if _obstacle(connector, "cuda"):
-        parts += models
-        keep_on_host(owner, hold, f"its {type(owner).__name__} cannot follow")
-    hold.note_device(strategy.root_device, _follow, *parts, obstacle=_obstacle, name=type(owner).__name__)
+def _note_connector(connector: Any, owner: Any, hold: Hold, *other_parts: Any) -> Any:
+    strategy, name = connector.strategy, type(owner).__name__
+    if _stays(connector):
+        keep_on_host(owner, hold, f"its {name} cannot follow")
+    parts = (connector, strategy, _precision(strategy), *other_parts)
+    hold.note_device(strategy.root_device, _follow, *parts, obstacle=_obstacle, name=name)
     return NotImplemented
+
+
+def _stays(connector: Any) -> bool:
+    """Whatever the new device is."""
+    return _obstacle(connector, "cpu") is not None
 
 
 def _precision(strategy: Any) -> Any:

@@ -1,11 +1,9 @@
 """What code that was written for the CPU expects of torch, and torch_xla does not give it."""
 
-import collections
 import contextlib
 import functools
 import importlib
 import os
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -17,11 +15,13 @@ from ..imports import when_imported
 from .mode import Repairs
 from .rules import holds_integers
 from .scopes import built_in_optimizers
+from .xla_steps import StepEnder
 
 
 def adapt(patches: Patches) -> None:
     torch_xla = importlib.import_module("torch_xla")
-    patches.wrap(torch.autograd, "_engine_run_backward", _ending_steps(torch_xla))
+    steps = StepEnder(torch_xla)
+    patches.wrap(torch.autograd, "_engine_run_backward", steps.backward)
     # A step would hand on the memory of each tensor that it updates, also if that came from another by copy_.
     os.environ.setdefault("XLA_ENABLE_PARAM_ALIASING", "0")
     patches.wrap(torch.utils.data.dataloader._SingleProcessDataLoaderIter, "_next_data", _with_rows_as_data)
@@ -30,6 +30,7 @@ def adapt(patches: Patches) -> None:
     patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     for optimizer in built_in_optimizers():
         patches.wrap(optimizer, "step", _unfused)
+        patches.wrap(optimizer, "step", steps.optimize)
     # XLA cannot take a view of a tensor in inference mode.
     patches.set(torch.inference_mode, "__enter__", _enter_no_grad)
     patches.set(torch.inference_mode, "__exit__", lambda context, *_: context._no_grad.__exit__(*_))
@@ -38,44 +39,6 @@ def adapt(patches: Patches) -> None:
     patches.set(torch, "Generator", Generator)
     patches.set(torch, "xla", _device_module(torch_xla))
     patches.set(torch.random, "_seed_custom_device", lambda seed: torch_xla.manual_seed(seed % 2**63))
-
-
-def _ending_steps(torch_xla: Any) -> Callable[..., Any]:
-    """XLA only records operations until it is told to run them.
-
-    A loop that never tells it would compile and run its whole past again for each number that it prints.
-    Only such loops are helped, because torch_xla's cache can take one small step for another of its shape.
-    """
-    count = torch_xla._XLAC._xla_counter_value
-    passes: collections.Counter[object] = collections.Counter()
-    tensors_made, steps_ended = count("CreateXlaTensor"), count("MarkStep")
-
-    def run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        nonlocal tensors_made, steps_ended
-        result = run(*args, **kwargs)
-        if count("CreateXlaTensor") != tensors_made and not _inside_a_step():
-            passes[line := _calling_line()] += 1
-            if passes[line] > 2 and count("MarkStep") == steps_ended:
-                torch_xla.sync(reset_scope=False)
-            tensors_made, steps_ended = count("CreateXlaTensor"), count("MarkStep")
-        return result
-
-    return run_backward
-
-
-def _inside_a_step() -> bool:
-    """In another backward pass, in a function transform, or being compiled."""
-    in_backward = torch._C._current_graph_task_id() != -1
-    in_transform = torch._C._are_functorch_transforms_active()
-    return in_backward or in_transform or torch._guards.TracingContext.try_get() is not None
-
-
-def _calling_line() -> tuple[str, int]:
-    frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("torch.", "devwidget.")):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _with_plain_indices(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
