@@ -52,7 +52,7 @@ def _berth(item: Item, source: Site, destination: Site) -> Berth:
     old, new = source.device(item.framework), destination.device(item.framework)
     if item.kept:
         return Berth("cpu", HOST, KEPT)
-    if source.name is None and destination.name is None:
+    if stays(source, destination):
         return Berth(item.origin, item.home, item.reason)
     if item.origin != "cpu":
         if device_type(item.origin) == "xla" and old == new and source.name and destination.name:
@@ -71,6 +71,11 @@ def _berth(item: Item, source: Site, destination: Site) -> Berth:
     return _onto(
         item, item.home or new, new, destination, f"moved by the switch to {destination.name or new}"
     )
+
+
+def stays(source: Site, destination: Site) -> bool:
+    """Between two processes that have selected no device, nothing moves."""
+    return source.name is None and destination.name is None and source.torch == destination.torch
 
 
 def gathers(source: Site, destination: Site) -> bool:

@@ -10,7 +10,7 @@ from ..frameworks.cargo import DeviceHolder, device_type
 from ..frameworks.torch import make_usable
 from .mentions import Mention
 from .mentions import mentions as named_devices
-from .placement import Site, gathers
+from .placement import Site, gathers, stays
 
 _ACCELERATORS = ("cuda", "xla", "mps", "xpu")
 
@@ -83,7 +83,7 @@ def plan(
 def to_change(
     found: list[Mention], source: Site, destination: Site, deliberate: Collection[str]
 ) -> list[Mention]:
-    if source.name is None and destination.name is None:
+    if stays(source, destination):
         return []
     old = {device_type(source.torch)}
     variables = {one.kind for one in found if one.label.isidentifier()}

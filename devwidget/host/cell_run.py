@@ -70,12 +70,12 @@ class CellRun:
     async def _visit(self, handoff: Json) -> Json:
         """`%%device`: there, the cell's body, and back again whatever has happened."""
         controller = self._controller
-        before = controller.target
+        back = controller.way_back()
         controller.command(handoff["words"], self.output, handoff["place"])
         body = "\n" + handoff["body"]  # in the place of the magic's line
         reply = await self.go_on(*await self._part(body, 0), body)
         self._payloads = []
-        controller.go_back(before, self.output, handoff["place"])
+        controller.go_back(back, self.output, handoff["place"])
         return reply
 
     def _finished(self, reply: Json) -> Json:

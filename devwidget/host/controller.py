@@ -102,13 +102,16 @@ class Controller:
     def revive(self, output: CellOutput) -> None:
         """Start a worker in the place of one that died. If that fails, cells run in the host."""
         assert self.target
-        self.switch(replace(intent.repeat(self.target), fresh=True), output, None, always=True)
+        self.switch(replace(intent.repeat(self.target, self.state), fresh=True), output, None, always=True)
 
-    def go_back(self, target: Target | None, output: CellOutput, place: Json | None) -> None:
-        """To where the notebook was before a visit."""
+    def way_back(self) -> Request:
+        """To where the notebook is now, for the end of a visit."""
+        return intent.repeat(self.target, self.state) if self.target else Request("off")
+
+    def go_back(self, request: Request, output: CellOutput, place: Json | None) -> None:
         if self.worker or not self.target:
             self._refresh_state()
-        self.switch(intent.repeat(target) if target else Request("off"), output, place)
+        self.switch(request, output, place)
 
     def switch(
         self, request: Request, output: CellOutput, place: Json | None, *, always: bool = False

@@ -23,12 +23,12 @@ def request_for_command(words: Sequence[str], target: Target | None, state: Json
         pending = state["status"]["pending"]
         if request.spec == "apply" and not pending:
             return None
-        if target and target.is_selected:
-            base = repeat(target)
-        elif request.count or request.default_device or request.kernel not in (None, OWN_ENVIRONMENT):
-            base = Request(_nearest_device(state))  # these options mean nothing without a device
-        else:
-            base = Request(UNSELECTED, inherited=state["choosers"])
+        base = repeat(target, state)
+        needs_device = (
+            request.count or request.default_device or request.kernel not in (None, OWN_ENVIRONMENT)
+        )
+        if base.spec == UNSELECTED and needs_device:
+            base = Request(_nearest_device(state))
         base = _with_pending(base, pending) if request.spec == "apply" else base
         request = replace(
             request,
@@ -55,14 +55,16 @@ def opening_switch(code: str) -> list[str] | None:
     return None
 
 
-def repeat(target: Target) -> Request:
+def repeat(target: Target | None, state: Json) -> Request:
+    """The request for a worker like the process that the notebook is in."""
+    if target is None or not target.is_selected:
+        return Request(UNSELECTED, inherited=state["choosers"])
     return Request(
         target.name,
         target.count,
         default_device=target.default_device,
         strict=target.strict,
         kernel=target.kernel,
-        inherited={} if target.is_selected else target.env,
     )
 
 

@@ -163,7 +163,8 @@ def _fill(widget: Any, markup: str) -> None:
 
 def _options(data: Json, status: Status) -> dict[str, str]:
     """The label of each spec. A dropdown cannot disable an entry, so choosing an unusable one fails."""
-    options = {_NO_DEVICE: "none \u2014 cells run in the host kernel"}
+    where = "this worker" if status.worker_pid and status.device is None else "the host kernel"
+    options = {_NO_DEVICE: f"none \u2014 cells run in {where}"}
     for device in map(Device.from_dict, data["devices"]):
         free = f", {size(device.memory_free)} free" if device.memory_free is not None else ""
         detail = device.name + free if device.usable else f"unavailable: {device.reason}"

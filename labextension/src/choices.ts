@@ -25,8 +25,9 @@ const GUESSES = [
 ];
 
 export function menu({ link: { state, queued }, offer }: DeviceModel): Menu {
+  const where = state?.status.worker_pid && !state.spec ? 'this worker' : 'the host kernel';
   const choices = [
-    { spec: OFF, name: NO_DEVICE, detail: 'cells run in the host kernel' },
+    { spec: OFF, name: NO_DEVICE, detail: `cells run in ${where}` },
     ...(state ? [...state.devices.map(forDevice), ...otherKernels(state)] : GUESSES),
   ].map(one => ({ ...one }));
   const entryFor = (spec: string, detail: string): Choice => {
