@@ -5,15 +5,16 @@ import io
 import re
 import sys
 import types
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, closest
-from ..frameworks.cargo import HOST, LOADERS_MODEL, Berth, DeviceHolder, device_type
+from ..frameworks.cargo import DeviceHolder, device_type
 from . import carriers, handles, imports, interpreter, libraries, options, placement, retarget
 from .mentions import Mention
 from .placement import Site
+from .report import moved_variables, report
 from .snapshot import Manifest, Snapshot
 from .unloading import Unloader
 
@@ -123,7 +124,7 @@ class Notebook:
         manifest = snapshot.manifest
         berths = placement.berths(manifest.items, manifest.source, destination)
         holders = snapshot.hold.device_holders
-        return _report(
+        return report(
             manifest, berths, _plan(manifest, self._mentions(manifest, holders), holders, destination)
         )
 
@@ -137,7 +138,7 @@ class Notebook:
         plan = _plan(manifest, mentions, holders, destination)
         plan.carry_out()
         self._deliberate = _deliberate(manifest, destination)
-        self.moved = _moved(manifest, unloader.berths)
+        self.moved = moved_variables(manifest, unloader.berths)
         self.retargeted = manifest.extra["retargeted_earlier"] or bool(plan.changes)
         where = destination.name or "the host kernel"
         now = {
@@ -145,7 +146,7 @@ class Notebook:
             for name, why in manifest.extra["left"].items()
         }
         self.left_behind = {**manifest.extra["left_earlier"], **now}
-        return _report(manifest, unloader.berths, plan)
+        return report(manifest, unloader.berths, plan)
 
     def _mentions(self, manifest: Manifest, holders: Sequence[DeviceHolder]) -> list[Mention]:
         return retarget.mentions(self._shell.user_ns, manifest.names, holders)
@@ -217,45 +218,3 @@ def _plan(
     manifest: Manifest, mentions: list[Mention], holders: Sequence[DeviceHolder], destination: Site
 ) -> retarget.Plan:
     return retarget.plan(mentions, holders, manifest.source, destination, _deliberate(manifest, destination))
-
-
-def _moved(manifest: Manifest, berths: Sequence[Berth]) -> list[str]:
-    """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
-    pairs = [pair for pair in zip(manifest.items, berths, strict=True) if pair[0].framework == "torch"]
-    still_away = any(berth.device != "cpu" or berth.home not in (None, HOST) for _, berth in pairs)
-    now = [item.variable for item, berth in pairs if placement.left_on_cpu(item, berth)]
-    return list(dict.fromkeys([*(manifest.extra["moved_earlier"] if still_away else []), *now]))
-
-
-def _report(manifest: Manifest, berths: Sequence[Berth], plan: retarget.Plan) -> dict[str, Any]:
-    moved: dict[str, dict[str, Any]] = {}
-    narrower: dict[str, None] = {}
-    devices_of_block: dict[int, set[str]] = {}
-    for item, berth in zip(manifest.items, berths, strict=True):
-        devices_of_block.setdefault(item.block, set()).add(berth.device)
-        if berth.device != item.origin:
-            entry = moved.setdefault(berth.device, {"names": {}, "nbytes": 0})
-            entry["names"][item.variable] = None
-            entry["nbytes"] += item.nbytes
-        if berth.reason == placement.NARROWER:
-            narrower[item.variable] = None
-    parted = [item.variable for item in manifest.items if len(devices_of_block[item.block]) > 1]
-    for_loaders = [
-        item.variable
-        for item, berth in zip(manifest.items, berths, strict=True)
-        if berth.reason == LOADERS_MODEL and plan.device != "cpu"
-    ]
-    left: Mapping[str, str] = manifest.extra["left"]
-    return {
-        "variables": len(manifest.names),
-        "nbytes": manifest.stream_bytes + sum(block.nbytes for block in manifest.blocks),
-        "moved": {device: {**entry, "names": list(entry["names"])} for device, entry in moved.items()},
-        "cut_graphs": manifest.extra["cut_graphs"],
-        "narrower": list(narrower),
-        "parted": list(dict.fromkeys(parted)),
-        "for_loaders": list(dict.fromkeys(for_loaders)),
-        "retargeted": [f"{label} = {value}" for label, value in plan.new_values().items()],
-        "untouched": plan.untouched,
-        "mixed": plan.device != "cpu" and bool(_moved(manifest, berths)),
-        "left": dict(left),
-    }

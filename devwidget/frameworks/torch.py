@@ -23,7 +23,9 @@ _FUNCTIONS = {
     "matmul_precision": ("get_float32_matmul_precision", "set_float32_matmul_precision"),
 }
 # torch.compile counts from 0 in each process, and fails if it finds one of its names taken.
-_COMPILERS_GLOBAL = re.compile(r"__import_\w+|__\w+_\d+(_[0-9a-f_]{36})?|_\w*\d{9}_c\d+")
+_COMPILERS_GLOBAL = re.compile(
+    r"__(import|compiled_fn|resume_at|builtins_dict|gen_rand_values)_\w+|___\w+_\d+|_\w*\d{9}_c\d+"
+)
 _CUDNN = ("enabled", "benchmark", "deterministic", "allow_tf32")
 
 

@@ -93,7 +93,7 @@ class CopyWatch:
         elif why == "random":
             advice = f'To draw the numbers on the device, pass device="{self._device}" and no CPU generator.'
         else:
-            advice = f'To copy less, make the tensor there, or move it or its model once with .to("{self._device}").'
+            advice = f'To copy less, move the tensor or the model there with .to("{self._device}").'
             if (target := self._guard.target) and not self._is_default:
                 advice += f" To put the whole notebook there, run: %device {target.label} --default-device"
         return Notice("copying", "bridging", f"{message}. The results are right, but it costs time.", advice)
