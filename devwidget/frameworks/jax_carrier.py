@@ -1,6 +1,8 @@
 """JAX's arrays, keys, devices, meshes and pytree classes."""
 
 import functools
+import gc
+import itertools
 import math
 import sys
 import weakref
@@ -52,15 +54,16 @@ class JaxCarrier(Carrier):
 
     def registrations(self, cls: type) -> list[Step]:
         steps: list[Step] = []
-        if entry := sys.modules["jax._src.tree_util"]._registry.get(cls):
-            flatten = entry.to_iter
+        entry = _pytree_entry(cls)
+        if entry and callable(entry[0]):
+            flatten, unflatten = entry[:2]
             names = getattr(getattr(flatten, "__code__", None), "co_freevars", ())
             held = {name: flatten.__closure__[place].cell_contents for place, name in enumerate(names)}
-            if getattr(flatten, "__module__", "") == "jax._src.tree_util" and "data_fields" in held:
-                steps.append((_register_dataclass, (cls, held["data_fields"], held["meta_fields"])))
-            else:
-                keyed = held.get("flatten_with_keys") or getattr(cls, "tree_flatten_with_keys", None)
-                steps.append((_register_node, (cls, flatten, entry.from_iter, keyed)))
+            keyed = held.get("flatten_with_keys") or getattr(cls, "tree_flatten_with_keys", None)
+            steps.append((_register_node, (cls, flatten, unflatten, keyed)))
+        elif entry is not None:
+            count = _count_data_fields(cls, entry)
+            steps.append((_register_dataclass, (cls, tuple(entry[:count]), tuple(entry[count:]))))
         serialization = sys.modules.get("flax.serialization")
         if serialization and (pair := getattr(serialization, "_STATE_DICT_REGISTRY", {}).get(cls)):
             steps.append((serialization.register_serialization_state, (cls, *pair, True)))
@@ -87,8 +90,37 @@ def _set_mesh(mesh: Any) -> None:
     jax.set_mesh(mesh)
 
 
+def _pytree_entry(cls: type) -> list[Any] | None:
+    """A class's functions for flattening and unflattening, or else its data fields and then its static ones.
+
+    The registry has no getter, but it shows the garbage collector each class twice, followed by these.
+    """
+    held = gc.get_referents(jax.tree_util.default_registry)
+    starts = [
+        at
+        for at, pair in enumerate(itertools.pairwise(held))
+        if pair[0] is pair[1] and isinstance(pair[0], type)
+    ]
+    bounds = itertools.pairwise([*starts, len(held)])
+    return next((held[start + 2 : end] for start, end in bounds if held[start] is cls), None)
+
+
+def _count_data_fields(cls: Any, fields: list[str]) -> int:
+    """Only flattening an instance tells."""
+    if abstract := getattr(cls, "__abstractmethods__", None):
+        cls.__abstractmethods__ = frozenset()
+    try:
+        sample = object.__new__(cls)
+    finally:
+        if abstract:
+            cls.__abstractmethods__ = abstract
+    for name in fields:
+        object.__setattr__(sample, name, None)
+    return len(jax.tree_util.default_registry.flatten_one_level(sample)[0])
+
+
 def _registered(cls: type) -> bool:
-    return cls in sys.modules["jax._src.tree_util"]._registry
+    return _pytree_entry(cls) is not None
 
 
 def _register_dataclass(cls: Any, data: tuple[str, ...], meta: tuple[str, ...]) -> None:
