@@ -47,14 +47,16 @@ class _Entries:
     strings: bool = True
 
 
-def mentions(namespace: dict[str, Any], names: Collection[str], skip: Iterable[object] = ()) -> list[Mention]:
-    """In the user's modules and in the named variables, but not inside the objects in `skip`.
+def mentions(
+    namespace: dict[str, Any], names: Collection[str], modules: Iterable[str], skip: Iterable[object]
+) -> list[Mention]:
+    """In the named modules and variables, but not inside the objects in `skip`.
 
     A string counts only by its name, and inside an object only if that holds settings or a model.
     A record such as {"device": "cpu", "seconds": 1.2} is data, and must not change.
     """
     search, found = _Search(skip), []
-    for name in sorted(name for name in list(sys.modules) if name != "__main__" and is_users(name)):
+    for name in modules:
         scope = vars(sys.modules[name])
         public = {key: value for key, value in scope.items() if not key.startswith("__")}
         inside = search.among(f"{name}.", _Entries(public, scope.__setitem__))
@@ -136,7 +138,7 @@ class _Search:
                 if is_users(cls.__module__) and (cls is value or id(cls) not in self._seen):
                     self._seen.add(id(cls))
                     yield _Entries(vars(cls), functools.partial(setattr, cls))
-        elif kind.__dictoffset__ and type(attributes := object.__getattribute__(value, "__dict__")) is dict:
+        elif attributes := _attributes(value):
             is_settings = is_settings or bool(_words(kind.__name__) & _SETTINGS_WORDS)
             has_model = self._holds_model((value, *attributes.values()))
             yield _Entries(attributes, attributes.__setitem__, is_settings or has_model)
@@ -153,6 +155,14 @@ class _Search:
         numbered = dict(enumerate(value[: _MAX_ENTRIES + 1 if is_settings else _MAX_ENTRIES]))
         wanted = {place: one for place, one in numbered.items() if is_settings or self._holds_model([one])}
         return _Entries(wanted, write_part, False)
+
+
+def _attributes(value: Any) -> dict[str, Any] | None:
+    try:
+        found = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    except AttributeError:  # some built-in types keep theirs to themselves
+        return None
+    return found if type(found) is dict else None
 
 
 def _but_cpu(found: Iterable[Mention]) -> Iterator[Mention]:

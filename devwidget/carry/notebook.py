@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, closest
+from ..core.modules import users_modules
 from ..frameworks.cargo import DeviceHolder, device_type
 from . import carriers, handles, imports, interpreter, libraries, options, placement, retarget
 from .mentions import Mention
@@ -149,7 +150,7 @@ class Notebook:
         return report(manifest, unloader.berths, plan)
 
     def _mentions(self, manifest: Manifest, holders: Sequence[DeviceHolder]) -> list[Mention]:
-        return retarget.mentions(self._shell.user_ns, manifest.names, holders)
+        return retarget.mentions(self._shell.user_ns, manifest.names, holders, users_modules())
 
     def clear(self) -> None:
         """Let go of the variables and of all else that pins memory."""

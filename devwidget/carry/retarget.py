@@ -51,10 +51,13 @@ class _DeviceName:
 
 
 def mentions(
-    namespace: dict[str, Any], names: Collection[str], holders: Sequence[DeviceHolder] = ()
+    namespace: dict[str, Any],
+    names: Collection[str],
+    holders: Sequence[DeviceHolder] = (),
+    modules: Sequence[str] = (),
 ) -> list[Mention]:
     skip = [part for one in holders for part in one.parts]
-    return [*named_devices(namespace, names, skip), *of_holders(holders)]
+    return [*named_devices(namespace, names, modules, skip), *of_holders(holders)]
 
 
 def of_holders(holders: Sequence[DeviceHolder]) -> list[Mention]:

@@ -23,3 +23,7 @@ def is_users(name: object) -> bool:
         return False
     has_file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") is not None
     return has_file and not is_library(name)
+
+
+def users_modules() -> list[str]:
+    return sorted(name for name in list(sys.modules) if name != "__main__" and is_users(name))

@@ -31,9 +31,7 @@ record, rows, choices = {"device": cpu(), "seconds": 1.2}, [{"device": cpu()}], 
 def test_classes_and_settings_change_but_records_do_not():
     scope = {"__name__": "__main__"}
     exec(NAMES, scope)
-    found = [
-        one for one in retarget.mentions(scope, sorted(scope.keys() - {"__builtins__"})) if not one.in_module
-    ]
+    found = retarget.mentions(scope, sorted(scope.keys() - {"__builtins__"}))
     plan = retarget.plan(found, (), Site(), Site("meta", name="meta"), ())
     plan.carry_out()
     as_text = (
