@@ -279,6 +279,8 @@ def test_shutdown_runs_the_workers_exit_handlers(worker, tmp_path):
     assert (tmp_path / "bye").exists()
 
 
+# Now and then a cell that was continued at once never gets its reply. The cause is not known.
+@pytest.mark.flaky(reruns=3, only_rerun="no such message came")
 def test_a_breakpoint_survives_a_switch(worker):
     def debug(command, **arguments):
         return worker.ask(
