@@ -10,7 +10,7 @@ import sys
 
 import psutil
 
-from ..core.modules import is_library
+from ..core.modules import is_library, library_names
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
@@ -41,8 +41,8 @@ _CONNECTION_ENDINGS = ("Connection", "Cursor", "connection", "cursor")
 def kind_of_type(cls: type) -> str | None:
     if issubclass(cls, io.StringIO | io.BytesIO):
         return None  # data, not a handle
-    for base in cls.__mro__:
-        if kind := _BY_CLASS.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}"):
+    for name in library_names(cls):
+        if kind := _BY_CLASS.get(name):
             return kind
     if not is_library(str(cls.__module__)):
         return None  # the user's own iterator is an ordinary object

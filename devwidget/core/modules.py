@@ -9,9 +9,9 @@ def is_library(name: str) -> bool:
     return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
 
 
-def library_names(kind: type) -> set[str]:
+def library_names(kind: type) -> list[str]:
     """A class and its bases as `package.Class`, so that recognising one imports nothing."""
-    return {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+    return [f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__]
 
 
 def is_users(name: object) -> bool:

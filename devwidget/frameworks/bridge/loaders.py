@@ -13,6 +13,7 @@ from torch.utils.data import dataloader
 from ...core.errors import DeviceError
 from ...core.patches import Patches
 from ...core.walk import reachable_by_code
+from ..cargo import device_type
 from . import stack
 from .operands import moved, replaced
 
@@ -41,7 +42,7 @@ class OnHost(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **kwargs)
 
     def _cpu_for_device(self, value: Any) -> Any:
-        is_device = isinstance(value, str | torch.device) and str(value).partition(":")[0] == self._kind
+        is_device = isinstance(value, str | torch.device) and device_type(str(value)) == self._kind
         return "cpu" if is_device else value
 
     def _on_host(self, tensor: Any) -> Any:
