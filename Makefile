@@ -24,7 +24,7 @@ quick: $(VENV)/.test
 	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "not slow" $(PYTEST_ARGS)
 
 soak: $(VENV)/.test
-	DEVWIDGET_SOAK=1 $(BIN)/pytest --timeout 0 tests/test_state_machine.py tests/test_leaks.py
+	DEVWIDGET_SOAK=1 $(BIN)/pytest --timeout 0 tests/host/session/test_state_machine.py tests/host/processes/test_leaks.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1] / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "remote")]
+sys.path[:0] = [str(TESTS), str(TESTS / "host" / "processes")]
 
 import two_hosts  # noqa: E402
 

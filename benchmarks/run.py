@@ -31,7 +31,7 @@ print(time.perf_counter() - start)
 STEPS = """
 import os, time, torch
 os.environ["XLA_ENABLE_PARAM_ALIASING"] = "0"  # as bridging sets it; on the CPU runtime that is quicker
-from devwidget.frameworks.torch_xla import preload_libpython
+from devwidget.core.platform.machine import preload_libpython
 preload_libpython()
 import torch_xla
 torch.set_num_threads(1)

@@ -7,10 +7,11 @@ from .core.errors import DeviceError, DeviceWarning, FrozenError
 
 if TYPE_CHECKING:
     from .api import devices, infer_device, init, is_available, register_plugin, status
-    from .calls.buffers import HostBufferSemantics, to_device
+    from .calls.buffers import to_device
     from .calls.compare import compare
     from .calls.groups import Placement
     from .calls.workers import Worker, run
+    from .frameworks.host_buffers import HostBufferSemantics
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,10 +35,12 @@ __all__ = [
 # Imported on first use, which keeps %load_ext quick.
 _HOMES = {
     **dict.fromkeys(("devices", "infer_device", "init", "is_available", "register_plugin", "status"), "api"),
-    **dict.fromkeys(("HostBufferSemantics", "to_device"), "calls.buffers"),
+    "to_device": "calls.buffers",
+    "HostBufferSemantics": "frameworks.host_buffers",
     **dict.fromkeys(("Worker", "run"), "calls.workers"),
     "compare": "calls.compare",
     "Placement": "calls.groups",
+    "_rebuilder": "carry.carriers",  # every snapshot names this
 }
 
 

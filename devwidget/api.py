@@ -4,23 +4,21 @@ import os
 import sys
 from collections.abc import Mapping
 
-from . import frameworks
+from . import frameworks, hardware
 from .calls import listing
 from .core import environment
 from .core.errors import DeviceError, FrozenError
-from .core.preferences import PREFERENCES
-from .core.request import request_for
-from .core.settings import SETTINGS
 from .core.status import Status
-from .core.target import Target
-from .frameworks import cuda_driver
+from .core.target import Target, device_type
 from .frameworks.selection import select
-from .frameworks.torch import accelerator_type, make_usable
 from .guard import judge
-from .hardware import accelerator, inventory
+from .hardware import accelerator
 from .hardware.device import Device
-from .hardware.resolve import local_rank, resolve
-from .hardware.verify import Verification
+from .selection import inventory
+from .selection.request import request_for
+from .selection.resolve import local_rank, resolve
+from .selection.settings import SETTINGS
+from .selection.verify import Verification
 from .worker.agent import current_agent
 
 
@@ -38,7 +36,7 @@ def is_available(spec: object) -> bool:
     """Whether the device is there, with a framework installed for it. A malformed spec is an error."""
     request = request_for(spec)
     try:
-        resolve(request)
+        resolve(request, current_agent().preferences)
     except DeviceError:
         return False
     return True
@@ -46,39 +44,35 @@ def is_available(spec: object) -> bool:
 
 def register_plugin(name: str, path: str | os.PathLike[str]) -> None:
     """Declare a PJRT plugin's shared library. `name` is then a device."""
-    PREFERENCES.add_plugin(name, path)
+    guard = current_agent().guard
+    guard.preferences = guard.preferences.with_plugin(name, path)
 
 
 def infer_device() -> str:
-    """The torch device to use: the selected one, or else this machine's accelerator, or else "cpu"."""
+    """The device to name in code: the selected one, or else this machine's accelerator, or else "cpu"."""
     device = _inferred_device()
-    make_usable(device)
+    frameworks.EXPLICIT.make_usable(device)
     return device
 
 
 def _inferred_device() -> str:
     if target := current_agent().target:
-        kind = target.torch_device.partition(":")[0]
+        device = target.device(frameworks.EXPLICIT.name)
+        kind = device_type(device)
         rank = local_rank(os.environ, kind, len(target.cards)) if len(target.cards) > 1 else None
-        return target.torch_device if rank is None else f"{kind}:{rank}"
-    kind, count = _torch_accelerator()
+        return device if rank is None else f"{kind}:{rank}"
+    kind, count = frameworks.EXPLICIT.accelerators() or _probed_accelerators()
     if count:
         rank = local_rank(os.environ, kind, count)
-        return kind if rank is None or kind == "mps" else f"{kind}:{rank}"
-    # torch.accelerator does not see XLA. Its launcher gives each process a device of its own.
-    on_tpu = any("torch_xla" in chip.frameworks for chip in inventory.tpus())
-    return "xla" if on_tpu and os.environ.get("PJRT_DEVICE", "TPU") == "TPU" else "cpu"
+        return f"{kind}:{rank}" if rank is not None and hardware.vendor_of(kind).has_indices else kind
+    # XLA is not counted among those. Its launcher gives each process a device of its own.
+    on_tpu = any(frameworks.XLA.name in chip.frameworks for chip in inventory.tpus())
+    return "xla" if on_tpu and os.environ.get(frameworks.XLA.device_setting, "TPU") == "TPU" else "cpu"
 
 
-def _torch_accelerator() -> tuple[str, int]:
-    torch = frameworks.ADAPTERS["torch"].module
-    if torch and (kind := accelerator_type(torch)) is None:
-        return "cpu", 0
-    # Asking about CUDA starts its driver, so until then a probe process asks instead.
-    if torch and (kind not in ("cuda", "xpu") or cuda_driver.device_count() is not None):
-        return str(kind), torch.accelerator.device_count() if torch.accelerator.is_available() else 0
+def _probed_accelerators() -> tuple[str, int]:
     found = accelerator.visible(os.environ, wait=True)
-    return (found[0].kind.replace("rocm", "cuda"), len(found)) if found else ("cpu", 0)
+    return (frameworks.EXPLICIT.device_type_for(found[0].kind), len(found)) if found else ("cpu", 0)
 
 
 def init(spec: object, count: int | None = None, env: Mapping[str, object] | None = None) -> Status:
@@ -92,26 +86,26 @@ def init(spec: object, count: int | None = None, env: Mapping[str, object] | Non
         raise DeviceError(f"This notebook already has a worker. To move it, run: %device {request.spec}")
     agent.install()
     try:
-        target = resolve(request)
+        target = resolve(request, agent.preferences)
         if agent.target and agent.target.same_place(target) and not request.env:
             return agent.status()
         _refuse_if_late(target, request.env)
         target = Verification(
-            target, PREFERENCES.worker_env(request.env), [one.name for one in frameworks.imported()]
+            target, agent.preferences.worker_env(request.env), [one.name for one in frameworks.imported()]
         ).result()
     except FrozenError:
         raise
     except DeviceError as error:
         raise DeviceError(
-            f"Cannot set up {request.spec}: {error}\nUsable here: {inventory.usable_here()}."
+            f"Cannot set up {request.spec}: {error}\nUsable here: {inventory.usable_here(agent.preferences)}."
         ) from None
     environment.apply(request.env)
     with agent.guard.muted():
         if agent.target:
-            environment.apply({name: PREFERENCES.worker_env().get(name) for name in agent.target.env})
+            environment.apply({name: agent.preferences.worker_env().get(name) for name in agent.target.env})
         select(target)
     agent.guard.target = target
-    agent.torch_helpers.arrive(target)
+    agent.bridging.start(target)
     return agent.status()
 
 
@@ -125,8 +119,10 @@ def _refuse_if_late(target: Target, env: environment.Changes) -> None:
         ):
             continue
         missed = guard.timeline.missed(setting, value)
-        if setting.warm and name in target.env and missed == ["jax:import"]:  # select() tells JAX directly
-            missed = [one for one in ("jax:start",) if one in guard.timeline.passed and value is not None]
+        # For a framework that has only been imported, select() passes such a setting on directly.
+        if setting.warm and name in target.env and missed == [f"{setting.owner}:import"]:
+            start = f"{setting.owner}:start"
+            missed = [start] if start in guard.timeline.passed and value is not None else []
         if missed and not judge.already_so(setting, value):
             raise FrozenError(
                 f"It is too late for {target.label}, which needs {name}={value or ''}: "

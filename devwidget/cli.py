@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -11,11 +10,12 @@ from typing import NoReturn
 from . import __version__, api
 from .core import children, environment
 from .core.errors import DeviceError
-from .core.preferences import PREFERENCES
-from .core.request import Request, parse_request
-from .hardware import doctor, inventory
-from .hardware.resolve import resolve
-from .hardware.verify import Verification
+from .core.platform import processes
+from .selection import doctor, inventory
+from .selection.preferences import Preferences
+from .selection.request import Request, parse_request
+from .selection.resolve import resolve
+from .selection.verify import Verification
 from .ui import render
 
 _RUN_USAGE = "devwidget run SPEC [--count N] [--env NAME=VALUE] -- COMMAND..."
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 else render.device_table(found)["text/plain"]
             )
         else:
-            report = doctor.examine(api.status(), ())
+            report = doctor.examine(api.status(), (), Preferences())
             print(json.dumps(report.to_dict()) if options.json else report)
     except DeviceError as error:
         print(
@@ -59,24 +59,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> NoReturn:
-    """The command takes this process's place, and with it its signals and its exit status."""
     split = words.index("--") if "--" in words else len(words)
     request, command = parse_request(words[:split] if split < len(words) else words[:1]), words[split + 1 :]
     if not (request.spec and command) or request != Request(request.spec, request.count, request.env):
         raise DeviceError(f"usage: {_RUN_USAGE}")
+    preferences = Preferences()
     try:
-        target = Verification(resolve(request), PREFERENCES.worker_env(request.env), ()).result()
+        target = Verification(resolve(request, preferences), preferences.worker_env(request.env), ()).result()
     except DeviceError as error:
         raise DeviceError(
-            f"cannot run on {request.spec}: {error}\nUsable here: {inventory.usable_here()}."
+            f"cannot run on {request.spec}: {error}\nUsable here: {inventory.usable_here(preferences)}."
         ) from None
     for name, reason in target.unable.items():
         print(f"devwidget: {name} cannot use {target.name}: {reason}", file=sys.stderr)
     children.dismiss_reaper()
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit
-        signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, environment.changed(os.environ, request.env, target.env))
+        processes.become(command, environment.changed(os.environ, request.env, target.env))
     except OSError as error:
         print(f"devwidget: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

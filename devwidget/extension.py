@@ -6,21 +6,19 @@ from .ui.host import Host
 from .ui.magic import DeviceMagic
 from .worker.agent import current_agent
 
-_hosts: dict[int, Host] = {}
-
 
 def load(shell: Any) -> None:
     agent = current_agent(shell)
-    if agent.installed:
+    if agent.owner is None and hasattr(shell, "kernel"):
+        agent = Host(shell).agent
+    elif agent.installed:
         return
     agent.install()
     magic = DeviceMagic(agent).function()
     for table in shell.magics_manager.magics.values():
         agent.patches.set(table, "device", magic)
-    if hasattr(shell, "kernel") and not agent.is_worker:
-        host = _hosts.setdefault(id(shell), Host(agent))
-        host.install()
-        agent.patches.later(host.uninstall)
+    if isinstance(agent.owner, Host):
+        agent.owner.install()
 
 
 def unload(shell: Any) -> None:
@@ -32,6 +30,6 @@ def become_worker(shell: Any) -> None:
     from .worker.service import Service
 
     unload(shell)  # the user's configuration may have loaded devwidget already, as a host
-    Service(current_agent(shell))
+    Service(shell)
     load(shell)
     shell.extension_manager.loaded.add("devwidget")

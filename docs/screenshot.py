@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 DOCS = Path(__file__).resolve().parent
-sys.path[:0] = [str(DOCS.parent / "tests"), str(DOCS.parent / "tests" / "browser")]
+sys.path[:0] = [str(DOCS.parent / "tests"), str(DOCS.parent / "tests" / "ui" / "browser")]
 
 from lab import Server, launch_chromium, see  # noqa: E402
 

@@ -11,9 +11,8 @@ import pytest
 from kernels import needs
 
 import devwidget
-from devwidget.carry import spool
-from devwidget.core import environment
-from devwidget.hardware import memory
+from devwidget.carry.snapshot import spool
+from devwidget.core.platform import files, machine, memory
 
 LOAD = "%load_ext devwidget\nkept = 1\n%device cpu"
 
@@ -110,13 +109,14 @@ def test_a_switch_without_linuxs_own_calls(start_kernel, tmp_path):
 
 
 def test_fallbacks_without_proc(monkeypatch, tmp_path):
-    monkeypatch.setattr(spool, "PROC", tmp_path)
-    on_disk = spool.Spool(10, {})
+    monkeypatch.setattr(files, "PROC", tmp_path)
+    on_disk = spool.Spool({})
+    assert on_disk.places.in_memory is None
     assert os.stat(on_disk.path).st_mode & 0o777 == 0o600
     on_disk.close()
     assert not os.path.exists(os.path.dirname(on_disk.path))
-    monkeypatch.setattr(environment, "Path", lambda path: tmp_path / "missing")
-    assert environment._read_launch_environment() == dict(os.environ)
+    monkeypatch.setattr(machine, "Path", lambda path: tmp_path / "missing")
+    assert machine.launch_environment() == dict(os.environ)
 
 
 def test_a_containers_memory_limit_counts(monkeypatch, tmp_path):

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..core.errors import DeviceError
-from ..core.preferences import PREFERENCES
-from ..core.request import take_options
 from ..core.text import MimeBundle, some, table
+from ..selection.request import request_for, take_options
 from ..worker.agent import Agent
-from ..worker.calls import evaluate_cell
+from ..worker.requests.calling import Measurements, evaluate_cell
+from .caller import Caller
 from .differences import Leaf, differences
-from .workers import Worker, pack_call
+from .packing import pack_call
 
 _REPEATS = 3
 _SHOWN_LEAVES = 40
@@ -127,7 +127,7 @@ def compare(
     After the call that counts, `fn` is called `repeats` more times, to time its steady state.
     """
     data = pack_call(fn, args, kwargs, random_states=True)
-    return _compare(on, kernel, rtol, atol, lambda worker: worker._call(data, timeout, repeats))
+    return _compare(on, kernel, rtol, atol, lambda caller: caller.call(data, timeout, repeats))
 
 
 def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
@@ -144,9 +144,9 @@ def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
         raise DeviceError("There is nothing to compare. End the cell with an expression, such as: model(x)")
     data = pack_call(evaluate_cell, (cell,), {})
 
-    def call(worker: Worker) -> tuple[Any, dict[str, Any]]:
-        worker._start(agent)
-        return worker._call(data, None, _REPEATS)
+    def call(caller: Caller) -> tuple[Any, Measurements | None]:
+        caller.start(with_variables=True)
+        return caller.call(data, None, _REPEATS)
 
     return _compare(specs, options.get("--kernel", [None])[-1], rtol, atol, call)
 
@@ -156,7 +156,7 @@ def _compare(
     kernel: str | None,
     rtol: float | None,
     atol: float | None,
-    call: Callable[[Worker], tuple[Any, dict[str, Any]]],
+    call: Callable[[Caller], tuple[Any, Measurements | None]],
 ) -> Comparison:
     if isinstance(specs, str) or len(specs) < 2:
         raise DeviceError(
@@ -164,26 +164,34 @@ def _compare(
         )
     if any(value is not None and not 0 <= value < math.inf for value in (rtol, atol)):
         raise DeviceError("rtol and atol must be zero or more.")
-    workers: list[Worker] = []
+    callers: list[Caller] = []
     sides = []
     try:
-        workers += (Worker(spec, kernel=kernel) for spec in specs)
-        _refuse_twins(specs, workers)
-        for spec, worker in zip(specs, workers, strict=True):
+        callers += (Caller(request_for(spec, kernel=kernel)) for spec in specs)
+        _refuse_twins(specs, callers)
+        for spec, caller in zip(specs, callers, strict=True):
             # One at a time: a device may be exclusive, and the times must not disturb each other.
-            result, answer = call(worker)
-            worker.close()
-            if result is None:
+            result, measured = call(caller)
+            caller.close()
+            if result is None or measured is None:
                 raise DeviceError(
                     "There is nothing to compare: the result is None. Return the values to check."
                 )
-            label = worker.device if [one.device for one in workers].count(worker.device) == 1 else str(spec)
+            label = caller.target.label
+            label = label if [one.target.label for one in callers].count(label) == 1 else str(spec)
             sides.append(
-                Side(label, answer["runtimes"], answer["first"], answer["steady"], answer["strays"], result)
+                Side(
+                    label,
+                    measured.runtimes,
+                    measured.first_seconds,
+                    measured.steady_seconds,
+                    measured.strays,
+                    result,
+                )
             )
     finally:
-        for worker in workers:
-            worker.close()
+        for caller in callers:
+            caller.close()
     *others, reference = sides
     return Comparison(
         sides,
@@ -195,13 +203,12 @@ def _compare(
     )
 
 
-def _refuse_twins(specs: Sequence[object], workers: Sequence[Worker]) -> None:
-    def identity(worker: Worker) -> tuple[Any, dict[str, str]]:
-        target = worker._arrival.target
-        return replace(target, count=target.count or 1), PREFERENCES.worker_env(worker._request.env)
+def _refuse_twins(specs: Sequence[object], callers: Sequence[Caller]) -> None:
+    def identity(caller: Caller) -> tuple[Any, dict[str, str]]:
+        return replace(caller.target, count=caller.target.count or 1), caller.env
 
     for (first, one), (second, other) in itertools.combinations(
-        zip(specs, map(identity, workers), strict=True), 2
+        zip(specs, map(identity, callers), strict=True), 2
     ):
         if one[0].same_place(other[0]) and one[1] == other[1]:
             raise DeviceError(

@@ -6,12 +6,12 @@ import enum
 import functools
 import inspect
 import math
-import sys
 import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .. import frameworks
 from ..core.errors import describe
 
 # (rtol, atol): a little above the rounding error that a short computation gathers in each type.
@@ -49,7 +49,6 @@ def _is_code(value: object) -> bool:
 
 
 def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
-    jax = sys.modules.get("jax")
     children: list[tuple[str, Any]] = []
     if isinstance(value, Mapping):
         children = [(f"[{key!r}]", one) for key, one in value.items()]
@@ -62,10 +61,8 @@ def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
         children = [(name, one) for name, one in fields if not _is_code(one)]
     elif hasattr(value, "state_dict") and not isinstance(value, type):
         children = [(f".{name}", one) for name, one in value.state_dict().items()]
-    elif jax and value is not None and not jax.tree_util.all_leaves([value]):
-        children = [
-            (jax.tree_util.keystr(keys), one) for keys, one in jax.tree_util.tree_leaves_with_path(value)
-        ]
+    elif known := next(filter(None, (one.children(value) for one in frameworks.imported())), None):
+        children = known
     elif hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
         children = [(f"[{name!r}]", column) for name, column in value.items()]
     elif hasattr(value, "index") and hasattr(value, "to_numpy"):  # a series
@@ -98,12 +95,9 @@ def _numbers(value: Any) -> tuple[Any, str] | None:
     """The values as a NumPy array, and the name of their own dtype."""
     import numpy as np
 
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        dense = value.detach().to_dense().resolve_conj().resolve_neg()
-        return (dense.double() if dense.is_floating_point() else dense).numpy(), str(
-            value.dtype
-        ).removeprefix("torch.")
+    for adapter in frameworks.imported():
+        if converted := adapter.to_numpy(value):
+            return converted
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
         array = np.asarray(value)
         if array.dtype.kind in "biufc" or "float" in array.dtype.name:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from ..core.preferences import PREFERENCES, find_group
+from ..selection.preferences import find_group
+from ..worker.agent import current_agent
 from .workers import run
 
 T = TypeVar("T")
@@ -13,7 +14,7 @@ class Placement:
     """Names for devices. Work without a group runs on `default`, whatever the names or their order."""
 
     def __init__(self, groups: Mapping[str, object], default: str | None = None) -> None:
-        self._groups, self._default = PREFERENCES.checked_groups(groups, default)
+        self._groups, self._default = current_agent().preferences.checked_groups(groups, default)
 
     def __repr__(self) -> str:
         return f"Placement({self._groups!r}, default={self._default!r})"

@@ -1,28 +1,34 @@
 """The inventory of this environment, or of another kernelspec's."""
 
 from ..core.errors import DeviceError
-from ..core.request import Request
-from ..hardware import inventory
 from ..hardware.device import Device
-from ..worker.agent import current_agent, working_folder
+from ..selection import inventory
+from ..selection.preferences import Preferences
+from ..selection.request import OWN_ENVIRONMENT, Request
+from ..worker.agent import current_agent
 
 
 def devices(kernel: str | None = None) -> list[Device]:
-    target = current_agent().target
-    own_kernel = target.kernel if target else None
-    if not kernel or kernel == (own_kernel or "local"):
-        return inventory.devices()
-    if kernel == "local":
+    agent = current_agent()
+    own_kernel = agent.target.kernel if agent.target else None
+    if kernel == OWN_ENVIRONMENT and own_kernel:
         raise DeviceError(
             f"This code runs in the kernel {own_kernel}, which cannot see the notebook's own devices. "
             "To list them, run: %device list --kernel local"
         )
-    from ..host.arrival import Arrival
+    return devices_of(None if kernel == own_kernel else kernel, agent.preferences)
 
-    arrival = Arrival(Request("auto", kernel=kernel), working_folder())
+
+def devices_of(kernel: str | None, preferences: Preferences) -> list[Device]:
+    if not kernel or kernel == OWN_ENVIRONMENT:
+        return inventory.devices(preferences)
+    from ..worker.requests.devices import ListDevices
+    from .caller import new_worker
+
+    destination = new_worker(Request("auto", kernel=kernel), preferences)
     try:
-        return [Device.from_dict(entry) for entry in arrival.devices()]
+        return destination.other_kernel().ask(ListDevices(destination.preferences_there()))
     except DeviceError as error:
         raise DeviceError(f"Cannot list the devices of {kernel}: {error}") from None
     finally:
-        arrival.abandon()
+        destination.abandon()

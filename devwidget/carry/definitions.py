@@ -1,14 +1,14 @@
 """Functions and classes defined in a notebook, where cloudpickle alone would be silently wrong."""
 
-import dataclasses
 import enum
 import importlib
 import sys
 import types
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
-from ..frameworks.cargo import UNLOADING, Step
+from ..frameworks.carrier import LOADING, Carrier, Step, rebuilder
 
 _FUNCTION_ATTRIBUTES = (
     "__qualname__",
@@ -43,11 +43,13 @@ def reduce_function(function: types.FunctionType, module: str | None) -> Any:
     return _function, arguments, (state, vars(function)), None, None, _set_function_state
 
 
+@rebuilder("python.function")
 def _function(code: types.CodeType, module: str | None, name: str, closure: Any) -> types.FunctionType:
-    scope = vars(importlib.import_module(module)) if module else UNLOADING.get().namespace
+    scope = vars(importlib.import_module(module)) if module else LOADING.get().namespace
     return types.FunctionType(code, scope, name, None, closure)
 
 
+@rebuilder("python.set_function_state")
 def _set_function_state(function: types.FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
     for name, value in state[0].items():
         setattr(function, name, value)
@@ -62,16 +64,19 @@ def reduce_cell(cell: types.CellType) -> Any:
         return _cell, ()
 
 
+@rebuilder("python.cell")
 def _cell() -> types.CellType:
     return types.CellType()
 
 
+@rebuilder("python.fill_cell")
 def _fill_cell(cell: types.CellType, state: tuple[object]) -> None:
     cell.cell_contents = state[0]
 
 
-def complete_class(cls: type, reduced: tuple[Any, ...], steps: list[Step]) -> Any:
+def complete_class(cls: type, reduced: tuple[Any, ...], carriers: Sequence[Carrier]) -> Any:
     """Add to cloudpickle's reduce value what it drops."""
+    steps = [step for carrier in carriers for step in carrier.registrations(cls)]
     make, arguments, state, _, _, set_state = reduced
     _sent.add(cls)
     if issubclass(cls, enum.Enum):
@@ -81,7 +86,8 @@ def complete_class(cls: type, reduced: tuple[Any, ...], steps: list[Step]) -> An
         }
         steps = [(_set_member_attributes, (cls, members)), *steps]
     else:
-        arguments[3].update(_early_attributes(cls))
+        for early in (_early_attributes(cls), *(carrier.early_attributes(cls) for carrier in carriers)):
+            arguments[3].update(early)
     return make, arguments, (set_state, state, steps), None, None, _set_class_state
 
 
@@ -90,22 +96,12 @@ def _early_attributes(cls: type) -> dict[str, Any]:
     early: dict[str, Any] = {"__qualname__": cls.__qualname__}
     if "__slots__" in vars(cls) and not issubclass(cls, tuple):
         early["__slots__"] = vars(cls)["__slots__"]
-    hooked = any(
-        "__init_subclass__" in vars(base) and dataclasses.is_dataclass(cls) for base in cls.__mro__[1:-1]
-    )
-    if hooked and any(base.__name__ == "PyTreeNode" for base in cls.__mro__):
-        # flax registers such a class's fields with JAX at once, and for good.
-        own = [
-            field for field in dataclasses.fields(cls) if field.name in vars(cls).get("__annotations__", ())
-        ]
-        early["__annotations__"] = {field.name: object for field in own}
-        for field in own:
-            early[field.name] = dataclasses.field(default=None, kw_only=True, metadata=dict(field.metadata))
     return early
 
 
+@rebuilder("python.set_class_state")
 def _set_class_state(cls: type, saved: tuple[Any, Any, list[Step]]) -> None:
-    if UNLOADING.get().to_host and cls in _sent:
+    if LOADING.get().to_host and cls in _sent:
         return  # the caller's own class, whose methods must keep their live globals
     set_state, state, steps = saved
     set_state(cls, state)
@@ -113,6 +109,7 @@ def _set_class_state(cls: type, saved: tuple[Any, Any, list[Step]]) -> None:
         step(*arguments)
 
 
+@rebuilder("python.set_member_attributes")
 def _set_member_attributes(cls: Any, members: dict[str, dict[str, Any]]) -> None:
     for name, attributes in members.items():
         vars(cls[name]).update(attributes)

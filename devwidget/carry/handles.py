@@ -7,17 +7,23 @@ import gc
 import io
 import re
 import sys
+from collections.abc import Collection
+from typing import Any, NoReturn
 
 import psutil
 
+from .. import frameworks
+from ..core.errors import DeviceError
 from ..core.modules import is_library, library_names
+from ..core.walk import reachable
+from ..frameworks.carrier import rebuilder
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
     "file": "_io._IOBase tempfile._TemporaryFileWrapper tempfile.SpooledTemporaryFile mmap.mmap "
     "zipfile.ZipFile tarfile.TarFile numpy.NpzFile h5py.HLObject _csv.writer _csv.reader csv.DictWriter "
     "shelve.Shelf codecs.StreamReaderWriter posix.DirEntry pandas.ExcelWriter pandas.HDFStore "
-    "torch.SummaryWriter builtins.safe_open matplotlib.PdfPages",
+    "builtins.safe_open matplotlib.PdfPages",
     "socket": "_socket.socket zmq.Socket zmq.Context socketserver.BaseServer",
     "lock": "_thread.lock _thread.RLock threading.Condition threading.Event threading.Semaphore "
     "threading.Barrier multiprocessing.SemLock multiprocessing.Event asyncio._LoopBoundMixin",
@@ -33,6 +39,7 @@ _KINDS = {
     "traceback": "builtins.traceback builtins.frame",
 }
 _BY_CLASS = {name: kind for kind, names in _KINDS.items() for name in names.split()}
+_BY_CLASS |= {name: kind for one in frameworks.ADAPTERS.values() for name, kind in one.handles.items()}
 _KERNELS_OWN = re.compile(r"/history\.sqlite[\w-]*$|/devwidget-\w{8}/(log|native-\w+)$")
 _CONNECTION_ENDINGS = ("Connection", "Cursor", "connection", "cursor")
 
@@ -47,7 +54,7 @@ def kind_of_type(cls: type) -> str | None:
     if not is_library(str(cls.__module__)):
         return None  # the user's own iterator is an ordinary object
     if cls.__name__.endswith(_CONNECTION_ENDINGS) and not str(cls.__module__).startswith(
-        ("torch", "matplotlib")
+        (*frameworks.PACKAGES, "matplotlib")
     ):
         return "connection"
     return "iterator" if issubclass(cls, collections.abc.Iterator) else None
@@ -56,20 +63,69 @@ def kind_of_type(cls: type) -> str | None:
 def kind_of(value: object) -> str | None:
     if value is sys.stdout or value is sys.stderr:
         return None
-    kind: type = type(value)
-    if kind.__name__ == "ArrayImpl" and value.is_deleted():  # type: ignore[attr-defined]
-        return "donated array"
-    return kind_of_type(kind)
+    return kind_of_type(type(value))  # type: ignore[arg-type]
+
+
+class Placeholder:
+    """Stands inside an object for a part that could not move, and says so when it is used."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __repr__(self) -> str:
+        return f"<{self._what}, left behind by a switch>"
+
+    def __reduce__(self) -> Any:
+        return placeholder, (self._what,)
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise DeviceError(f"This {self._what} was left behind by a switch. Run the code that makes it again.")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # IPython and pickle look for hooks
+            raise AttributeError(name)
+        self._refuse()
+
+    __call__ = __enter__ = __exit__ = __iter__ = __next__ = __getitem__ = _refuse
+
+
+@rebuilder("python.placeholder")
+def placeholder(what: str) -> Placeholder:
+    return Placeholder(what)
+
+
+def files_among(objects: Collection[object]) -> list[Any]:
+    """Besides the kernel's own streams."""
+    kinds = {kind for kind in set(map(type, objects)) if _is_users_file(kind)}
+    own = {id(one) for stream in (sys.__stdin__, sys.__stdout__, sys.__stderr__) for one in reachable(stream)}
+    return [one for one in objects if type(one) in kinds and id(one) not in own]
+
+
+def _is_users_file(kind: type) -> bool:
+    return kind_of_type(kind) == "file" and not str(kind.__module__).startswith(
+        ("ipykernel", "IPython", "socket")
+    )
+
+
+def close_files(files: list[Any]) -> None:
+    """A file that writes through others, as a gzip file does, is closed before them."""
+    known = set(map(id, files))
+    for file in sorted(files, key=lambda one: -len(known.intersection(map(id, reachable(one))))):
+        with contextlib.suppress(Exception):  # detached, or never opened
+            file.close()
 
 
 def flush_open_files() -> None:
     """Wherever they are held, so that the next process finds on disk all that was written."""
-    if not _has_files_open_for_writing():
-        return  # the search takes a fifth of a second once torch is imported
-    for value in gc.get_objects():
+    for value in files_being_written():
         if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with contextlib.suppress(Exception):  # closed, detached or read-only
                 value.flush()
+
+
+def files_being_written() -> list[Any]:
+    # The search takes a fifth of a second once a framework is imported.
+    return files_among(gc.get_objects()) if _has_files_open_for_writing() else []
 
 
 def _has_files_open_for_writing() -> bool:

@@ -4,18 +4,17 @@ import ast
 import contextlib
 import functools
 import importlib
-import os
-import site
-import socket
 import sys
 import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..core.environment import LAUNCH
-from ..core.heavy import HEAVY_MODULES
-from ..core.modules import is_library
-from ..frameworks.cargo import Step
+import psutil
+
+from .. import frameworks
+from ..core import cache
+from ..core.modules import is_library, users_modules
+from ..frameworks.carrier import rebuilder
 
 
 class Imported:
@@ -28,6 +27,7 @@ class Imported:
         return _attribute, (self.module, self.name)
 
 
+@rebuilder("python.attribute")
 def _attribute(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
@@ -57,9 +57,9 @@ def by_reference(cells: Iterable[str], variables: Mapping[str, object]) -> dict[
     return found
 
 
-def own_modules_state(cells: Iterable[str], variables: Mapping[str, object]) -> list[Step]:
+def own_modules_state(cells: Iterable[str], variables: Mapping[str, object]) -> dict[str, object]:
     """Keep what was imported from the user's modules one with those modules, changes included."""
-    steps: list[Step] = []
+    pieces: dict[str, object] = {}
     for module, name, variable in {statement for cell in cells for statement in _statements(cell)}:
         home = sys.modules.get(module)
         if not (home and name and variable and variable in variables) or is_library(module):
@@ -70,22 +70,36 @@ def own_modules_state(cells: Iterable[str], variables: Mapping[str, object]) -> 
         ):
             continue
         if not isinstance(value, type):
-            steps.append((_rebind, (module, name, value)))
+            pieces[f"the value of {module}.{name}"] = (module, {name: value})
         elif type(value) is type:
             plain = {key: one for key, one in vars(value).items() if type(one) in (int, float, str, bool)}
-            steps += [(setattr, (value, key, one)) for key, one in plain.items() if not key.startswith("_")]
-    return steps
+            public = {key: one for key, one in plain.items() if not key.startswith("_")}
+            pieces[f"the attributes of {module}.{name}"] = (value, public)
+    return pieces
 
 
-def _rebind(module: str, name: str, value: object) -> None:
-    if module in sys.modules:
-        setattr(sys.modules[module], name, value)
+def restore_in_module(owner: str | type, attributes: Mapping[str, object]) -> None:
+    """`owner` is a class, or the name of a module."""
+    found = sys.modules.get(owner) if isinstance(owner, str) else owner
+    for name, value in attributes.items() if found else ():
+        setattr(found, name, value)
+
+
+def forget_edited_modules() -> None:
+    """The user's modules whose files are newer than this process, which a worker may have loaded since."""
+    started = psutil.Process().create_time() * 1e9
+    for name in users_modules():
+        file = str(sys.modules[name].__file__)
+        if file.endswith(".py") and cache.stamp(file) > started:
+            del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
 
 
 def modules_in_use(cells: Iterable[str], variables: Mapping[str, object]) -> list[str]:
     """In the order of their first import, which some libraries depend on."""
     wanted = [module for cell in cells for module, _, _ in _statements(cell)]
-    wanted += HEAVY_MODULES  # so that a cold start and a warm one have the same imported
+    wanted += frameworks.PRELOADABLE  # so that a cold start and a warm one have the same imported
     packages = [value.__name__ for value in variables.values() if type(value) is types.ModuleType]
     # `import a.b` in a script that %run has run binds only `a`.
     own = {name for name in packages if not is_library(name)}
@@ -97,26 +111,3 @@ def import_all(modules: Iterable[str]) -> None:
     for name in modules:
         with contextlib.suppress(Exception):  # a variable that needs it is named when it fails to load
             importlib.import_module(name)
-
-
-def installation() -> str:
-    return f"{socket.gethostname()}:{sys.prefix}"
-
-
-def search_path() -> dict[str, Any]:
-    roots = (sys.prefix, sys.base_prefix, site.getusersitepackages())
-    launched = LAUNCH.get("PYTHONPATH", "").split(os.pathsep)
-    entries = [os.fspath(entry) for entry in sys.path]
-    added = [entry for entry in entries if entry and not entry.startswith(roots) and entry not in launched]
-    first_own = next((place for place, entry in enumerate(entries) if entry.startswith(roots)), 0)
-    front = [entry for entry in added if entries.index(entry) < first_own]
-    return {"installation": installation(), "all": entries, "front": front, "back": added[len(front) :]}
-
-
-def set_search_path(path: Mapping[str, Any]) -> None:
-    """Another installation takes only the folders that the user added."""
-    if path["installation"] == installation():
-        sys.path[:] = path["all"]
-    else:
-        sys.path[:] = dict.fromkeys([*path["front"], *sys.path, *path["back"]])
-    importlib.invalidate_caches()

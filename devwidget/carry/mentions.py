@@ -1,4 +1,4 @@
-"""Finding the places in which a notebook names a torch device."""
+"""Finding the places in which a notebook names a device."""
 
 import functools
 import re
@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..core.modules import is_users
-from ..frameworks.cargo import device_type
+from ..core.target import device_type
+from ..frameworks import EXPLICIT
 
 _DEVICE_WORDS = {"device", "devices", "dev", "accelerator"}
 _HOST_WORDS = {"cpu", "host", "offload"}
@@ -74,10 +75,7 @@ def _words(name: str) -> frozenset[str]:
 
 class _Search:
     def __init__(self, skip: Iterable[object]) -> None:
-        torch: Any = sys.modules.get("torch")
-        self._device: Any = torch.device if hasattr(torch, "nn") else ()
-        self._module: Any = torch.nn.Module if hasattr(torch, "nn") else ()
-        self._dataset: Any = torch.utils.data.Dataset if hasattr(torch, "nn") else ()
+        self._device, self._module, self._dataset = EXPLICIT.classes()
         self._seen = set(map(id, skip))
 
     def among(

@@ -1,23 +1,25 @@
 """A notebook's variables, leaving one shell and arriving in another."""
 
 import gc
-import io
-import re
 import sys
 import types
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .. import frameworks
-from ..core.errors import DeviceError, closest
 from ..core.modules import users_modules
-from ..frameworks.cargo import DeviceHolder, device_type
-from . import carriers, handles, imports, interpreter, libraries, options, placement, retarget
+from ..core.target import device_type
+from ..core.walk import reachable
+from ..frameworks.carrier import DeviceHolder
+from . import carriers, clean_up, exit_handlers, handles, imports, options, placement, retarget, threads
+from . import shell as shell_state
 from .mentions import Mention
-from .placement import Site
-from .report import moved_variables, report
-from .snapshot import Manifest, Snapshot
-from .unloading import Unloader
+from .placement import DeviceMap
+from .report import Report, moved_variables, report
+from .setup import Package, SearchPath, Setup, version_of
+from .snapshot.format import Manifest, Notes
+from .snapshot.reader import SnapshotReader
+from .snapshot.writer import Snapshot
 
 _SHELLS_OWN = (
     *("__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__", "__builtin__"),
@@ -29,13 +31,8 @@ _MISSING = object()
 class Notebook:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self.left_behind: dict[str, str] = {}
-        """Why each name that a switch left behind is gone."""
-        self.moved: list[str] = []
-        """The variables whose tensors a switch, not the user's code, took off the CPU."""
-        self.retargeted = False
-        """Whether a switch has changed the name of a device."""
-        self._deliberate: list[str] = []
+        self.notes = Notes()
+        """What earlier switches have done to it."""
 
     def variables(self) -> dict[str, Any]:
         hidden = self._shell.user_ns_hidden
@@ -45,144 +42,153 @@ class Notebook:
             if isinstance(name, str) and not _is_plumbing(name) and hidden.get(name, _MISSING) is not value
         }
 
+    def sort_out(self, drop: Collection[str], *, salvage: bool) -> tuple[dict[str, Any], dict[str, str]]:
+        """The variables that move, in the order of their loading, and why each other one does not."""
+        variables, present = self.variables(), carriers.present().values()
+        left = {}
+        for name, value in variables.items():
+            kind = handles.kind_of(value) or next(
+                filter(None, (one.left_behind(value) for one in present)), None
+            )
+            if name in drop:
+                left[name] = "--drop"
+            elif kind or (salvage and _unreadable(value)):
+                left[name] = kind or "unreadable on its device"
+        in_order = sorted(variables.items(), key=lambda entry: _rank(entry[1]))
+        return {name: value for name, value in in_order if name not in left}, left
+
     def pack(
         self,
-        site: Site,
-        drop: Collection[str],
+        moving: Mapping[str, Any],
+        left: Mapping[str, str],
+        source: DeviceMap,
         keep: Collection[str],
         *,
-        salvage: bool,
-        apart: bool,
-        as_copy: bool,
-    ) -> tuple[Snapshot, dict[str, Any]]:
-        """The snapshot, and what the next process must do before it can load it."""
-        variables = self.variables()
-        for name in (*drop, *keep):
-            if name not in variables:
-                guess = closest(name, variables)
-                raise DeviceError(
-                    f"there is no variable named {name}" + (f". Did you mean {guess}?" if guess else "")
-                )
-        present = carriers.present()
-        left = {name: kind for name, value in variables.items() if (kind := handles.kind_of(value))}
-        left |= dict.fromkeys(drop, "--drop")
-        if salvage:
-            left |= {
-                name: "unreadable on its device" for name, value in variables.items() if _unreadable(value)
-            }
-        moving = {name: value for name, value in variables.items() if name not in left}
-        cells = self._shell.history_manager.input_hist_parsed
-        objects = {
-            **dict(sorted(moving.items(), key=lambda entry: _rank(entry[1]))),
-            **imports.by_reference(cells, moving),
-        }
+        uses_placeholders: bool = False,
+    ) -> Snapshot:
+        shell, present = self._shell, carriers.present().values()
+        cells = shell.history_manager.input_hist_parsed
         handles.flush_open_files()
+        removals = clean_up.temporary_files(
+            {name: shell.user_ns[name] for name in left if left[name] != "--drop"}
+        )
         snapshot = Snapshot(
-            objects,
-            site,
-            namespace=self._shell.user_ns,
-            last_steps=[
-                *interpreter.shell_state(self._shell),
-                *libraries.library_state(moving),
-                *(step for carrier in present for step in carrier.global_state()),
-                *imports.own_modules_state(cells, moving),
-                *interpreter.random_states(),
+            {**moving, **imports.by_reference(cells, moving)},
+            source,
+            state=carriers.capture(shell, moving)
+            | {label: ("atexit", one) for label, one in removals.items()},
+            namespace=shell.user_ns,
+            kept=[
+                facts.key for name in keep for _, _, facts in carriers.arrays_in(moving.get(name), present)
             ],
-            kept=[facts.key for name in keep for _, _, facts in carriers.arrays_in(variables[name], present)],
-            apart=apart,
-            as_copy=as_copy,
+            uses_placeholders=uses_placeholders,
         )
-        mentions = self._mentions(snapshot.manifest, snapshot.hold.device_holders)
-        snapshot.manifest.extra = {
-            "left": left,
-            "cut_graphs": list(snapshot.hold.cut_graphs),
-            "left_earlier": {name: why for name, why in self.left_behind.items() if name not in variables},
-            "sources": interpreter.sources(snapshot.hold.files, self._shell),
-            "deliberate": retarget.deliberately_on_cpu(mentions, snapshot.manifest.source, self._deliberate),
-            "kept": retarget.inside(mentions, keep),
-            "in_modules": retarget.in_modules(mentions),
-            "moved_earlier": self.moved,
-            "retargeted_earlier": self.retargeted,
-        }
-        packages = {
-            name: user for name, user in snapshot.hold.packages.items() if name not in sys.stdlib_module_names
-        }
-        setup = {
-            "path": imports.search_path(),
-            "modules": imports.modules_in_use(cells, moving),
-            "options": options.changed(),
-            "shell": interpreter.shell_setup(self._shell),
-            "packages": {
-                name: [user, str(getattr(sys.modules.get(name), "__version__", ""))]
-                for name, user in packages.items()
+        manifest, packing, earlier = snapshot.manifest, snapshot.packing, self.notes
+        mentions = self._mentions(manifest.variables, packing.device_holders)
+        manifest.notes = Notes(
+            left={**left, **{f"a part of {name}": what for name, what in packing.placeholders.items()}},
+            left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
+            cut_graphs=list(packing.cut_graphs),
+            sources=shell_state.sources(packing.files, shell),
+            deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
+            kept=retarget.inside(mentions, keep),
+            in_modules=retarget.in_modules(mentions),
+            moved=earlier.moved,
+            retargeted=earlier.retargeted,
+            unselected_device=earlier.unselected_device if source.name else manifest.source.named,
+        )
+        manifest.setup = Setup(
+            SearchPath.here(),
+            options.capture(),
+            sys.version_info[:2] if packing.files else None,
+            imports.modules_in_use(cells, moving),
+            shell_state.shell_setup(shell),
+            {
+                name: Package(user, version_of(name))
+                for name, user in packing.packages.items()
+                if user in moving and name != "__main__" and name not in sys.stdlib_module_names
             },
-            "python": list(sys.version_info[:2]) if snapshot.hold.files else None,
-            "uses_jax": any(item.framework == "jax" for item in snapshot.hold.items),
-        }
-        return snapshot, setup
-
-    def preview(self, snapshot: Snapshot, destination: Site) -> dict[str, Any]:
-        manifest = snapshot.manifest
-        berths = placement.berths(manifest.items, manifest.source, destination)
-        holders = snapshot.hold.device_holders
-        return report(
-            manifest, berths, _plan(manifest, self._mentions(manifest, holders), holders, destination)
         )
+        return snapshot
 
-    def unpack(self, file: io.RawIOBase, destination: Site) -> dict[str, Any]:
-        unloader = Unloader(file, destination, self._shell.user_ns)
-        manifest = unloader.manifest
-        interpreter.restore_sources(manifest.extra["sources"], self._shell)
-        unloader.load()
-        holders = unloader.device_holders
-        mentions = retarget.restore_modules(self._mentions(manifest, holders), manifest.extra["in_modules"])
-        plan = _plan(manifest, mentions, holders, destination)
+    def preview(self, snapshot: Snapshot, destination: DeviceMap) -> tuple[Report, list[str]]:
+        """And the variables that a switch would then have taken off the CPU."""
+        manifest, holders = snapshot.manifest, snapshot.packing.device_holders
+        landings = placement.landings(manifest.items, manifest.source, destination)
+        plan = _plan(manifest, self._mentions(manifest.variables, holders), holders, destination)
+        return report(manifest, landings, plan, {}), moved_variables(manifest, landings)
+
+    def unpack(
+        self,
+        reader: SnapshotReader,
+        destination: DeviceMap,
+        drop: Mapping[str, str],
+        *,
+        variables_only: bool,
+        leaves_failures: bool,
+    ) -> Report:
+        """`drop` says why each of some variables is not to be loaded."""
+        manifest, notes, earlier = reader.manifest, reader.manifest.notes, self.notes
+        shell_state.restore_sources(notes.sources, self._shell)
+        pick = manifest.variables if variables_only else None
+        reader.load(destination, pick=pick, drop=drop, shell=self._shell, leaves_failures=leaves_failures)
+        unloaded = {name: drop[name] for name in manifest.variables if name in drop} | reader.failures
+        mentions = self._mentions(
+            [name for name in manifest.variables if name not in unloaded], reader.device_holders
+        )
+        mentions = retarget.restore_modules(mentions, notes.in_modules)
+        plan = _plan(manifest, mentions, reader.device_holders, destination)
         plan.carry_out()
-        self._deliberate = _deliberate(manifest, destination)
-        self.moved = moved_variables(manifest, unloader.berths)
-        self.retargeted = manifest.extra["retargeted_earlier"] or bool(plan.changes)
+        result = report(manifest, reader.landings, plan, unloaded)
         where = destination.name or "the host kernel"
-        now = {
-            name: f"it was left behind by the switch to {where} ({why})"
-            for name, why in manifest.extra["left"].items()
+        gone = {
+            name: f"it was left behind by the switch to {where} ({why})" for name, why in result.left.items()
         }
-        self.left_behind = {**manifest.extra["left_earlier"], **now}
-        return report(manifest, unloader.berths, plan)
+        self.notes = Notes(
+            left={**earlier.left, **notes.left_earlier, **gone},
+            deliberate=[*earlier.deliberate, *_deliberate(manifest, destination)],
+            moved=[*earlier.moved, *moved_variables(manifest, reader.landings)],
+            retargeted=earlier.retargeted or notes.retargeted or bool(plan.changes),
+            unselected_device=(earlier if variables_only else notes).unselected_device,
+        )
+        return result
 
-    def _mentions(self, manifest: Manifest, holders: Sequence[DeviceHolder]) -> list[Mention]:
-        return retarget.mentions(self._shell.user_ns, manifest.names, holders, users_modules())
+    def _mentions(self, names: Collection[str], holders: Sequence[DeviceHolder]) -> list[Mention]:
+        return retarget.mentions(self._shell.user_ns, names, holders, users_modules())
 
-    def clear(self) -> None:
-        """Let go of the variables and of all else that pins memory."""
-        shell = self._shell
-        self.moved, self.retargeted = [], False
-        for name in self.variables():
-            del shell.user_ns[name]
-        shell.displayhook.flush()
-        for name in [name for name in shell.user_ns_hidden if re.fullmatch(r"_\d+|_{1,3}", name)]:
-            shell.user_ns.pop(name, None)
-            del shell.user_ns_hidden[name]
-        shell.last_execution_result = None
-        for name in ("last_exc", "last_type", "last_value", "last_traceback"):
-            vars(sys).pop(name, None)
-        for formatter in (shell.InteractiveTB, shell.SyntaxTB):
-            vars(formatter).update(
-                {name: None for name in ("tb", "last_syntax_error") if name in vars(formatter)}
-            )
-        gc.collect()
-        for adapter in frameworks.imported():
-            adapter.free_memory()
+    def release(self, carried: Collection[str], *, is_ending: bool) -> list[str]:
+        """The notebook has left with the `carried` variables. Returns what has been stopped.
 
-    def explain(self, error: BaseException | None) -> None:
-        """Add to a NameError why the name is gone."""
-        if (
-            isinstance(error, NameError)
-            and error.name in self.left_behind
-            and "left behind" not in str(error)
-        ):
-            error.args = (
-                f"{error}: {self.left_behind[error.name or '']}. Run the code that makes it again.",
-            )
+        What stays behind is cleaned up now. If the process `is_ending`, what has moved is not worth freeing.
+        """
+        stopped = threads.stop(self.variables())
+        exit_handlers.run_users()
+        self._delete([name for name in self.variables() if not (is_ending and name in carried)], carried)
+        self.notes = Notes()
+        return stopped + [what for carrier in carriers.present().values() for what in carrier.release()]
+
+    def _delete(self, names: list[str], carried: Collection[str]) -> None:
+        namespace = self._shell.user_ns
+        # Held meanwhile, since the collector would close a file before the one that writes through it.
+        files = handles.files_among(
+            list(reachable([namespace[name] for name in names if name not in carried]))
+        )
+        shell_state.forget_results(self._shell)
+        # Modules and definitions go last: a `__del__` may use them.
+        last = [name for name in names if _rank(namespace[name]) < 2]
+        for name in set(names).difference(last):
+            del namespace[name]
+        if names:
+            gc.collect()
+        handles.close_files(files)
+        for name in last:
+            namespace.pop(name, None)
+
+    def explain(self, error: NameError) -> None:
+        """Add why the name is gone."""
+        why = self.notes.left.get(error.name or "")
+        if why and why not in str(error):
+            error.args = (f"{error}: {why}. Run the code that makes it again.",)
 
 
 def _is_plumbing(name: str) -> bool:
@@ -201,7 +207,7 @@ def _rank(value: object) -> int:
 
 def _unreadable(value: object) -> bool:
     try:
-        for array, carrier, facts in carriers.arrays_in(value, carriers.present()):
+        for array, carrier, facts in carriers.arrays_in(value, carriers.present().values()):
             if device_type(facts.device) != "cpu":
                 carrier.touch(array)
     except RuntimeError:
@@ -209,13 +215,13 @@ def _unreadable(value: object) -> bool:
     return False
 
 
-def _deliberate(manifest: Manifest, destination: Site) -> list[str]:
+def _deliberate(manifest: Manifest, destination: DeviceMap) -> list[str]:
     """The mentions that stay as they are."""
-    on_cpu = [] if placement.gathers(manifest.source, destination) else manifest.extra["deliberate"]
-    return [*on_cpu, *manifest.extra["kept"]]
+    on_cpu = [] if placement.gathers(manifest.source, destination) else manifest.notes.deliberate
+    return [*on_cpu, *manifest.notes.kept]
 
 
 def _plan(
-    manifest: Manifest, mentions: list[Mention], holders: Sequence[DeviceHolder], destination: Site
+    manifest: Manifest, mentions: list[Mention], holders: Sequence[DeviceHolder], destination: DeviceMap
 ) -> retarget.Plan:
     return retarget.plan(mentions, holders, manifest.source, destination, _deliberate(manifest, destination))

@@ -1,19 +1,27 @@
-"""The frameworks' global options, such as `jax.config` and torch's default dtype."""
+"""The frameworks' global options, such as a default dtype, which must be set before anything is imported."""
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .. import frameworks
-from ..core.patches import Patches
-from ..core.preferences import PREFERENCES
-from ..frameworks.adapter import Adapter
-from ..frameworks.imports import when_imported
+from msgspec import Struct
 
-_VARIABLES = {"num_threads": ("OMP_NUM_THREADS", "MKL_NUM_THREADS")}
+from .. import frameworks
+from ..core.import_hooks import when_imported
+from ..core.patches import Patches
+from ..frameworks.adapter import Adapter
+
 _at_import: dict[str, dict[str, Any]] = {}
+
+
+class Options(Struct, frozen=True):
+    values: dict[str, Any]
+    """All but those that are as the environment has set them, which is the next process's own business."""
+    changed: list[str]
+    """Those that the user has set. If the import was not seen, that may be any."""
 
 
 def track(patches: Patches, *, untouched: bool) -> None:
@@ -35,30 +43,35 @@ def _read(adapter: Adapter) -> dict[str, Any]:
         return {}
 
 
-def _variables(option: str) -> tuple[str, ...]:
-    return _VARIABLES.get(option, (option.upper(),))
+def _is_changed(adapter: Adapter, name: str, value: object) -> bool:
+    before = _at_import.get(adapter.name)
+    return not before or before.get(name) != value
 
 
-def changed() -> dict[str, dict[str, Any]]:
-    """What the user has set. If the import was not seen, that is all but what the environment sets."""
-    found, written = {}, PREFERENCES.user_env()
+def capture() -> dict[str, Options]:
+    found = {}
     for adapter in frameworks.imported():
-        before = _at_import.get(adapter.name)
-        found[adapter.name] = {
-            name: value
-            for name, value in _read(adapter).items()
-            if (before.get(name) != value if before else not written.keys() & set(_variables(name)))
-        }
+        values = {}
+        for name, value in _read(adapter).items():
+            is_from_environment = any(one in os.environ for one in adapter.option_variables(name))
+            if not is_from_environment or (adapter.name in _at_import and _is_changed(adapter, name, value)):
+                values[name] = value
+        found[adapter.name] = Options(
+            values, [name for name in values if _is_changed(adapter, name, values[name])]
+        )
     return found
 
 
-def apply(options: Mapping[str, Mapping[str, Any]], overruled: Collection[str]) -> None:
+def apply(options: Mapping[str, Options], overruled: Collection[str]) -> None:
     """`overruled` names the variables that were set for this very switch, and so have the last word."""
 
     def set_all(adapter: Adapter) -> None:
-        current = _read(adapter) if adapter.module else {}
-        for name, value in options[adapter.name].items():
-            if name in current and current[name] != value and not set(_variables(name)) & set(overruled):
+        current, theirs = _read(adapter) if adapter.module else {}, options[adapter.name]
+        for name, value in theirs.values.items():
+            if current.get(name, value) == value or set(adapter.option_variables(name)) & set(overruled):
+                continue
+            # Another version has other defaults. But a host may hold a change that has been undone since.
+            if name in theirs.changed or _is_changed(adapter, name, current[name]):
                 # A host whose runtime has started keeps its own.
                 with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
                     adapter.set_option(name, value)

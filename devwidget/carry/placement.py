@@ -1,26 +1,22 @@
 """Which device each array goes to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
 
-from ..core.target import Target
-from ..frameworks.cargo import HOST, Berth, Item, device_type
+import msgspec
+from msgspec import Struct
 
-_WIDE = {"float64", "complex128"}
-_XLA_DTYPES = {
-    *("bool", "uint8", "int8", "int16", "int32", "int64"),
-    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-}
+from ..core.target import Target, device_type
+from ..frameworks import ADAPTERS, EXPLICIT
+from ..frameworks.carrier import HOST, Item, Landing
+
 KEPT = "kept on the host by --keep"
 NARROWER = "its dtype does not exist on the device"
 
 
-@dataclass(frozen=True)
-class Site:
+class DeviceMap(Struct, frozen=True):
     """Where each framework keeps arrays in one process."""
 
-    torch: str = "cpu"
-    jax: str = "cpu"
+    devices: dict[str, str] = {}
     hardware: str = "cpu"
     name: str | None = None
     """The spec, or None for a process that has not selected one."""
@@ -28,17 +24,28 @@ class Site:
     """The whole notebook belongs on the device."""
 
     @classmethod
-    def of(cls, target: Target) -> "Site":
-        return cls(
-            target.torch_device, target.jax_backend, target.hardware, target.name, target.default_device
-        )
+    def of(cls, target: Target) -> "DeviceMap":
+        return cls(target.devices, target.hardware, target.name, target.default_device)
+
+    @classmethod
+    def unselected(cls, named: str, in_use: Collection[str] = ()) -> "DeviceMap":
+        """For a process without a target. The frameworks `in_use` are started, to make their own choice."""
+        chosen = {
+            name: device for name in in_use if name in ADAPTERS and (device := ADAPTERS[name].own_device())
+        }
+        return cls({**chosen, EXPLICIT.name: named})
 
     def device(self, framework: str) -> str:
-        return {"torch": self.torch, "jax": self.jax}.get(framework, "cpu")
+        return self.devices.get(framework, "cpu")
+
+    @property
+    def named(self) -> str:
+        """The device that the user's code names."""
+        return self.device(EXPLICIT.name)
 
 
-def berths(items: Sequence[Item], source: Site, destination: Site) -> list[Berth]:
-    chosen = [_berth(item, source, destination) for item in items]
+def landings(items: Sequence[Item], source: DeviceMap, destination: DeviceMap) -> list[Landing]:
+    chosen = [_landing(item, source, destination) for item in items]
     for index, item in enumerate(items):
         # A gradient or a moment goes with its parameter, unless the user had put it elsewhere.
         if item.follows is not None and not item.kept and items[item.follows].origin == item.origin:
@@ -46,53 +53,56 @@ def berths(items: Sequence[Item], source: Site, destination: Site) -> list[Berth
     return chosen
 
 
-def _berth(item: Item, source: Site, destination: Site) -> Berth:
-    if item.framework not in ("torch", "jax"):
-        return Berth()
+def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
+    if item.framework not in ADAPTERS:
+        return Landing()
     old, new = source.device(item.framework), destination.device(item.framework)
     if item.kept:
-        return Berth("cpu", HOST, KEPT)
+        return Landing("cpu", HOST, KEPT)
     if stays(source, destination):
-        return Berth(item.origin, item.home, item.reason)
+        return Landing(item.origin, item.home, item.reason)
     if item.origin != "cpu":
         if device_type(item.origin) == "xla" and old == new and source.name and destination.name:
-            return Berth(item.origin, item.home, item.reason)
+            return Landing(item.origin, item.home, item.reason)
         if new == "cpu":
-            return Berth("cpu", item.origin, f"came from {item.origin}, and returns to an accelerator")
+            return Landing("cpu", item.origin, f"came from {item.origin}, and returns to an accelerator")
         return _onto(item, item.origin, new, destination, f"followed the switch to {destination.name or new}")
-    if item.framework == "torch" and gathers(source, destination) and item.reason != KEPT:
-        item, old = replace(item, home=None if item.home == HOST else item.home), "cpu"
+    if item.framework == EXPLICIT.name and gathers(source, destination) and item.reason != KEPT:
+        item, old = msgspec.structs.replace(item, home=None if item.home == HOST else item.home), "cpu"
     if old != "cpu":
-        return Berth("cpu", HOST, item.reason or item.host_data or "was on the host beside an accelerator")
+        return Landing("cpu", HOST, item.reason or item.host_data or "was on the host beside an accelerator")
     if new == "cpu" or item.home == HOST:
-        return Berth("cpu", item.home, item.reason)
+        return Landing("cpu", item.home, item.reason)
     if item.host_data and item.home is None:
-        return Berth("cpu", HOST, item.host_data)
+        return Landing("cpu", HOST, item.host_data)
     return _onto(
         item, item.home or new, new, destination, f"moved by the switch to {destination.name or new}"
     )
 
 
-def stays(source: Site, destination: Site) -> bool:
+def stays(source: DeviceMap, destination: DeviceMap) -> bool:
     """Between two processes that have selected no device, nothing moves."""
-    return source.name is None and destination.name is None and source.torch == destination.torch
+    return source.name is None and destination.name is None and source.named == destination.named
 
 
-def gathers(source: Site, destination: Site) -> bool:
+def gathers(source: DeviceMap, destination: DeviceMap) -> bool:
     """With --default-device newly on, what was left on the CPU beside an accelerator moves too."""
-    return destination.is_default and not source.is_default and destination.torch != "cpu"
+    return destination.is_default and not source.is_default and destination.named != "cpu"
 
 
-def left_on_cpu(item: Item, berth: Berth) -> bool:
+def left_on_cpu(item: Item, landing: Landing) -> bool:
     """Whether this moves a tensor that the user's code had not put on an accelerator."""
-    return item.framework == "torch" and item.origin == "cpu" != berth.device and item.home in (None, HOST)
+    return (
+        item.framework == EXPLICIT.name
+        and item.origin == "cpu" != landing.device
+        and item.home in (None, HOST)
+    )
 
 
-def _onto(item: Item, wish: str, new: str, destination: Site, reason: str) -> Berth:
+def _onto(item: Item, wish: str, new: str, destination: DeviceMap, reason: str) -> Landing:
     kind = device_type(new)
-    narrows = bool(item.dtypes & _WIDE) and (kind == "mps" or destination.hardware == "tpu")
-    if narrows or (kind == "xla" and not item.dtypes <= _XLA_DTYPES):
-        return Berth("cpu", item.home if item.origin == "cpu" else item.origin, NARROWER)
+    if ADAPTERS[item.framework].lacks_dtype(item.dtypes, new, destination.hardware):
+        return Landing("cpu", item.home if item.origin == "cpu" else item.origin, NARROWER)
     # With several cards, each tensor keeps its card's number.
     keeps_index = device_type(wish) == kind and new.endswith(":0")
-    return Berth(wish if keeps_index else new, None, reason)
+    return Landing(wish if keeps_index else new, None, reason)

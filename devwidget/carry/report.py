@@ -1,50 +1,75 @@
 """What a switch has done, or would do, with a notebook's variables."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
-from ..frameworks.cargo import HOST, LOADERS_MODEL, Berth
+from msgspec import Struct
+
+from ..frameworks import EXPLICIT
+from ..frameworks.carrier import HOST, LOADERS_MODEL, Item, Landing
 from . import placement, retarget
-from .snapshot import Manifest
+from .snapshot.format import Manifest
 
 
-def moved_variables(manifest: Manifest, berths: Sequence[Berth]) -> list[str]:
+class Moved(Struct):
+    names: list[str]
+    nbytes: int
+
+
+class Report(Struct, kw_only=True):
+    variables: int
+    nbytes: int
+    moved: dict[str, Moved]
+    cut_graphs: list[str]
+    narrower: list[str]
+    parted: list[str]
+    for_loaders: list[str]
+    retargeted: list[str]
+    untouched: dict[str, str]
+    left: dict[str, str]
+    lost_state: dict[str, str]
+    bridging: bool = False
+
+
+def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
     """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
-    pairs = [pair for pair in zip(manifest.items, berths, strict=True) if pair[0].framework == "torch"]
-    still_away = any(berth.device != "cpu" or berth.home not in (None, HOST) for _, berth in pairs)
-    now = [item.variable for item, berth in pairs if placement.left_on_cpu(item, berth)]
-    return list(dict.fromkeys([*(manifest.extra["moved_earlier"] if still_away else []), *now]))
-
-
-def report(manifest: Manifest, berths: Sequence[Berth], plan: retarget.Plan) -> dict[str, Any]:
-    moved: dict[str, dict[str, Any]] = {}
-    narrower: dict[str, None] = {}
-    devices_of_block: dict[int, set[str]] = {}
-    for item, berth in zip(manifest.items, berths, strict=True):
-        devices_of_block.setdefault(item.block, set()).add(berth.device)
-        if berth.device != item.origin:
-            entry = moved.setdefault(berth.device, {"names": {}, "nbytes": 0})
-            entry["names"][item.variable] = None
-            entry["nbytes"] += item.nbytes
-        if berth.reason == placement.NARROWER:
-            narrower[item.variable] = None
-    parted = [item.variable for item in manifest.items if len(devices_of_block[item.block]) > 1]
-    for_loaders = [
-        item.variable
-        for item, berth in zip(manifest.items, berths, strict=True)
-        if berth.reason == LOADERS_MODEL and plan.device != "cpu"
+    pairs = [
+        pair for pair in zip(manifest.items, landings, strict=True) if pair[0].framework == EXPLICIT.name
     ]
-    left: Mapping[str, str] = manifest.extra["left"]
-    return {
-        "variables": len(manifest.names),
-        "nbytes": manifest.stream_bytes + sum(block.nbytes for block in manifest.blocks),
-        "moved": {device: {**entry, "names": list(entry["names"])} for device, entry in moved.items()},
-        "cut_graphs": manifest.extra["cut_graphs"],
-        "narrower": list(narrower),
-        "parted": list(dict.fromkeys(parted)),
-        "for_loaders": list(dict.fromkeys(for_loaders)),
-        "retargeted": [f"{label} = {value}" for label, value in plan.new_values().items()],
-        "untouched": plan.untouched,
-        "mixed": plan.device != "cpu" and bool(moved_variables(manifest, berths)),
-        "left": dict(left),
-    }
+    still_away = any(landing.device != "cpu" or landing.home not in (None, HOST) for _, landing in pairs)
+    now = [item.variable for item, landing in pairs if placement.left_on_cpu(item, landing)]
+    return list(dict.fromkeys([*(manifest.notes.moved if still_away else []), *now]))
+
+
+def report(
+    manifest: Manifest, landings: Sequence[Landing], plan: retarget.Plan, unloaded: Mapping[str, str]
+) -> Report:
+    """`unloaded` says why each of some entries was not loaded."""
+    pairs = [pair for pair in zip(manifest.items, landings, strict=True) if pair[0].variable not in unloaded]
+    moved: dict[str, list[Item]] = {}
+    devices_of_block: dict[int, set[str]] = {}
+    for item, landing in pairs:
+        devices_of_block.setdefault(item.block, set()).add(landing.device)
+        if landing.device != item.origin:
+            moved.setdefault(landing.device, []).append(item)
+    variables = set(manifest.variables)
+    on_device = plan.device != "cpu"
+    return Report(
+        variables=len(variables - unloaded.keys()),
+        nbytes=sum(one.nbytes for one in manifest.records)
+        + sum(manifest.blocks[number].nbytes for number in devices_of_block),
+        moved={
+            device: Moved(_owners(items), sum(one.nbytes for one in items)) for device, items in moved.items()
+        },
+        cut_graphs=manifest.notes.cut_graphs,
+        narrower=_owners(item for item, landing in pairs if landing.reason == placement.NARROWER),
+        parted=_owners(item for item, _ in pairs if len(devices_of_block[item.block]) > 1),
+        for_loaders=_owners(item for item, landing in pairs if landing.reason == LOADERS_MODEL and on_device),
+        retargeted=[f"{label} = {value}" for label, value in plan.new_values().items()],
+        untouched=plan.untouched,
+        left=manifest.notes.left | {name: why for name, why in unloaded.items() if name in variables},
+        lost_state=manifest.unsaved | {name: why for name, why in unloaded.items() if name not in variables},
+    )
+
+
+def _owners(items: Iterable[Item]) -> list[str]:
+    return list(dict.fromkeys(item.variable for item in items))

@@ -6,13 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..frameworks.cargo import DeviceHolder, device_type
-from ..frameworks.torch import make_usable
+from .. import hardware
+from ..core.target import device_type
+from ..frameworks import EXPLICIT
+from ..frameworks.carrier import DeviceHolder
 from .mentions import Mention
 from .mentions import mentions as named_devices
-from .placement import Site, gathers, stays
+from .placement import DeviceMap, gathers, stays
 
-_ACCELERATORS = ("cuda", "xla", "mps", "xpu")
+_ACCELERATORS = ("xla", *map(EXPLICIT.device_type_for, hardware.VENDORS))
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Plan:
 
     def carry_out(self) -> None:
         if self.changes:
-            make_usable(self.device)
+            EXPLICIT.make_usable(self.device)
         for mention in self.changes:
             mention.write(_in_form_of(mention.value, self.device))
 
@@ -42,7 +44,7 @@ def _in_form_of(old: Any, device: str) -> Any:
 
 @dataclass(frozen=True)
 class _DeviceName:
-    """A holder's device, in the role of a `torch.device`."""
+    """A holder's device, in the role of a framework's device object."""
 
     name: str
 
@@ -70,38 +72,38 @@ def of_holders(holders: Sequence[DeviceHolder]) -> list[Mention]:
 def plan(
     found: list[Mention],
     holders: Sequence[DeviceHolder],
-    source: Site,
-    destination: Site,
+    source: DeviceMap,
+    destination: DeviceMap,
     deliberate: Collection[str],
 ) -> Plan:
-    changes, kind = to_change(found, source, destination, deliberate), device_type(destination.torch)
+    changes, kind = to_change(found, source, destination, deliberate), device_type(destination.named)
     wanted = {one.label for one in changes}
     asked = [one for one in holders if one.label in wanted]
     untouched = {
         one.label: why for one in asked if one.obstacle and (why := one.obstacle(one.parts[0], kind))
     }
-    return Plan(destination.torch, [one for one in changes if one.label not in untouched], untouched)
+    return Plan(destination.named, [one for one in changes if one.label not in untouched], untouched)
 
 
 def to_change(
-    found: list[Mention], source: Site, destination: Site, deliberate: Collection[str]
+    found: list[Mention], source: DeviceMap, destination: DeviceMap, deliberate: Collection[str]
 ) -> list[Mention]:
     if stays(source, destination):
         return []
-    old = {device_type(source.torch)}
+    old = {device_type(source.named)}
     variables = {one.kind for one in found if one.label.isidentifier()}
     if source.name is None and old == {"cpu"} and variables and "cpu" not in variables:
         old = set(_ACCELERATORS)  # the user had picked one by hand, and had no tensor on it yet
     if gathers(source, destination):
         old.add("cpu")
-    new = device_type(destination.torch)
+    new = device_type(destination.named)
     return [one for one in found if one.kind in old and one.kind != new and one.label not in deliberate]
 
 
-def deliberately_on_cpu(found: list[Mention], source: Site, earlier: Collection[str]) -> list[str]:
+def deliberately_on_cpu(found: list[Mention], source: DeviceMap, earlier: Collection[str]) -> list[str]:
     """What names the CPU beside an accelerator is meant to, also after a visit to the CPU."""
     return [
-        one.label for one in found if one.kind == "cpu" and (source.torch != "cpu" or one.label in earlier)
+        one.label for one in found if one.kind == "cpu" and (source.named != "cpu" or one.label in earlier)
     ]
 
 

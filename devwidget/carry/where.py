@@ -1,15 +1,24 @@
 """Which device each variable is on, and why."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+
+from msgspec import Struct
 
 from . import carriers
 
 
-def locate(variables: Mapping[str, object]) -> list[dict[str, Any]]:
+class Location(Struct, frozen=True):
+    name: str
+    framework: str
+    device: str
+    nbytes: int
+    why: str
+
+
+def locate(variables: Mapping[str, object]) -> list[Location]:
     """One row for each variable and device, the largest first."""
     rows = []
-    present = carriers.present()
+    present = carriers.present().values()
     for name, value in variables.items():
         sizes: dict[tuple[str, str], dict[Hashable, int]] = {}
         reasons: dict[tuple[str, str], dict[str, None]] = {}
@@ -19,13 +28,5 @@ def locate(variables: Mapping[str, object]) -> list[dict[str, Any]]:
             reasons.setdefault(place, {})[facts.reason or "made there"] = None
         for (framework, device), by_storage in sizes.items():
             why = "; ".join(reasons[framework, device])
-            rows.append(
-                {
-                    "name": name,
-                    "framework": framework,
-                    "device": device,
-                    "nbytes": sum(by_storage.values()),
-                    "why": why,
-                }
-            )
-    return sorted(rows, key=lambda row: (-row["nbytes"], row["name"]))
+            rows.append(Location(name, framework, device, sum(by_storage.values()), why))
+    return sorted(rows, key=lambda row: (-row.nbytes, row.name))

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .platform import machine
+
 _FORMAT = 1
 _KEEP_SECONDS = 7 * 24 * 3600
 # These differ between two kernels without a runtime ever reading them.
@@ -38,19 +40,7 @@ def installation(env: Mapping[str, str]) -> list[tuple[str, int]]:
 
 def key(question: Mapping[str, Any], env: Mapping[str, str]) -> str:
     relevant = {name: value for name, value in env.items() if not name.startswith(_IRRELEVANT)}
-    boot = ""
-    with contextlib.suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    facts = [
-        _FORMAT,
-        sys.executable,
-        sys.version,
-        tuple(os.uname()),
-        boot,
-        installation(env),
-        relevant,
-        question,
-    ]
+    facts = [_FORMAT, sys.executable, sys.version, machine.identity(), installation(env), relevant, question]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
@@ -79,4 +69,4 @@ def remember(name: str, answer: dict[str, Any], *, on_disk: bool) -> None:
 
 
 def _folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "devwidget", "probes")
+    return machine.cache_folder() / "probes"

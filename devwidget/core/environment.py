@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from .errors import DeviceError
+from .platform import machine
 
 Changes = Mapping[str, str | None]
 
 
-def _read_launch_environment() -> dict[str, str]:
-    try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    except OSError:
-        entries = []
-    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
-    return {name: value for name, equals, value in pairs if equals and name} or dict(os.environ)
-
-
-LAUNCH = _read_launch_environment()
+LAUNCH = machine.launch_environment()
 """Its device masks are a ceiling. A local worker takes over its host's."""
+
+
+def inherit(launch: Mapping[str, str]) -> None:
+    LAUNCH.clear()
+    LAUNCH.update(launch)
+
+
+def working_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
 
 
 def changed(base: Mapping[str, str], *changes: Changes) -> dict[str, str]:

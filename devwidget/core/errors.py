@@ -1,15 +1,19 @@
 """The errors and the warning that users see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class DeviceError(Exception):
     """A request could not be met. The message gives the cause and the next step."""
 
+    @property
+    def shown_name(self) -> str:
+        return "DeviceError" if isinstance(self, Refused) else type(self).__name__
+
     def _render_traceback_(self) -> list[str]:
         # IPython shows this instead of frames, which would only lead into devwidget.
-        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+        return [f"\x1b[31m{self.shown_name}\x1b[0m: {self}"]
 
 
 class FrozenError(DeviceError):
@@ -22,6 +26,18 @@ class DeviceTimeout(DeviceError, TimeoutError):
 
 class WorkerDied(DeviceError):
     """A worker process ended, or its connection was lost."""
+
+    def __init__(self, what: str, last_output: str = "") -> None:
+        super().__init__(what + (f". Its last output:\n{last_output}" if last_output else ""))
+        self.what, self.last_output = what, last_output
+
+
+class UnmovableVariables(DeviceError):
+    """Some of the named objects cannot be saved or loaded."""
+
+    def __init__(self, reasons: Mapping[str, str]) -> None:
+        super().__init__("; ".join(f"{name}: {reason}" for name, reason in reasons.items()))
+        self.reasons = dict(reasons)
 
 
 class DeviceWarning(UserWarning):
@@ -41,3 +57,17 @@ def describe(error: BaseException) -> str:
     if isinstance(error, DeviceError):
         return text
     return f"{type(error).__name__}: {text.splitlines()[0][:300]}" if text else type(error).__name__
+
+
+class Refused(DeviceError):
+    """A switch has failed with the variables at hand, so a cell that catches this can go on."""
+
+
+def as_device_error(error: BaseException) -> DeviceError:
+    if isinstance(error, DeviceError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return DeviceError("The command was interrupted.")
+    return DeviceError(
+        f"devwidget has failed with {describe(error)}. To see where the notebook is, run: %device status"
+    )

@@ -39,3 +39,18 @@ def too_late() -> None:
     """The work cannot be taken back: ignore interrupts until `first_only`, or the kernel's request, ends."""
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, ignore)
+
+
+@contextlib.contextmanager
+def postponed() -> Iterator[None]:
+    """For a step that must not be left half done."""
+    came: list[object] = []
+    with handled_by(lambda number, frame: came.append(number)):
+        yield
+    if came:
+        too_late()
+        raise KeyboardInterrupt
+
+
+def raised() -> contextlib.AbstractContextManager[None]:
+    return handled_by(signal.default_int_handler)

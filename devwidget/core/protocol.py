@@ -1,17 +1,38 @@
-"""The messages that a host and a worker add to the Jupyter protocol."""
+"""How the messages that a host and a worker add to the Jupyter protocol are encoded.
+
+The messages themselves are in `worker/requests`, `worker/events.py` and `worker/handover.py`.
+"""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import msgspec
 
 from . import errors
 
-VERSION = 2
+VERSION = 3
 REQUEST, REPLY, EVENT = "devwidget_request", "devwidget_reply", "devwidget_event"
 METADATA = "devwidget"
+Json = dict[str, Any]
 
 
-def checksum(buffers: Iterable[Any]) -> str:
+def encode(message: object) -> tuple[Json, list[memoryview]]:
+    """A message's content and buffers. Only a field named `data` may hold bytes, and travels as a buffer."""
+    body = msgspec.to_builtins(message, builtin_types=(memoryview,))
+    has_data = isinstance(body, dict) and isinstance(body.get("data"), memoryview)
+    buffers = [body.pop("data")] if has_data else []
+    return {"body": body, "checksum": _checksum(buffers)}, buffers
+
+
+def decode(kind: Any, content: Json, buffers: Sequence[Any] = ()) -> Any:
+    if _checksum(buffers) != content["checksum"]:
+        raise errors.DeviceError("the data did not arrive as it was sent")
+    body = {**content["body"], "data": memoryview(buffers[0])} if buffers else content["body"]
+    return msgspec.convert(body, kind, builtin_types=(memoryview,))
+
+
+def _checksum(buffers: Iterable[Any]) -> str:
     """Jupyter signs a message's content but not its buffers, so the content carries this."""
     digest = hashlib.sha256()
     for buffer in buffers:
@@ -19,10 +40,13 @@ def checksum(buffers: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def encode_error(error: BaseException) -> dict[str, Any]:
-    return {"status": "error", "ename": type(error).__name__, "evalue": errors.describe(error)}
+def encode_error(error: BaseException) -> Json:
+    content: Json = {"status": "error", "ename": type(error).__name__, "evalue": errors.describe(error)}
+    return {**content, "reasons": error.reasons} if isinstance(error, errors.UnmovableVariables) else content
 
 
-def decode_error(content: dict[str, Any]) -> errors.DeviceError:
-    kinds = {kind.__name__: kind for kind in (errors.FrozenError, errors.DeviceTimeout)}
+def decode_error(content: Json) -> BaseException:
+    if "reasons" in content:
+        return errors.UnmovableVariables(content["reasons"])
+    kinds = {kind.__name__: kind for kind in (errors.FrozenError, errors.DeviceTimeout, KeyboardInterrupt)}
     return kinds.get(content["ename"], errors.DeviceError)(content["evalue"])

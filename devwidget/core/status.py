@@ -72,3 +72,12 @@ class Status:
     def from_dict(cls, data: Mapping[str, Any]) -> "Status":
         frameworks = {name: FrameworkStatus.from_dict(one) for name, one in data["frameworks"].items()}
         return cls(**{**data, "frameworks": frameworks})
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`link` is hardware, driver, mask, wheel, plugin, device or runtime; `ok` if none is broken."""
+
+    link: str
+    message: str
+    fix: str = ""

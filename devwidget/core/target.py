@@ -1,6 +1,7 @@
 """A request resolved against real hardware: all that a process needs to run on that device."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 UNSELECTED = "a new worker"
 """The spec of a restart that selects no device. It reads well in messages, and nobody can type it."""
@@ -19,9 +20,13 @@ class Target:
     """The frameworks that may be able to use it."""
     unable: dict[str, str] = field(default_factory=dict)
     """Installed frameworks that cannot, and why."""
-    torch_device: str = "cpu"
+    devices: dict[str, str] = field(default_factory=dict)
+    """Where each framework keeps its arrays, in its own terms."""
     cards: list[str] = field(default_factory=list)
+    first_card: int = 0
+    """Its number inside the worker, which is 0 unless the vendor has no mask."""
     exclusive: bool = False
+    is_plugin: bool = False
     plugin_path: str | None = None
     default_device: bool = False
     kernel: str | None = None
@@ -40,17 +45,18 @@ class Target:
     def is_xla(self) -> bool:
         return self.name.partition(":")[0] == "xla"
 
-    @property
-    def jax_backend(self) -> str:
-        return (self.env.get("JAX_PLATFORMS") or "cpu").partition(",")[0]
+    def device(self, framework: str) -> str:
+        return self.devices.get(framework, "cpu")
+
+    def using(self, env: Mapping[str, str | None], **devices: str) -> "Target":
+        return replace(self, env={**self.env, **env}, devices={**self.devices, **devices})
 
     @property
     def label(self) -> str:
         """The spec with the options that tell two workers on it apart."""
-        options = [f"--count {self.count}"] * bool(self.count) + [f"--kernel {self.kernel}"] * bool(
-            self.kernel
-        )
-        return " ".join([self.name, *options]) if self.is_selected else "no selected device"
+        count = f" --count {self.count}" if self.count else ""
+        kernel = f" --kernel {self.kernel}" if self.kernel else ""
+        return self.name + count + kernel if self.is_selected else "no selected device"
 
     def same_place(self, other: "Target") -> bool:
         def identity(target: Target) -> tuple[object, ...]:
@@ -59,3 +65,7 @@ class Target:
             return target.hardware if by_cards else target.name, target.cards, *options
 
         return identity(self) == identity(other)
+
+
+def device_type(device: str) -> str:
+    return device.partition(":")[0]

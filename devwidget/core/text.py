@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 MimeBundle = dict[str, object]
+QUOTES = "\"'\u2018\u2019\u201c\u201d"
 
 
 def size(count: float) -> str:
@@ -58,3 +59,9 @@ def paragraph(text: str) -> str:
 def escape(text: str) -> str:
     # Front ends typeset what stands between two dollar signs, unless a tag comes between.
     return html.escape(text).replace("$", "<span>$</span>")
+
+
+def and_then(clause: str, sentence: str) -> str:
+    """No full stop may follow a command, which the reader will copy."""
+    ends_in_command = "\n" in clause or ": %" in clause or "--" in clause[-20:]
+    return clause + ("\n" if ends_in_command else " " if clause.endswith(("?", ".")) else ". ") + sentence

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .spec import QUOTES
+from .text import QUOTES
 
 _TRUE = ("1", "true", "t", "yes", "y", "on")
 _FALSE = ("0", "false", "f", "no", "n", "off")
@@ -16,6 +16,9 @@ class Values:
     pattern: str = r"(?s).*"
     meaning: Callable[[str | None], object] = lambda value: (value or "").strip()
     """Equal for values that have the same effect. None stands for unset."""
+    dash: str = "-"
+    """What a typographic dash stands for."""
+    in_capitals: bool = False
 
     def fault(self, value: str) -> str | None:
         """Why `value` cannot mean what was meant."""
@@ -38,13 +41,6 @@ def _flag(default: bool) -> Values:
     return Values("1 or 0", "(?i)" + "|".join(_TRUE + _FALSE), meaning)
 
 
-def xla_flags(value: str | None) -> dict[str, str]:
-    flags = dict(word.partition("=")[::2] for word in (value or "").split())
-    # torch_xla adds the first at import, and both are XLA's defaults.
-    defaults = {"--xla_cpu_enable_fast_math": "false", "--xla_force_host_platform_device_count": "1"}
-    return {name: given for name, given in flags.items() if defaults.get(name) != given}
-
-
 def _mask(value: str | None) -> object:
     if value is None:
         return None
@@ -60,14 +56,6 @@ DEVICE_COUNT = Values("a whole number", r"\d+", lambda value: (value or "1").str
 THREADS = Values("a whole number", r"\d+(,\d+)*")
 FRACTION = Values("a fraction such as 0.5", r"\d*\.?\d+|\d+\.")
 NAMES = Values("names separated by commas, without spaces", r"[\w-]+(,[\w-]+)*")
-JAX_DEVICE = Values("cpu, gpu or tpu", "cpu|gpu|tpu")
-PJRT_DEVICE = Values(
-    "a name in capitals, such as CPU or TPU", r"(?!cpu$|cuda$|gpu$|tpu$|Cpu$|Cuda$|Tpu$)[\w-]+"
-)
-DEVICE_ORDER = Values(
-    "PCI_BUS_ID or FASTEST_FIRST", "PCI_BUS_ID|FASTEST_FIRST", lambda v: v or "FASTEST_FIRST"
-)
-XLA_FLAGS = Values("flags that start with --, separated by spaces", r"(?s)--.*|[\w.~]*/\S+", xla_flags)
 MASK = Values(
     "indices or UUIDs separated by commas, such as 0,1", rf"NoDevFiles|{_CARD}(\s*,\s*{_CARD})*,?", _mask
 )

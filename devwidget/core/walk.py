@@ -10,7 +10,7 @@ from .modules import is_users
 _ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
-_PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
+PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
 
 
 def reachable(
@@ -58,7 +58,7 @@ def _held(found: object) -> list[object]:
 def _within_reach(found: object) -> list[object]:
     if type(found) is types.FunctionType:
         scope = found.__globals__
-        names = _globals_read(found.__code__) if is_users(scope.get("__name__")) else ()
+        names = globals_read(found.__code__) if is_users(scope.get("__name__")) else ()
         return [*_held(found), *(scope.get(name) for name in names)]
     if issubclass(type(found), type):
         classes = [cls for cls in found.__mro__ if is_users(cls.__module__)]  # type: ignore[attr-defined]
@@ -71,9 +71,9 @@ def _within_reach(found: object) -> list[object]:
 
 
 def _is_plumbing(found: object) -> bool:
-    return str(type(found).__module__).partition(".")[0] in _PLUMBING
+    return str(type(found).__module__).partition(".")[0] in PLUMBING
 
 
-def _globals_read(code: types.CodeType) -> set[str]:
+def globals_read(code: types.CodeType) -> set[str]:
     names = {one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return names.union(*(_globals_read(one) for one in code.co_consts if type(one) is types.CodeType))
+    return names.union(*(globals_read(one) for one in code.co_consts if type(one) is types.CodeType))

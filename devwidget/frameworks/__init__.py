@@ -1,12 +1,62 @@
-"""One adapter for each framework. Every private API of a framework is used in this package only."""
+"""The registry of frameworks. Their names, and every private API of theirs, stay in this package.
+
+A new framework is one `Adapter` and one entry here. It may bring a `Carrier` for its objects.
+"""
 
 from .adapter import Adapter
-from .jax import Jax
-from .torch import Torch
-from .torch_xla import TorchXla
+from .jax.adapter import Jax
+from .torch.adapter import Torch
+from .torch.xla_adapter import TorchXla
 
-ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (Jax(), Torch(), TorchXla())}
+EXPLICIT = Torch()
+"""The framework whose devices the user's code names, and whose operations refuse to mix two."""
+XLA = TorchXla()
+"""The framework that the spec `xla` stands for."""
+DEFAULT = "jax"
+"""For `to_device`."""
+ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (Jax(), EXPLICIT, XLA)}
+
+CARRIERS = {
+    "transformers": ("libraries.transformers", "transformers.utils", "torch._C"),
+    "lightning": ("libraries.lightning", "lightning_utilities", "torch._C"),
+    "accelerate": ("libraries.accelerate", "accelerate.state", "torch._C"),
+    "jax": ("jax.carrier", "jax._src"),
+    "torch": ("torch.carrier", "torch._C"),
+    "numpy": ("libraries.numpy", "numpy.lib"),
+    "pandas": ("libraries.pandas", "pandas.core"),
+    "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
+    "sklearn": ("libraries.sklearn", "sklearn._config"),
+    "ipywidgets": ("libraries.ipywidgets", "ipywidgets.widgets"),
+}
+"""For each library, our module with its `CARRIER`, and the modules that show that it is in use.
+
+Of two carriers that reduce the same object, the earlier goes first.
+"""
+
+PRELOADABLE = (
+    *("numpy", "torch", "torch._dynamo", "torch_xla", "jax", "optax", "flax"),
+    *("scipy", "pandas", "sklearn", "matplotlib.pyplot"),
+)
+"""The libraries that are slow to import and safe to import ahead of time."""
+ASKS_AT_IMPORT = ("torch._dynamo", "torch_xla")
+"""Importing these asks about the accelerators, which starts a driver or fixes the answer for good."""
+PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))
 
 
 def imported() -> list[Adapter]:
     return [adapter for adapter in ADAPTERS.values() if adapter.module]
+
+
+def installed() -> list[str]:
+    return [name for name, adapter in ADAPTERS.items() if adapter.folder()]
+
+
+def able(kind: str) -> tuple[list[str], dict[str, str]]:
+    """The installed frameworks that were built for a kind of hardware, and why each other was not."""
+    unable = {name: why for name in installed() if (why := ADAPTERS[name].cannot_use(kind))}
+    return [name for name in installed() if name not in unable], unable
+
+
+def why_none(unable: dict[str, str]) -> str:
+    details = "; ".join(f"{name}: {reason}" for name, reason in unable.items())
+    return f"no installed framework can use it ({details or 'neither jax nor torch is installed'})"

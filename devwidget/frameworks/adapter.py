@@ -1,14 +1,17 @@
 """What devwidget needs from a framework."""
 
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
 
+from ..core.errors import DeviceError
 from ..core.patches import Patches
-from ..core.target import Target
-
-if TYPE_CHECKING:
-    from .cargo import Carrier
+from ..core.setting import Setting
+from ..core.status import Finding, FrameworkStatus
+from ..core.target import Target, device_type
+from . import builds
+from .host_buffers import HostBufferSemantics
 
 
 class Listener(Protocol):
@@ -18,11 +21,25 @@ class Listener(Protocol):
 
 
 class Adapter:
-    """Only `verify` imports the framework. Only it and `carrier` may start a runtime."""
+    """Only what says so imports the framework or starts its runtime."""
 
     name: str
+    title = ""
+    """Its name in prose, if that differs."""
     marker: str
     """A submodule whose presence tells the framework from a user's file of the same name."""
+    marker_file: str
+    """The same, among its installed files."""
+    packages: tuple[str, ...] = ()
+    """The other packages that are part of it."""
+    distributions: tuple[str, ...]
+    install_command: str
+    settings: tuple[Setting, ...]
+    takes_plugins = False
+    serves: str | None = None
+    """Another framework, to which this one gives its devices."""
+    handles: Mapping[str, str] = {}
+    """The kind of each class, as `package.Class`, that stands for something in one process."""
     device_setting: str
     """The setting to name when the runtime comes up on other hardware than was asked for."""
     starts_silently = False
@@ -34,6 +51,88 @@ class Adapter:
     def module(self) -> Any:
         """The framework, if it is imported."""
         return sys.modules.get(self.name) if self.marker in sys.modules else None
+
+    # Choosing a device, without the framework.
+
+    def folder(self) -> Path | None:
+        return builds.folder(self.name, self.marker_file)
+
+    def missing(self) -> str:
+        return f"{self.title or self.name} is not installed ({self.install_command})"
+
+    def cannot_use(self, kind: str) -> str | None:
+        """Why the installed build is of no use on a kind of hardware."""
+        raise NotImplementedError
+
+    def plugins(self) -> list[str]:
+        """The specs of the PJRT plugins that installed packages register with it."""
+        return []
+
+    def aim(self, target: Target) -> Target:
+        """The target with this framework's settings and device, on the CPU if it cannot use the hardware."""
+        raise NotImplementedError
+
+    def remark(self, target: Target, env: Mapping[str, str]) -> str:
+        """What the target overrules in the user's environment, besides the device settings."""
+        return ""
+
+    def counts_devices(self, spec: str) -> bool:
+        """Whether `--count` on this spec is for this framework."""
+        return False
+
+    def checks_on_cpu(self, target: Target, in_use: Collection[str]) -> bool:
+        """Each import costs seconds, so a framework that has nothing to do with a request is not checked."""
+        raise NotImplementedError
+
+    def is_required(self, target: Target, in_use: Collection[str]) -> bool:
+        """Whether the target is of no use without this framework."""
+        return bool(target.count) and self.counts_devices(target.name)
+
+    def nearest_spec(self, devices: list[str]) -> str:
+        """For a runtime that has started on these devices by itself."""
+        kinds = set(map(device_type, devices))
+        return "tpu" if "tpu" in kinds else "gpu" if kinds - {"cpu"} else "cpu"
+
+    # The doctor.
+
+    def wheel_findings(self) -> Iterator[Finding]:
+        return iter(())
+
+    def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
+        """What settles the matter on a machine with this accelerator. `check` tries the runtime on a spec."""
+        return iter(())
+
+    def mend_build(self, kind: str, message: str) -> Finding:
+        """For an accelerator that the installed build cannot use."""
+        return Finding("plugin", message, f'pip install "{self.name}[{kind}]"')
+
+    def setting_findings(self, fix: str) -> Iterator[Finding]:
+        return iter(())
+
+    # The guard and the status.
+
+    def agrees(self, setting: Setting, value: str | None, target: Target) -> bool:
+        """Whether a value of one of its device-choosing settings asks for the target."""
+        return value == target.env.get(setting.name)
+
+    def overruled_write(self, setting: Setting, value: str | None, target: Target) -> tuple[str, str] | None:
+        """A message and advice, if the target wins over a part of this value."""
+        return None
+
+    def memory_policy(
+        self,
+        target: Target | None,
+        states: Mapping[str, FrameworkStatus],
+        read: Callable[[str], str | None],
+    ) -> str | None:
+        """How much of a card it takes, if that needs saying. `read` gives a setting's value in force."""
+        return None
+
+    def expected_hardware(self, target: Target) -> str | None:
+        """None if another framework does its computing."""
+        return target.hardware
+
+    # The imported framework.
 
     def started(self) -> bool:
         """Raises AttributeError or KeyError if this version lacks the private API that tells."""
@@ -62,6 +161,9 @@ class Adapter:
     def watch(self, listener: Listener, patches: Patches) -> None:
         """Report the routes to a setting other than the environment."""
 
+    def before_import(self, target: Target) -> None:
+        """Prepare this process for the target, whether or not the framework is imported yet."""
+
     def configure(self, target: Target) -> None:
         """Do for `target` what the environment cannot. Runs once the framework is imported."""
 
@@ -69,7 +171,7 @@ class Adapter:
         """Take the warm settings from `env`, although the framework is already imported."""
 
     def verify(self, target: Target) -> list[str]:
-        """Compute on the target, and return the devices that did."""
+        """Import it, compute on the target, and return the devices that did."""
         raise NotImplementedError
 
     def owns_global(self, name: str) -> bool:
@@ -83,20 +185,30 @@ class Adapter:
     def set_option(self, name: str, value: Any) -> None:
         raise NotImplementedError
 
-    def random_state(self) -> Any:
-        """Plain data, so that loading it imports nothing."""
+    def option_variables(self, option: str) -> tuple[str, ...]:
+        """The environment variables that give an option its first value."""
+        return (option.upper(),)
+
+    def own_device(self) -> str | None:
+        """Where it keeps arrays if nobody chooses, if that is its own choice. Imports and starts it."""
         return None
 
-    def set_random_state(self, state: Any) -> None:
-        pass
+    def lacks_dtype(self, dtypes: set[str], device: str, hardware: str) -> bool:
+        return False
 
     def synchronize(self, arrays: list[object]) -> None:
         """Wait for the work that produces `arrays`."""
 
-    def free_memory(self) -> None:
-        """Give cached device memory back."""
+    def to_device(self, array: Any, device: str, semantics: HostBufferSemantics) -> Any:
+        """Import it, and hand it a NumPy array."""
+        raise DeviceError(f"{self.name} has no arrays of its own.")
 
-    def carrier(self) -> "Carrier | None":
+    def children(self, value: Any) -> list[tuple[str, Any]] | None:
+        """The steps to the parts of a container that only this framework knows, and those parts."""
+        return None
+
+    def to_numpy(self, value: Any) -> tuple[Any, str] | None:
+        """An array that NumPy would not take as it is, and the name of its own dtype."""
         return None
 
 

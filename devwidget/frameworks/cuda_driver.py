@@ -1,8 +1,9 @@
 """The CUDA driver, which reads its settings once for every framework in the process."""
 
 import ctypes
-import os
 import uuid
+
+from ..core.platform import machine
 
 _LIBRARY = "libcuda.so.1"
 _NOT_INITIALIZED, _STUB_LIBRARY = 3, 34
@@ -12,10 +13,9 @@ _loaded: list[ctypes.CDLL] = []
 def device_count() -> int | None:
     """None until something has started the driver. Neither loads nor starts it."""
     if not _loaded:
-        try:
-            _loaded.append(ctypes.CDLL(_LIBRARY, mode=os.RTLD_NOLOAD))
-        except OSError:
+        if (driver := machine.loaded_library(_LIBRARY)) is None:
             return None
+        _loaded.append(driver)
     count = ctypes.c_int()
     result = _loaded[0].cuDeviceGetCount(ctypes.byref(count))
     return None if result in (_NOT_INITIALIZED, _STUB_LIBRARY) else count.value

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from ..core.notices import Notice
-from ..core.settings import ENVIRONMENT_SETTINGS
+from ..selection.settings import ENVIRONMENT_SETTINGS
 
 _MENTION = re.compile("|".join(ENVIRONMENT_SETTINGS))
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)

@@ -14,6 +14,8 @@ from ..core.status import Place
 from ..core.text import shortened
 
 _TRACE_BUDGET = 4000
+LineCheck = Callable[[], Callable[[], bool] | None]
+"""Gives a function to call at each line of a compound statement, until it returns True."""
 
 
 @dataclass
@@ -24,6 +26,10 @@ class Cell:
     statement: CodeType | None = None
     abandoned: bool = False
     """Its remaining statements run elsewhere."""
+    refusal: Exception | None = None
+    """The last error of the magic."""
+    swallowed_refusal: bool = False
+    """That error has ended a cell within this one, as under %%capture, and so ends this one too."""
 
 
 class Cells:
@@ -32,31 +38,31 @@ class Cells:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self.current: Cell | None = None
-        self.after_statement: Callable[[], None] = lambda: None
-        self.line_check: Callable[[], Callable[[], bool] | None] = lambda: None
-        """Gives a function to call at each line of a compound statement, until it returns True."""
         self._depth = 0
         self._traced_line: int | None = None
 
-    def install(self, patches: Patches) -> None:
+    def install(self, patches: Patches, after_statement: Callable[[], None], line_check: LineCheck) -> None:
         shell, run_code = self._shell, self._shell.run_code
 
-        async def watched_run_code(code: CodeType, *args: Any, **kwargs: Any) -> Any:
+        async def watched_run_code(code: CodeType, result: Any = None, **options: Any) -> Any:
             cell = self.current
-            if cell is None or not self.outermost:
-                return await run_code(code, *args, **kwargs)
-            if cell.abandoned:
+            if cell and cell.abandoned and _on_main_thread():
                 return False
+            if cell is None or not self.outermost:
+                return await run_code(code, result, **options)
             cell.statement, tracer = code, None
             try:
                 self._depth = 1
-                tracer = self._trace_lines(code)
-                return await run_code(code, *args, **kwargs)
+                tracer = self._trace_lines(code, line_check())
+                failed = await run_code(code, result, **options)
             finally:
                 self._depth = 0  # before any call, at which an interrupt could strike
                 if tracer and sys.gettrace() is tracer:
                     sys.settrace(None)
-                self.after_statement()
+                after_statement()
+            if cell.swallowed_refusal and result and not failed:
+                result.error_in_exec, failed = cell.refusal, True
+            return failed
 
         patches.set(shell, "run_code", watched_run_code)
         if self.current is None and (frames := self._statement_frames()):  # the cell that loads devwidget
@@ -87,18 +93,18 @@ class Cells:
         source = raw[line - 1].strip() if line <= len(raw) else ""
         return Place(cell.number, line, shortened(source), cell.cell_id)
 
-    def top_level_caller(self) -> FrameType | None:
-        """The frame of the running cell, if it has called a magic with no other code between."""
+    def top_level_callers(self) -> list[FrameType]:
+        """The frames of the running cell and of cells within it, if only magics lead from them to here."""
         frames = self._statement_frames()
-        if len(frames) != 1 or self.current is None or not _on_main_thread():
-            return None
+        if not frames or self.current is None or not _on_main_thread():
+            return []
         frame: FrameType | None = sys._getframe()
-        while frame and frame is not frames[0]:
+        while frame and frame is not frames[-1]:
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if package not in ("devwidget", "IPython", "decorator"):
-                return None
+            if frame not in frames and package not in ("devwidget", "IPython", "ipykernel", "decorator"):
+                return []
             frame = frame.f_back
-        return frames[0]
+        return frames[::-1]
 
     @staticmethod
     def _statement_frames() -> list[FrameType]:
@@ -111,9 +117,8 @@ class Cells:
             frame = caller
         return found
 
-    def _trace_lines(self, code: CodeType) -> Any:
+    def _trace_lines(self, code: CodeType, check: Callable[[], bool] | None) -> Any:
         """Tracing is slow, so it lasts a few milliseconds at most, and only while someone asks for it."""
-        check = self.line_check()
         if check is None or sys.gettrace() or len(_lines(code)) < 2:
             return None
         budget, previous = _TRACE_BUDGET, None
@@ -123,7 +128,7 @@ class Cells:
             budget -= 1
             if frame.f_code is code and event != "call":
                 self._traced_line = previous
-                budget *= not check()
+                budget = 0 if check() else budget
                 self._traced_line, previous = None, frame.f_lineno
             if budget <= 0:
                 sys.settrace(None)

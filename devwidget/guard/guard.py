@@ -5,25 +5,25 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from ..core import environment
 from ..core.errors import FrozenError
+from ..core.import_hooks import when_imported
 from ..core.notices import Notice
 from ..core.patches import Patches
-from ..core.preferences import PREFERENCES
-from ..core.settings import CHOOSERS, ENVIRONMENT_SETTINGS, SETTINGS, Setting
+from ..core.setting import Setting
 from ..core.status import Place
 from ..core.target import Target
 from ..frameworks import ADAPTERS
 from ..frameworks.adapter import Adapter
-from ..frameworks.imports import when_imported
+from ..selection.preferences import Preferences
+from ..selection.settings import CHOOSERS, ENVIRONMENT_SETTINGS, SETTINGS
 from . import judge, spelling
 from .timeline import Timeline
 from .writes import Write, watch_environment
 
 PLUGIN = "register_plugin"
-# The frameworks read these through os.environ, which a bare os.putenv passes by.
-_READ_BY_PYTHON = ("JAX_", "XLA_PYTHON_", "XLA_CLIENT_", "PJRT_NAMES_")
 
 
 class Guard:
@@ -37,6 +37,7 @@ class Guard:
         self._show, self._on_change, self._in_notebook = show, on_change, in_notebook
         self.timeline = Timeline(here, self._check_hardware)
         self.target: Target | None = None
+        self.preferences = Preferences()
         self.pending: dict[str, str | None] = {}
         self.overridden: set[str] = set()
         """Settings whose present value contradicts the target."""
@@ -51,7 +52,7 @@ class Guard:
 
     def install(self, patches: Patches) -> None:
         unseen = environment.difference(self._last_seen, os.environ)
-        PREFERENCES.env = {**(PREFERENCES.env or {}), **unseen}
+        self.preferences = replace(self.preferences, env={**(self.preferences.env or {}), **unseen})
         with self.standing_in(None):
             pass  # what came before has no known place
         for name in set(CHOOSERS) & {*unseen} & {*os.environ}:
@@ -109,7 +110,7 @@ class Guard:
             changed = self.timeline.poll()
             cleared, self._cleared = self._cleared, {}
             for name, old in cleared.items():
-                PREFERENCES.note_write(name, None)
+                self._note_write(name, None)
                 setting = SETTINGS.get(name)
                 if setting and (notice := self._judge(setting, old, None, may_refuse=False)):
                     self.say(notice)
@@ -117,7 +118,7 @@ class Guard:
             self._on_change()
 
     def say(self, notice: Notice) -> None:
-        if PREFERENCES.guard != "off" and (notice.kind, notice.setting) not in self._said:
+        if self.preferences.guard != "off" and (notice.kind, notice.setting) not in self._said:
             if self._in_notebook:
                 self._said.add((notice.kind, notice.setting))
             self._show(notice)
@@ -127,7 +128,7 @@ class Guard:
             self._written(SETTINGS[name], old, new)
 
     def forget_what_came_true(self) -> None:
-        """A live route, such as `jax.config.update`, may have done what a late write could not."""
+        """A live route, such as a framework's own option, may have done what a late write could not."""
         for name, value in list(self.pending.items()):
             if SETTINGS[name].live_route and judge.already_so(SETTINGS[name], value):
                 del self.pending[name]
@@ -141,7 +142,7 @@ class Guard:
             message = f"Registering the plugin {name} has no effect: {self.timeline.story(deadline)}."
             advice = f"To use it, run %device plugin {name.lower()} PATH, then: %device {name.lower()}"
             notice = Notice("late", PLUGIN, message, advice, self.timeline.passed[deadline])
-            if PREFERENCES.guard == "error":
+            if self.preferences.guard == "error":
                 raise FrozenError(str(notice))
             self.say(notice)
 
@@ -166,7 +167,11 @@ class Guard:
             self._bare_writes[name] = value
         # Putting back a launch secret, or a spec's own setting, must not make it the user's.
         if value != old:
-            PREFERENCES.note_write(name, value)
+            self._note_write(name, value)
+
+    def _note_write(self, name: str, value: str | None) -> None:
+        with self._lock:
+            self.preferences = self.preferences.with_writes({name: value})
 
     def _check_spelling(self, name: str) -> None:
         if meant := spelling.intended(name):
@@ -185,11 +190,10 @@ class Guard:
                 notice is None
                 and not reaches_python
                 and value != old
-                and setting.name.startswith(_READ_BY_PYTHON)
+                and (reader := setting.read_in_python_by)
             ):
-                message = (
-                    f"{setting.name} does not reach JAX, which reads os.environ: os.putenv passes that by."
-                )
+                why = "which reads os.environ: os.putenv passes that by"
+                message = f"{setting.name} does not reach {reader}, {why}."
                 notice = Notice(
                     "ineffective", setting.name, message, f"Use: os.environ[{setting.name!r}] = {value!r}"
                 )
@@ -217,19 +221,14 @@ class Guard:
             self._in_force[name] = before
             return None
         notice = notice or judge.late(setting, value, before, self.timeline, self._in_notebook)
-        if may_refuse and PREFERENCES.guard == "error":
+        if may_refuse and self.preferences.guard == "error":
             raise FrozenError(str(notice))
         self._in_force[name], self.pending[name] = before, value
         return notice
 
     def _check_hardware(self, adapter: Adapter) -> None:
         target, actual = self.target, adapter.hardware()
-        if target is None:
-            wanted = adapter.asked_for()
-        elif adapter.name == "torch" and target.torch_device.startswith("xla"):
-            wanted = None  # torch_xla does the computing
-        else:
-            wanted = target.hardware
+        wanted = adapter.expected_hardware(target) if target else adapter.asked_for()
         if wanted in (None, actual) or (target and self.overridden):
             return
         place = self.timeline.here()

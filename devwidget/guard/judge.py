@@ -1,24 +1,14 @@
 """What a write to a known setting amounts to, and what to tell the user."""
 
 import re
-from collections.abc import Mapping
 
-from .. import frameworks
+from .. import frameworks, hardware
 from ..core import values
 from ..core.environment import LAUNCH
-from ..core.errors import DeviceError
 from ..core.notices import Notice
-from ..core.settings import Setting
+from ..core.setting import Setting
 from ..core.target import Target
-from ..hardware.masks import VARIABLES, cuda_visible
 from .timeline import Timeline
-
-_MASK_KINDS = {variable: kind for kind, variable in VARIABLES.items()} | {
-    "ROCR_VISIBLE_DEVICES": "rocm",
-    "jax_cuda_visible_devices": "cuda",
-    "jax_rocm_visible_devices": "rocm",
-}
-_FORCED_COUNT = "--xla_force_host_platform_device_count"
 
 
 def shown(name: str, value: str | None) -> str:
@@ -42,34 +32,33 @@ def runtime_value(setting: Setting) -> str | None:
 
 def already_so(setting: Setting, value: str | None) -> bool:
     actual = runtime_value(setting)
-    if value and setting.name.upper() == "JAX_PLATFORMS":
+    if value and setting.values is values.NAMES:  # the first is the one in use
         value = value.partition(",")[0]
-    if value == "gpu" and actual in ("cuda", "rocm"):
+    if value == "gpu" and actual in hardware.VENDORS and actual != "tpu":
         return True
     return actual is not None and setting.values.meaning(actual) == setting.values.meaning(value)
 
 
-def spec_for(name: str, value: str | None) -> str:
+def spec_for(setting: Setting, value: str | None) -> str:
     """The device that a write to a device-choosing setting asks for."""
     text = (value or "").replace(" ", "")
     if value is None:
         return "auto"
-    if name in _MASK_KINDS:
-        kind = _MASK_KINDS[name]
+    if kind := setting.masks:
         if values.MASK.meaning(text) == "":
             return "cpu"
         # A mask counts the machine's cards, a spec those within the launch mask.
-        ceiling = LAUNCH.get(name, "").replace(" ", "").split(",")
+        ceiling = LAUNCH.get(setting.name, "").replace(" ", "").split(",")
         entries = text.rstrip(",").split(",")
         if all(entry in ceiling for entry in entries):
             entries = [str(ceiling.index(entry)) for entry in entries]
         return kind if text == "all" else f"{kind}:{','.join(entries)}"
     first = text.partition(",")[0].lower()
-    return "xla:cpu" if (name, first) == ("PJRT_DEVICE", "cpu") else first or "auto"
+    return setting.specs.get(first, first or "auto")
 
 
 def remedy(setting: Setting, value: str | None, in_notebook: bool) -> str:
-    spec = spec_for(setting.name, value)
+    spec = spec_for(setting, value)
     if not in_notebook:
         if setting.chooses_device:
             return f'Call devwidget.init("{spec}") before that, or use devwidget.run(fn, on="{spec}").'
@@ -104,8 +93,8 @@ def malformed(setting: Setting, value: str | None) -> Notice | None:
     if fault is None or value is None:
         return None
     mended = re.sub(r"(^|\s+)#.*", "", value).strip().strip("\"'\u2018\u2019\u201c\u201d")
-    mended = re.sub("-?[\u2010-\u2015\u2212]+", "--" if setting.values is values.XLA_FLAGS else "-", mended)
-    if setting.values is values.PJRT_DEVICE:
+    mended = re.sub("-?[\u2010-\u2015\u2212]+", setting.values.dash, mended)
+    if setting.values.in_capitals:
         mended = mended.upper()
     can_mend = setting.in_environment and mended and not setting.values.fault(mended)
     advice = (
@@ -115,38 +104,8 @@ def malformed(setting: Setting, value: str | None) -> Notice | None:
 
 
 def bad_cards(setting: Setting, value: str | None) -> Notice | None:
-    """A CUDA mask that names a card which is not there, or not the kernel's to use."""
-    if setting.name != "CUDA_VISIBLE_DEVICES" or values.MASK.meaning(value) == "":
-        return None
-    from ..hardware import nvidia
-
-    try:
-        machine = nvidia.all_cards()
-    except DeviceError:
-        machine = []
-    cards = [card.device.uuid or "" for card in machine]
-    slices = [one.uuid or "" for card in machine for one in card.slices]
-    wanted = cuda_visible(value, cards, slices)
-    entries = (value or "").rstrip(", ").partition(",-1")[0].split(",")
-    # "0" is everyone's way of saying "the first card, if there is one".
-    if value is not None and len(wanted) < len(entries) and (cards or value.strip() != "0"):
-        twice = len(set(map(str.strip, entries))) < len(entries)
-        why = (
-            "it names a card twice"
-            if twice
-            else f"it names a card that is not there (this machine has {len(cards)})"
-        )
-        message = f"{shown(setting.name, value)} will not work: {why}."
-        return Notice("malformed", setting.name, message, "To see the cards, run: %device list")
-    if not set(wanted) <= set(cuda_visible(LAUNCH.get(setting.name), [*cards], slices)) | (
-        set() if setting.name in LAUNCH else set(slices)
-    ):
-        message = (
-            f"{shown(setting.name, value)} leaves the cards that this kernel was given "
-            f"({setting.name}={LAUNCH[setting.name]}); the others may be someone else's."
-        )
-        return Notice("conflict", setting.name, message, "To see your own cards, run: %device list")
-    return None
+    vendor = hardware.vendor_of(setting.masks)
+    return vendor.judge_mask(value, shown(setting.name, value)) if setting.name == vendor.mask else None
 
 
 def conflict(setting: Setting, value: str | None, target: Target | None, in_notebook: bool) -> Notice | None:
@@ -160,48 +119,21 @@ def conflict(setting: Setting, value: str | None, target: Target | None, in_note
         chosen = target.env[variable]
         if setting.values.meaning(value) == setting.values.meaning(chosen):
             return None
-        undo = (
-            f"%env {variable}={chosen}"
-            if setting.in_environment
-            else f'jax.config.update("{setting.name}", {chosen})'
-        )
+        undo = setting.route.format(name=setting.name, value=chosen)
         return Notice("conflict", setting.name, message, f"To undo that, run: {undo}")
-    forced = values.xla_flags(value).get(_FORCED_COUNT) if setting.name == "XLA_FLAGS" else None
-    if forced and target.env.get("JAX_NUM_CPU_DEVICES") not in (None, forced):
-        message = f"{_FORCED_COUNT}={forced} conflicts with the selected device, {target.label}, which wins."
-        return Notice(
-            "conflict", setting.name, message, f"For {forced} devices, run: %device cpu --count {forced}"
-        )
+    for adapter in frameworks.ADAPTERS.values():
+        if overruled := adapter.overruled_write(setting, value, target):
+            return Notice("conflict", setting.name, *overruled)
     return None
 
 
 def _agrees(setting: Setting, value: str | None, target: Target) -> bool:
-    env: Mapping[str, str | None] = target.env
-    if setting.name == "PJRT_DEVICE":
-        return value == env["PJRT_DEVICE"]
-    if setting.name in _MASK_KINDS:
-        if setting.values.meaning(value) == setting.values.meaning(env.get(setting.name)):
-            return True
-        kind = _MASK_KINDS[setting.name]
-        if kind != target.hardware:  # hiding another vendor's cards changes nothing
-            return values.MASK.meaning(value) == "" or not (
-                setting.name in env and env[setting.name] is not None
-            )
-        return _names_the_same_cards(setting, value, target)
-    first = (value or "").partition(",")[0]
-    if not first:
-        return setting.name.upper() != "JAX_PLATFORMS" or target.jax_backend == "cpu"
-    return first == target.jax_backend or (first == "gpu" and target.jax_backend in ("cuda", "rocm"))
-
-
-def _names_the_same_cards(setting: Setting, value: str | None, target: Target) -> bool:
-    if setting.name != "CUDA_VISIBLE_DEVICES":
-        return False
-    from ..hardware import nvidia
-
-    try:
-        return [
-            one.uuid for one in nvidia.visible({} if value is None else {setting.name: value})
-        ] == target.cards
-    except DeviceError:
-        return False
+    if not setting.masks:
+        return frameworks.ADAPTERS[setting.owner].agrees(setting, value, target)
+    chosen = target.env.get(setting.name)
+    if setting.values.meaning(value) == setting.values.meaning(chosen):
+        return True
+    if setting.masks != target.hardware:  # hiding another vendor's cards changes nothing
+        return values.MASK.meaning(value) == "" or chosen is None
+    vendor = hardware.vendor_of(setting.masks)
+    return setting.name == vendor.mask and vendor.leaves(value, target.cards)

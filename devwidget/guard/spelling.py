@@ -2,7 +2,7 @@
 
 import functools
 
-from ..core.settings import ENVIRONMENT_SETTINGS
+from ..selection.settings import ENVIRONMENT_SETTINGS
 
 # Real variables within reach of a known one.
 _OTHERS = frozenset(

@@ -3,20 +3,12 @@
 import sys
 from collections.abc import Callable
 
-from .. import frameworks
+from .. import frameworks, hardware
+from ..core import import_hooks
 from ..core.errors import describe
-from ..core.settings import CUDA_START, NUMPY_IMPORT, PROCESS_START, Setting
+from ..core.setting import NUMPY_IMPORT, PROCESS_START, Setting
 from ..core.status import FrameworkStatus, Place
-from ..frameworks import cuda_driver, imports
 from ..frameworks.adapter import Adapter
-
-_DRIVERS = {
-    "cuda": "the CUDA driver",
-    "rocm": "ROCm",
-    "xpu": "Level Zero",
-    "npu": "the NPU driver",
-    "tpu": "libtpu",
-}
 
 
 class Timeline:
@@ -31,21 +23,20 @@ class Timeline:
     def poll(self) -> bool:
         """Look for milestones passed since the last look. True if there are any."""
         now = [PROCESS_START, *(f"{name}:start" for name in self._failures)]
-        now += [NUMPY_IMPORT] * ("numpy" in sys.modules)
+        now += [NUMPY_IMPORT] if "numpy" in sys.modules else []
         just_started = []
         for adapter in frameworks.imported():
             now.append(f"{adapter.name}:import")
             try:
                 if adapter.started():
                     now += adapter.milestones()
-                    just_started += [adapter] * (adapter.name not in self._started)
+                    just_started += [] if adapter.name in self._started else [adapter]
                 else:
-                    self._started.pop(adapter.name, None)  # JAX can clear its backends
+                    self._started.pop(adapter.name, None)  # it has cleared its backends
                 self._unreadable.pop(adapter.name, None)
             except (AttributeError, KeyError) as error:
                 self._unreadable[adapter.name] = describe(error)
-        if cuda_driver.device_count() is not None:
-            now.append(CUDA_START)
+        now += [f"{kind}:start" for kind, vendor in hardware.VENDORS.items() if vendor.started()]
         if not just_started and self.passed.keys() == set(now):
             return False
         here = self.here()
@@ -73,7 +64,7 @@ class Timeline:
             what = f"{owner} started on {frameworks.ADAPTERS[owner].hardware().upper()}"
         else:
             verb = {"import": "was imported", "tensor": "made its first tensor", "start": "started"}[moment]
-            what = f"{_DRIVERS.get(owner, owner)} {verb}"
+            what = f"{hardware.vendor_of(owner).driver or owner} {verb}"
         place = self.passed[milestone]
         return f"{what} in {place}" if place else f"{what} earlier"
 
@@ -88,7 +79,9 @@ class Timeline:
 
     @property
     def frozen(self) -> bool:
-        return bool(self._started or self._failures) or CUDA_START in self.passed
+        return bool(self._started or self._failures) or any(
+            f"{kind}:start" in self.passed for kind in hardware.VENDORS
+        )
 
     def waiting_for_silent_start(self) -> bool:
         return any(one.starts_silently and one.name not in self._started for one in frameworks.imported())
@@ -97,8 +90,8 @@ class Timeline:
         adapter = frameworks.ADAPTERS[name]
         if name in self._failures:
             return FrameworkStatus("failed", None, self._failures[name][1], self._failures[name][0])
-        if name in imports.failures:
-            return FrameworkStatus("failed", note=f"its import failed: {imports.failures[name]}")
+        if name in import_hooks.failures:
+            return FrameworkStatus("failed", note=f"its import failed: {import_hooks.failures[name]}")
         if not adapter.module:
             return FrameworkStatus("unloaded" if installed else "absent")
         if name in self._unreadable:

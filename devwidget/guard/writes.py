@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from .. import frameworks
 from ..core.patches import Patches
 
-_FRAMEWORK_PACKAGES = ("jax", "jaxlib", "jax_plugins", "torch", "torch_xla", "libtpu", "libneuronxla")
 _ON_THE_USERS_BEHALF = ("set_device_type",)
 _PLUMBING = ("os", "_collections_abc", "collections.abc", __name__)
 
@@ -63,7 +63,7 @@ def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
     return Write(
         name,
         rest[0] if rest else None,
-        by_framework=package in _FRAMEWORK_PACKAGES and frame.f_code.co_name not in _ON_THE_USERS_BEHALF,
+        by_framework=package in frameworks.PACKAGES and frame.f_code.co_name not in _ON_THE_USERS_BEHALF,
         in_library_import=_in_library_import(frame),
         reaches_python=frame is not caller,
         clearing=clearing,

@@ -1,14 +1,9 @@
 """Visibility masks, read as the drivers read them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-VARIABLES = {
-    "cuda": "CUDA_VISIBLE_DEVICES",
-    "rocm": "HIP_VISIBLE_DEVICES",
-    "xpu": "ZE_AFFINITY_MASK",
-    "npu": "ASCEND_RT_VISIBLE_DEVICES",
-}
+from ..core.environment import LAUNCH
 
 
 def cuda_visible(mask: str | None, cards: Sequence[str], slices: Sequence[str] = ()) -> list[str]:
@@ -34,13 +29,12 @@ def with_prefix(prefix: str, uuids: Sequence[str]) -> list[str]:
     return [uuid for uuid in uuids if uuid.lower().startswith(prefix.lower())]
 
 
-def narrowed(kind: str, indices: Sequence[int], launch: Mapping[str, str]) -> dict[str, str | None]:
-    """The mask that keeps `indices` of the devices that a non-NVIDIA launch mask leaves."""
-    variable = VARIABLES[kind]
-    mask = launch.get(variable) or (launch.get("CUDA_VISIBLE_DEVICES") if kind == "rocm" else None)
-    entries = [entry.strip() for entry in mask.split(",")] if mask else []
-    if kind == "xpu":  # Level Zero keeps its own order, whatever the mask's
-        entries.sort(key=lambda entry: [int(part) for part in re.findall(r"\d+", entry)])
-    value = ",".join(entries[index] if index < len(entries) else str(index) for index in indices)
-    # On ROCm the CUDA variable is an alias, and the two must not disagree.
-    return {variable: value, **({"CUDA_VISIBLE_DEVICES": value} if kind == "rocm" else {})}
+def at_launch(*variables: str) -> list[str]:
+    """The entries of the first of these masks that the kernel was launched with."""
+    mask = next(filter(None, map(LAUNCH.get, variables)), None)
+    return [entry.strip() for entry in mask.split(",")] if mask else []
+
+
+def narrowed(entries: Sequence[str], indices: Sequence[int]) -> str:
+    """The mask that keeps `indices` of the devices that a mask with these entries leaves."""
+    return ",".join(entries[index] if index < len(entries) else str(index) for index in indices)

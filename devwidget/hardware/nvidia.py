@@ -1,138 +1,114 @@
-"""NVIDIA cards, through NVML, which does not start the CUDA driver."""
+"""NVIDIA as a vendor."""
 
-import contextlib
-import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+import os
+from collections.abc import Mapping, Sequence
 
-from ..core import cache
-from ..core.children import Question
+from ..core import values
+from ..core.environment import LAUNCH
 from ..core.errors import DeviceError
-from . import masks
-from .device import Device, Holder
+from ..core.notices import Notice
+from ..core.platform import machine
+from ..core.setting import Setting, chooser
+from ..core.status import Finding
+from ..frameworks import cuda_driver
+from . import masks, nvml
+from .device import Device
+from .vendor import Vendor
 
-T = TypeVar("T")
-_DRIVER_SECONDS = 30
-
-
-class NoCards(DeviceError):
-    """The message is a clause that says why no card is there."""
-
-
-@dataclass(frozen=True)
-class Card:
-    device: Device
-    slices: list[Device] = field(default_factory=list)
-
-
-def all_cards() -> list[Card]:
-    """Every card of the machine, whatever the mask, in NVML's order."""
-    with _nvml() as nvml:
-        cards = [_card(nvml, index) for index in range(nvml.nvmlDeviceGetCount())]
-    if not cards:
-        raise NoCards("the NVIDIA driver reports no card")
-    return cards
+_START = "cuda:start"
+_ORDER = values.Values(
+    "PCI_BUS_ID or FASTEST_FIRST", "PCI_BUS_ID|FASTEST_FIRST", lambda v: v or "FASTEST_FIRST"
+)
+_PCI_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
-def visible(env: Mapping[str, str]) -> list[Device]:
-    """The cards and MIG slices that the mask in `env` leaves, numbered as CUDA numbers them."""
-    mask = env.get("CUDA_VISIBLE_DEVICES")
-    cards = {card.device.uuid or "": card for card in all_cards()}
-    slices = {one.uuid or "": one for card in cards.values() for one in card.slices}
-    order = _driver_order(cards, env) if mask and re.match(r"\s*\d", mask) else list(cards)
-    devices: list[Device] = []
-    for uuid in masks.cuda_visible(mask, order, list(slices)):
-        devices += [slices[uuid]] if uuid in slices else cards[uuid].slices or [cards[uuid].device]
-    if not devices:
-        raise NoCards(f"the kernel was started with CUDA_VISIBLE_DEVICES={mask!r}, which leaves no card")
-    return [replace(device, spec=f"cuda:{index}") for index, device in enumerate(devices)]
-
-
-def driver_version() -> str:
-    with _nvml() as nvml:
-        return _text(nvml.nvmlSystemGetDriverVersion())
-
-
-def _driver_order(cards: Mapping[str, Card], env: Mapping[str, str]) -> list[str]:
-    """The order that a numeric mask counts in. CUDA puts the fastest card first, unlike NVML."""
-    if (
-        env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-        or len({card.device.name for card in cards.values()}) == 1
-    ):
-        return list(cards)
-    unmasked = {name: value for name, value in env.items() if name != "CUDA_VISIBLE_DEVICES"}
-    question = {"ask": "cuda_order", "cards": list(cards)}
-    key = cache.key(question, unmasked)
-    if (answer := cache.recall(key)) is None:
-        answer = Question("The CUDA driver", question, unmasked).answer(_DRIVER_SECONDS)
-        cache.remember(key, answer, on_disk=False)
-    order: list[str] = answer.get("uuids", [])
-    return order if sorted(order) == sorted(cards) else list(cards)
-
-
-@contextlib.contextmanager
-def _nvml() -> Iterator[Any]:
-    try:
-        import pynvml
-    except ImportError:
-        raise NoCards("nvidia-ml-py is not installed (pip install nvidia-ml-py)") from None
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-            raise NoCards("no NVIDIA driver was found") from None
-        raise NoCards(f"the NVIDIA driver does not answer ({error})") from None
-    try:
-        yield pynvml
-    except pynvml.NVMLError as error:
-        raise NoCards(f"the NVIDIA driver does not answer ({error})") from None
-    finally:
-        pynvml.nvmlShutdown()
-
-
-def _card(nvml: Any, index: int) -> Card:
-    try:
-        handle = nvml.nvmlDeviceGetHandleByIndex(index)
-        device = _device(nvml, handle)
-    except nvml.NVMLError as error:
-        # It keeps its place, so that the cards after it keep their numbers.
-        return Card(
-            Device("cuda", "NVIDIA card", f"unknown-{index}", reason=f"the card does not answer ({error})")
-        )
-    mode = _optional(nvml, lambda: nvml.nvmlDeviceGetComputeMode(handle))
-    if mode == nvml.NVML_COMPUTEMODE_PROHIBITED:
-        return Card(replace(device, reason="its compute mode is Prohibited"))
-    device = replace(device, exclusive=mode == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
-    if _optional(nvml, lambda: nvml.nvmlDeviceGetMigMode(handle)[0]) != nvml.NVML_DEVICE_MIG_ENABLE:
-        return Card(device)
-    slices = []
-    for number in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
-        with contextlib.suppress(nvml.NVMLError):  # an empty slot
-            slices.append(_device(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, number)))
-    return Card(replace(device, reason="it is in MIG mode and has no instance"), slices)
-
-
-def _device(nvml: Any, handle: Any) -> Device:
-    memory = _optional(nvml, lambda: nvml.nvmlDeviceGetMemoryInfo(handle))
-    running = _optional(nvml, lambda: nvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
-    return Device(
-        spec="cuda",
-        name=_text(nvml.nvmlDeviceGetName(handle)),
-        uuid=_text(nvml.nvmlDeviceGetUUID(handle)),
-        memory_free=memory.free if memory else None,
-        memory_total=memory.total if memory else None,
-        processes=[Holder(process.pid, process.usedGpuMemory) for process in running],
+class Nvidia(Vendor):
+    kind, driver, mask = "cuda", "the CUDA driver", "CUDA_VISIBLE_DEVICES"
+    order, tool = "CUDA_DEVICE_ORDER", "nvidia-smi"
+    settings = (
+        chooser(mask, _START, values.MASK, kind),
+        Setting(order, (_START,), _ORDER),
+        Setting("CUDA_LAUNCH_BLOCKING", (_START,), values.FLAG),
+        # Read at the first cuBLAS call, which cannot be seen; listed for its spelling and its value.
+        Setting("CUBLAS_WORKSPACE_CONFIG", ()),
     )
 
+    def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
+        """Without a card, one unusable entry that says why."""
+        try:
+            return nvml.visible(env)
+        except DeviceError as reason:
+            return [Device(self.kind, "NVIDIA GPU", reason=str(reason))]
 
-def _optional(nvml: Any, query: Callable[[], T]) -> T | None:
-    """Many queries are unsupported or forbidden on some cards and in some containers."""
-    try:
-        return query()
-    except nvml.NVMLError:
+    def choose(self, chosen: Sequence[Device], indices: Sequence[int]) -> dict[str, str | None]:
+        return {self.mask: ",".join(device.uuid or "" for device in chosen)}
+
+    def hide(self) -> dict[str, str | None]:
+        return {self.mask: ""}
+
+    def started(self) -> bool:
+        return cuda_driver.device_count() is not None
+
+    def judge_mask(self, value: str | None, shown: str) -> Notice | None:
+        if values.MASK.meaning(value) == "":
+            return None
+        try:
+            found = nvml.all_cards()
+        except DeviceError:
+            found = []
+        cards = [card.device.uuid or "" for card in found]
+        slices = [one.uuid or "" for card in found for one in card.slices]
+        wanted = masks.cuda_visible(value, cards, slices)
+        entries = (value or "").rstrip(", ").partition(",-1")[0].split(",")
+        # "0" is everyone's way of saying "the first card, if there is one".
+        if value is not None and len(wanted) < len(entries) and (cards or value.strip() != "0"):
+            twice = len(set(map(str.strip, entries))) < len(entries)
+            why = (
+                "it names a card twice"
+                if twice
+                else f"it names a card that is not there (this machine has {len(cards)})"
+            )
+            message = f"{shown} will not work: {why}."
+            return Notice("malformed", self.mask, message, "To see the cards, run: %device list")
+        if not set(wanted) <= set(masks.cuda_visible(LAUNCH.get(self.mask), [*cards], slices)) | (
+            set() if self.mask in LAUNCH else set(slices)
+        ):
+            message = (
+                f"{shown} leaves the cards that this kernel was given "
+                f"({self.mask}={LAUNCH[self.mask]}); the others may be someone else's."
+            )
+            return Notice("conflict", self.mask, message, "To see your own cards, run: %device list")
         return None
 
+    def leaves(self, value: str | None, cards: Sequence[str]) -> bool:
+        found = self.devices({} if value is None else {self.mask: value}, wait=False)
+        return [one.uuid for one in found] == list(cards)
 
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
+    def mask_finding(self, fix: str) -> Finding | None:
+        if self.devices(os.environ, wait=False)[0].spec != self.kind:
+            return None
+        return Finding("mask", f"{self.mask}={os.environ.get(self.mask)!r} leaves no card", fix)
+
+    def absence_finding(self, env: Mapping[str, str]) -> Finding | None:
+        """For the doctor, on a machine without a usable accelerator."""
+        try:
+            nvml.visible(env)
+        except nvml.AllMasked as error:
+            fault = values.MASK.fault(LAUNCH.get(self.mask, ""))
+            fix = f"ask your scheduler for a GPU, or start Jupyter after: unset {self.mask}"
+            return Finding("mask", str(error) + (f" ({fault})" if fault else ""), fix)
+        except nvml.NoAnswer as error:
+            return Finding("driver", str(error), "nvidia-smi (after a driver update, reboot)")
+        except DeviceError as error:
+            if any(one.startswith(_DISPLAY_CLASS) for one in machine.pci_devices(_PCI_VENDOR, "class")):
+                fix = "install the driver; for a container: docker run --gpus all"
+                return Finding("driver", f"an NVIDIA card is there, but {error}", fix)
+            message = f"no accelerator was found on this machine ({error}), so it runs on the CPU"
+            return Finding("hardware", message)
+        return None
+
+    def versions(self) -> dict[str, str]:
+        try:
+            return {"NVIDIA driver": nvml.driver_version()}
+        except DeviceError:
+            return {}

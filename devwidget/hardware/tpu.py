@@ -1,12 +1,14 @@
 """TPU chips, found on the PCI bus. Asking a runtime instead would contact a cloud metadata server."""
 
-import contextlib
-import os
-from pathlib import Path
+from collections.abc import Mapping
 
-from .device import Holder
+from ..core import values
+from ..core.platform import files, machine
+from ..core.setting import Setting
+from ..core.text import plural
+from .device import Device, Holder
+from .vendor import Vendor
 
-PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE = "0x1ae0"
 # Google's network and disk controllers share the vendor id, so the device id decides.
 _GENERATIONS = {
@@ -20,21 +22,31 @@ _GENERATIONS = {
 }
 
 
-def chips() -> list[str]:
+def _chips() -> list[str]:
     """The generation of each chip."""
-    found = []
-    for vendor in PCI_DEVICES.glob("*/vendor"):
-        with contextlib.suppress(OSError, KeyError):
-            if vendor.read_text().strip() == _GOOGLE:
-                found.append(_GENERATIONS[vendor.with_name("device").read_text().strip()])
-    return found
+    return [_GENERATIONS[one] for one in machine.pci_devices(_GOOGLE, "device") if one in _GENERATIONS]
 
 
-def holders() -> list[Holder]:
-    """The processes, among those that this user may inspect, that have a chip open."""
-    found = []
-    for descriptors in Path("/proc").glob("[0-9]*/fd"):
-        with contextlib.suppress(OSError):
-            if any(os.readlink(fd).startswith(("/dev/accel", "/dev/vfio/")) for fd in descriptors.iterdir()):
-                found.append(Holder(int(descriptors.parent.name)))
-    return found
+class Tpu(Vendor):
+    kind, driver, has_indices = "tpu", "libtpu", False
+    settings = (Setting("TPU_VISIBLE_CHIPS", ("tpu:start",), values.MASK),)
+
+    def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
+        """One for all the chips."""
+        if not (chips := _chips()):
+            return []
+        holders = list(map(Holder, files.processes_holding("/dev/accel", "/dev/vfio/")))
+        return [
+            Device(
+                "tpu",
+                f"TPU {chips[0]}, {plural(len(chips), 'chip')}",
+                None,
+                None,
+                None,
+                holders,
+                exclusive=True,
+            )
+        ]
+
+    def hide(self) -> dict[str, str | None]:
+        return {} if _chips() else {"TPU_SKIP_MDS_QUERY": "1"}

@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-Json = dict[str, Any]
+from ..core.notices import Notice
+from ..core.protocol import Json
+
 TARGET, VERSION = "devwidget", 1
 
 
@@ -47,10 +49,10 @@ class View:
                 for listener in list(self.listeners):
                     listener(data)
 
-    def add_notice(self, notice: Json) -> None:
+    def add_notice(self, notice: Notice) -> None:
         with self._lock:
-            others = [one for one in self.data["notices"] if one["setting"] != notice["setting"]]
-            self.update(notices=[*others[-9:], {**notice, "id": next(self._ids)}])
+            others = [one for one in self.data["notices"] if one["setting"] != notice.setting]
+            self.update(notices=[*others[-9:], {**notice.to_dict(), "id": next(self._ids)}])
 
     def dismiss(self, notice_id: int | None) -> None:
         """None stands for the error of the last switch."""

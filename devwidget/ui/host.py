@@ -1,41 +1,42 @@
 """devwidget in a host kernel. The relay, which is slow to import, is set up when first needed."""
 
 import json
-import sys
 import threading
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..core import interrupts
 from ..core.errors import DeviceError
-from ..core.patches import Patches
-from ..host.view import TARGET, announcement
-from ..worker.agent import Agent
+from ..host.view import TARGET, View, announcement
+from ..selection.commands import ShowDevices
+from ..worker.agent import replace_agent
+from ..worker.events import Event, NoticeRaised
 
 if TYPE_CHECKING:
-    from ..host.output import CellOutput
-    from ..host.relay import Relay
+    from ..host.relay.output import CellOutput
+    from ..host.relay.relay import Relay
     from .panel import Panel
 
 
 class Host:
-    def __init__(self, agent: Agent) -> None:
-        self._agent, self._kernel = agent, agent.shell.kernel
-        self._patches = Patches()
+    is_worker = False
+
+    def __init__(self, shell: Any) -> None:
+        self.agent, self._kernel = replace_agent(shell, self), shell.kernel
+        self._view = View()
         self._relay: Relay | None = None
         self._panel: Panel | None = None
-        self._early_notices: list[dict[str, Any]] = []
         self._lock = threading.RLock()
 
     def install(self) -> None:
-        kernel, patches = self._kernel, self._patches
+        kernel, patches = self._kernel, self.agent.patches
         finish_metadata, comm_info = kernel.finish_metadata, kernel.shell_handlers["comm_info_request"]
 
         def finish(request: dict[str, Any], metadata: dict[str, Any], reply: dict[str, Any]) -> Any:
             # The last stop before a reply is sent, and the only one that the cell loading devwidget passes.
             if threading.current_thread() is threading.main_thread() and (
-                handoff := self._agent.handoffs.take()
+                handover := self.agent.handovers.take()
             ):
-                self.relay.finish_host_cell(request, reply, handoff)
+                self.relay.finish_host_cell(request, reply, handover)
             return finish_metadata(request, metadata, reply)
 
         async def announce(stream: Any, ident: Any, request: dict[str, Any]) -> None:
@@ -49,56 +50,48 @@ class Host:
         patches.set(kernel, "finish_metadata", finish)
         patches.set(kernel.shell_handlers, "comm_info_request", announce)
         patches.set(kernel.comm_manager.targets, TARGET, self._open_lab_comm)
-        patches.set(self._agent, "emit", self._emit)
         if self._relay:
             self._relay.install(patches)
-
-    def uninstall(self) -> None:
-        self._patches.undo()
 
     @property
     def relay(self) -> "Relay":
         with self._lock:
             if self._relay is None:
-                from ..host.relay import Relay
+                from ..host.relay.relay import Relay
 
-                relay = Relay(self._agent)
-                relay.show_panel = self._show_panel
-                relay.controller.list_devices = self._list_devices
-                relay.install(self._patches)
-                for notice in self._early_notices:
-                    relay.view.add_notice(notice)
+                relay = Relay(self.agent, self._view, self)
+                relay.install(self.agent.patches)
                 self._relay = relay
             return self._relay
 
-    def _emit(self, kind: str, data: dict[str, Any]) -> None:
-        if kind == "panel":
-            sys.stdout.flush()
-            self.relay.event(kind, data, self._kernel.get_parent("shell"))
-        elif self._relay is None:
-            self._early_notices = (
-                [*self._early_notices[-9:], data] if kind == "notice" else self._early_notices
-            )
-        elif kind == "notice" or not self._relay.controller.target:
-            self._relay.event(kind, self._agent.state() if kind == "state" else data, {})
+    def wants_state(self) -> bool:
+        return self._relay is not None and self._relay.session.runs_in_host
 
-    def _show_panel(self, output: "CellOutput") -> None:
+    def tell(self, event: Event) -> None:
+        if isinstance(event, NoticeRaised):
+            self._view.add_notice(event.notice)
+        else:
+            self.relay.session.hear(event, self._kernel.get_parent("shell"))
+
+    def show_panel(self, output: "CellOutput") -> None:
+        from ..frameworks.libraries.ipywidgets import staying_in_host
         from .panel import Panel
 
-        self._panel = self._panel or Panel(self.relay.choices, self.relay.controller)
+        if self._panel is None:
+            with staying_in_host():
+                self._panel = Panel(self.relay.choices, self.relay.session, self._view)
         output.display(self._panel.bundle())
 
-    def _list_devices(self, words: Sequence[str], output: "CellOutput") -> None:
-        """For a worker in another kernel. `words` are a kernelspec's name, and perhaps --json."""
-        from ..calls.listing import devices
+    def show_devices(self, command: ShowDevices, output: "CellOutput") -> None:
+        from ..calls.listing import devices_of
         from . import render
 
         try:
-            with self.relay.interrupts_raised():
-                found = devices(words[0])
+            with interrupts.raised():
+                found = devices_of(command.kernel, self.relay.session.process.preferences)
         except KeyboardInterrupt:
-            raise DeviceError(f"Cannot list the devices of {words[0]}: it was interrupted.") from None
-        if "--json" in words:
+            raise DeviceError(f"Cannot list the devices of {command.kernel}: it was interrupted.") from None
+        if command.as_json:
             text = json.dumps([device.to_dict() for device in found])
             output.publish("stream", {"name": "stdout", "text": text + "\n"})
         else:
@@ -108,6 +101,6 @@ class Host:
         from .lab import serve
 
         try:
-            serve(comm, message, self.relay.choices, self.relay.view)
+            serve(comm, message, self.relay.choices, self._view)
         except DeviceError as error:
             comm.close({"error": str(error)})

@@ -4,8 +4,9 @@ import asyncio
 from typing import Any
 
 from ..core.errors import DeviceError
-from ..host.choices import Choices
-from ..host.view import VERSION, Json, View
+from ..core.protocol import Json
+from ..host.relay.choices import Choices
+from ..host.view import VERSION, View
 
 _AFTER_IDLE_SECONDS = 0.02
 

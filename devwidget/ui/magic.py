@@ -1,14 +1,18 @@
 """The %device magic. It runs wherever the cells do, and hands a switch over to the host."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..core.errors import DeviceError, closest
-from ..core.preferences import GUARD_MODES, PREFERENCES
-from ..core.request import parse_request, split_words, take_options
 from ..core.text import MimeBundle
+from ..selection.commands import Apply, Command, NameGroups, Restart, ShowDevices, parse_switch
+from ..selection.preferences import GUARD_MODES, Preferences
+from ..selection.request import split_words, take_options
 from ..worker.agent import Agent
+from ..worker.events import PanelRequested
 
 HELP = """Show or change the device that this notebook runs on.
 
@@ -21,8 +25,8 @@ or the name of a plugin or group.
 
 --count N                    N virtual devices, for cpu and xla
 --env NAME=VALUE             set a variable, for this and later workers; NAME= unsets it
---default-device             the whole notebook on the device: new torch tensors start there
---strict                     no bridging between CPU and device tensors: torch's own errors
+--default-device             the whole notebook on the device: new tensors start there
+--strict                     no bridging between CPU and device tensors: mixing them raises
 --kernel NAME                use another kernelspec; --kernel local comes back
 --fresh                      carry nothing
 --drop a,b   --keep a,b      leave these behind; leave these on the CPU
@@ -58,50 +62,51 @@ class DeviceMagic:
 
     def function(self) -> Callable[..., object]:
         def device(line: str, cell: str | None = None) -> object:
-            words = split_words(line)
-            command = words[0].lower() if words else ""
-            if cell is not None:
-                return self._cell(command, words, cell)
-            if command in self._commands:
-                self._commands[command](words[1:])
-            elif command == "compare":
-                raise DeviceError(
-                    "compare runs a cell, so it takes two percent signs: %%device compare cpu xla"
-                )
-            elif words:
-                self._switch(words)
-            else:
-                self._panel()
-            return None
+            try:
+                return self._run(split_words(line), cell)
+            except DeviceError as error:
+                if running := self._agent.cells.current:
+                    running.refusal = error
+                raise
 
         device.__doc__ = HELP
         return device
+
+    def _run(self, words: Sequence[str], cell: str | None) -> object:
+        command = words[0].lower() if words else ""
+        if cell is not None:
+            return self._cell(command, words, cell)
+        if command in self._commands:
+            self._commands[command](words[1:])
+        elif command == "compare":
+            raise DeviceError("compare runs a cell, so it takes two percent signs: %%device compare cpu xla")
+        elif words:
+            self._hand_over(parse_switch(words, self._agent.preferences))
+        else:
+            self._panel()
+        return None
 
     def _cell(self, command: str, words: Sequence[str], cell: str) -> object:
         if command == "compare":
             from ..calls.compare import compare_cell
 
             return compare_cell(self._agent, words[1:], cell)
-        if not words or command in (*self._commands, "restart", "apply") or parse_request(words).dry_run:
+        switch = (
+            parse_switch(words, self._agent.preferences) if words and command not in self._commands else None
+        )
+        if switch is None or isinstance(switch, Restart | Apply) or switch.request.dry_run:
             raise DeviceError(
                 "%%device runs a cell on a device, as in: %%device xla\nFor the rest, use %device."
             )
-        if parse_request(words).fresh:
+        if switch.request.fresh:
             raise DeviceError(
                 "%%device --fresh would come back without your variables. Use: %device SPEC --fresh"
             )
-        self._switch(words, cell)
+        self._hand_over(switch, cell)
         return None
 
-    def _switch(self, words: Sequence[str], body: str | None = None) -> None:
-        if not parse_request(words).spec:
-            raise DeviceError(
-                "No device was named. Try: %device cpu. To keep the device, use: %device restart"
-            )
-        self._hand_over(words, body)
-
-    def _hand_over(self, words: Sequence[str], body: str | None = None) -> None:
-        if self._agent.emit is None:
+    def _hand_over(self, command: Command, body: str | None = None) -> None:
+        if self._agent.owner is None:
             raise DeviceError(
                 "A switch needs a Jupyter kernel, and this is a terminal. Use jupyter console,\n"
                 "or start on a device with: devwidget run SPEC -- ipython"
@@ -110,15 +115,16 @@ class DeviceMagic:
             from ..worker.internals import check_relay_support
 
             check_relay_support(self._agent.shell.kernel)
-        self._agent.handoffs.request(words, body)
+        self._agent.handovers.request(command, body)
 
     def _show(self, bundle: MimeBundle) -> None:
         self._agent.shell.display_pub.publish(bundle, {})
 
     def _panel(self) -> None:
-        if self._agent.emit:
+        if owner := self._agent.owner:
             self._agent.publish()
-            self._agent.emit("panel", {})
+            sys.stdout.flush()
+            owner.tell(PanelRequested())
         else:
             self._status([])
 
@@ -138,7 +144,7 @@ class DeviceMagic:
         options = _options("list", words, ["--json"], ["--kernel"])
         kernel, target = options.get("--kernel", [None])[-1], self._agent.target
         if kernel and target and target.kernel not in (None, kernel):
-            self._hand_over(["list", kernel, *options.keys() & {"--json"}])  # the kernelspecs are the host's
+            self._hand_over(ShowDevices(kernel, "--json" in options))
             return
         found = devices(kernel)
         if "--json" in options:
@@ -153,14 +159,16 @@ class DeviceMagic:
         _options("where", words)
         bundle = render.variable_table(locate(self._agent.notebook.variables()))
         self._show(bundle)
-        if PREFERENCES.groups:
-            print(_groups_text())
+        if self._agent.preferences.groups:
+            print(_groups_text(self._agent.preferences))
 
     def _doctor(self, words: Sequence[str]) -> None:
-        from ..hardware import doctor
+        from ..selection import doctor
 
         as_json = "--json" in _options("doctor", words, ["--json"])
-        report = doctor.examine(self._agent.status(), self._agent.guard.timeline.passed)
+        report = doctor.examine(
+            self._agent.status(), self._agent.guard.timeline.passed, self._agent.preferences
+        )
         print(json.dumps(report.to_dict()) if as_json else report)
 
     def _guard(self, words: Sequence[str]) -> None:
@@ -170,33 +178,35 @@ class DeviceMagic:
             raise DeviceError(
                 f"The guard has no mode {mode!r}. Run: %device guard {guess or '|'.join(GUARD_MODES)}"
             )
-        PREFERENCES.guard = mode or PREFERENCES.guard
-        effect = {"warn": "shows a banner", "error": "raises FrozenError", "off": "passes in silence"}[
-            PREFERENCES.guard
-        ]
-        print(f"Guard: {PREFERENCES.guard}. A late write {effect}.")
+        guard = self._agent.guard
+        mode = mode or guard.preferences.guard
+        guard.preferences = replace(guard.preferences, guard=mode)
+        effect = {"warn": "shows a banner", "error": "raises FrozenError", "off": "passes in silence"}[mode]
+        print(f"Guard: {mode}. A late write {effect}.")
 
     def _plugin(self, words: Sequence[str]) -> None:
         if len(words) != 2:
             raise DeviceError("Give a name and a path, in quotes if it has spaces: %device plugin NAME PATH")
-        name = PREFERENCES.add_plugin(*words)
+        guard, name = self._agent.guard, words[0].lower()
+        guard.preferences = guard.preferences.with_plugin(*words)
         print(f"Declared the plugin {name}. To use it, run: %device {name}")
 
     def _groups(self, words: Sequence[str]) -> None:
-        if not words:
-            print(
-                _groups_text()
-                if PREFERENCES.groups
-                else "No groups. To name some: %device groups a=cpu b=xla default=b"
+        preferences = self._agent.preferences
+        if words:
+            groups, default = preferences.parse_groups(words)
+            self._hand_over(
+                NameGroups(groups, default, parse_switch(split_words(groups[default]), preferences))
             )
-            return
-        PREFERENCES.parse_groups(words)
-        self._hand_over(["groups", *words])
+        elif preferences.groups:
+            print(_groups_text(preferences))
+        else:
+            print("No groups. To name some: %device groups a=cpu b=xla default=b")
 
 
-def _groups_text() -> str:
-    listed = ", ".join(f"{name} = {spec}" for name, spec in PREFERENCES.groups.items())
-    return f"Groups: {listed}. Work without a group runs on {PREFERENCES.default_group}."
+def _groups_text(preferences: Preferences) -> str:
+    listed = ", ".join(f"{name} = {spec}" for name, spec in preferences.groups.items())
+    return f"Groups: {listed}. Work without a group runs on {preferences.default_group}."
 
 
 def _options(

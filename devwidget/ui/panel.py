@@ -6,14 +6,17 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from ..carry.where import Location
 from ..core.notices import banner
+from ..core.protocol import Json
 from ..core.status import Status
 from ..core.text import MimeBundle, paragraph, size
 from ..hardware.device import Device
-from ..host.choices import Choices
-from ..host.controller import Controller
-from ..host.intent import OWN_ENVIRONMENT
-from ..host.view import Json
+from ..host.relay.choices import Choices
+from ..host.session.session import Session
+from ..host.view import View
+from ..selection.request import OWN_ENVIRONMENT
+from ..worker.requests.looking import Locate
 from . import render
 
 _NO_DEVICE = "off"
@@ -66,8 +69,8 @@ class _DeviceDropdown(widgets.Dropdown):  # type: ignore[misc]
 
 
 class Panel:
-    def __init__(self, choices: Choices, controller: Controller) -> None:
-        self._choices, self._controller, self._view = choices, controller, controller.view
+    def __init__(self, choices: Choices, session: Session, view: View) -> None:
+        self._choices, self._session, self._view = choices, session, view
         self._dropdown = _DeviceDropdown(self._chosen)
         self._badge, self._activity, self._alerts, self._details, self._variables = (
             widgets.HTML() for _ in range(5)
@@ -138,12 +141,12 @@ class Panel:
         self._dropdown.show(options, wish if wish in options else current)
 
     def _list_variables(self) -> None:
-        def draw(found: Json) -> None:
-            table = str(render.variable_table(found["rows"])["text/html"])
+        def draw(found: list[Location]) -> None:
+            table = str(render.variable_table(found)["text/html"])
             _fill(self._variables, table if self._where.value else "")
 
         if self._where.value:
-            self._controller.ask("where", draw)
+            self._session.executor.ask_aside(Locate(), draw)
         else:
             _fill(self._variables, "")
 

@@ -1,8 +1,8 @@
 """The status, the inventory and the variables as tables."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from ..carry.where import Location
 from ..core.status import FrameworkStatus, Status
 from ..core.text import MimeBundle, size, some, table
 from ..hardware.device import Device
@@ -39,7 +39,7 @@ def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
     if status.guard != "warn":
         notes.append(f"Guard: {status.guard}")
     if spare := status.spare:
-        detail = spare.get("reason") or some(spare["modules"]) or "no heavy library imported"
+        detail = spare.get("reason") or some(spare["modules"]) or "no slow library imported"
         notes.append(f"Spare worker: {spare['state']} ({detail})")
     above = headline(status) if with_headline else ""
     return table(["Framework", "State", "Runs on", "Frozen by"], rows, above, "\n".join(notes))
@@ -78,11 +78,8 @@ def device_table(devices: Sequence[Device]) -> MimeBundle:
     return table(list(filled), zip(*filled.values(), strict=True))
 
 
-def variable_table(rows: Sequence[dict[str, Any]], limit: int = 200) -> MimeBundle:
-    cells = [
-        [row["name"], row["framework"], row["device"], size(row["nbytes"]), row["why"]]
-        for row in rows[:limit]
-    ]
+def variable_table(rows: Sequence[Location], limit: int = 200) -> MimeBundle:
+    cells = [[row.name, row.framework, row.device, size(row.nbytes), row.why] for row in rows[:limit]]
     below = (
         f"and {len(rows) - limit:,} smaller ones"
         if len(rows) > limit

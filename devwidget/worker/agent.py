@@ -1,5 +1,6 @@
 """devwidget's presence in the shell that runs the user's cells."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -7,38 +8,39 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..carry import options
+from .. import frameworks
+from ..carry import exit_handlers, options
+from ..core.environment import working_folder
 from ..core.errors import DeviceWarning
-from ..core.heavy import HEAVY_MODULES
 from ..core.notices import Notice
 from ..core.patches import Patches
-from ..core.preferences import PREFERENCES
-from ..core.settings import CHOOSERS
 from ..core.status import Status
 from ..core.target import Target
+from ..frameworks.bridge.control import Bridging
 from ..guard import cell_text
-from ..guard.cells import Cells
+from ..guard.cells import Cell, Cells
 from ..guard.guard import Guard
-from .handoff import Handoffs
+from ..selection.preferences import Preferences
+from ..selection.settings import CHOOSERS
+from .events import NoticeRaised, Owner, ProcessState, StateChanged
+from .handover import Handovers
 from .status import read_status
-from .torch_helpers import TorchHelpers
 
 if TYPE_CHECKING:
     from ..carry.notebook import Notebook
 
 
 class Agent:
-    """`shell` is None in a script. `emit` takes events for the host."""
+    """`shell` is None in a script, and `owner` outside a Jupyter kernel."""
 
-    def __init__(self, shell: Any = None) -> None:
-        self.shell = shell
-        self.emit: Callable[[str, dict[str, Any]], None] | None = None
-        self.is_worker = False
+    def __init__(self, shell: Any = None, owner: Owner | None = None) -> None:
+        self.shell, self.owner = shell, owner
+        self.is_worker = bool(owner and owner.is_worker)
         self.spare: dict[str, Any] | None = None
         self.cells = Cells(shell)
-        self.handoffs = Handoffs(shell, self.cells)
+        self.handovers = Handovers(shell, self.cells)
         self.guard = Guard(self._show, self.cells.here, self.publish, in_notebook=shell is not None)
-        self.torch_helpers = TorchHelpers(shell, self.cells, self.guard)
+        self.bridging = Bridging(self)
         self.patches = Patches()
         self.installed = False
         self._published: object = None
@@ -46,6 +48,19 @@ class Agent:
     @property
     def target(self) -> Target | None:
         return self.guard.target
+
+    @property
+    def preferences(self) -> Preferences:
+        return self.guard.preferences
+
+    def say(self, notice: Notice) -> None:
+        self.guard.say(notice)
+
+    def running_cell(self) -> Cell | None:
+        return self.cells.current
+
+    def own_writes(self) -> contextlib.AbstractContextManager[None]:
+        return self.guard.muted()
 
     @functools.cached_property
     def notebook(self) -> "Notebook":
@@ -60,19 +75,18 @@ class Agent:
         self.guard.install(self.patches)
         options.track(self.patches, untouched=False)
         if self.shell is not None:
+            exit_handlers.watch(self.patches)
             self._follow_cells()
 
     def uninstall(self) -> None:
         self.installed = False
         self.patches.undo()
         if not self.is_worker:  # whose cells go on needing them
-            self.torch_helpers.leave()
+            self.bridging.stop()
 
     def _follow_cells(self) -> None:
         shell, show_traceback = self.shell, self.shell.showtraceback
-        self.cells.install(self.patches)
-        self.cells.after_statement = self.guard.poll
-        self.cells.line_check = self._line_check
+        self.cells.install(self.patches, self.guard.poll, self._line_check)
         for event, callback in (
             ("pre_execute", self._before_anything),
             ("pre_run_cell", self._before_cell),
@@ -85,7 +99,7 @@ class Agent:
         def explain_then_show(*args: Any, **kwargs: Any) -> Any:
             if isinstance(error := sys.exception(), NameError) and "notebook" in vars(self):
                 self.notebook.explain(error)
-            self.torch_helpers.explain(error)
+            self.bridging.explain(error)
             return show_traceback(*args, **kwargs)
 
         self.patches.set(shell, "showtraceback", explain_then_show)
@@ -116,7 +130,10 @@ class Agent:
 
     def _after_cell(self, result: Any) -> None:
         cell = self.cells.current
-        if cell is None or not self.cells.outermost:
+        if cell is None:
+            return
+        if not self.cells.outermost:
+            cell.swallowed_refusal |= bool(result and cell.refusal and result.error_in_exec is cell.refusal)
             return
         if result is not None and result.error_in_exec:
             self.guard.timeline.note_error(result.error_in_exec)
@@ -125,7 +142,7 @@ class Agent:
                 cell.text, self.shell.input_transformer_manager.transform_cell
             ):
                 self.guard.say(notice)
-        self.torch_helpers.after_cell()
+        self.bridging.after_cell()
         self.guard.poll()
         self.cells.current = None
         self.guard.forget_what_came_true()
@@ -136,33 +153,31 @@ class Agent:
             warnings.warn(str(notice), DeviceWarning, stacklevel=_users_stack_level())
             return
         self.shell.display_pub.publish(notice.bundle(), {"devwidget": notice.metadata()})
-        if self.emit:
-            self.emit("notice", notice.to_dict())
+        if self.owner:
+            self.owner.tell(NoticeRaised(notice))
 
     def status(self) -> Status:
         worker_pid = os.getpid() if self.is_worker else None
-        return read_status(self.guard, worker_pid, self.spare, bridging=self.torch_helpers.bridging)
+        return read_status(self.guard, worker_pid, self.spare, bridging=self.bridging.is_on)
 
-    def state(self) -> dict[str, Any]:
-        """All that a host needs to show this process, or to replace it."""
-        return {
-            "status": self.status().to_dict(),
-            "preferences": PREFERENCES.to_dict(),
-            "overridden": sorted(self.guard.overridden),
-            "in_force": {
-                name: self.guard.value_in_force(name)
-                for name in self.guard.pending
-                if name.isupper() and name not in CHOOSERS
-            },
-            "choosers": {name: self.guard.value_in_force(name) for name in CHOOSERS},
-            "folder": working_folder(),
-            "heavy": [name for name in HEAVY_MODULES if name in sys.modules],
-            "path": [os.fspath(entry) for entry in sys.path],
-        }
+    def state(self) -> ProcessState:
+        guard = self.guard
+        late = [name for name in guard.pending if name.isupper() and name not in CHOOSERS]
+        return ProcessState(
+            self.status(),
+            self.preferences.with_writes({}),
+            sorted(guard.overridden),
+            {name: guard.value_in_force(name) for name in late},
+            {name: guard.value_in_force(name) for name in CHOOSERS},
+            working_folder(),
+            [name for name in frameworks.PRELOADABLE if name in sys.modules],
+            [os.fspath(entry) for entry in sys.path],
+        )
 
     def _fingerprint(self) -> object:
         return (
-            repr((PREFERENCES, self.guard.pending)),
+            self.preferences,
+            dict(self.guard.pending),
             len(sys.modules),
             tuple(sys.path),
             working_folder(),
@@ -174,16 +189,9 @@ class Agent:
             self.publish()
 
     def publish(self) -> None:
-        if self.emit:
+        if self.owner and self.owner.wants_state():
             self._published = self._fingerprint()
-            self.emit("state", {})
-
-
-def working_folder() -> str | None:
-    try:
-        return os.getcwd()
-    except OSError:
-        return None
+            self.owner.tell(StateChanged(self.state()))
 
 
 def _users_stack_level() -> int:
@@ -200,10 +208,14 @@ _agents: list[Agent] = []
 def current_agent(shell: Any = None) -> Agent:
     """The one agent of this process. It outlasts %reload_ext, and learns of a shell when there is one."""
     if not _agents or (shell is not None and _agents[0].shell is not shell):
-        target = None
-        for previous in _agents:
-            target = previous.target
-            previous.uninstall()
-        _agents[:] = [Agent(shell)]
-        _agents[0].guard.target = target
+        return replace_agent(shell)
     return _agents[0]
+
+
+def replace_agent(shell: Any, owner: Owner | None = None) -> Agent:
+    agent = Agent(shell, owner)
+    for previous in _agents:
+        previous.uninstall()
+        agent.guard.target, agent.guard.preferences = previous.target, previous.preferences
+    _agents[:] = [agent]
+    return agent

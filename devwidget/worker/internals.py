@@ -11,8 +11,7 @@ from typing import Any
 
 from ..core.errors import DeviceError
 from ..core.patches import Patches
-
-_LOG_LIMIT = 1 << 20
+from ..core.platform import files
 
 
 def check_relay_support(kernel: Any) -> None:
@@ -86,6 +85,14 @@ def protect_output_thread(kernel: Any) -> None:
         thread.is_alive = lambda: thread in threading.enumerate()
 
 
+def keep_all_output(kernel: Any) -> None:
+    """Wait for a slow host rather than drop output, or the idle status that the host waits for."""
+    import zmq
+
+    thread = kernel.iopub_thread
+    thread.schedule(lambda: thread.socket.setsockopt(zmq.XPUB_NODROP, 1))
+
+
 def cell_folder() -> str:
     from ipykernel import compiler
 
@@ -117,7 +124,7 @@ def harden_worker(folder: Path) -> None:
     from zmq.eventloop.zmqstream import ZMQStream
 
     # Forked children send their output to a TCP port, unless it is replaced with a private socket.
-    address = f"ipc://{folder / 'forks'}"
+    address = "{transport}://{ip}".format(**files.private_transport(folder / "forks"))
 
     def listen_to_forks(thread: Any) -> None:
         thread._pipe_uuid = os.urandom(16)
@@ -126,9 +133,6 @@ def harden_worker(folder: Path) -> None:
         socket.bind(address)
         thread._pipe_in = ZMQStream(socket, thread.io_loop)
         thread._pipe_in.on_recv(thread._handle_pipe_msg)
-        # Wait for a slow host rather than drop output.
-        with contextlib.suppress(zmq.ZMQError):
-            thread.socket.setsockopt(zmq.XPUB_NODROP, 1)
 
     def connect_from_fork(thread: Any) -> tuple[Any, Any]:
         context: Any = zmq.Context()
@@ -139,20 +143,17 @@ def harden_worker(folder: Path) -> None:
 
     def watch_through_log(stream: Any) -> None:
         # A runtime's last words reach the log without the GIL, which an aborting thread never gives up.
-        log, end = os.open(folder / f"native-{stream.name}", os.O_RDWR | os.O_CREAT, 0o600), 0
-        with contextlib.suppress(OSError, ValueError):
-            while (count := os.splice(stream._fid, log, 65536, offset_dst=end)) and stream._should_watch:
-                stream.write(os.pread(log, count, end).decode(errors="replace"))
-                end += count
-                if end > _LOG_LIMIT:
-                    os.ftruncate(log, end := 0)
-            return
+        with contextlib.suppress(ValueError):  # the stream is closed
+            for data in files.read_through_log(stream._fid, folder / f"native-{stream.name}"):
+                if not stream._should_watch:
+                    return
+                stream.write(data.decode(errors="replace"))
         watch_directly(stream)
 
     watch_directly = getattr(OutStream, "_watch_pipe_fd", lambda _: None)
     for owner, name, replacement in (
         (IOPubThread, "_setup_pipe_in", listen_to_forks),
         (IOPubThread, "_setup_pipe_out", connect_from_fork),
-        *([(OutStream, "_watch_pipe_fd", watch_through_log)] if hasattr(os, "splice") else []),
+        (OutStream, "_watch_pipe_fd", watch_through_log),
     ):
         setattr(owner, name, replacement)

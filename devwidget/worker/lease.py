@@ -1,7 +1,5 @@
 """Ending a worker on another machine when its host has gone, so that it does not hold a device for ever."""
 
-import os
-import signal
 import threading
 import time
 
@@ -28,4 +26,4 @@ class Lease:
             for child in psutil.Process().children(recursive=True):
                 child.terminate()
         finally:
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()

@@ -5,7 +5,6 @@ off, but a host would wait for good, and hold up every later cell.
 """
 
 import functools
-import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -41,11 +40,11 @@ async def _handle(
 ) -> None:
     reply_stream = _ReplyStream(stream)
     try:
-        with interrupts.handled_by(signal.default_int_handler):
+        with interrupts.raised():
             await internals.finish(handler(reply_stream, ident, request))
         if not reply_stream.used:
             raise ValueError("the request is malformed")
-    except (Exception, KeyboardInterrupt) as error:
+    except BaseException as error:
         interrupts.too_late()
         if not reply_stream.used:
             kind = request["header"]["msg_type"].removesuffix("_request") + "_reply"

@@ -1,4 +1,5 @@
 """Making torch code that was written for the CPU work beside tensors that devwidget has moved.
 
-These modules import torch, so they are imported only once the notebook has.
+Apart from `control` and `copying`, these modules import torch, so they are imported only once the
+notebook has.
 """

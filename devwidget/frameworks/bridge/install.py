@@ -3,7 +3,7 @@
 import functools
 
 from ...core.patches import Patches
-from ..cargo import device_type
+from ...core.target import device_type
 from . import loaders, scopes, stack, xla
 from .mode import Bridge, CopyListener, DefaultDeviceBridge
 

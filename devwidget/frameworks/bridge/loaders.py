@@ -12,8 +12,8 @@ from torch.utils.data import dataloader
 
 from ...core.errors import DeviceError
 from ...core.patches import Patches
+from ...core.target import device_type
 from ...core.walk import reachable_by_code
-from ..cargo import device_type
 from . import stack
 from .operands import moved, replaced
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from ...core.import_hooks import when_imported
 from ...core.patches import Patches
-from ..imports import when_imported
 from .mode import Repairs
 from .rules import holds_integers
 from .scopes import built_in_optimizers

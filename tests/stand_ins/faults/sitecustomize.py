@@ -35,5 +35,5 @@ def load_tripwire():
 
 if "devwidget.worker.launcher" in sys.orig_argv:
     reach("start")
-elif "devwidget.frameworks.probe" in sys.orig_argv:
+elif "devwidget.frameworks.probe_main" in sys.orig_argv:
     reach("probe")

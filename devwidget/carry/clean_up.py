@@ -1,0 +1,133 @@
+"""Exactly one process owns an object's clean-up: its `__del__`, its finalizers and the user's exit handlers.
+
+A snapshot's source gives these up once the move is certain, and only then does its reader take them over.
+"""
+
+import ctypes
+import functools
+import gc
+import os
+import tempfile
+import types
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import DeviceError
+from ..core.modules import is_users
+from ..frameworks.carrier import LOADING, Carrier, Packing, Reducer, blank, rebuilder
+from . import exit_handlers, handles
+from .exit_handlers import ExitHandler
+
+_FILE_TOOLS = ("shutil", "os", "posix", "nt", "pathlib", "tempfile", "builtins")
+
+
+class CleanUpCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        if kind is ExitHandler:
+            return _reduce_exit_handler
+        return _note_destructible if _destructors_class(kind) else None
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        found = enumerate(exit_handlers.users(), 1)
+        return {f"exit handler {number}, {handler.name}": handler for number, handler in found}
+
+
+CARRIER = CleanUpCarrier()
+
+
+def _destructors_class(kind: type) -> type | None:
+    """A built-in `__del__` frees only what belongs to its own process."""
+    owner = next((cls for cls in kind.__mro__ if "__del__" in vars(cls)), None)
+    return owner if owner and type(vars(owner)["__del__"]) is not types.WrapperDescriptorType else None
+
+
+def _note_destructible(value: object, packing: Packing) -> Any:
+    packing.destructible.append(value)
+    if gc.is_finalized(value):  # a copy, whose original is still someone else's
+        packing.after_load(disarm, [value])
+    return NotImplemented
+
+
+@rebuilder("atexit.disarm")
+def disarm(objects: Iterable[object]) -> None:
+    """Their `__del__` never runs. Python calls it once per object, so that call is spent on nothing."""
+    by_kind: dict[type, list[object]] = {}
+    for value in objects:
+        by_kind.setdefault(type(value), []).append(value)
+    for kind, instances in by_kind.items():
+        if owner := _destructors_class(kind):
+            _finalize_silently(owner, instances)
+
+
+def _finalize_silently(owner: type, instances: list[object]) -> None:
+    destructor, spared = vars(owner)["__del__"], set(map(id, instances))
+    finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
+    type.__setattr__(owner, "__del__", lambda self: id(self) in spared or destructor(self))
+    try:
+        for value in instances:
+            finalize(value)
+    finally:
+        type.__setattr__(owner, "__del__", destructor)
+
+
+def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
+    """By the id of their object. A library's concern its own caches, unless an object holds them."""
+    found: dict[int, list[object]] = {}
+    held = set(map(id, variables))
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        if alive := finalizer.peek():
+            function = exit_handlers.unwrapped(alive[1])
+            module, bound_to = getattr(function, "__module__", None), getattr(function, "__self__", None)
+            if is_users(module) or module in _FILE_TOOLS or (bound_to is not None and id(bound_to) in held):
+                found.setdefault(id(alive[0]), []).append(finalizer)
+    return found
+
+
+def reduce_finalizer(finalizer: Any, packing: Packing, can_move: Callable[[object], bool]) -> Any:
+    """One that needs what cannot move stays, and runs when its process ends."""
+    alive = finalizer.peek()
+    if alive is None or handles.kind_of(alive[0]) or not can_move(alive[1:]):
+        return blank, (weakref.finalize,)
+    packing.on_release.append(finalizer.detach)
+    return blank, (weakref.finalize,), (*alive, finalizer.atexit), None, None, _set_finalizer
+
+
+@rebuilder("atexit.set_finalizer")
+def _set_finalizer(finalizer: Any, state: tuple[Any, ...]) -> None:
+    subject, function, arguments, keywords, at_exit = state
+
+    def take_over() -> None:
+        finalizer.__init__(subject, function, *arguments, **keywords)
+        finalizer.atexit = at_exit
+
+    LOADING.get().duties.append(take_over)
+
+
+def _reduce_exit_handler(handler: ExitHandler, packing: Packing) -> Any:
+    if handler.arguments is None:
+        raise DeviceError("it was registered before devwidget was loaded, so its arguments are not known")
+    packing.on_release.append(handler.withdraw)
+    return _exit_handler, (handler.function, handler.arguments, handler.keywords)
+
+
+@rebuilder("atexit.exit_handler")
+def _exit_handler(function: Callable[..., object], arguments: Any, keywords: Any) -> None:
+    LOADING.get().duties.append(ExitHandler(function, arguments, keywords).register_once)
+
+
+def temporary_files(left: Mapping[str, object]) -> dict[str, ExitHandler]:
+    """A variable may hold the path of a `NamedTemporaryFile` that stays behind, so the file must last."""
+    found = {}
+    for name, value in left.items():
+        closer = vars(value)["_closer"] if type(value) is tempfile._TemporaryFileWrapper else None
+        if closer and closer.delete and os.path.exists(closer.name):
+            keep = functools.partial(setattr, closer, "delete", False)
+            found[f"the removal of {name}'s file"] = ExitHandler(_remove, (closer.name,), {}, keep)
+    return found
+
+
+@rebuilder("atexit.remove")
+def _remove(path: str) -> None:
+    Path(path).unlink(missing_ok=True)

@@ -1,0 +1,123 @@
+"""The handlers of `atexit`, which itself tells neither whose they are nor their arguments."""
+
+import atexit
+import contextlib
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.modules import is_users
+from ..core.patches import Patches
+
+_KERNELS_PACKAGES = ("ipykernel", "IPython", "zmq", "debugpy", "jupyter_client")
+
+
+@dataclass(eq=False)
+class ExitHandler:
+    """One of the user's. It is registered in the place of its function."""
+
+    function: Callable[..., object]
+    arguments: tuple[Any, ...] | None
+    keywords: dict[str, Any]
+    on_withdrawal: Callable[[], object] | None = None
+
+    @property
+    def name(self) -> str:
+        return str(getattr(unwrapped(self.function), "__name__", type(self.function).__name__))
+
+    def __call__(self) -> None:
+        self.function(*self.arguments or (), **self.keywords)
+
+    def __eq__(self, other: object) -> bool:
+        """So that `atexit.unregister(function)` finds it."""
+        return NotImplemented if isinstance(other, _Matcher) else self.function == other
+
+    def register_once(self) -> None:
+        """The import of one of the user's modules may have registered it here already."""
+        if not any(self._is_repeated_by(other) for other in users()):
+            atexit.register(self)
+
+    def _is_repeated_by(self, other: "ExitHandler") -> bool:
+        is_from_module = getattr(self.function, "__module__", None) != "__main__"
+        with contextlib.suppress(Exception):  # arrays refuse to be compared so
+            same = (self.function, self.arguments, self.keywords) == (
+                other.function,
+                other.arguments,
+                other.keywords,
+            )
+            return is_from_module and same
+        return False
+
+    def withdraw(self) -> None:
+        if self.on_withdrawal:
+            self.on_withdrawal()
+        _unregister(lambda one: one is self)
+
+
+class _Matcher:
+    """`atexit.unregister` compares its argument with each handler, which is the only way to see them."""
+
+    def __init__(self, matches: Callable[[Any], bool]) -> None:
+        self._matches = matches
+
+    def __eq__(self, handler: object) -> bool:
+        return self._matches(handler)
+
+
+def _unregister(matches: Callable[[Any], object]) -> None:
+    matcher: Any = _Matcher(lambda handler: bool(matches(handler)))
+    atexit.unregister(matcher)
+
+
+def unwrapped(function: Any) -> Any:
+    return unwrapped(function.func) if type(function) is functools.partial else function
+
+
+def watch(patches: Patches) -> None:
+    register: Callable[..., Any] = atexit.register
+
+    @functools.wraps(register)
+    def watched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if callable(function) and is_users(sys._getframe(1).f_globals.get("__name__")):
+            register(ExitHandler(function, arguments, keywords))
+        else:
+            register(function, *arguments, **keywords)
+        return function
+
+    patches.set(atexit, "register", watched)
+
+
+def users() -> list[ExitHandler]:
+    """In the order of their registration."""
+    handlers: list[Any] = []
+    _unregister(handlers.append)
+    return [
+        one if isinstance(one, ExitHandler) else _seen_late(one)
+        for one in handlers
+        if isinstance(one, ExitHandler) or is_users(getattr(unwrapped(one), "__module__", None))
+    ]
+
+
+def _seen_late(function: Callable[..., object]) -> ExitHandler:
+    arguments = None if inspect.signature(function).parameters else ()
+    return ExitHandler(function, arguments, {}, lambda: _unregister(lambda one: one is function))
+
+
+def run_users() -> None:
+    for handler in reversed(users()):
+        if handler.arguments is not None:
+            handler.withdraw()
+            try:
+                handler()
+            except Exception:
+                traceback.print_exc()
+
+
+def run_all_but_kernels() -> None:
+    """The kernel's own would close the sockets on which it has yet to reply."""
+    _unregister(lambda one: str(getattr(unwrapped(one), "__module__", "")).startswith(_KERNELS_PACKAGES))
+    atexit._run_exitfuncs()

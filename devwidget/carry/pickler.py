@@ -1,0 +1,147 @@
+"""cloudpickle, with the reducers that keep a notebook's objects whole."""
+
+import io
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from ..core.errors import DeviceError
+from ..core.modules import is_library
+from ..frameworks.carrier import REBUILDERS, Carrier, Item, Memory, Packing, Reducer
+from . import carriers, clean_up, definitions, handles
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What holds for all the picklers of one snapshot."""
+
+    namespace: dict[str, Any] | None = None
+    """Functions with these globals are bound to the next process's; others take theirs along."""
+    uses_placeholders: bool = False
+    carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
+    finalizers: Mapping[int, Sequence[object]] = field(default_factory=dict)
+    _reducers: dict[type, list[Reducer]] = field(default_factory=dict)
+
+    def reducers(self, kind: type) -> list[Reducer]:
+        if kind not in self._reducers:
+            found = [reducer for carrier in self.carriers if (reducer := carrier.reducer(kind))]
+            self._reducers[kind] = (
+                [_refuse_handle] if handles.kind_of_type(kind) in ("file", "widget") else found
+            )
+        return self._reducers[kind]
+
+    def has_identity(self, value: object) -> bool:
+        """False for what loads as the same object, or as good as the same, from any number of pickles."""
+        kind = type(value)
+        if kind is types.FunctionType or issubclass(kind, type):
+            return not _goes_by_name(value)
+        if kind is types.BuiltinFunctionType:
+            return not isinstance(getattr(value, "__self__", None), types.ModuleType | type | None)
+        if kind is types.ModuleType:
+            return sys.modules.get(vars(value).get("__name__", "")) is not value
+        return not any(carrier.is_value(kind) for carrier in self.carriers)
+
+
+def _goes_by_name(definition: Any) -> bool:
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    return definitions.is_importable(definition) and definition.__module__ not in by_value
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Writes one record. It does not enter the objects in `stops_at`, which makes the record useless."""
+
+    def __init__(self, packing: Packing, rules: Rules, stops_at: Collection[int] = ()) -> None:
+        self.stream = io.BytesIO()
+        # A strong reference would make a cycle, which keeps all that was pickled alive.
+        weak_self = weakref.proxy(self)
+        super().__init__(self.stream, protocol=5, buffer_callback=lambda one: weak_self._add_buffer(one))
+        self.packing, self.stops_at, self._rules = packing, stops_at, rules
+        self.buffers: list[int] = []
+        self.is_plain = True
+        """Whether what it has written is whole, and refers to nothing in `packing`."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind, rules = type(value), self._rules
+        if id(value) in self.stops_at and rules.has_identity(value):
+            self.is_plain = False
+            return int, ()
+        if kind is types.FunctionType:
+            return self._reduce_function(value)
+        if issubclass(kind, type):
+            return self._reduce_class(value)
+        if id(value) in rules.finalizers:
+            self.is_plain, self.packing.subject = False, value
+            self.packing.after_load(len, rules.finalizers[id(value)])  # loading them is all that it takes
+        if not rules.uses_placeholders:
+            return self._reduce_instance(value)
+        try:
+            reduced = self._reduce_instance(value)
+            is_ordinary = reduced is NotImplemented and kind not in self.dispatch_table
+            return value.__reduce_ex__(5) if is_ordinary else reduced
+        except Exception:
+            what = self.packing.placeholders[self.packing.variable] = handles.kind_of(value) or kind.__name__
+            self.is_plain = False
+            return handles.placeholder, (what,)
+
+    def _reduce_instance(self, value: Any) -> Any:
+        if type(value) is weakref.finalize:
+            self.is_plain = False
+            return clean_up.reduce_finalizer(value, self.packing, self._can_move)
+        # One that only takes notes returns NotImplemented, and so leaves the value to the next.
+        for reducer in self._rules.reducers(type(value)):
+            self.is_plain, self.packing.subject = False, value
+            if (reduced := reducer(value, self.packing)) is not NotImplemented:
+                return reduced
+        return NotImplemented
+
+    def _can_move(self, value: object) -> bool:
+        try:
+            Pickler(Packing(), Rules(self._rules.namespace)).dump(value)
+        except Exception:
+            return False
+        return True
+
+    def _reduce_function(self, function: types.FunctionType) -> Any:
+        if REBUILDERS.get(name := vars(function).get("rebuilder", "")) is function:
+            return carriers._rebuilder, (name,)
+        if _goes_by_name(function):
+            self.packing.note_package(function.__module__)
+            return NotImplemented
+        for carrier in self._rules.carriers:
+            if reduced := carrier.reduce_function(function):
+                return reduced
+        namespace = self._rules.namespace
+        if function.__globals__ is namespace:
+            return definitions.reduce_function(function, None)
+        module = definitions.live_module(function)
+        if module and (namespace is not None or is_library(module)):
+            return definitions.reduce_function(function, module)
+        return super().reducer_override(function)
+
+    def _reduce_class(self, cls: type) -> Any:
+        reduced = super().reducer_override(cls)
+        if reduced is NotImplemented:
+            self.packing.note_package(cls.__module__)
+        if reduced is NotImplemented or len(reduced) < 6:
+            return reduced
+        return definitions.complete_class(cls, reduced, self._rules.carriers)
+
+    def _add_buffer(self, buffer: pickle.PickleBuffer) -> None:
+        """Another library's protocol 5 buffer."""
+        raw, packing, self.is_plain = buffer.raw(), self.packing, False
+        key = ("buffer", len(packing.items))
+        self.buffers.append(packing.add(key, Item("buffer", raw.nbytes), Memory(buffer, fetch=lambda: raw)))
+
+
+def _refuse_handle(value: Any, packing: Packing) -> Any:
+    for name in ("stdout", "stderr"):
+        if value is getattr(sys, name):
+            return getattr, (sys, name)
+    # Pickled, a file would come back as a copy of its text, and a widget as one that nothing shows.
+    raise DeviceError(f"it holds a {handles.kind_of(value)}")

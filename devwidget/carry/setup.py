@@ -1,0 +1,111 @@
+"""What a process must do before it can load a snapshot."""
+
+import importlib.util
+import os
+import site
+import socket
+import sys
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from ..core.environment import LAUNCH
+from ..core.errors import DeviceError
+from . import imports
+from .options import Options
+
+
+class SearchPath(Struct, frozen=True):
+    installation: str
+    entries: list[str]
+    front: list[str]
+    back: list[str]
+    """The folders that the user has added, before and after the installation's own."""
+
+    @classmethod
+    def here(cls) -> "SearchPath":
+        roots = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+        launched = LAUNCH.get("PYTHONPATH", "").split(os.pathsep)
+        entries = [os.fspath(entry) for entry in sys.path]
+        added = [
+            entry for entry in entries if entry and not entry.startswith(roots) and entry not in launched
+        ]
+        first_own = next((place for place, entry in enumerate(entries) if entry.startswith(roots)), 0)
+        front = [entry for entry in added if entries.index(entry) < first_own]
+        return cls(_installation(), entries, front, added[len(front) :])
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.installation != _installation()
+
+    def apply(self) -> None:
+        """Another installation takes only the folders that the user added."""
+        sys.path[:] = dict.fromkeys([*self.front, *sys.path, *self.back]) if self.is_foreign else self.entries
+        importlib.invalidate_caches()
+
+
+def _installation() -> str:
+    return f"{socket.gethostname()}:{sys.prefix}"
+
+
+def search_working_folder() -> None:
+    """As any kernel does. A worker starts without, so that no file there can shadow what it needs."""
+    if "" not in sys.path:
+        packages = (place for place, entry in enumerate(sys.path) if str(entry).endswith("-packages"))
+        sys.path.insert(next(packages, 0), "")
+
+
+class ShellSetup(Struct, frozen=True):
+    extensions: list[str]
+    widget_plots: bool
+
+
+class Package(Struct, frozen=True):
+    needed_by: str
+    version: str
+
+
+class Setup(Struct, frozen=True):
+    path: SearchPath
+    options: dict[str, Options]
+    python: tuple[int, int] | None
+    """None if no code is pickled, so that any version will do."""
+    modules: list[str] = []
+    shell: ShellSetup | None = None
+    packages: dict[str, Package] = {}
+
+    def check(self, install_as: Mapping[str, str]) -> None:
+        """Raise if another installation's snapshot could not load in this one."""
+        if self.python and self.python != sys.version_info[:2]:
+            raise DeviceError(
+                "functions and classes cannot move from Python {}.{} to {}.{}. ".format(
+                    *self.python, *sys.version_info
+                )
+                + "Use a kernel with the same minor version"
+                + (", or start without the variables: add --fresh" if self.shell else "")
+            )
+        missing = {
+            name: package.needed_by
+            for name, package in self.packages.items()
+            if name not in sys.modules and not importlib.util.find_spec(name)
+        }
+        if missing:
+            listed = ", ".join(f"{name} (for {user})" for name, user in missing.items())
+            install = " ".join(install_as.get(name, name) for name in missing)
+            raise DeviceError(
+                f"that kernel lacks {listed}. Install it there with: "
+                f"{sys.executable} -m pip install {install}\n"
+                f"Or go on without: add --drop {','.join(dict.fromkeys(missing.values()))} or --fresh"
+            )
+
+    def version_differences(self) -> list[str]:
+        imports.import_all(self.packages)
+        return [
+            f"{name} {package.version} \u2192 {version_of(name)}"
+            for name, package in self.packages.items()
+            if name in sys.modules and version_of(name) != package.version
+        ]
+
+
+def version_of(package: str) -> str:
+    return str(getattr(sys.modules.get(package), "__version__", ""))

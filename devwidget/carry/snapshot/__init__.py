@@ -1,0 +1,1 @@
+"""The snapshot: its format, its writer and its reader."""

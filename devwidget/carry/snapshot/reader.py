@@ -1,0 +1,222 @@
+"""Loading a snapshot, or a part of one."""
+
+import collections
+import contextlib
+import ctypes
+import io
+import itertools
+import pickle
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from ...core.errors import DeviceError, UnmovableVariables, describe
+from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing
+from .. import carriers, clean_up, placement
+from ..placement import DeviceMap
+from . import blocks
+from .blocks import File
+from .format import Entry, read_manifest
+from .pruning import prune
+
+T = TypeVar("T")
+
+
+class SnapshotReader:
+    """After `load`, call `take_over` if the objects are here to stay, or `disown` if they are copies."""
+
+    def __init__(self, file: File, namespace: dict[str, Any], *, to_host: bool = False) -> None:
+        self._file, self.namespace, self.to_host = file, namespace, to_host
+        self.manifest, start = read_manifest(file)
+        self.items = self.manifest.items
+        sizes = [record.nbytes for record in self.manifest.records]
+        sizes += [blocks.stored_bytes(block.nbytes) for block in self.manifest.blocks]
+        self._starts = list(itertools.accumulate(sizes, initial=start))
+        self._members: dict[int, list[str]] = {}
+        for entry in self.manifest.entries:
+            self._members.setdefault(entry.record, []).append(entry.name)
+        self.devices = DeviceMap()
+        self.landings: list[Landing] = []
+        self.device_holders: list[DeviceHolder] = []
+        self.duties: list[Callable[[], object]] = []
+        self.failures: dict[str, str] = {}
+        """Why each entry that failed to load did so."""
+        self._on_cpu: collections.Counter[int] = collections.Counter()
+        self._unpicklers: dict[int, pickle.Unpickler] = {}
+        self._names: list[str] = []
+        self._made: dict[Hashable, Any] = {}
+
+    def load(
+        self,
+        devices: DeviceMap,
+        *,
+        pick: Collection[str] | None = None,
+        drop: Collection[str] = (),
+        shell: Any = None,
+        leaves_failures: bool = False,
+    ) -> None:
+        """Raises with every variable that cannot be loaded, unless it `leaves_failures` behind."""
+        wanted = {entry.name for entry in self.manifest.entries if pick is None or entry.name in pick} - set(
+            drop
+        )
+        with self._loading(devices):
+            # A failure spoils its record's memo, so each next one is found by starting again without it.
+            while (pieces := self._attempt(wanted - self.failures.keys())) is None:
+                self.unload()
+            failed = {name: self.failures[name] for name in self.manifest.variables if name in self.failures}
+            if failed and not leaves_failures:
+                raise UnmovableVariables(failed)
+            self._restore(pieces, shell)
+
+    @contextlib.contextmanager
+    def _loading(self, devices: DeviceMap) -> Iterator[None]:
+        self.devices, self.landings = devices, placement.landings(self.items, self.manifest.source, devices)
+        pairs = zip(self.items, self.landings, strict=True)
+        self._on_cpu = collections.Counter(item.block for item, landing in pairs if landing.device == "cpu")
+        token = LOADING.set(self)
+        try:
+            yield
+        except BaseException:
+            self.unload()
+            raise
+        finally:
+            LOADING.reset(token)
+            self._made.clear()
+
+    def _attempt(self, wanted: set[str]) -> dict[Entry, object] | None:
+        """Returns the pieces of library state, or None after noting a failure."""
+        pieces: dict[Entry, object] = {}
+        applying: dict[int, list[bool]] = {}
+        number, name = 0, None
+        try:
+            for entry in self.manifest.entries:
+                number, name = entry.record, None
+                if number not in self._unpicklers:
+                    if wanted.isdisjoint(self._members[number]):
+                        continue
+                    applying[number] = self._open(number, wanted)
+                name = entry.name
+                value = self._unpicklers[number].load()
+                if name in wanted and entry.carrier:
+                    pieces[entry] = value
+                elif name in wanted:
+                    self.namespace[name] = value  # at once, since a later one's class may need it
+                    self._names.append(name)
+            for number, unpickler in self._unpicklers.items():
+                for place, applies in enumerate(applying[number]):
+                    name = self.manifest.records[number].follow_ups[place]
+                    _, function, arguments = unpickler.load()
+                    if applies:
+                        function(*arguments)
+        except Exception as error:
+            self.failures |= dict.fromkeys(self._blamed(number, name, wanted), _explain(error))
+            return None
+        return pieces
+
+    def _blamed(self, number: int, name: str | None, wanted: set[str]) -> list[str]:
+        """An unwanted entry's pickle fails only in a part that wanted ones hold, so those are tried alone."""
+        members = [one for one in self._members[number] if one in wanted]
+        if name is None or len(members) == 1:
+            return members
+        if name in wanted:
+            return [name]
+        return [one for one in members if self._fails_alone(one)] or members
+
+    def _fails_alone(self, name: str) -> bool:
+        reader = SnapshotReader(self._file, dict(self.namespace), to_host=self.to_host)
+        with reader._loading(self.devices):
+            failed = reader._attempt({name}) is None
+        reader.unload()
+        return failed
+
+    def _open(self, number: int, wanted: set[str]) -> list[bool]:
+        """Returns for each of the record's follow-ups whether it applies."""
+        record, chosen = self.manifest.records[number], [name in wanted for name in self._members[number]]
+        stream = blocks.read_bytes(self._file, self._starts[number], record.nbytes)
+        if blocks.checksum(stream).hex() != record.checksum:
+            raise DeviceError("its record in the snapshot is damaged")
+        applying = [True] * len(record.follow_ups) if all(chosen) else prune(stream, chosen)
+        self._unpicklers[number] = pickle.Unpickler(
+            io.BytesIO(stream), buffers=map(self._buffer, record.buffers)
+        )
+        return applying
+
+    def _restore(self, pieces: Mapping[Entry, object], shell: Any) -> None:
+        # Last, since loading may draw random numbers and change options.
+        for entry, state in pieces.items():
+            try:
+                carriers.restore(entry.carrier or "", entry.name, state, shell)
+            except Exception as error:
+                self.failures[entry.name] = describe(error)
+
+    def take_over(self) -> None:
+        for duty in self.duties:
+            duty()
+        self._let_go()
+
+    def disown(self) -> None:
+        """The objects' clean-up stays with their originals."""
+        for unpickler in self._unpicklers.values() if self.manifest.has_destructors else ():
+            clean_up.disarm(unpickler.memo.copy().values())  # the half-built ones too
+        self._let_go()
+
+    def unload(self) -> None:
+        names = self._names
+        self.disown()
+        self.device_holders = []
+        self._made.clear()
+        for name in names:
+            self.namespace.pop(name, None)
+
+    def _let_go(self) -> None:
+        self._unpicklers, self.duties, self._names = {}, [], []
+
+    def _buffer(self, index: int) -> bytearray:
+        memory = bytearray(self.items[index].nbytes)
+        self.read(index, memoryview(memory))
+        return memory
+
+    def destination(self, framework: str) -> str:
+        return self.devices.device(framework)
+
+    def source(self, framework: str) -> str:
+        return self.manifest.source.device(framework)
+
+    def read(self, index: int, into: memoryview) -> None:
+        item = self.items[index]
+        if item.nbytes == self.manifest.blocks[item.block].nbytes:
+            blocks.read(self._file, self._block_start(item.block), into)
+        elif item.nbytes:  # only a whole block can be checked
+            into[:] = self._part_of_block(item)
+
+    def shared(self, index: int) -> memoryview | None:
+        item = self.items[index]
+        if self.landings[index].device != "cpu" or self._on_cpu[item.block] < 2 or not item.nbytes:
+            return None
+        return self._part_of_block(item)
+
+    def _part_of_block(self, item: Item) -> memoryview:
+        memory = self.once(("block", item.block), lambda: self._read_block(item.block))
+        return memory[item.offset : item.offset + item.nbytes]
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+    def _read_block(self, number: int) -> memoryview:
+        block = self.manifest.blocks[number]
+        padded = bytearray(block.nbytes + 64)
+        start = (block.misalignment - ctypes.addressof(ctypes.c_char.from_buffer(padded))) % 64
+        memory = memoryview(padded)[start : start + block.nbytes]
+        blocks.read(self._file, self._block_start(number), memory)
+        return memory
+
+    def _block_start(self, number: int) -> int:
+        return self._starts[len(self.manifest.records) + number]
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"it needs the module {error.name}, which cannot be imported there"
+    return describe(error)

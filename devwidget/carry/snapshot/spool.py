@@ -1,0 +1,111 @@
+"""The private file that holds a snapshot during a switch."""
+
+import errno
+import io
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from ...core import children
+from ...core.errors import DeviceError
+from ...core.platform import files
+from ...core.platform.memory import host_memory
+from ...core.text import size
+from .. import placement
+from ..placement import DeviceMap
+from . import blocks
+from .writer import Snapshot
+
+_MARGIN = 64 << 20
+
+
+class Size(Struct, frozen=True):
+    stored: int
+    resident: int
+    """What the loaded copy takes of a machine's own memory. Arrays for a device only pass through."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, destination: DeviceMap) -> "Size":
+        manifest = snapshot.manifest
+        pairs = zip(
+            manifest.items, placement.landings(manifest.items, manifest.source, destination), strict=True
+        )
+        on_cpu = {item.block for item, landing in pairs if "cpu" in (landing.device, destination.hardware)}
+        passing = [block.nbytes for number, block in enumerate(manifest.blocks) if number not in on_cpu]
+        return cls(snapshot.nbytes, snapshot.nbytes - sum(passing) + max(passing, default=0))
+
+
+class Places(Struct, frozen=True):
+    """Two empty files. Only the process that makes the snapshot learns in time which one it fits in."""
+
+    in_memory: str | None
+    on_disk: str
+
+    def choose(self, nbytes: Size, *, loaded_here: bool) -> str:
+        """With `loaded_here`, this machine's memory must also hold the loaded copy."""
+        available = host_memory()[0]
+        if loaded_here and nbytes.resident > available:
+            raise DeviceError(
+                f"a second copy of the variables needs {size(nbytes.resident)} of memory, "
+                f"and {size(available)} is free. "
+                "Delete large variables or leave them behind with --drop; %device where lists them"
+            )
+        if self.in_memory and loaded_here and nbytes.stored + nbytes.resident + _MARGIN < available:
+            return self.in_memory
+        if (free := shutil.disk_usage(self.on_disk).free) < nbytes.stored:
+            folder = str(Path(self.on_disk).parents[1])
+            raise no_room(
+                folder,
+                OSError(errno.ENOSPC, f"it takes {size(nbytes.stored)}, and only {size(free)} is free"),
+            )
+        return self.on_disk
+
+
+class Spool:
+    """In memory if there is room, else on disk. /dev/shm, which containers keep small, is not used."""
+
+    def __init__(self, env: Mapping[str, str], *, on_disk: bool = False) -> None:
+        chosen = env.get("DEVWIDGET_SPOOL") or None
+        try:
+            self._folder = children.private_folder(chosen)
+            self.path = str(self._folder / "snapshot")
+            self._files = {
+                self.path: io.FileIO(os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+")
+            }
+        except OSError as error:
+            raise no_room(chosen or "the temporary folder", error) from None
+        in_memory = None if chosen or on_disk else files.memory_file()
+        if in_memory:
+            self._files[in_memory[1]] = in_memory[0]
+        self.places = Places(in_memory[1] if in_memory else None, self.path)
+
+    def use(self, path: str) -> None:
+        """Say which of the places holds the snapshot."""
+        self.path = path
+
+    def read(self, offset: int, nbytes: int) -> memoryview:
+        memory = memoryview(bytearray(nbytes))
+        return memory[: files.read_at(self._files[self.path], offset, memory)]
+
+    def append(self, data: memoryview) -> None:
+        try:
+            blocks.write_bytes(self._files[self.path], data)
+        except OSError as error:
+            raise no_room(self.path, error) from None
+
+    def close(self) -> None:
+        if self._files:
+            for file in self._files.values():
+                file.close()
+            self._files = {}
+            children.remove_folder(self._folder)
+
+
+def no_room(where: str, error: OSError) -> DeviceError:
+    return DeviceError(
+        f"the snapshot cannot be written to {where}: {error.strerror}. "
+        "To use another disk, run: %env DEVWIDGET_SPOOL=FOLDER"
+    )

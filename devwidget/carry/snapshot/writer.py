@@ -1,0 +1,186 @@
+"""Making a snapshot of named objects."""
+
+import contextlib
+import functools
+import io
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...core.errors import UnmovableVariables, describe
+from ...core.platform import processes
+from ...core.target import device_type
+from ...frameworks import EXPLICIT
+from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, memory_at
+from .. import clean_up
+from ..pickler import Pickler, Rules
+from ..placement import DeviceMap
+from . import blocks
+from .blocks import Sink
+from .format import Block, Entry, Manifest, Record, body_bytes
+from .groups import Groups, find_groups
+
+_STACK_PER_LEVEL = 512  # with more levels than the stack holds, the process would die instead of raising
+
+
+class Snapshot:
+    """Pickled at once. The arrays' memory is read only by `write`, and must not change before."""
+
+    def __init__(
+        self,
+        variables: Mapping[str, object],
+        source: DeviceMap,
+        *,
+        state: Mapping[str, tuple[str, object]] = {},
+        namespace: dict[str, Any] | None = None,
+        kept: Iterable[Hashable] = (),
+        trims_views: bool = False,
+        uses_placeholders: bool = False,
+    ) -> None:
+        """`state` has each piece of library state with its carrier's name. A piece may fail alone."""
+        objects = {**variables, **{label: piece for label, (_, piece) in state.items()}}
+        rules = Rules(namespace, uses_placeholders, finalizers=clean_up.users_finalizers(variables.values()))
+        trials, self.packing = Packing(trims_views=trims_views), Packing(trims_views=trims_views)
+        self.packing.files, self.packing.packages = trials.files, trials.packages
+        with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):
+            groups = find_groups(objects, trials, rules)
+            if failures := {name: why for name, why in groups.failures.items() if name in variables}:
+                raise UnmovableVariables(failures)
+            numbers, records, self._streams = _pickle(objects, groups, self.packing, rules)
+        _annotate(self.packing, kept)
+        entries = [
+            Entry(name, number, state[name][0] if name in state else None) for name, number in numbers.items()
+        ]
+        layout, self._memories = _lay_out(self.packing)
+        has_destructors = bool(self.packing.destructible)
+        self.manifest = Manifest(
+            _as_used(source, self.packing.items),
+            entries,
+            records,
+            self.packing.items,
+            layout,
+            has_destructors,
+            groups.failures,
+        )
+
+    @functools.cached_property
+    def _head(self) -> bytes:
+        return self.manifest.encode()
+
+    @property
+    def nbytes(self) -> int:
+        """Once this is asked, the manifest is final."""
+        return len(self._head) + body_bytes(self.manifest)
+
+    def write(self, sink: Sink) -> None:
+        """Device memory passes through the host one array at a time."""
+        for data in (self._head, *self._streams):
+            blocks.write_bytes(sink, data)
+        for block, (source, variable) in zip(self.manifest.blocks, self._memories, strict=True):
+            try:
+                memory = source.fetch() if source.fetch else memory_at(source.address or 0, block.nbytes)
+            except Exception as error:
+                reason = f"it cannot be read from its device ({describe(error)})"
+                raise UnmovableVariables({variable: reason}) from None
+            if memory.nbytes != block.nbytes or (source.has_moved and source.has_moved()):
+                raise UnmovableVariables({variable: "it changed its size while it was being saved"})
+            blocks.write(sink, memory)
+
+    def to_bytes(self) -> bytes:
+        file = io.BytesIO()
+        self.write(file)
+        # This does not copy. A getbuffer() view that a traceback keeps can crash Python 3.12's collector.
+        return file.getvalue()
+
+    def give_up(self) -> None:
+        """The objects' clean-up is the snapshot's now, and passes to the reader that takes over."""
+        clean_up.disarm(self.packing.destructible)
+        for give_up in self.packing.on_release:
+            give_up()
+
+
+@contextlib.contextmanager
+def _recursion_limit(limit: int) -> Iterator[None]:
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def _pickle(
+    objects: Mapping[str, object], groups: Groups, packing: Packing, rules: Rules
+) -> tuple[dict[str, int], list[Record], list[bytes]]:
+    """The number of each entry's record, the records, and their bytes."""
+    picklers: dict[str, Pickler] = {}
+
+    def dump(name: str, value: object) -> None:
+        packing.variable = name
+        try:
+            picklers[groups.first_of(name)].dump(value)
+        except Exception as error:
+            raise UnmovableVariables({name: describe(error)}) from None
+
+    for name in groups.leaders:
+        if name == groups.first_of(name):
+            pickler = picklers[name] = groups.finished.get(name) or Pickler(packing, rules)
+            pickler.packing, pickler.stops_at = packing, ()
+        if name not in picklers or name not in groups.finished:
+            dump(name, objects[name])
+    follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
+    for one in packing.follow_ups:  # pickling one may add others
+        dump(one.variable, (one.subject, *one.step))
+        follow_ups[groups.first_of(one.variable)].append(one.variable)
+    streams = [pickler.stream.getvalue() for pickler in picklers.values()]
+    records = [
+        Record(len(stream), blocks.checksum(stream).hex(), follow_ups[first], pickler.buffers)
+        for (first, pickler), stream in zip(picklers.items(), streams, strict=True)
+    ]
+    numbers = {first: number for number, first in enumerate(picklers)}
+    return {name: numbers[groups.first_of(name)] for name in groups.leaders}, records, streams
+
+
+def _as_used(source: DeviceMap, items: Sequence[Item]) -> DeviceMap:
+    """If no device was selected, the tensors tell which one is in use."""
+    used = next((one.origin for one in items if one.framework == EXPLICIT.name and one.origin != "cpu"), None)
+    if source.name or used is None:
+        return source
+    return DeviceMap({**source.devices, EXPLICIT.name: f"{device_type(used)}:0"})
+
+
+def _annotate(packing: Packing, kept: Iterable[Hashable]) -> None:
+    for parameters, arrays in packing.loaders_models:
+        # A collator may hold the very model that the notebook trains.
+        if not parameters & packing.trained:
+            packing.host_data.update(dict.fromkeys(arrays, LOADERS_MODEL))
+    for key, reason in packing.host_data.items():
+        if key in packing.index:
+            packing.items[packing.index[key]].host_data = reason
+    for key, leader in packing.follows.items():
+        if key in packing.index:
+            packing.items[packing.index[key]].follows = packing.index.get(leader)
+    for key in kept:
+        if key in packing.index:
+            packing.items[packing.index[key]].kept = True
+
+
+def _lay_out(packing: Packing) -> tuple[list[Block], list[tuple[Memory, str]]]:
+    """Give each item its block. The blocks stand in the order in which a reader first needs them."""
+    overlapping: list[list[int]] = []
+    end = 0
+    for index in sorted(range(len(packing.items)), key=lambda index: packing.sources[index].address or 0):
+        address = packing.sources[index].address or 0
+        if not address or address >= end:
+            overlapping.append([])
+        overlapping[-1].append(index)
+        end = max(end, address + packing.items[index].nbytes) if address else 0
+    layout, memories = [], []
+    for number, indices in enumerate(sorted(overlapping, key=min)):
+        lowest = packing.sources[indices[0]]
+        start, items = lowest.address or 0, [packing.items[index] for index in indices]
+        for item, index in zip(items, indices, strict=True):
+            item.block, item.offset = number, (packing.sources[index].address or 0) - start
+        layout.append(Block(max(item.offset + item.nbytes for item in items), start % 64))
+        memories.append((lowest, items[0].variable))
+    return layout, memories

@@ -1,0 +1,78 @@
+"""Files, pipes and sockets that two processes share."""
+
+import contextlib
+import ctypes
+import io
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+PROC = Path("/proc")
+_MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit in about 104 bytes
+_LOG_LIMIT = 1 << 20
+
+
+def socket_parent() -> str:
+    """A temporary folder whose path is short enough to hold sockets."""
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) + 20 <= _MAX_SOCKET_FOLDER else "/tmp"
+
+
+def private_transport(path: Path) -> dict[str, str]:
+    """Jupyter's settings for a connection that opens no port."""
+    return {"transport": "ipc", "ip": str(path)}
+
+
+def memory_file() -> tuple[io.FileIO, str] | None:
+    """A nameless file in memory, and the path by which this user's other processes open it."""
+    descriptors = PROC / str(os.getpid()) / "fd"
+    if not (hasattr(os, "memfd_create") and descriptors.is_dir()):
+        return None
+    file = io.FileIO(os.memfd_create("devwidget-snapshot"), "r+")
+    os.fchmod(file.fileno(), 0o600)
+    return file, str(descriptors / str(file.fileno()))
+
+
+def read_at(file: io.RawIOBase, start: int, into: memoryview) -> int:
+    """Several threads may do this at once. Returns the number of bytes read."""
+    return os.preadv(file.fileno(), [into], start)
+
+
+def ask_for_huge_pages(memory: memoryview) -> None:
+    """As NumPy does for its own large arrays. Only Linux has them."""
+    with contextlib.suppress(AttributeError):
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        skipped = -address % mmap.PAGESIZE
+        length = ctypes.c_size_t((memory.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(address + skipped), length, mmap.MADV_HUGEPAGE)
+
+
+def open_pipe_of(pid: int, descriptor: int) -> io.FileIO | None:
+    """Another process's pipe, for reading without waiting."""
+    try:
+        return io.FileIO(os.open(PROC / str(pid) / "fd" / str(descriptor), os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return None
+
+
+def read_through_log(pipe: int, path: Path) -> Iterator[bytes]:
+    """What comes from a pipe. It reaches the log without the GIL. Yields nothing where that is impossible."""
+    log, end = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), 0
+    with contextlib.suppress(AttributeError, OSError):
+        while count := os.splice(pipe, log, 65536, offset_dst=end):
+            yield os.pread(log, count, end)
+            end += count
+            if end > _LOG_LIMIT:
+                os.ftruncate(log, end := 0)
+
+
+def processes_holding(*prefixes: str) -> list[int]:
+    """The processes, among those that this user may inspect, that have such a file open."""
+    found = []
+    for descriptors in PROC.glob("[0-9]*/fd"):
+        with contextlib.suppress(OSError):
+            if any(os.readlink(fd).startswith(prefixes) for fd in descriptors.iterdir()):
+                found.append(int(descriptors.parent.name))
+    return found

@@ -1,0 +1,103 @@
+"""Starting, pausing, interrupting and ending processes. A child leads a group, which its children join."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+
+_CAP_SYS_NICE = 23
+
+
+def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(command, start_new_session=True, **options)
+
+
+def start_reaper() -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(os.getpid())]
+    silent = subprocess.DEVNULL
+    return start_group(command, stdin=subprocess.PIPE, stdout=silent, stderr=silent, bufsize=0, cwd="/")
+
+
+def _signal_group(leader: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def interrupt_group(leader: int) -> None:
+    _signal_group(leader, signal.SIGINT)
+
+
+def terminate_group(leader: int) -> None:
+    _signal_group(leader, signal.SIGTERM)
+
+
+def kill_group(leader: int) -> None:
+    _signal_group(leader, signal.SIGKILL)
+
+
+def pause_group(leader: int, pause: bool) -> None:
+    _signal_group(leader, signal.SIGSTOP if pause else signal.SIGCONT)
+
+
+def terminate_children(patience: float) -> None:
+    """Those that have left this process's group were meant to outlive it."""
+    children = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            if os.getpgid(child.pid) == os.getpgrp() and child.status() != psutil.STATUS_ZOMBIE:
+                child.terminate()
+                children.append(child)
+    psutil.wait_procs(children, patience)
+
+
+def ending(code: int) -> str:
+    """How a process ended, as a phrase."""
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    hint = " (often the out-of-memory killer)" if -code == signal.SIGKILL else ""
+    return f"was killed by {name}{hint}"
+
+
+def set_background(pid: int, background: bool) -> None:
+    """Lower the priority only in ways that this user can take back."""
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    limit: Any = resource.getrlimit(resource.RLIMIT_NICE)[0] if hasattr(resource, "RLIMIT_NICE") else 0
+    with contextlib.suppress(OSError, psutil.Error):
+        for thread in psutil.Process(pid).threads() if hasattr(os, "SCHED_BATCH") else ():
+            os.sched_setscheduler(
+                thread.id, os.SCHED_BATCH if background else os.SCHED_OTHER, os.sched_param(0)
+            )
+            if limit == resource.RLIM_INFINITY or limit >= 20 - own or _may_raise_priority():
+                os.setpriority(os.PRIO_PROCESS, thread.id, 19 if background else own)
+
+
+def _may_raise_priority() -> bool:
+    """Root in a container usually may not."""
+    with open("/proc/self/status") as status:
+        capabilities = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff"))
+    return bool(capabilities >> _CAP_SYS_NICE & 1)
+
+
+def forgo_core_dumps() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def stack_bytes() -> int:
+    """The size of the main thread's stack, counted up to the usual one."""
+    usual, limit = 8 << 20, resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return usual if limit == resource.RLIM_INFINITY else min(limit, usual)
+
+
+def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """The command takes this process's place, and with it its signals and its exit status."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], list(command), env)

@@ -1,0 +1,51 @@
+"""A setting: when it is read, and which values it takes.
+
+A deadline is a milestone of the process, written `owner:moment`. After it, the owner ignores changes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from . import values
+from .values import Values
+
+NUMPY_IMPORT, PROCESS_START = "numpy:import", "process:start"
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    deadlines: tuple[str, ...]
+    values: Values = values.TEXT
+    chooses_device: bool = False
+    """A spec decides it, whatever the user wrote."""
+    sets_count: bool = False
+    """`--count` decides it, when given."""
+    live_route: str = ""
+    """Code that still has the effect after the deadline; `{}` stands for the value."""
+    early_key: tuple[str, str] | None = None
+    """A part of the value that is read at an earlier deadline, and that deadline."""
+    warm: bool = False
+    """A process that has imported the frameworks, but started none, can still take it."""
+    masks: str = ""
+    """The kind of card that it hides."""
+    specs: Mapping[str, str] = field(default_factory=dict)
+    """The spec that a value asks for, where the two differ."""
+    read_in_python_by: str = ""
+    """Who reads it through os.environ, which a bare os.putenv passes by."""
+    route: str = "%env {name}={value}"
+    """Code that writes it."""
+
+    @property
+    def in_environment(self) -> bool:
+        return self.name.isupper()
+
+    @property
+    def owner(self) -> str:
+        return self.deadlines[0].partition(":")[0] if self.deadlines else ""
+
+
+def chooser(
+    name: str, deadline: str, kind: Values, masks: str = "", specs: Mapping[str, str] | None = None
+) -> Setting:
+    return Setting(name, (deadline,), kind, chooses_device=True, warm=True, masks=masks, specs=specs or {})

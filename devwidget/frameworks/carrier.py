@@ -1,0 +1,261 @@
+"""What a library's carrier and a snapshot know of each other.
+
+Pickling writes only the skeleton of the object graph. The memory of each array is listed as an item,
+and is written afterwards, one item at a time.
+"""
+
+import contextvars
+import ctypes
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+Reducer = Callable[[Any, "Packing"], Any]
+Step = tuple[Callable[..., object], tuple[Any, ...]]
+HOST = "host"
+RANDOM_STATE = "random state"
+"""Ends the label of each piece of library state that a comparison needs."""
+REBUILDERS: dict[str, Callable[..., Any]] = {}
+LOADERS_MODEL = "a data loader runs this model, on the host"
+
+
+def rebuilder(name: str) -> Callable[[F], F]:
+    """Snapshots call the function by this name, which starts with its carrier's.
+
+    Stored ones go on doing so: the function may move, but its name and its arguments must not change.
+    """
+
+    def register(function: F) -> F:
+        REBUILDERS[name] = function
+        vars(function)["rebuilder"] = name
+        return function
+
+    return register
+
+
+class Item(Struct, omit_defaults=True):
+    """One storage or array."""
+
+    framework: str
+    nbytes: int
+    origin: str = "cpu"
+    home: str | None = None
+    """HOST, or the device that it left; None if it has no history."""
+    reason: str = ""
+    """Why it is at `origin`."""
+    host_data: str = ""
+    """Why it should not leave the CPU unasked."""
+    kept: bool = False
+    follows: int | None = None
+    dtypes: set[str] = set()
+    users: int = 0
+    shape: tuple[int, ...] | None = None
+    """The shape of a tensor that covers all of it."""
+    variable: str = ""
+    block: int = 0
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """Where an item goes, what to remember as its home, and why."""
+
+    device: str = "cpu"
+    home: str | None = None
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class Memory:
+    """An item's memory: at an address of this process, or to be fetched from a device."""
+
+    owner: object
+    address: int | None = None
+    fetch: Callable[[], memoryview] | None = None
+    has_moved: Callable[[], bool] | None = None
+    """For memory that its owner can give up, as a tensor does when it is resized."""
+
+
+@dataclass(frozen=True)
+class ArrayFacts:
+    framework: str
+    key: Hashable
+    device: str
+    nbytes: int
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class DeviceHolder:
+    """A library's object that is set up for one device, in more ways than by naming it."""
+
+    label: str
+    parts: tuple[Any, ...]
+    """The object, then others of its own, in which nothing but `follow` may change a device."""
+    device: str
+    follow: Callable[[Any, str], None]
+    """Sets the object up for another device."""
+    obstacle: Callable[[Any, str], str | None] | None = None
+    """Says why it cannot be set up for a type of device."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A call to make once all variables are loaded, if `subject` is among what they hold."""
+
+    variable: str
+    subject: object
+    step: Step
+
+
+class Packing:
+    """What the reducers collect while one snapshot is pickled."""
+
+    def __init__(self, *, trims_views: bool = False) -> None:
+        self.trims_views = trims_views
+        """Whether a view takes along only the part of its base that it covers."""
+        self.items: list[Item] = []
+        self.sources: list[Memory] = []
+        self.index: dict[Hashable, int] = {}
+        self.host_data: dict[Hashable, str] = {}
+        self.follows: dict[Hashable, Hashable] = {}
+        self.walked: set[int] = set()
+        self.trained: set[Hashable] = set()
+        """The parameters that an optimizer or a trainer updates."""
+        self.loaders_models: list[tuple[set[Hashable], set[Hashable]]] = []
+        """The parameters and all arrays of each model that data loading can reach."""
+        self.device_holders: list[DeviceHolder] = []
+        self.follow_ups: list[FollowUp] = []
+        self.destructible: list[object] = []
+        """The objects that have a `__del__`."""
+        self.on_release: list[Callable[[], object]] = []
+        """Run in this process once the snapshot has arrived, to give up what it took over."""
+        self.variable = ""
+        self.subject: object = None
+        """The object that is being reduced."""
+        self.placeholders: dict[str, str] = {}
+        """What each variable holds a placeholder for."""
+        self.cut_graphs: dict[str, None] = {}
+        """The variables that hold more than a number whose autograd graph stays behind."""
+        self.files: set[str] = set()
+        """The files of the code that is pickled by value."""
+        self.packages: dict[str, str] = {}
+        """The packages that loading will import, each with a variable that needs it."""
+
+    def add(self, key: Hashable, item: Item, source: Memory) -> int:
+        item.variable = self.variable
+        self.index[key] = len(self.items)
+        self.items.append(item)
+        self.sources.append(source)
+        return len(self.items) - 1
+
+    def note_package(self, module: object) -> None:
+        self.packages.setdefault(str(module).partition(".")[0], self.variable)
+
+    def after_load(self, function: Callable[..., object], *arguments: Any) -> None:
+        self.follow_ups.append(FollowUp(self.variable, self.subject, (function, arguments)))
+
+    def note_device(
+        self,
+        device: object,
+        follow: Callable[[Any, str], None],
+        *parts: Any,
+        obstacle: Callable[[Any, str], str | None] | None = None,
+        name: str | None = None,
+    ) -> None:
+        label = f"{self.variable} ({name or type(parts[0]).__name__})"
+        self.device_holders.append(DeviceHolder(label, parts, str(device), follow, obstacle))
+        self.after_load(_note_holder, label, parts, str(device), follow, obstacle)
+
+
+class Loading(Protocol):
+    """The snapshot being loaded."""
+
+    items: list[Item]
+    landings: list[Landing]
+    namespace: dict[str, Any]
+    device_holders: list[DeviceHolder]
+    duties: list[Callable[[], object]]
+    """What makes this process the owner of a clean-up. They run only if the objects are here to stay."""
+    to_host: bool
+    """True for a function's results, which must not start a runtime in the caller."""
+
+    def destination(self, framework: str) -> str: ...
+    def source(self, framework: str) -> str: ...
+    def read(self, index: int, into: memoryview) -> None: ...
+    def shared(self, index: int) -> memoryview | None:
+        """The item's memory, if it overlaps another item's that also stays on the CPU."""
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T: ...
+
+
+LOADING: contextvars.ContextVar[Loading] = contextvars.ContextVar("loading")
+
+
+@rebuilder("python.device_holder")
+def _note_holder(*fields: Any) -> None:
+    LOADING.get().device_holders.append(DeviceHolder(*fields))
+
+
+class Carrier:
+    """How one library's objects are pickled and described, and how its global state moves."""
+
+    def reducer(self, kind: type) -> Reducer | None:
+        return None
+
+    def reduce_function(self, function: Any) -> Any:
+        """A reduce value for a wrapper that the library made, else None."""
+        return None
+
+    def early_attributes(self, cls: type) -> dict[str, Any]:
+        """What a class that is pickled by value must have at the moment when it is made."""
+        return {}
+
+    def registrations(self, cls: type) -> list[Step]:
+        """What to do in the next process for a class that is pickled by value."""
+        return []
+
+    def is_value(self, kind: type) -> bool:
+        """Whether two variables may each have a copy of such an object, with nobody able to tell."""
+        return False
+
+    def left_behind(self, value: Any) -> str | None:
+        """What a variable is, if it is of no use any more."""
+        return None
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        """Whole values, not changes, each under a label that reads well in a message."""
+        return {}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        """Runs once the variables are loaded, and the library is imported."""
+
+    def release(self) -> list[str]:
+        """Let go of what belongs to the notebook, which has left. Returns what the user will miss."""
+        return []
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        """None unless `value` is one of the library's arrays."""
+        return None
+
+    def touch(self, array: Any) -> None:
+        """Read from an array's device, which raises if that is broken."""
+
+
+def memory_at(address: int, nbytes: int) -> memoryview:
+    """The caller keeps the owner of this memory alive."""
+    return (
+        memoryview((ctypes.c_ubyte * nbytes).from_address(address)).cast("B")
+        if nbytes
+        else memoryview(bytearray())
+    )
+
+
+@rebuilder("python.blank")
+def blank(kind: type) -> Any:
+    """For a reduce value that leaves out a class's own pickling, and its `__init__`."""
+    return object.__new__(kind)

@@ -1,0 +1,289 @@
+"""JAX's arrays, keys, devices, meshes and pytree classes."""
+
+import contextlib
+import dataclasses
+import functools
+import gc
+import itertools
+import math
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from ...core.errors import DeviceError
+from ..carrier import LOADING, ArrayFacts, Carrier, Item, Landing, Memory, Packing, Reducer, Step, rebuilder
+from ..libraries.numpy import aligned_bytes, as_bytes
+from .adapter import backend_name, backends
+
+# By id, since arrays are not hashable: where each array came from, and the index it was committed to.
+_history: dict[int, tuple[Landing, int | None]] = {}
+# The shape and device indices that each shrunken mesh had.
+_full_meshes: weakref.WeakKeyDictionary[Mesh, tuple[Any, ...]] = weakref.WeakKeyDictionary()
+
+
+def _is_array(kind: type) -> bool:
+    return kind.__name__ in ("ArrayImpl", "PRNGKeyArray") and kind.__module__.startswith("jax")
+
+
+def _is_key(array: Any) -> bool:
+    return type(array).__name__ == "PRNGKeyArray"
+
+
+def _data(array: Any) -> Any:
+    return array._base_array if _is_key(array) else array
+
+
+def _backend(array: Any) -> str:
+    return backend_name(next(iter(array.sharding.device_set)).client)
+
+
+class JaxCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        if _is_array(kind):
+            return _reduce_array
+        if kind.__name__ == "SingleDeviceSharding" and kind.__module__.startswith("jax"):
+            return lambda sharding, _: (_single_device_sharding, tuple(sharding.device_set))
+        reducers: dict[type, Reducer] = {
+            jax.Device: lambda device, _: (_device, (backend_name(device.client), _position(device))),
+            Mesh: _reduce_mesh,
+            NamedSharding: lambda sharding, _: (NamedSharding, (sharding.mesh, sharding.spec)),
+        }
+        return reducers.get(kind)
+
+    def early_attributes(self, cls: Any) -> dict[str, Any]:
+        early: dict[str, Any] = {}
+        hooked = any(
+            "__init_subclass__" in vars(base) and dataclasses.is_dataclass(cls) for base in cls.__mro__[1:-1]
+        )
+        if hooked and any(base.__name__ == "PyTreeNode" for base in cls.__mro__):
+            # flax registers such a class's fields with JAX at once, and for good.
+            own = [
+                field
+                for field in dataclasses.fields(cls)
+                if field.name in vars(cls).get("__annotations__", ())
+            ]
+            early["__annotations__"] = {field.name: object for field in own}
+            for field in own:
+                early[field.name] = dataclasses.field(
+                    default=None, kw_only=True, metadata=dict(field.metadata)
+                )
+        return early
+
+    def registrations(self, cls: type) -> list[Step]:
+        steps: list[Step] = []
+        entry = _pytree_entry(cls)
+        if entry and callable(entry[0]):
+            flatten, unflatten = entry[:2]
+            names = getattr(getattr(flatten, "__code__", None), "co_freevars", ())
+            held = {name: flatten.__closure__[place].cell_contents for place, name in enumerate(names)}
+            keyed = held.get("flatten_with_keys") or getattr(cls, "tree_flatten_with_keys", None)
+            steps.append((_register_node, (cls, flatten, unflatten, keyed)))
+        elif entry is not None:
+            count = _count_data_fields(cls, entry)
+            steps.append((_register_dataclass, (cls, tuple(entry[:count]), tuple(entry[count:]))))
+        serialization = sys.modules.get("flax.serialization")
+        if serialization and (pair := getattr(serialization, "_STATE_DICT_REGISTRY", {}).get(cls)):
+            steps.append((serialization.register_serialization_state, (cls, *pair, True)))
+        return steps
+
+    def left_behind(self, value: Any) -> str | None:
+        return "donated array" if type(value).__name__ == "ArrayImpl" and value.is_deleted() else None
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        return {"JAX's mesh": _mesh_in_use()}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        if state is not None:
+            jax.set_mesh(state)
+        elif _mesh_in_use() is not None:
+            jax.set_mesh(Mesh(np.empty((), object), ()))
+
+    def release(self) -> list[str]:
+        with contextlib.suppress(AttributeError, KeyError):
+            if backends():
+                jax.clear_caches()
+        return []
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        if not _is_array(type(value)) or value.is_deleted():
+            return None
+        data = _data(value)
+        count = len(data.sharding.device_set)
+        where = f"{count} devices" if count > 1 else str(next(iter(data.sharding.device_set)).id)
+        reason = _history.get(id(data), (Landing(), None))[0].reason
+        return ArrayFacts("jax", ("jax", id(data)), f"{_backend(data)}:{where}", data.nbytes, reason)
+
+    def touch(self, array: Any) -> None:
+        np.asarray(_data(array).ravel()[:1])
+
+
+CARRIER = JaxCarrier()
+
+
+def _mesh_in_use() -> Any:
+    mesh = getattr(sys.modules["jax._src.mesh"], "get_concrete_mesh", lambda: None)()
+    return None if mesh is None or mesh.empty else mesh
+
+
+def _pytree_entry(cls: type) -> list[Any] | None:
+    """A class's functions for flattening and unflattening, or else its data fields and then its static ones.
+
+    The registry has no getter, but it shows the garbage collector each class twice, followed by these.
+    """
+    held = gc.get_referents(jax.tree_util.default_registry)
+    starts = [
+        at
+        for at, pair in enumerate(itertools.pairwise(held))
+        if pair[0] is pair[1] and isinstance(pair[0], type)
+    ]
+    bounds = itertools.pairwise([*starts, len(held)])
+    return next((held[start + 2 : end] for start, end in bounds if held[start] is cls), None)
+
+
+def _count_data_fields(cls: Any, fields: list[str]) -> int:
+    """Only flattening an instance tells."""
+    if abstract := getattr(cls, "__abstractmethods__", None):
+        cls.__abstractmethods__ = frozenset()
+    try:
+        sample = object.__new__(cls)
+    finally:
+        if abstract:
+            cls.__abstractmethods__ = abstract
+    for name in fields:
+        object.__setattr__(sample, name, None)
+    return len(jax.tree_util.default_registry.flatten_one_level(sample)[0])
+
+
+def _registered(cls: type) -> bool:
+    return _pytree_entry(cls) is not None
+
+
+@rebuilder("jax.register_dataclass")
+def _register_dataclass(cls: Any, data: tuple[str, ...], meta: tuple[str, ...]) -> None:
+    if not _registered(cls):
+        dropped = [name for name in getattr(cls, "__dataclass_fields__", ()) if name not in (*data, *meta)]
+        jax.tree_util.register_dataclass(cls, data, meta, dropped)
+
+
+@rebuilder("jax.register_node")
+def _register_node(cls: type, flatten: Any, unflatten: Any, flatten_with_keys: Any) -> None:
+    if not _registered(cls):
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten, flatten_with_keys)
+
+
+def _position(device: Any) -> int:
+    return int(device.client.local_devices().index(device))
+
+
+def _devices(backend: str) -> list[Any]:
+    return list(jax.local_devices(backend=backend or None))
+
+
+def _successor(backend: str) -> str:
+    """The backend that takes over. The CPU stays the CPU if it was picked beside an accelerator."""
+    loading = LOADING.get()
+    return "cpu" if backend == "cpu" != loading.source("jax") else loading.destination("jax")
+
+
+@rebuilder("jax.device")
+def _device(backend: str, position: int) -> Any:
+    devices = _devices(_successor(backend))
+    return devices[position % len(devices)]
+
+
+@rebuilder("jax.single_device_sharding")
+def _single_device_sharding(device: Any) -> Any:
+    # Newer versions of JAX deprecate the class in favour of this function.
+    make = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+    return make(device)
+
+
+def _reduce_mesh(mesh: Any, packing: Packing) -> Any:
+    if mesh.empty:
+        return NotImplemented
+    devices = list(mesh.devices.flat)
+    full = _full_meshes.get(mesh) or (mesh.devices.shape, [_position(device) for device in devices])
+    return _mesh, (backend_name(devices[0].client), *full, mesh.axis_names, mesh.axis_types)
+
+
+@rebuilder("jax.mesh")
+def _mesh(backend: str, shape: tuple[int, ...], positions: list[int], names: Any, types: Any) -> Any:
+    devices = _devices(_successor(backend))
+    if max(positions) < len(devices):
+        return Mesh(np.array([devices[position] for position in positions]).reshape(shape), names, types)
+    # Each axis shrinks to a divisor of its length, so that what was sharded along it still divides.
+    fitted: list[int] = []
+    for length in shape:
+        room = min(length, len(devices) // math.prod(fitted))
+        fitted.append(max(size for size in range(1, room + 1) if length % size == 0))
+    mesh = Mesh(np.array(devices[: math.prod(fitted)]).reshape(fitted), names, types)
+    _full_meshes[mesh] = (shape, positions)
+    return mesh
+
+
+def _reduce_array(array: Any, packing: Packing) -> Any:
+    if array.is_deleted():
+        raise DeviceError("it holds a JAX array that was donated or deleted")
+    if _is_key(array):
+        return _key, (_data(array), str(jax.random.key_impl(array)))
+    history, position = _history.get(id(array), (Landing(), None))
+    if position is None and array.committed and len(array.sharding.device_set) == 1:
+        position = _position(next(iter(array.sharding.device_set)))
+    item = Item("jax", array.nbytes, _backend(array), history.home, history.reason)
+    index = packing.add(("jax", id(array)), item, Memory(array, fetch=functools.partial(_fetch, array)))
+    # As plain data, since making a sharding would start JAX in a caller that only wants the values.
+    named = isinstance(array.sharding, NamedSharding)
+    sharding = (_reduce_mesh(array.sharding.mesh, packing)[1], array.sharding.spec) if named else None
+    return _array, (index, array.shape, array.dtype, array.weak_type, position, sharding)
+
+
+def _fetch(array: Any) -> memoryview:
+    # An array keeps the host copy that was read from it, so the copy is read from a short-lived twin.
+    shards = [shard.data for shard in array.addressable_shards]
+    twin = jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
+    return memoryview(as_bytes(np.ascontiguousarray(twin)))
+
+
+@rebuilder("jax.key")
+def _key(data: Any, implementation: str) -> Any:
+    return data if LOADING.get().to_host else jax.random.wrap_key_data(data, impl=implementation)
+
+
+@rebuilder("jax.array")
+def _array(index: int, shape: Any, dtype: Any, weak: bool, position: int | None, sharding: Any) -> Any:
+    loading = LOADING.get()
+    memory = aligned_bytes(loading.items[index].nbytes)
+    loading.read(index, memoryview(memory))
+    values = memory.view(dtype).reshape(shape)
+    if loading.to_host:
+        return values
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise DeviceError(f"its {dtype} values would be narrowed, because JAX_ENABLE_X64 is off there")
+    landing = loading.landings[index]
+    devices = _devices(landing.device)
+    if sharding is not None and _backend_of(mesh := _mesh(*sharding[0])) == backend_name(devices[0].client):
+        where = NamedSharding(mesh, sharding[1])
+        try:
+            where.shard_shape(shape)
+        except Exception:  # made on a shrunken mesh, in a size that the full one does not divide
+            where = NamedSharding(mesh, jax.sharding.PartitionSpec())
+        array = jax.device_put(values, where)
+    elif position is not None or devices != _devices(""):
+        array = jax.device_put(values, devices[(position or 0) % len(devices)])
+    else:
+        array = jax.device_put(values)
+    if weak:
+        array = sys.modules["jax._src.lax.lax"]._convert_element_type(array, dtype, weak_type=True)
+    if landing.home or landing.reason or position:
+        _history[id(array)] = (landing, position)
+        weakref.finalize(array, _history.pop, id(array), None)
+    return array.block_until_ready()
+
+
+def _backend_of(mesh: Any) -> str:
+    return backend_name(mesh.devices.flat[0].client)

@@ -1,0 +1,1 @@
+"""The carriers of libraries that have no runtime of their own."""

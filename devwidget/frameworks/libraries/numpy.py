@@ -1,0 +1,138 @@
+"""NumPy arrays, with their views and the memory they share with tensors."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..carrier import (
+    LOADING,
+    RANDOM_STATE,
+    ArrayFacts,
+    Carrier,
+    Item,
+    Memory,
+    Packing,
+    Reducer,
+    memory_at,
+    rebuilder,
+)
+
+_RANDOM = f"NumPy's {RANDOM_STATE}"
+ALIGNMENT = 64  # JAX shares host memory only at this alignment
+
+
+def aligned_bytes(nbytes: int) -> Any:
+    padded: Any = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -padded.ctypes.data % ALIGNMENT
+    return padded[start : start + nbytes]
+
+
+def as_bytes(array: Any) -> Any:
+    """A contiguous array's memory. Not every dtype has a buffer format, but bytes do."""
+    return array.reshape(-1, order="A").view(np.uint8)
+
+
+class NumpyCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        reducers: dict[type, Reducer] = {np.ndarray: _reduce_array, np.memmap: _reduce_memmap}
+        return _reduce_generator if kind.__name__ == "RandomState" else reducers.get(kind)
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        if issubclass(type(value), np.ndarray):
+            return ArrayFacts("numpy", id(value), "cpu", value.nbytes, "NumPy arrays live on the host")
+        return None
+
+    def is_value(self, kind: type) -> bool:
+        return issubclass(kind, np.dtype | np.number | np.ufunc)
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        pieces: dict[str, object] = {"NumPy's options": (np.get_printoptions(), np.geterr())}
+        if "numpy.random" in sys.modules:
+            pieces[_RANDOM] = np.random.get_state(legacy=False)
+        return pieces
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        if label == _RANDOM:
+            generators: Any = np.random
+            generators.set_bit_generator(getattr(generators, state["bit_generator"])())
+            generators.set_state(state)
+        else:
+            printing, errors = state
+            np.set_printoptions(
+                **{name: printing[name] for name in printing.keys() & np.get_printoptions().keys()}
+            )
+            np.seterr(**errors)
+
+
+CARRIER = NumpyCarrier()
+
+
+def _reduce_generator(generator: Any, packing: Packing) -> Any:
+    """Whatever holds the global generator must go on obeying `np.random.seed`."""
+    module = np.random.mtrand
+    return (getattr, (module, "_rand")) if generator is vars(module)["_rand"] else NotImplemented
+
+
+def _reduce_array(array: Any, packing: Packing) -> Any:
+    if array.dtype.hasobject or not array.nbytes:
+        return NotImplemented
+    address, base = array.ctypes.data, array.base
+    layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
+    if not packing.trims_views and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
+        return _view, (base, address - base.ctypes.data, *layout)
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    extent = sum(map(abs, reaches)) + array.itemsize
+    index = packing.add(("numpy", id(array)), Item("numpy", extent), Memory(array, address + low))
+    order = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else None
+    return _array, (index, order, -low, *layout)
+
+
+@rebuilder("numpy.array")
+def _array(index: int, order: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
+    loading = LOADING.get()
+    nbytes = loading.items[index].nbytes
+    if (shared := loading.shared(index)) is not None:
+        return _view(np.frombuffer(shared, np.uint8), offset, shape, dtype, strides, writeable)
+    owner = np.empty(shape, dtype, order) if order else np.empty(nbytes, np.uint8)
+    loading.read(index, memory_at(owner.ctypes.data, nbytes))
+    if not order:
+        return _view(owner, offset, shape, dtype, strides, writeable)
+    owner.flags.writeable = writeable
+    return owner
+
+
+@rebuilder("numpy.view")
+def _view(base: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
+    view = np.ndarray(shape, dtype, as_bytes(base), offset, strides)
+    if not writeable:
+        view.flags.writeable = False
+    return view
+
+
+def _reduce_memmap(array: Any, packing: Packing) -> Any:
+    """Map the file again instead of reading it into memory, and never in a mode that empties it."""
+    root = array
+    while isinstance(root.base, np.memmap):
+        root = root.base
+    if array.filename is None or root.mode == "c" or not array.size or not os.path.exists(array.filename):
+        return NotImplemented
+    if root.mode != "r":
+        root.flush()
+    mapping = (array.filename, "r" if root.mode == "r" else "r+", root.offset, root.nbytes)
+    return _memmap, (*mapping, array.ctypes.data - root.ctypes.data, array.shape, array.dtype, array.strides)
+
+
+@rebuilder("numpy.memmap")
+def _memmap(
+    path: str, mode: Any, start: int, nbytes: int, offset: int, shape: Any, dtype: Any, strides: Any
+) -> Any:
+    if os.path.getsize(path) < start + nbytes:  # NumPy would grow the file
+        raise OSError(f"{path} is shorter than the array that was mapped from it")
+    whole = np.memmap(path, np.uint8, mode, start, (nbytes,))
+    view: Any = np.ndarray.__new__(np.memmap, shape, dtype, whole, offset, strides)
+    vars(view).update(vars(whole))
+    return view

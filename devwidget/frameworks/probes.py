@@ -1,0 +1,53 @@
+"""Asking a runtime from a short-lived process."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from ..core.children import end_group, last_words, own_group, python_command
+from ..core.environment import TIMEOUT_ADVICE
+from ..core.errors import DeviceError, DeviceTimeout
+from ..core.platform.processes import ending, start_group
+
+
+class Probe:
+    """One question for a short-lived process, which may crash or hang without harm to this one."""
+
+    def __init__(self, what: str, question: Mapping[str, Any], env: Mapping[str, str]) -> None:
+        self._what, self._env = what, env
+        self._answer = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [*python_command("devwidget.frameworks.probe_main"), json.dumps(question)]
+        self._process = start_group(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=self._answer,
+            stderr=self._log,
+            env=env,
+        )
+        own_group(self._process.pid)
+
+    def answer(self, timeout: float) -> dict[str, Any]:
+        try:
+            code = self._process.wait(timeout)
+            self._answer.seek(0)
+            self._log.seek(0)
+            text, log = self._answer.read(), self._log.read().decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            raise DeviceTimeout(f"{self._what} gave no answer in {timeout:g} s. {TIMEOUT_ADVICE}") from None
+        finally:
+            self.cancel()
+        if code or not text:
+            words = last_words(log, self._env)
+            raise DeviceError(f"{self._what} {ending(code)}" + (f", saying:\n{words}" if words else "."))
+        result: dict[str, Any] = json.loads(text)
+        return result
+
+    def cancel(self) -> None:
+        if not self._log.closed:
+            end_group(self._process.pid)
+            self._process.wait()
+            self._answer.close()
+            self._log.close()

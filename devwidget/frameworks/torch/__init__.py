@@ -1,0 +1,1 @@
+"""torch and torch_xla."""

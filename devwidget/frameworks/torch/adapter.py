@@ -1,0 +1,259 @@
+"""The adapter for torch. On the CPU it has no runtime to freeze; on an accelerator it has."""
+
+import ast
+import functools
+import importlib
+import re
+import sys
+import types
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from ...core.import_hooks import when_imported
+from ...core.platform import machine
+from ...core.status import Finding
+from ...core.target import Target, device_type
+from .. import cuda_driver
+from ..adapter import Adapter, check
+from ..host_buffers import HostBufferSemantics
+from . import buffers
+from .settings import ROWS, START
+
+_IN_TREE = ("cuda", "rocm", "xpu", "mps")
+_WIDE = {"float64", "complex128"}
+_XLA_DTYPES = {
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+}
+_FUNCTIONS = {
+    "num_threads": ("get_num_threads", "set_num_threads"),
+    "grad_enabled": ("is_grad_enabled", "set_grad_enabled"),
+    "anomaly": ("is_anomaly_enabled", "set_anomaly_enabled"),
+    "matmul_precision": ("get_float32_matmul_precision", "set_float32_matmul_precision"),
+}
+# torch.compile counts from 0 in each process, and fails if it finds one of its names taken.
+_COMPILERS_GLOBAL = re.compile(
+    r"__(import|compiled_fn|resume_at|builtins_dict|gen_rand_values)_\w+|___\w+_\d+|_\w*\d{9}_c\d+"
+)
+_CUDNN = ("enabled", "benchmark", "deterministic", "allow_tf32")
+
+
+def accelerator_type(torch: Any) -> str | None:
+    """The type that this torch was built or extended for. Starts nothing."""
+    device = torch.accelerator.current_accelerator()
+    return device.type if device else None
+
+
+def started_backend(torch: Any) -> tuple[str, Any] | None:
+    """The accelerator's type and module, once torch has initialised it."""
+    kind = accelerator_type(torch)
+    backend: Any = getattr(torch, kind, None) if kind else None
+    # MPS has no such flag, and no setting that freezes either.
+    if kind and hasattr(backend, "is_initialized") and backend.is_initialized():
+        return kind, backend
+    return None
+
+
+def vendor(torch: Any, kind: str) -> str:
+    return "rocm" if kind == "cuda" and torch.version.hip else kind
+
+
+def list_accelerators() -> list[dict[str, Any]]:
+    """Starts the vendor's driver, so this is for a probe process only."""
+    torch = importlib.import_module("torch")
+    kind = accelerator_type(torch)
+    if kind is None or not torch.accelerator.is_available():
+        return []
+    backend, found = torch.get_device_module(kind), []
+    for index in range(torch.accelerator.device_count()):
+        spec = kind if kind == "mps" else f"{vendor(torch, kind)}:{index}"
+        entry: dict[str, Any] = {"spec": spec, "name": "Apple GPU" if kind == "mps" else f"{kind} device"}
+        try:
+            if kind == "mps":
+                entry["memory_total"] = backend.recommended_max_memory()
+            else:
+                properties = backend.get_device_properties(index)
+                entry.update(name=properties.name, memory_total=properties.total_memory)
+                entry["uuid"] = str(properties.uuid) if hasattr(properties, "uuid") else None
+                entry["memory_free"] = backend.mem_get_info(index)[0]
+        except (AttributeError, RuntimeError):
+            pass  # a backend need not offer any of these
+        found.append(entry)
+    return found
+
+
+class Torch(Adapter):
+    name = "torch"
+    marker = "torch._C"
+    device_setting = "CUDA_VISIBLE_DEVICES"
+    fatal_errors = ("device-side assert triggered", "an illegal memory access", "unspecified launch failure")
+
+    marker_file = "version.py"
+    distributions = ("torch",)
+    install_command = "pip install torch"
+    settings = ROWS
+    handles = types.MappingProxyType({"torch.SummaryWriter": "file"})
+
+    def __init__(self) -> None:
+        self._failed_its_check = False
+
+    def built_for(self) -> str | None:
+        """The vendor of the installed build."""
+        if (location := self.folder()) is None:
+            return None
+        if machine.is_apple_silicon():
+            return "mps"
+        text = (location / "version.py").read_text()
+        for name, kind in (("hip", "rocm"), ("cuda", "cuda"), ("xpu", "xpu")):
+            match = re.search(rf"^{name}\b[^=\n]*= *(None|'[^']*'|\"[^\"]*\")", text, re.MULTILINE)
+            if match and ast.literal_eval(match[1]):
+                return kind
+        return None
+
+    def cannot_use(self, kind: str) -> str | None:
+        if kind == "tpu":
+            return "it needs torch_xla"
+        build = self.built_for()
+        return None if build == kind or kind not in _IN_TREE else f"it is a {build or 'CPU-only'} build"
+
+    def aim(self, target: Target) -> Target:
+        kind = self.device_type_for(target.hardware)
+        on_card = target.cards and self.name in target.frameworks
+        env = {"TORCH_COMPILE_DISABLE": "1"} if target.name == "interpreter" else {}
+        return target.using(env, torch=f"{kind}:{target.first_card}" if on_card else "cpu")
+
+    def checks_on_cpu(self, target: Target, in_use: Collection[str]) -> bool:
+        return not target.is_xla
+
+    def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
+        if kind == "tpu":
+            yield Finding("ok", "it reaches the TPU through torch_xla")
+
+    def mend_build(self, kind: str, message: str) -> Finding:
+        index = "" if kind == "cuda" else f", from pytorch.org's index for {kind}"
+        return Finding("wheel", message, f"pip install --force-reinstall torch{index}")
+
+    def expected_hardware(self, target: Target) -> str | None:
+        return None if device_type(target.device(self.name)) == "xla" else target.hardware
+
+    def make_usable(self, device: str) -> None:
+        """torch knows the name of XLA's device only once torch_xla is imported. This starts no runtime."""
+        if device_type(device) == "xla":
+            when_imported("torch", functools.partial(importlib.import_module, "torch_xla"))
+
+    def classes(self) -> tuple[Any, Any, Any]:
+        """Those of a device, a model and a dataset. Without torch, nothing is an instance of them."""
+        torch = self.module
+        return (torch.device, torch.nn.Module, torch.utils.data.Dataset) if torch else ((), (), ())
+
+    def accelerators(self) -> tuple[str, int] | None:
+        """Their type and number. None if asking would import torch or start a driver."""
+        if not (torch := self.module):
+            return None
+        if (kind := accelerator_type(torch)) is None:
+            return "cpu", 0
+        if kind in ("cuda", "xpu") and cuda_driver.device_count() is None:
+            return None
+        return kind, torch.accelerator.device_count() if torch.accelerator.is_available() else 0
+
+    def device_type_for(self, kind: str) -> str:
+        return "cuda" if kind == "rocm" else kind
+
+    def started(self) -> bool:
+        return started_backend(self.module) is not None or cuda_driver.device_count() is not None
+
+    def devices(self) -> list[str]:
+        if found := started_backend(self.module):
+            return [f"{found[0]}:{index}" for index in range(found[1].device_count())]
+        # Another framework has started the driver, whose cards are torch's only if it can use them.
+        able = accelerator_type(self.module) == "cuda" and not self._failed_its_check
+        count = cuda_driver.device_count() if able else 0
+        return [f"cuda:{index}" for index in range(count or 0)] or ["cpu"]
+
+    def hardware(self) -> str:
+        return vendor(self.module, self.devices()[0].partition(":")[0])
+
+    def milestones(self) -> list[str]:
+        found = started_backend(self.module)
+        return [START, f"{vendor(self.module, found[0])}:start"] if found else ["cuda:start"]
+
+    def configure(self, target: Target) -> None:
+        self._failed_its_check = self.name in target.unable
+        if target.is_xla or target.default_device:
+            self.make_usable(target.device("torch"))
+        # Even "cpu" as a default slows every call, so it stays unset there.
+        if target.default_device and target.device("torch") != "cpu":
+            self.module.set_default_device(target.device("torch"))
+
+    def verify(self, target: Target) -> list[str]:
+        torch = importlib.import_module("torch")
+        kind, _, first = target.device("torch").partition(":")
+        on_cpu = kind in ("cpu", "xla")
+        names = ["cpu"] if on_cpu else [f"{kind}:{int(first) + step}" for step in range(len(target.cards))]
+        for name in names:
+            ones = torch.ones(4, 4, device=name)
+            product = ones @ ones
+            check(product.device == torch.device(name), f"torch computed on {product.device} instead")
+            check(product.sum().item() == 64, "torch computed a wrong result")
+        return names
+
+    def owns_global(self, name: str) -> bool:
+        return "torch._dynamo" in sys.modules and _COMPILERS_GLOBAL.fullmatch(name) is not None
+
+    def options(self) -> dict[str, Any]:
+        torch = self.module
+        found: dict[str, Any] = {
+            "default_dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+            "deterministic": [
+                torch.are_deterministic_algorithms_enabled(),
+                torch.is_deterministic_algorithms_warn_only_enabled(),
+            ],
+            "print": dict(vars(sys.modules["torch._tensor_str"].PRINT_OPTS)),
+        }
+        readers = {name: getattr(torch, getter) for name, (getter, _) in _FUNCTIONS.items()}
+        readers |= {f"cudnn.{name}": lambda name=name: getattr(torch.backends.cudnn, name) for name in _CUDNN}
+        for name, read in readers.items():
+            try:
+                with warnings.catch_warnings(action="ignore"):  # 2.9 warns of the old precision getters
+                    found[name] = read()
+            except RuntimeError:
+                continue  # torch refuses the old precision getters once the new setters were used
+        return found
+
+    def set_option(self, name: str, value: Any) -> None:
+        torch = self.module
+        if name == "default_dtype":
+            torch.set_default_dtype(getattr(torch, value))
+        elif name == "deterministic":
+            torch.use_deterministic_algorithms(value[0], warn_only=value[1])
+        elif name == "print":
+            torch.set_printoptions(**value)
+        elif name.startswith("cudnn."):
+            setattr(torch.backends.cudnn, name.removeprefix("cudnn."), value)
+        else:
+            getattr(torch, _FUNCTIONS[name][1])(value)
+
+    def synchronize(self, arrays: list[object]) -> None:
+        torch = self.module
+        for device in {array.device for array in arrays if isinstance(array, torch.Tensor)}:
+            if device.type == accelerator_type(torch):
+                torch.accelerator.synchronize(device)
+
+    def option_variables(self, option: str) -> tuple[str, ...]:
+        return ("OMP_NUM_THREADS", "MKL_NUM_THREADS") if option == "num_threads" else ()
+
+    def lacks_dtype(self, dtypes: set[str], device: str, hardware: str) -> bool:
+        kind = device_type(device)
+        narrows = bool(dtypes & _WIDE) and (kind == "mps" or hardware == "tpu")
+        return narrows or (kind == "xla" and not dtypes <= _XLA_DTYPES)
+
+    def to_device(self, array: Any, device: str, semantics: HostBufferSemantics) -> Any:
+        return buffers.to_device(importlib.import_module("torch"), array, device, semantics)
+
+    def to_numpy(self, value: Any) -> tuple[Any, str] | None:
+        if not isinstance(value, self.module.Tensor):
+            return None
+        dense = value.detach().to_dense().resolve_conj().resolve_neg()
+        widened = dense.double() if dense.is_floating_point() else dense
+        return widened.numpy(), str(value.dtype).removeprefix("torch.")

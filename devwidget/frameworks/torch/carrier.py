@@ -1,0 +1,202 @@
+"""torch's objects: datasets, optimizers, generators and compiled functions. Tensors are next door."""
+
+import copyreg
+import functools
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ...core.target import device_type
+from ...core.walk import reachable_by_code
+from ..carrier import LOADING, RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
+from . import holders, tensors
+from .adapter import started_backend
+from .random_states import RandomStates
+from .tensors import storage_key, tensor_keys, trainable_keys
+
+_HOOK_IDS, _RANDOM = "torch's count of hooks", f"torch's {RANDOM_STATE}"
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
+
+
+class TorchCarrier(Carrier):
+    def __init__(self) -> None:
+        self._random = RandomStates()
+
+    def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, torch.Tensor):
+            return tensors.reduce_tensor if tensors.is_ordinary(kind) else None
+        if issubclass(kind, torch.optim.Optimizer):
+            return _reduce_optimizer
+        if issubclass(
+            kind, torch.utils.data.Dataset | torch.utils.data.DataLoader | torch.utils.data.Sampler
+        ):
+            return _reduce_dataset
+        if kind is torch._C.Generator:
+            return _reduce_generator
+        if getattr(vars(kind).get("__getstate__"), "__module__", None) == "torch.nn.utils.parametrize":
+            return _reduce_parametrized
+        if kind is torch.nn.utils.rnn.PackedSequence:
+            return _note_packed_sequence
+        return holders.reducer(kind)
+
+    def reduce_function(self, function: Any) -> Any:
+        original = vars(function).get("_torchdynamo_orig_callable")
+        if original is None or "torch._dynamo" not in function.__globals__.get("__name__", ""):
+            return None
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        context = cells["self"].cell_contents
+        if type(context).__name__ == "DisableContext":
+            return torch.compiler.disable, (original,)
+        backend = context.callback
+        while hasattr(backend, "_torchdynamo_orig_backend"):
+            backend = backend._torchdynamo_orig_backend
+        options = {
+            "fullgraph": context.fullgraph,
+            "dynamic": backend.dynamic,
+            "backend": backend.compiler_name,
+        }
+        if backend.compiler_name == "inductor":
+            options["options"] = backend.config or None
+        else:
+            options.update(backend.kwargs)
+            if backend.compiler_name not in torch.compiler.list_backends(exclude_tags=()):
+                options["backend"] = backend.compiler_fn
+        return _compile, (original, options)
+
+    def is_value(self, kind: type) -> bool:
+        return kind in (torch.dtype, torch.layout, torch.device)
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        return {_HOOK_IDS: torch.utils.hooks.RemovableHandle.next_id, _RANDOM: self._random.read()}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        if label == _RANDOM:
+            self._random.write(state)
+        else:
+            _continue_hook_ids(state)
+
+    def release(self) -> list[str]:
+        if (found := started_backend(torch)) and hasattr(found[1], "empty_cache"):
+            found[1].empty_cache()
+        return []
+
+    def facts(self, value: Any) -> ArrayFacts | None:
+        return tensors.facts(value) if issubclass(type(value), torch.Tensor) else None
+
+    def touch(self, array: Any) -> None:
+        array.detach().reshape(-1)[:1].cpu()
+
+
+CARRIER = TorchCarrier()
+
+
+def _continue_hook_ids(next_id: int) -> None:
+    """Hooks are stored by a counter's value. Counted from 0 again, a new hook would replace an old one."""
+    handle = torch.utils.hooks.RemovableHandle
+    handle.next_id = max(handle.next_id, next_id)
+
+
+@rebuilder("torch.compile")
+def _compile(function: Any, options: dict[str, Any]) -> Any:
+    return torch.compile(function, **options)
+
+
+def _reduce_dataset(dataset: Any, packing: Packing) -> Any:
+    def is_trainable(value: object) -> bool:
+        return issubclass(type(value), torch.nn.Module) and bool(trainable_keys(value))
+
+    def is_not_data(value: object) -> bool:
+        if is_trainable(value) and id(value) not in packing.walked:
+            packing.walked.add(id(value))
+            packing.loaders_models.append((trainable_keys(value), tensor_keys(value)))
+        return issubclass(type(value), torch.optim.Optimizer) or is_trainable(value)
+
+    for value in reachable_by_code(dataset, packing.walked, skip=is_not_data):
+        if issubclass(type(value), torch.Tensor):
+            packing.host_data[storage_key(value)] = "Dataset contents stay on the host"
+    if vars(dataset).get("_iterator") is not None and isinstance(dataset, torch.utils.data.DataLoader):
+        # Persistent workers start again at the next epoch.
+        return _NEW, (type(dataset),), {**vars(dataset), "_iterator": None}
+    return NotImplemented
+
+
+def _note_packed_sequence(packed: Any, packing: Packing) -> Any:
+    packing.host_data[storage_key(packed.batch_sizes)] = "batch sizes stay on the host"
+    return NotImplemented
+
+
+def _reduce_optimizer(optimizer: Any, packing: Packing) -> Any:
+    for group in optimizer.param_groups:
+        counts_on_device = group.get("capturable") or group.get("fused")
+        for parameter in group["params"]:
+            packing.trained.add(storage_key(parameter))
+            for name, value in optimizer.state.get(parameter, {}).items():
+                if not isinstance(value, torch.Tensor):
+                    continue
+                if name == "step" and not counts_on_device:
+                    packing.host_data[storage_key(value)] = "step counters stay on the host"
+                else:
+                    packing.follows[storage_key(value)] = storage_key(parameter)
+    if type(optimizer).__getstate__ is not torch.optim.Optimizer.__getstate__:
+        return NotImplemented
+    # Optimizer.__getstate__ would drop hooks and the attributes of subclasses.
+    state = dict(vars(optimizer))
+    scheduled = hasattr(state.get("step"), "_wrapped_by_lr_sched")
+    if scheduled:
+        del state["step"]
+    return _NEW, (type(optimizer),), (state, scheduled), None, None, _set_optimizer_state
+
+
+@rebuilder("torch.set_optimizer_state")
+def _set_optimizer_state(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> None:
+    state, scheduled = saved
+    optimizer.__setstate__(state)
+    if not scheduled:
+        return
+    # A scheduler warns of misuse unless it finds the wrapper that it put around `step`.
+    reference = weakref.ref(optimizer)
+
+    @functools.wraps(type(optimizer).step)
+    def step(*args: Any, **kwargs: Any) -> Any:
+        owner: Any = reference()
+        owner._opt_called = True
+        return type(owner).step(owner, *args, **kwargs)
+
+    vars(step)["_wrapped_by_lr_sched"] = True
+    optimizer.step = step
+
+
+def _reduce_generator(generator: Any, packing: Packing) -> Any:
+    if generator is torch.default_generator:
+        return getattr, (torch, "default_generator")
+    return _generator, (
+        generator.device.type,
+        generator.initial_seed(),
+        bytes(generator.get_state().tolist()),
+    )
+
+
+@rebuilder("torch.generator")
+def _generator(kind: str, seed: int, state: bytes) -> Any:
+    if kind not in ("cpu", device_type(LOADING.get().destination("torch"))):
+        return torch.Generator("cpu").manual_seed(seed)  # another device's algorithm cannot go on here
+    generator = torch.Generator(kind)
+    generator.set_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
+    return generator
+
+
+def _reduce_parametrized(module: Any, packing: Packing) -> Any:
+    """Weight norm and the like give a module a class of its own, which refuses to be pickled."""
+    base: Any = type(module).__bases__[0]
+    return _parametrized, (base, list(module.parametrizations)), base.__getstate__(module)
+
+
+@rebuilder("torch.parametrized")
+def _parametrized(base: Any, names: list[str]) -> Any:
+    module = base.__new__(base)
+    torch.nn.utils.parametrize._inject_new_class(module)
+    for name in names:
+        torch.nn.utils.parametrize._inject_property(module, name)
+    return module

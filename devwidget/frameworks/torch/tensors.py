@@ -1,0 +1,237 @@
+"""Tensors: one item for each storage, so that views and tied weights keep sharing it."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+
+from ...core.target import device_type
+from ...core.walk import reachable
+from ..carrier import LOADING, ArrayFacts, Item, Landing, Memory, Packing, memory_at, rebuilder
+
+_HISTORY = "_devwidget_history"
+_HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_RANDOM_STATE_BYTES = (5056, 16)  # of the CPU's generator, and of CUDA's
+
+
+def is_ordinary(kind: Any) -> bool:
+    """False for subclasses that wrap other tensors or pickle themselves."""
+    reducers = (torch.Tensor.__reduce_ex__, torch.nn.Parameter.__reduce_ex__)
+    return kind.__reduce_ex__ in reducers and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+def _is_dense(tensor: Any) -> bool:
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    return tensor.layout is torch.strided and not special and is_ordinary(type(tensor))
+
+
+def storage_key(tensor: Any) -> Hashable:
+    with torch._C.DisableTorchFunction():  # a lazy module's parameter refuses most questions
+        if _is_dense(tensor):
+            return ("torch", tensor.untyped_storage()._cdata)
+    return ("torch", "whole", id(tensor))
+
+
+def tensor_keys(root: object) -> set[Hashable]:
+    return {storage_key(one) for one in reachable(root) if issubclass(type(one), torch.Tensor)}
+
+
+def keep_on_host(root: object, packing: Packing, reason: str) -> None:
+    packing.host_data.update(dict.fromkeys(tensor_keys(root), reason))
+
+
+def trainable_keys(module: Any) -> set[Hashable]:
+    return {storage_key(parameter) for parameter in module.parameters() if parameter.requires_grad}
+
+
+def facts(tensor: Any) -> ArrayFacts:
+    if not _is_dense(tensor):
+        return ArrayFacts("torch", storage_key(tensor), str(tensor.device), 0)
+    storage = tensor.untyped_storage()
+    reason = getattr(storage, _HISTORY, Landing()).reason
+    return ArrayFacts("torch", storage_key(tensor), str(tensor.device), storage.nbytes(), reason)
+
+
+def reduce_tensor(tensor: Any, packing: Packing) -> Any:
+    with torch._C.DisableTorchFunction():
+        if _is_dense(tensor):
+            index, layout = (_add_xla if tensor.device.type == "xla" else _add_storage)(tensor, packing)
+            item = packing.items[index]
+            item.users += 1
+            item.dtypes.add(str(tensor.dtype).removeprefix("torch."))
+            if item.shape is None and _is_whole(item, tensor.dtype, *layout):
+                item.shape = layout[0]
+            rebuild, data = _dense, (index, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg())
+        elif tensor.is_meta or (
+            tensor.device.type == "cpu" and type(tensor) is torch.Tensor and tensor.grad_fn is None
+        ):
+            return _pinned_parts(tensor, packing)
+        else:
+            on_cpu = tensor.detach().cpu()
+            rebuild, data = _special, (on_cpu, tensor.device.type)  # type: ignore[assignment]
+        # A graph cannot move. Cut off from it, a loss raises at backward() instead of training nothing.
+        learns = tensor.requires_grad and tensor.is_leaf
+        grad = tensor.grad if tensor.is_leaf else None
+        if grad is not None:
+            packing.follows[storage_key(grad)] = storage_key(tensor)
+        if tensor.grad_fn is not None and tensor.dim():
+            packing.cut_graphs[packing.variable] = None
+        # The tables themselves, since a hook's handle removes it from there.
+        hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
+        state = (grad, dict(vars(tensor)), hooks)
+        made = (_tensor, (type(tensor), learns, rebuild, data))
+        return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
+
+
+def _pinned_parts(tensor: Any, packing: Packing) -> Any:
+    """torch's own pickling of a sparse or quantized tensor. Its parts must stay together on the CPU."""
+    reduced = tensor.__reduce_ex__(5)
+    stack = [reduced[1]]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, tuple):
+            stack += part
+        elif isinstance(part, torch.Tensor):
+            packing.host_data[storage_key(part)] = "sparse and quantized tensors stay on the host"
+    return reduced
+
+
+def _item(tensor: Any, nbytes: int) -> Item:
+    history = getattr(tensor.untyped_storage(), _HISTORY, Landing())
+    item = Item("torch", nbytes, str(tensor.device), history.home, history.reason)
+    if tensor.dtype is torch.uint8 and tensor.dim() == 1 and nbytes in _RANDOM_STATE_BYTES:
+        item.host_data = "random states stay on the host"
+    return item
+
+
+def _add_storage(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
+    key, storage = storage_key(tensor), tensor.untyped_storage()
+    if key not in packing.index:
+        if tensor.device.type == "cpu":
+            address = storage.data_ptr()
+            source = Memory(storage, address, has_moved=lambda: storage.data_ptr() != address)
+        else:
+            source = Memory(storage, fetch=functools.partial(_fetch, _over(storage, torch.uint8)))
+        packing.add(key, _item(tensor, storage.nbytes()), source)
+    return packing.index[key], (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+
+def _add_xla(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
+    """XLA has no memory layout, so a view's is found by replaying it on a stand-in for its base."""
+    if id(torch) not in packing.walked:
+        packing.walked.add(id(torch))
+        sys.modules["torch_xla"].sync()  # one graph for all pending work, not one for each tensor
+    base, layout = tensor, torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    if tensor._base is not None and tensor._base.dtype == tensor.dtype:
+        base = tensor._base
+        layout = tensor._view_func_unsafe(torch.empty(base.shape, dtype=base.dtype, device="meta"))
+    key = storage_key(base)
+    if key in packing.index and not _same_values(packing.sources[packing.index[key]].owner, base):
+        key = ("torch", "whole", id(base))  # a detached view, whose layout is lost
+    if key not in packing.index:
+        packing.add(
+            key,
+            _item(base, base.numel() * base.element_size()),
+            Memory(base, fetch=functools.partial(_fetch, base)),
+        )
+    return packing.index[key], (tuple(layout.shape), layout.stride(), layout.storage_offset())
+
+
+def _same_values(one: Any, other: Any) -> bool:
+    return one is other or (
+        one.shape == other.shape and one.dtype == other.dtype and _fetch(one) == _fetch(other)
+    )
+
+
+def _fetch(tensor: Any) -> memoryview:
+    on_cpu = tensor.detach().cpu().contiguous()
+    return memoryview(_over(on_cpu.untyped_storage(), torch.uint8).numpy())
+
+
+def _over(storage: Any, dtype: Any, *layout: Any) -> Any:
+    tensor = torch.empty(0, dtype=dtype, device=storage.device)
+    return tensor.set_(storage, layout[2], layout[0], layout[1]) if layout else tensor.set_(storage)
+
+
+def _is_whole(item: Item, dtype: Any, shape: tuple[int, ...], stride: tuple[int, ...], offset: int) -> bool:
+    step = 1
+    for length, actual in zip(reversed(shape), reversed(stride), strict=True):
+        if length != 1 and actual != step:
+            return False
+        step *= length
+    return offset == 0 and bool(step * dtype.itemsize == item.nbytes)
+
+
+@rebuilder("torch.tensor")
+def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any:
+    tensor = rebuild(*data)
+    return (
+        tensor.requires_grad_(learns)
+        if kind is torch.Tensor
+        else torch.Tensor._make_subclass(kind, tensor, learns)
+    )
+
+
+@rebuilder("torch.set_tensor_state")
+def _set_state(tensor: Any, state: tuple[Any, ...]) -> None:
+    grad, attributes, hooks = state
+    vars(tensor).update(attributes)
+    if grad is not None:
+        tensor.grad = grad.to(tensor.device)
+    for name, table in hooks.items():
+        setattr(tensor, name, table)
+
+
+@rebuilder("torch.special")
+def _special(on_cpu: Any, origin: str) -> Any:
+    destination = LOADING.get().destination("torch")
+    return on_cpu.to(destination) if origin == device_type(destination) else on_cpu
+
+
+@rebuilder("torch.dense")
+def _dense(index: int, dtype: Any, layout: tuple[Any, ...], conjugated: bool, negated: bool) -> Any:
+    loading = LOADING.get()
+    landing = loading.landings[index]
+    if device_type(landing.device) == "xla":
+        tensor = _on_xla(index, dtype, layout)
+    else:
+        tensor = _over(loading.once(index, lambda: _storage(index, _present(landing.device))), dtype, *layout)
+    if landing.home or landing.reason:
+        setattr(tensor.untyped_storage(), _HISTORY, landing)
+    tensor = tensor.conj() if conjugated else tensor
+    return torch._neg_view(tensor) if negated else tensor
+
+
+def _storage(index: int, device: str) -> Any:
+    loading = LOADING.get()
+    if (shared := loading.shared(index)) is not None:
+        return torch.frombuffer(shared, dtype=torch.uint8).untyped_storage()
+    memory = torch.empty(loading.items[index].nbytes, dtype=torch.uint8, device="cpu")
+    loading.read(index, memory_at(memory.data_ptr(), len(memory)))
+    return memory.to(device).untyped_storage()
+
+
+def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
+    loading = LOADING.get()
+    item, device = loading.items[index], _present(loading.landings[index].device)
+    if item.users == 1 or len(item.dtypes) > 1 or not item.nbytes:
+        return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
+    base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(item.shape or -1).to(device))
+    if layout[0] == item.shape and _is_whole(item, dtype, *layout):
+        return base.detach()
+    return base.view(-1).as_strided(*layout)
+
+
+def _present(device: str) -> str:
+    """The device, or the first of its type if this process has fewer of them."""
+    kind, _, index = device.partition(":")
+    if kind == "xla":
+        count = importlib.import_module("torch_xla").device_count()
+    elif index in ("", "0"):
+        return device
+    else:
+        count = torch.accelerator.device_count()
+    return device if int(index or 0) < count else f"{kind}:0"

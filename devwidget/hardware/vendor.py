@@ -1,0 +1,69 @@
+"""What devwidget needs from a vendor of accelerators."""
+
+from collections.abc import Mapping, Sequence
+
+from .. import frameworks
+from ..core.notices import Notice
+from ..core.setting import Setting
+from ..core.status import Finding
+from . import accelerator, masks
+from .device import Device
+
+
+class Vendor:
+    """As it stands, this is a vendor whose devices are known through a framework's probe."""
+
+    kind = ""
+    driver = ""
+    """Its name in messages."""
+    mask: str | None = None
+    """The variable that hides its devices."""
+    settings: tuple[Setting, ...] = ()
+    tool = "%device list"
+    """A command that shows the state of its devices."""
+    has_indices = True
+    reserves_name = True
+    """Whether `kind` is a spec even on a machine without it, so that no group or plugin can be named so."""
+
+    def __init__(self, kind: str = "") -> None:
+        self.kind = kind or self.kind
+
+    def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
+        """Those that the masks in `env` leave, with their memory. With `wait`, a probe may be started."""
+        return [one for one in accelerator.visible(env, wait=wait) if one.kind == self.kind]
+
+    def choose(self, chosen: Sequence[Device], indices: Sequence[int]) -> dict[str, str | None]:
+        """The settings that leave only these devices in sight, if there are any."""
+        return {self.mask: masks.narrowed(masks.at_launch(self.mask), indices)} if self.mask else {}
+
+    def hide(self) -> dict[str, str | None]:
+        """The settings for a process that is to run on other hardware."""
+        return {}
+
+    def why_absent(self) -> str | None:
+        """What rules its devices out, without looking for them."""
+        explicit = frameworks.EXPLICIT
+        return (
+            None
+            if explicit.built_for() == self.kind
+            else f"no {self.kind} build of {explicit.name} is installed"
+        )
+
+    def started(self) -> bool:
+        """Whether its driver has started in this process, if that shows without a framework."""
+        return False
+
+    def judge_mask(self, value: str | None, shown: str) -> Notice | None:
+        """For a mask that names a card which is not there, or not the kernel's to use."""
+        return None
+
+    def leaves(self, value: str | None, cards: Sequence[str]) -> bool:
+        """Whether a mask is known to leave just these cards."""
+        return False
+
+    def mask_finding(self, fix: str) -> Finding | None:
+        """For the doctor, if this process's mask leaves no card."""
+        return None
+
+    def versions(self) -> dict[str, str]:
+        return {}

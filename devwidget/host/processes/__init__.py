@@ -1,0 +1,1 @@
+"""The processes that can run a notebook, and the connections to them."""

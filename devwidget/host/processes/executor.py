@@ -1,0 +1,100 @@
+"""A process that can run the notebook's cells, as a move sees it: the host itself, or a worker."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ...carry.snapshot.spool import Size, Spool
+from ...core.text import some
+from ...worker.agent import Agent
+from ...worker.requests.base import WorkerRequest, Workspace
+from ...worker.requests.looking import GetState
+from ...worker.requests.outgoing import Discard, Release, Saved
+from .link import Listener, Message
+
+R = TypeVar("R")
+
+
+class Progress:
+    """How a move shows itself. As it stands, it shows nothing."""
+
+    def step(self, name: str, figures: str = "") -> None:
+        pass
+
+    def waiting(self, kernel: str, seconds: float) -> None:
+        self.step(f"waiting for the kernel {kernel}", f"{seconds:.0f} s so far")
+
+    def show(self, message: Message) -> None:
+        """What a worker publishes meanwhile."""
+
+
+class Executor(abc.ABC):
+    shares_files = True
+    """Whether it can open the host's files. If not, a snapshot travels over its connection."""
+
+    @property
+    def alive(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def ask(
+        self, request: WorkerRequest[R], timeout: float | None = None, listener: Listener | None = None
+    ) -> R:
+        """A worker's output goes to `listener`, and is otherwise dropped."""
+
+    @abc.abstractmethod
+    def ask_aside(self, request: WorkerRequest[R], then: Callable[[R], object]) -> None:
+        """Neither waits for a cell nor disturbs it. After a failure, `then` is not called."""
+
+    @abc.abstractmethod
+    def cancel_move(self, *, interrupted: bool) -> None:
+        """Have it forget the snapshot that it has saved, or is still saving."""
+
+    @abc.abstractmethod
+    def release(self, progress: Progress) -> list[str]:
+        """When this returns, it has finished with the notebook's files. Returns remarks for the summary."""
+
+    def fetch(self, spool: Spool, saved: Saved, progress: Progress, *, loaded_here: bool) -> None:
+        """Bring what it has saved into the host's spool."""
+        spool.use(saved.path)
+
+    def deliver(self, spool: Spool, size: Size, progress: Progress) -> str | None:
+        """Make the host's spool available to it. Returns the path for `Load`."""
+        return spool.path
+
+
+def stopped_remarks(stopped: Sequence[str]) -> list[str]:
+    return [f"stopped: {some(stopped)}"] if stopped else []
+
+
+class HostExecutor(Executor):
+    """This very process."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._workspace = Workspace(agent)
+
+    def ask(
+        self, request: WorkerRequest[R], timeout: float | None = None, listener: Listener | None = None
+    ) -> R:
+        return request.perform(self._workspace)
+
+    def ask_aside(self, request: WorkerRequest[R], then: Callable[[R], object]) -> None:
+        then(self.ask(request))
+
+    def cancel_move(self, *, interrupted: bool) -> None:
+        self.ask(Discard())
+
+    def release(self, progress: Progress) -> list[str]:
+        remarks = stopped_remarks(self.ask(Release()))
+        frameworks = self.ask(GetState()).status.frameworks
+        held = [
+            f"{name} on {one.devices[0]}"
+            for name, one in frameworks.items()
+            if one.state == "frozen" and one.devices
+        ]
+        if held:
+            remarks.append(
+                f"the host kernel freed its arrays, but holds its runtime ({', '.join(held)}) "
+                "until it restarts"
+            )
+        return remarks

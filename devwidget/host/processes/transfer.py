@@ -1,0 +1,44 @@
+"""Keeping a few chunks of a snapshot under way, and showing how far they have come."""
+
+import collections
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from ...core.text import size
+from .executor import Progress
+from .worker import Reply
+
+R = TypeVar("R")
+# Enough under way to fill the link, and all of the snapshot that the host's memory holds.
+CHUNK, _IN_FLIGHT = 4 << 20, 4
+_BAR_WIDTH = 10
+
+
+class Window(Generic[R]):
+    """`ask` sends the request for the chunk at an offset."""
+
+    def __init__(self, step: str, total: int, progress: Progress, ask: Callable[[int], Reply[R]]) -> None:
+        self._step, self._total, self._progress, self._ask = step, total, progress, ask
+        self._replies: collections.deque[Reply[R]] = collections.deque()
+        self._done, self._start = 0, time.monotonic()
+        self._show()
+
+    def oldest(self) -> Reply[R] | None:
+        """None when all chunks are done."""
+        offsets = range(self._done, self._total, CHUNK)
+        self._replies.extend(map(self._ask, offsets[len(self._replies) : _IN_FLIGHT]))
+        return self._replies[0] if self._replies else None
+
+    def advance(self) -> None:
+        self._replies.popleft()
+        self._done = min(self._done + CHUNK, self._total)
+        self._show()
+
+    def forget_requests(self) -> None:
+        self._replies.clear()
+
+    def _show(self) -> None:
+        bar = ("\u2588" * (_BAR_WIDTH * self._done // self._total)).ljust(_BAR_WIDTH, "\u2591")
+        rate = f" at {size(self._done / (time.monotonic() - self._start))}/s" if self._done else ""
+        self._progress.step(self._step, f"{bar} {size(self._done)} of {size(self._total)}{rate}")

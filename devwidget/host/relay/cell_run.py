@@ -1,0 +1,174 @@
+"""One cell's journey: the part before each switch, the switch, and the part after it."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+import msgspec
+
+from ...core import interrupts, protocol
+from ...core.errors import DeviceError, Refused, WorkerDied
+from ...core.protocol import Json
+from ...core.status import Place
+from ...selection.commands import Apply, Command, NameGroups, ShowDevices, Switch, parse_switch
+from ...selection.preferences import Preferences
+from ...selection.request import split_words
+from ...worker.agent import Agent
+from ...worker.handover import CellContext, Handover, Resume
+from ..session import summary
+from ..session.session import Session
+from .forwarding import Forwarder
+from .output import CellOutput
+
+
+class Surroundings(Protocol):
+    """The relay, as a cell sees it."""
+
+    agent: Agent
+    kernel: Any
+    session: Session
+    forwarder: Forwarder | None
+
+    def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]: ...
+    def show_devices(self, command: ShowDevices, output: CellOutput) -> None: ...
+
+
+class CellRun:
+    """With `blocking`, its coroutines never yield, so that code outside the event loop can drive them."""
+
+    def __init__(self, relay: Surroundings, request: Json, ident: Any, *, blocking: bool) -> None:
+        self._relay, self._request, self._ident, self._blocking = relay, request, ident, blocking
+        self._session, self._shell = relay.session, relay.kernel.shell
+        self.output = CellOutput(relay.kernel, request)
+        self._number = self._shell.execution_count - 1
+        self._payloads: list[Json] = []
+
+    async def reply(self, journey: Coroutine[Any, Any, Json]) -> Json:
+        """The content of the cell's reply, whatever is raised."""
+        try:
+            reply = await journey
+        except (Exception, KeyboardInterrupt) as error:
+            reply = self.output.fail(error)
+        return {
+            **reply,
+            "execution_count": self._number,
+            "payload": [*self._payloads, *reply.get("payload", [])],
+        }
+
+    async def from_start(self) -> Json:
+        """Run the whole cell from the worker."""
+        content, shell, session = self._request["content"], self._shell, self._session
+        code, silent = content["code"], content.get("silent", False)
+        if not silent:
+            self.output.publish("execute_input", {"code": code, "execution_count": shell.execution_count})
+            if loss := session.take_loss():
+                self.output.warn("Worker lost", loss)
+        # There is no point in reviving a worker for a cell that begins by leaving it.
+        leaving = None if session.worker else _opening_switch(code, session.process.preferences)
+        try:
+            if not (session.worker or leaving):
+                session.revive(self.output)
+        finally:
+            if code.strip() and content.get("store_history", True) and not silent:
+                shell.execution_count += 1
+                shell.history_manager.input_hist_raw.append(code.rstrip("\n"))
+            self._number = shell.execution_count - 1
+        if leaving:
+            return await self.go_on({"status": "ok"}, Handover(leaving, Resume(1), has_more=True), code)
+        return await self.go_on(*await self._part(code, None), code)
+
+    async def go_on(self, reply: Json, handover: Handover | None, code: str) -> Json:
+        """Carry out a handover, and all that follows it in the cell."""
+        while handover and reply["status"] == "ok":
+            self._payloads += reply.get("payload", [])
+            reply, resume = {**reply, "payload": []}, handover.resume
+            try:
+                if handover.body is not None and isinstance(handover.command, Switch):
+                    return await self._visit(handover.command, handover.body, handover.place)
+                self._carry_out(handover.command, handover.place)
+            except Refused as error:
+                if not handover.is_in_try:
+                    raise
+                self.output.conclude("")
+                resume = msgspec.structs.replace(resume, error=str(error))
+            if not (handover.has_more or resume.error):
+                break
+            reply, handover = await self._part(code, resume)
+        return reply
+
+    def _carry_out(self, command: Command, place: Place | None) -> None:
+        if isinstance(command, ShowDevices):
+            self._relay.show_devices(command, self.output)
+        elif isinstance(command, NameGroups):
+            self._session.name_groups(command, self.output, place)
+        else:
+            self._session.switch(command, self.output, place)
+
+    async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
+        """`%%device`: there, the cell's body, and back again whatever has happened."""
+        back = self._session.way_back()
+        self._session.switch(command, self.output, place, "%%device")
+        body = "\n" + body  # in the place of the magic's line
+        try:
+            reply = await self.go_on(*await self._part(body, Resume()), body)
+        except DeviceError as error:
+            reply = self.output.fail(error)
+        self._session.go_back(back, self.output, place)
+        return reply
+
+    async def _part(self, code: str, resume: Resume | None) -> tuple[Json, Handover | None]:
+        content, session = {**self._request["content"], "code": code, "stop_on_error": False}, self._session
+        if resume:
+            content["store_history"] = False
+        if session.runs_in_host:
+            return await self._part_in_host(content, resume or Resume())
+        forwarder, target = self._relay.forwarder, session.state.target
+        if forwarder is None or target is None:
+            raise WorkerDied(session.take_loss() or "The worker has ended.")
+        context = CellContext(self._number, session.spares.describe(), resume)
+        metadata = {**self._request["metadata"], protocol.METADATA: msgspec.to_builtins(context)}
+        try:
+            with self._relay.interrupts_passed_on():
+                asked = forwarder.request(
+                    "shell", self._request, self._ident, content=content, metadata=metadata
+                )
+                answer = asked.result() if self._blocking else await asyncio.wrap_future(asked)
+        except WorkerDied as death:
+            session.died(forwarder.worker, death)
+            session.take_loss()
+            raise WorkerDied(summary.death(death, target)) from None
+        handover = answer.metadata.get(protocol.METADATA)
+        return answer.content, msgspec.convert(handover, Handover) if handover else None
+
+    async def _part_in_host(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
+        handovers = self._relay.agent.handovers
+        options = {name: content[name] for name in ("user_expressions", "allow_stdin") if name in content}
+        with handovers.resuming(resume, self._number), interrupts.raised():
+            reply = await self._relay.kernel.do_execute(
+                content["code"], content.get("silent", False), False, **options
+            )
+        return reply, handovers.take()
+
+
+def _opening_switch(code: str, preferences: Preferences) -> Switch | None:
+    """A cell's first line, if that is a switch which needs no variable to be read."""
+    if match := re.match(r"\s*%device +([^\n$\\{]+)(\n|$)", code):
+        with contextlib.suppress(DeviceError):
+            command = parse_switch(split_words(match[1]), preferences)
+            return None if isinstance(command, Apply) or command.request.dry_run else command
+    return None
+
+
+def drive(journey: Coroutine[Any, Any, Json], fail: Callable[[DeviceError], Json]) -> Json:
+    """Run a blocking CellRun's coroutine to its end."""
+    try:
+        journey.send(None)
+    except StopIteration as end:
+        reply: Json = end.value
+        return reply
+    journey.close()
+    return fail(
+        DeviceError("A cell cannot await after leaving the host kernel and coming back. Split it in two.")
+    )

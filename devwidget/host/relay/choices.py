@@ -1,0 +1,140 @@
+"""Choices made in the panel or the toolbar, which wait for the gap between two cells."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from ...core.errors import DeviceError, as_device_error
+from ...selection.commands import Switch, switch_for
+from ...selection.request import OWN_ENVIRONMENT, Request, parse_request, split_words
+from ...worker.requests.looking import GetMemory, GetOffers, Offers
+from ..session.session import Session
+from ..view import View
+from .output import CellOutput
+
+_SETTLE_SECONDS = 0.05  # lets a burst of choices, or a queued cell, arrive first
+_MEMORY_DELAY_SECONDS = 0.3
+
+
+class Choices:
+    def __init__(
+        self, session: Session, view: View, kernel: Any, cell_is_running: Callable[[], bool]
+    ) -> None:
+        self._session, self._view, self._kernel = session, view, kernel
+        self._cell_is_running = cell_is_running
+        self._lock = threading.Lock()
+        self._waiting: tuple[str, Switch] | None = None
+        """As it was chosen, and parsed."""
+        self._measuring = False
+        self.after_measuring: list[Callable[[], None]] = []
+        """For what a cell may change without changing the view."""
+        self._listed_for: object = None
+        self._kernels: dict[str, None] = {}
+
+    def choose(self, text: str) -> None:
+        """From any thread. The last choice wins. It may name a device, never settings or variables."""
+        try:
+            words = split_words(text)
+            request = parse_request(words)
+            if not request.spec or replace(request, count=None, kernel=None) != Request(request.spec):
+                raise DeviceError(
+                    "Only a device, --count and --kernel can be chosen here. For the rest, use %device."
+                )
+            if request.kernel and request.kernel not in (*self._offered_kernels(), OWN_ENVIRONMENT):
+                raise DeviceError(f"Use the kernel {request.kernel} from a cell first: %device {text}")
+            command = switch_for(request, self._session.process.preferences)
+        except DeviceError as error:
+            self._view.update(error=str(error))
+            return
+        with self._lock:
+            self._waiting = (" ".join(words), command)
+            self._view.update(queued=" ".join(words), error=None)
+        self._soon(_SETTLE_SECONDS, self._apply_if_idle)
+
+    def _soon(self, seconds: float, callback: Callable[[], None]) -> None:
+        loop = self._kernel.io_loop
+        loop.add_callback(loop.call_later, seconds, callback)
+
+    def _apply_if_idle(self) -> None:
+        if self._waiting and not self._cell_is_running():
+            self._publish_state("busy")
+            try:
+                self.apply(None)
+            finally:
+                self._publish_state("idle")
+            self._session.after_cell()
+            self.after_cell()
+
+    def repeat_busy(self) -> None:
+        """From any thread: say again that the kernel is busy, if it is."""
+        if self._is_busy():
+            self._publish_state("busy")
+            if not self._is_busy():  # the real idle may have gone out just before
+                self._publish_state("idle")
+
+    def _is_busy(self) -> bool:
+        return self._cell_is_running() or self._view.data["switching"] is not None
+
+    def _publish_state(self, state: str) -> None:
+        self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": state})
+
+    def apply(self, next_cell: CellOutput | None) -> None:
+        while command := self._take():
+            try:
+                self._session.switch(command, CellOutput(self._kernel, None))
+            except (Exception, KeyboardInterrupt) as error:
+                text = str(as_device_error(error))
+                self._view.update(error=text)
+                if next_cell:
+                    next_cell.warn("Not switched", text)
+            finally:
+                self._view.update(switching=None)
+
+    def _take(self) -> Switch | None:
+        with self._lock:
+            waiting, self._waiting = self._waiting, None
+            if waiting:
+                self._view.update(queued=None, switching={"spec": waiting[0], "step": "starting"})
+        return waiting[1] if waiting else None
+
+    def after_cell(self) -> None:
+        if self._waiting:
+            self._soon(_SETTLE_SECONDS, self._apply_if_idle)
+        if self._view.listeners and not self._measuring:
+            self._measuring = True
+            self._soon(_MEMORY_DELAY_SECONDS, self._measure)
+
+    def _measure(self) -> None:
+        self._measuring = False
+        self._session.executor.ask_aside(
+            GetMemory(), lambda memory: self._view.update(memory=msgspec.to_builtins(memory))
+        )
+        self._view.update(kernels=self._offered_kernels())
+        if self._listed_for != self._listing_key():
+            self.refresh()
+        for callback in self.after_measuring:
+            callback()
+
+    def _listing_key(self) -> object:
+        preferences = self._session.process.preferences
+        return self._session.state.target, preferences.plugins, preferences.groups
+
+    def refresh(self) -> None:
+        """Read the devices and their memory again. Nothing here waits for a framework."""
+        self._listed_for = self._listing_key()
+        self._session.executor.ask_aside(GetOffers(), self._show_offers)
+
+    def _show_offers(self, offers: Offers) -> None:
+        devices, memory = [one.to_dict() for one in offers.devices], msgspec.to_builtins(offers.memory)
+        self._view.update(devices=devices, memory=memory, kernels=self._offered_kernels())
+
+    def _offered_kernels(self) -> list[str]:
+        target, env = self._session.state.target, self._session.process.preferences.worker_env()
+        configured = env.get("DEVWIDGET_KERNELS", "").replace(",", " ").split()
+        self._kernels.update(
+            dict.fromkeys([*configured, *([target.kernel] if target and target.kernel else [])])
+        )
+        return list(self._kernels)

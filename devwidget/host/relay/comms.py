@@ -1,0 +1,112 @@
+"""Comms, some of which live in the host and some in the worker."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ...core.protocol import Json
+from ..processes.link import Message
+from ..view import TARGET
+
+KINDS = ("comm_open", "comm_msg", "comm_close")
+_WIDGET, _WIDGET_CONTROL = "jupyter.widget", "jupyter.widget.control"
+
+
+class Comms:
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self.in_worker: dict[str, str] = {}
+        """The target of each comm that the worker has open."""
+        self._routes: dict[str, bool] = {}
+        self._unanswered: dict[str, Json] = {}
+
+    def _is_for_worker(self, request: Json) -> bool:
+        content = request["content"]
+        if request["msg_type"] != "comm_open":
+            return content.get("comm_id") in self.in_worker
+        if content.get("target_name") == _WIDGET_CONTROL:
+            return _WIDGET in self.in_worker.values()
+        return bool(content.get("target_name") != TARGET)
+
+    def allow_status(self, state: str, request: Json, has_worker: bool) -> bool:
+        """A message that the worker handles gets the worker's busy and idle, which enclose its output."""
+        if request.get("msg_type") not in KINDS:
+            return True
+        if state == "busy":
+            self._routes[request["msg_id"]] = has_worker and self._is_for_worker(request)
+            return not self._routes[request["msg_id"]]
+        return not self._routes.pop(request["msg_id"], False)
+
+    def handle(
+        self, request: Json, forward: Callable[[Json], None] | None, local: Callable[[], None]
+    ) -> None:
+        if forward and self._routes.get(request["msg_id"], self._is_for_worker(request)):
+            content = request["content"]
+            if request["msg_type"] == "comm_open":
+                self.in_worker[content["comm_id"]] = content["target_name"]
+            elif request["msg_type"] == "comm_close":
+                self.in_worker.pop(content["comm_id"], None)
+            self._unanswered[request["msg_id"]] = request["header"]
+            forward(request)
+            return
+        if self._routes.get(request["msg_id"]):
+            self._routes[request["msg_id"]] = False  # the worker has just died
+        local()
+        if request["msg_id"] not in self._routes:
+            # ipykernel 7 sends no idle for a message handled during a cell, and a widget waits for one.
+            self._idle(request["header"])
+
+    def observe(self, message: Message) -> Json | None:
+        """Follow what the worker publishes. Returns other content for a message that needs it."""
+        if message.kind == "status" and message.content["execution_state"] == "idle":
+            self._unanswered.pop(message.parent.get("msg_id", ""), None)
+        elif message.kind == "comm_open":
+            self.in_worker[message.content["comm_id"]] = message.content["target_name"]
+        elif message.kind == "comm_close":
+            self.in_worker.pop(message.content["comm_id"], None)
+        elif message.kind == "comm_msg":
+            comm_id = b"".join(message.topics).decode().removeprefix("comm-")
+            if self.in_worker.get(comm_id) == _WIDGET_CONTROL and "ipywidgets" in sys.modules:
+                return _with_hosts_widgets(message)
+        return None
+
+    def close_all(self) -> None:
+        comms, self.in_worker = self.in_worker, {}
+        for comm_id in comms:
+            self._kernel.session.send(
+                self._kernel.iopub_socket, "comm_close", {"comm_id": comm_id, "data": {}}
+            )
+        unanswered, self._unanswered = self._unanswered, {}
+        for header in unanswered.values():
+            self._idle(header)
+
+    def _idle(self, header: Json) -> None:
+        self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": "idle"}, header)
+
+    def info(self, target: str | None) -> Json:
+        own = {comm_id: comm.target_name for comm_id, comm in list(self._kernel.comm_manager.comms.items())}
+        everything = {**own, **self.in_worker}
+        return {
+            comm_id: {"target_name": name} for comm_id, name in everything.items() if target in (None, name)
+        }
+
+
+def _with_hosts_widgets(message: Message) -> Json:
+    """After a page reload, the front end asks one process for the state of every widget."""
+    from ipywidgets.widgets import widget as widgets
+
+    states = {
+        widget.model_id: {
+            "model_name": widget._model_name,
+            "model_module": widget._model_module,
+            "model_module_version": widget._model_module_version,
+            "state": widget.get_state(),
+        }
+        for widget in list(widgets._instances.values())
+    }
+    states, paths, buffers = widgets._remove_buffers(states)
+    data = message.content["data"]
+    data["states"].update(states)
+    data["buffer_paths"] += paths
+    message.frames += buffers
+    return message.content

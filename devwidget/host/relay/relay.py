@@ -1,0 +1,215 @@
+"""The host kernel's message handlers, which pass requests on while there is a worker."""
+
+import asyncio
+import contextlib
+import functools
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ...core import interrupts
+from ...core.errors import WorkerDied
+from ...core.patches import Patches
+from ...core.protocol import Json
+from ...selection.commands import ShowDevices
+from ...worker import internals
+from ...worker.agent import Agent
+from ...worker.handover import Handover
+from ..processes.link import Message
+from ..processes.worker import WorkerProcess
+from ..session.session import Session
+from ..view import View, announcement
+from . import comms
+from .cell_run import CellRun, drive
+from .choices import Choices
+from .debugger import DebuggerSession
+from .forwarding import Forwarder
+from .output import CellOutput
+
+_PASSED_ON = ("complete_request", "inspect_request", "is_complete_request", "history_request")
+
+
+class Presenter(Protocol):
+    def show_panel(self, output: CellOutput) -> None: ...
+    def show_devices(self, command: ShowDevices, output: CellOutput) -> None: ...
+
+
+class Relay:
+    def __init__(self, agent: Agent, view: View, presenter: Presenter) -> None:
+        self.agent, self.kernel, self._presenter = agent, agent.shell.kernel, presenter
+        internals.check_relay_support(self.kernel)
+        self.session = Session(agent, view, self)
+        self.choices = Choices(
+            self.session, view, self.kernel, lambda: self._running or agent.cells.current is not None
+        )
+        self.forwarder: Forwarder | None = None
+        self._comms = comms.Comms(self.kernel)
+        self._debugger = DebuggerSession(self.kernel)
+        self._running = False
+        self._last_request: Json | None = None
+
+    def install(self, patches: Patches) -> None:
+        kernel = self.kernel
+        shell_handlers: dict[str, Callable[..., Any]] = {
+            "execute_request": self._execute,
+            **dict.fromkeys(_PASSED_ON, functools.partial(self._ask_worker, "shell")),
+            **dict.fromkeys(comms.KINDS, self._comm),
+            "comm_info_request": self._comm_info,
+        }
+        control_handlers: dict[str, Callable[..., Any]] = {
+            "debug_request": self._debug,
+            "delete_subshell_request": self._delete_subshell,
+            "shutdown_request": self._shut_down,
+        }
+        for table, handlers in (
+            (kernel.shell_handlers, shell_handlers),
+            (kernel.control_handlers, control_handlers),
+        ):
+            for kind in handlers.keys() & table.keys():
+                patches.set(table, kind, functools.partial(handlers[kind], table[kind]))
+        internals.filter_status(
+            kernel,
+            lambda state, request: self._comms.allow_status(state, request, bool(self.forwarder)),
+            patches,
+        )
+        patches.set(
+            kernel, "pre_handler_hook", functools.partial(self._before_handler, kernel.pre_handler_hook)
+        )
+        patches.set(
+            kernel, "post_handler_hook", functools.partial(self._after_handler, kernel.post_handler_hook)
+        )
+        self.session.show_status()
+
+    def _before_handler(self, original: Callable[[], None]) -> None:
+        if self.forwarder:
+            signal.signal(signal.SIGINT, self._interrupt_worker)
+        else:
+            original()
+
+    def _after_handler(self, original: Callable[[], None]) -> None:
+        original()
+        # An interrupt that reached the event loop would end the host, and is meant for the worker anyway.
+        signal.signal(signal.SIGINT, self._interrupt_worker)
+
+    def _interrupt_worker(self, number: int, frame: object) -> None:
+        if self.forwarder:
+            self.forwarder.worker.interrupt()
+
+    def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]:
+        return interrupts.handled_by(self._interrupt_worker)
+
+    def connect(self, worker: WorkerProcess | None) -> None:
+        if self.forwarder:
+            self.forwarder.detach()
+        self._comms.close_all()
+        self.forwarder = forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
+        if worker and forwarder:
+            forwarder.muted = ("debug_event",)
+            self._debugger.replay(worker)
+            forwarder.muted = ()
+
+    def pass_on(self, message: Message) -> None:
+        if forwarder := self.forwarder:
+            forwarder.pass_on(message)
+
+    def prepare(self, message: Message) -> list[Any] | None:
+        return forwarder.for_publishing(message) if (forwarder := self.forwarder) else None
+
+    def worker_lost(self, text: str) -> None:
+        if not self._running:
+            CellOutput(self.kernel, self._last_request).warn("Worker lost", text)
+
+    def show_panel(self, request: Json) -> None:
+        self._presenter.show_panel(CellOutput(self.kernel, request))
+
+    def show_devices(self, command: ShowDevices, output: CellOutput) -> None:
+        self._presenter.show_devices(command, output)
+
+    def finish_host_cell(self, request: Json, reply: Json, handover: Handover) -> None:
+        """A cell that began in the host has reached a switch. Its unsent reply is changed in place."""
+        run = CellRun(self, request, internals.requester(self.kernel), blocking=True)
+        with interrupts.handled_by(interrupts.ignore):
+            final = drive(
+                run.reply(run.go_on(dict(reply), handover, request["content"]["code"])), run.output.fail
+            )
+        reply.update(final)
+        self._last_request = request
+        self.session.after_cell()
+        self._follow_exit(reply)
+
+    async def _execute(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        on_main_shell = threading.current_thread() is threading.main_thread()
+        if not on_main_shell:
+            await self._execute_once(original, stream, ident, request)
+            return
+        self.choices.apply(CellOutput(self.kernel, request))
+        self._running = True
+        self.session.spares.busy()
+        try:
+            with interrupts.raised() if self.session.runs_in_host else self.interrupts_passed_on():
+                await self._execute_once(original, stream, ident, request)
+        finally:
+            self._running = False
+            self.session.after_cell()
+            self.choices.after_cell()
+
+    async def _execute_once(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        kernel, content = self.kernel, request["content"]
+        subshell = request["header"].get("subshell_id")
+        if self.session.runs_in_host or "code" not in content or (subshell and not self.forwarder):
+            await original(stream, ident, request)
+            return
+        if not content.get("silent"):
+            self._last_request = request
+        metadata = kernel.init_metadata(request)
+        run = CellRun(self, request, ident, blocking=False)
+        reply = await run.reply(run.from_start())
+        kernel.session.send(
+            stream, "execute_reply", reply, request, ident, metadata={**metadata, "status": reply["status"]}
+        )
+        if reply["status"] == "error" and content.get("stop_on_error", True) and not content.get("silent"):
+            internals.abort_queued_cells(kernel, subshell)
+        self._follow_exit(reply)
+
+    def _follow_exit(self, reply: Json) -> None:
+        exits = any(
+            one.get("source") == "ask_exit" and not one.get("keepkernel") for one in reply.get("payload", ())
+        )
+        if exits and (worker := self.session.worker):
+            worker.expect_exit()
+            self.kernel.shell.exit_now = True
+
+    async def _ask_worker(self, channel: str, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        if forwarder := self.forwarder:
+            with contextlib.suppress(WorkerDied):
+                reply = await asyncio.wrap_future(forwarder.request(channel, request))
+                self.kernel.session.send(
+                    stream, reply.kind, reply.content, request, ident, metadata=reply.metadata
+                )
+                return
+        await internals.finish(original(stream, ident, request))
+
+    async def _debug(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        self._debugger.note(request["content"])
+        await self._ask_worker("control", original, stream, ident, request)
+
+    def _comm(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        forwarder = self.forwarder
+        self._comms.handle(
+            request, forwarder.send if forwarder else None, lambda: original(stream, ident, request)
+        )
+
+    def _comm_info(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        target = request["content"].get("target_name")
+        reply = {"status": "ok", "comms": self._comms.info(target), **announcement(target)}
+        self.kernel.session.send(stream, "comm_info_reply", reply, request, ident)
+
+    async def _delete_subshell(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        if self.forwarder:
+            self.forwarder.forget_subshell(request["content"].get("subshell_id", ""))
+        await internals.finish(original(stream, ident, request))
+
+    async def _shut_down(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        self.session.shut_down()
+        await internals.finish(original(stream, ident, request))

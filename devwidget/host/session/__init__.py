@@ -1,0 +1,1 @@
+"""Where the notebook is, and the one move that changes that."""

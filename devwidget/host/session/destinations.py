@@ -1,0 +1,201 @@
+"""Where a move can take the notebook: to a new worker, or back to the host."""
+
+import abc
+import functools
+import importlib.metadata
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from ...carry.setup import Setup
+from ...core import environment
+from ...core.status import Place
+from ...core.target import Target
+from ...selection.preferences import Preferences
+from ...selection.request import Request
+from ...selection.resolve import resolve
+from ...selection.verify import Verification, require_use
+from ...worker.history import ShellHistory
+from ...worker.requests.devices import Resolve, Verify
+from ...worker.requests.incoming import Adopt, Check, Prepare, TakeBack
+from ..processes import launch
+from ..processes.executor import Executor, Progress
+from ..processes.starting import start_here, start_in_kernel
+from ..processes.worker import WorkerEvents, WorkerProcess
+from .states import InHost, Running, State
+
+TakeSpare = Callable[[dict[str, str]], WorkerProcess | None]
+_LAUNCH_ADVICE = "To wait longer, run: %env DEVWIDGET_LAUNCH_TIMEOUT=SECONDS"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a destination takes from the notebook besides a snapshot."""
+
+    preferences: Preferences
+    folder: str | None
+    progress: Progress
+    events: WorkerEvents = field(default_factory=WorkerEvents)
+    history: ShellHistory | None = None
+    place: Place | None = None
+    """The line of the switch."""
+    too_late: Collection[str] = ()
+    """The settings that came too late for the old process."""
+    take_spare: TakeSpare = lambda _: None
+
+
+class Destination(abc.ABC):
+    def __init__(self, request: Request, context: Context) -> None:
+        self.request, self.context = request, context
+        self.preferences = context.preferences.with_writes(request.env)
+        self.remarks: list[str] = []
+
+    @property
+    def shares_files(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def resolve(self) -> Target | None:
+        """None for the host."""
+
+    def check(self, setup: Setup) -> None:
+        """Raise if the variables could not load there. Asked before anything stops or travels."""
+        return
+
+    @abc.abstractmethod
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor:
+        """A process that is ready for the variables."""
+
+    @abc.abstractmethod
+    def state(self) -> State:
+        """The notebook's, once it is there."""
+
+    @abc.abstractmethod
+    def abandon(self) -> None: ...
+
+
+class BackToHost(Destination):
+    def __init__(self, request: Request, context: Context, host: Executor) -> None:
+        super().__init__(request, context)
+        self._host = host
+
+    def resolve(self) -> None:
+        return None
+
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor:
+        self._host.ask(TakeBack(self.preferences, self.context.folder))
+        self.remarks += self._host.ask(Prepare(setup, self.context.folder, [], self.context.place))
+        return self._host
+
+    def state(self) -> State:
+        return InHost()
+
+    def abandon(self) -> None:
+        self._host.cancel_move(interrupted=False)
+
+
+class NewWorker(Destination):
+    def __init__(self, request: Request, context: Context, known_to_work: Target | None = None) -> None:
+        super().__init__(request, context)
+        self.worker: WorkerProcess | None = None
+        self._target, self._needs_check = known_to_work, known_to_work is None
+        self._env = self.preferences.worker_env()
+        self._verification: Verification | None = None
+
+    @property
+    def shares_files(self) -> bool:
+        return self.worker is None or self.worker.shares_files
+
+    def preferences_there(self) -> Preferences:
+        env = self.preferences.lasting_env()
+        return replace(self.preferences, env=launch.travelling(env) if self.request.kernel else env)
+
+    def resolve(self) -> Target:
+        if self._target is None and self.request.kernel:  # only that side knows its devices
+            self._target = self.other_kernel().ask(Resolve(self.request, self.preferences_there()))
+        self._target = self._target or resolve(self.request, self.preferences)
+        return self._target
+
+    def other_kernel(self) -> WorkerProcess:
+        if self.worker is None:
+            kernel, context = self.request.kernel or "", self.context
+            timeout = environment.seconds(self._env, "DEVWIDGET_LAUNCH_TIMEOUT", 3600)
+            self.worker = start_in_kernel(
+                kernel, self.preferences.lasting_env(), context.folder, context.events
+            )
+            self.worker.wait_until_ready(
+                timeout, functools.partial(context.progress.waiting, kernel), _LAUNCH_ADVICE
+            )
+        return self.worker
+
+    def check(self, setup: Setup) -> None:
+        if self.request.kernel:
+            providers = importlib.metadata.packages_distributions()  # sklearn is installed as scikit-learn
+            install_as = {name: providers[name][0] for name in setup.packages if name in providers}
+            self.other_kernel().ask(
+                Check(setup, self.context.folder, install_as), environment.start_timeout(self._env)
+            )
+
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor:
+        context, timeout = self.context, environment.start_timeout(self._env)
+        worker = self._start_in_kernel(in_use) if self.request.kernel else self._start_here(in_use)
+        target = self.resolve()
+        if self._needs_check and target.is_selected and context.history and not self.request.fresh:
+            require_use(target, in_use)
+        context.progress.step("starting the worker")
+        worker.wait_until_ready(timeout)
+        preferences = self.preferences_there()
+        if self.request.kernel:
+            env, ceiling = preferences.user_env(), None
+        else:
+            env = environment.difference(worker.launch.env, environment.changed(self._env, target.env))
+            ceiling = environment.LAUNCH
+        worker.ask(Adopt(target, preferences, env, ceiling, context.history), timeout)
+        overruled = [*context.too_late, *self.request.env, *target.env]
+        preparing = worker.submit(
+            Prepare(setup, context.folder, overruled, context.place), listener=context.progress.show
+        )
+        self._finish_check()  # that of a CPU target has run meanwhile
+        context.progress.step("importing modules")
+        self.remarks += preparing.result(timeout)
+        if not (worker.shares_files or worker.link.encrypted):
+            self.remarks.append(
+                "the connection to that kernel is not encrypted, unless its launcher tunnels it"
+            )
+        return worker
+
+    def _start_in_kernel(self, in_use: Collection[str]) -> WorkerProcess:
+        worker, target = self.other_kernel(), self.resolve()
+        if self._needs_check:
+            self.context.progress.step(f"checking {target.name}")
+            self._target = worker.ask(Verify(target, list(in_use), self.preferences_there()))
+        return worker
+
+    def _start_here(self, in_use: Collection[str]) -> WorkerProcess:
+        if self._needs_check:
+            target = self.resolve()
+            # With no device selected, the CPU shows whether a setting would make a runtime abort.
+            checked = target if target.is_selected else resolve(Request("cpu"), self.preferences)
+            self._verification = Verification(checked, self._env, in_use)
+            if not checked.on_cpu:  # the worker's settings depend on which frameworks pass
+                self._finish_check()
+        env, context = environment.changed(self._env, self.resolve().env), self.context
+        self.worker = context.take_spare(env) or start_here(env, context.folder, context.events)
+        return self.worker
+
+    def _finish_check(self) -> None:
+        if self._verification:
+            target = self.resolve()
+            self.context.progress.step(f"checking {target.name}")
+            checked, self._verification = self._verification.result(), None
+            self._target = checked if target.is_selected else target
+
+    def state(self) -> State:
+        assert self.worker
+        return Running(self.worker, self.resolve())
+
+    def abandon(self) -> None:
+        if self._verification:
+            self._verification.cancel()
+        if self.worker:
+            self.worker.kill()
+        self.worker = self._verification = None

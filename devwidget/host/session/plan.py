@@ -1,0 +1,99 @@
+"""One switch, from the command to the move, unless there is no need for one."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...core import interrupts
+from ...core.errors import DeviceError
+from ...core.target import Target
+from ...core.text import some
+from ...selection import inventory
+from ...selection.commands import Off, Select, Switch
+from ...selection.request import Request
+from ...worker.requests.devices import Resolve
+from ...worker.requests.outgoing import Preview
+from ..processes import launch
+from . import summary
+from .destinations import Destination, NewWorker
+from .move import Arrived, Failed, Move, Origin
+from .states import Running
+
+
+@dataclass(frozen=True)
+class SwitchPlan:
+    command: Switch
+    request: Request
+    """With all that the command has left to where the notebook is."""
+    magic: str = "%device"
+    leaves_failures: bool = False
+
+    @property
+    def is_to_host(self) -> bool:
+        return isinstance(self.command, Off)
+
+    @property
+    def destination(self) -> str:
+        return summary.HOST if self.is_to_host else self.request.spec
+
+    def retry_line(self, without: Sequence[str]) -> str:
+        typed = self.command.request
+        keep = [name for name in typed.keep if name not in without]
+        again = type(self.command)(replace(typed, drop=[*typed.drop, *without], keep=keep))
+        return f"{self.magic} {again.line()}"
+
+    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+        """Text if nothing had to move."""
+        advice = "" if self.request.kernel else None
+        try:
+            with interrupts.first_only():
+                target = self._foresee(origin, destination)
+                advice = ""
+                if self.request.dry_run:
+                    return self._preview(origin, target)
+                if target and self._is_already(origin, target):
+                    return f"Already on {target.label}; nothing to do."
+        except (Exception, KeyboardInterrupt) as error:
+            if origin.executor and origin.executor.alive:
+                origin.executor.cancel_move(interrupted=isinstance(error, KeyboardInterrupt))
+            if advice is None:
+                usable = inventory.usable_here(origin.process.preferences)
+                advice = f"\nUsable here: {usable}. For details, run: %device doctor"
+            return Failed(error, origin.state, advice=advice)
+        return Move(origin, destination, leaves_failures=self.leaves_failures).run()
+
+    def _foresee(self, origin: Origin, destination: Destination) -> Target | None:
+        """The target, if it can be known without launching a kernel, which may mean an hour in a queue."""
+        kernel, state = self.request.kernel, origin.state
+        if not (kernel and isinstance(destination, NewWorker)):
+            return destination.resolve()
+        launch.kernel_spec(kernel)
+        if isinstance(state, Running) and state.target.kernel == kernel:
+            with contextlib.suppress(DeviceError):  # another launch may get another machine
+                return state.worker.ask(Resolve(self.request, destination.preferences_there()))
+        return None
+
+    def _preview(self, origin: Origin, target: Target | None) -> str:
+        request, remarks = self.request, []
+        knows_target = bool(target) or self.is_to_host
+        if not knows_target:
+            target = Target(request.spec, count=request.count, kernel=request.kernel)
+            remarks.append(
+                f"the kernel {request.kernel} was not launched, so its devices and packages were not checked"
+            )
+        if origin.parked and not request.fresh:
+            remarks.append(f"the snapshot would add {some(origin.parked.saved.variables)}")
+        preview = Preview(origin.choice(request, target), request.fresh, knows_target)
+        return summary.preview([origin.executor.ask(preview)] if origin.executor else [], target, remarks)
+
+    def _is_already(self, origin: Origin, target: Target) -> bool:
+        request, process = self.request, origin.process
+        status, env = process.status, process.preferences.worker_env
+        is_unsettled = (
+            status.pending
+            or process.overridden
+            or any(one.state == "failed" for one in status.frameworks.values())
+        )
+        has_changes = request.fresh or request.drop or request.keep or env() != env(request.env)
+        is_there = isinstance(origin.state, Running) and origin.state.target.same_place(target)
+        return isinstance(self.command, Select) and is_there and not (is_unsettled or has_changes)

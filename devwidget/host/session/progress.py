@@ -1,0 +1,41 @@
+"""Showing a switch in its cell and in the view."""
+
+from typing import Protocol
+
+from ...core import protocol
+from ...core.notices import Notice
+from ...core.protocol import Json
+from ...worker.events import Event, NoticeRaised
+from ..processes.executor import Progress
+from ..processes.link import Message
+from ..view import View
+
+_OUTPUT = ("stream", "display_data", "update_display_data")
+
+
+class Output(Protocol):
+    """A cell's."""
+
+    def publish(self, kind: str, content: Json) -> None: ...
+    def step(self, name: str, text: str) -> None: ...
+    def conclude(self, text: str) -> None: ...
+
+
+class SwitchProgress(Progress):
+    def __init__(self, spec: str, destination: str, output: Output, view: View) -> None:
+        self._spec, self._destination, self._output, self._view = spec, destination, output, view
+        self.notices: list[Notice] = []
+        """The new worker's, which the view gets if that becomes the notebook's."""
+
+    def step(self, name: str, figures: str = "") -> None:
+        detail = f"{name}, {figures}" if figures else name
+        self._output.step(name, f"Switching to {self._destination}: {detail}\u2026")
+        self._view.update(switching={"spec": self._spec, "step": name})
+
+    def show(self, message: Message) -> None:
+        if message.kind in _OUTPUT:
+            self._output.publish(message.kind, message.content)
+        elif message.kind == protocol.EVENT and isinstance(
+            event := protocol.decode(Event, message.content), NoticeRaised
+        ):
+            self.notices.append(event.notice)

@@ -1,0 +1,114 @@
+"""What a switch says at its end."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ... import frameworks
+from ...carry.report import Report
+from ...core.errors import UnmovableVariables, WorkerDied, describe
+from ...core.target import Target
+from ...core.text import and_then, plural, size, some
+from .move import Arrived, Failed
+from .states import Lost, Parked, Running, State
+
+HOST = "the host kernel"
+_DONE = ("Carried", "Moved", "Retargeted", "Left behind", "is")
+_WOULD = ("Would carry", "Would move", "Would retarget", "Would leave behind", "would be")
+
+
+def place(target: Target | None) -> str:
+    return target.label if target else HOST
+
+
+def success(arrived: Arrived, seconds: float, *, bridging: bool) -> str:
+    state, opening, worker = arrived.state, "Back in the host kernel", ""
+    if isinstance(state, Running):
+        worker = f"worker {state.worker.pid}, "
+        opening = f"Now on {state.target.label}"
+        if not state.target.is_selected:
+            opening = "Now in a new worker, still with no device selected"
+    parts = _parts(arrived.reports, state.target, _DONE, bridging=bridging)
+    return _text(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
+
+
+def preview(reports: Sequence[Report], target: Target | None, remarks: Sequence[str]) -> str:
+    parts = _parts(reports, target, _WOULD, bridging=any(report.bridging for report in reports))
+    return _text(f"Dry run for {place(target)}; nothing has changed", *parts, *remarks)
+
+
+def _text(*parts: str) -> str:
+    names = tuple(frameworks.ADAPTERS)  # which keep their small letter
+    return " ".join(
+        (one if one.startswith(names) else one[0].upper() + one[1:]).rstrip(".") + "." for one in parts
+    )
+
+
+def _parts(
+    reports: Sequence[Report], target: Target | None, verbs: tuple[str, ...], *, bridging: bool
+) -> Iterator[str]:
+    carried, moved, retargeted, left, is_now = verbs
+    count, nbytes = sum(one.variables for one in reports), sum(one.nbytes for one in reports)
+    yield f"{carried} {plural(count, 'variable')} ({size(nbytes)})" if count else f"{carried} no variables"
+    for report in reports:
+        for device, entry in report.moved.items():
+            yield f"{moved} to {device}: {some(entry.names)} ({size(entry.nbytes)})"
+        for opening, names in (
+            ("Kept on the CPU, since the device lacks the dtype", report.narrower),
+            ("Kept on the CPU, since a data loader runs them", report.for_loaders),
+            ("No longer sharing memory", report.parted),
+            ("Without their autograd graph", report.cut_graphs),
+            (retargeted, report.retargeted),
+        ):
+            if names:
+                yield f"{opening}: {some(names, 10)}"
+        for name, why in report.untouched.items():
+            yield f"Not set up for the new device: {name}, since {why}"
+        if gone := report.left | report.lost_state:
+            yield f"{left}: " + ", ".join(f"{name} ({why})" for name, why in gone.items())
+    if bridging:
+        yield f"Bridging {is_now} on: CPU and device tensors work together (--strict turns it off)"
+    if target:
+        yield from filter(None, [target.note])
+        yield from (f"{name} cannot use it: {why}" for name, why in target.unable.items())
+
+
+def whereabouts(failed: Failed, before: State, variables: int) -> str:
+    """Where the notebook is after a failure."""
+    state, here = failed.state, place(before.target)
+    if failed.way_back:
+        left = [name for report in failed.way_back.reports for name in report.left | report.lost_state]
+        return f"Back on {here}, in a new worker, with your variables" + (
+            f" but {', '.join(left)}." if left else "."
+        )
+    if isinstance(state, Parked):
+        return (
+            "No worker has loaded your variables, but they are safe in a snapshot. Do not restart the "
+            "kernel. To load them, mend the cause and run %device cpu, or another device."
+        )
+    if isinstance(before, Lost):
+        return "Cells now run in the host kernel, on no selected device."
+    if isinstance(state, Lost):
+        return f"The variables are gone with the old worker. The next cell starts a new one on {here}."
+    still = f"Still on {here}" if state.target else f"Still in {here}"
+    return f"{still}, with all {variables} variables." if variables > 1 else f"{still}; nothing was lost."
+
+
+def failure(
+    destination: str, error: BaseException, afterwards: str, retry: Callable[[list[str]], str]
+) -> str:
+    """`retry` gives the line that goes on without some variables."""
+    if isinstance(error, UnmovableVariables):
+        reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
+        them = "it" if len(error.reasons) == 1 else "them"
+        text = f"{plural(len(error.reasons), 'variable')} cannot move.{reasons}\n{afterwards}"
+        text += f"\nTo go on without {them}, run: {retry(list(error.reasons))}"
+    else:
+        cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
+        text = and_then(cause, afterwards)
+    return f"Cannot switch to {destination}: {text}"
+
+
+def death(death: WorkerDied, target: Target) -> str:
+    text = _text(
+        death.what, "Its variables are gone", f"The next cell runs in a new worker on {target.label}"
+    )
+    return text + (f"\nIts last output:\n{death.last_output}" if death.last_output else "")

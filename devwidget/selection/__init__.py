@@ -1,0 +1,1 @@
+"""From what the user asks for to a checked device. Never imports a framework."""

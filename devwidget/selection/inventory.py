@@ -1,0 +1,85 @@
+"""Everything that a spec could name on this machine."""
+
+import os
+from dataclasses import replace
+
+from .. import frameworks, hardware
+from ..core.platform.memory import host_memory
+from ..core.target import Target
+from ..core.text import plural
+from ..hardware import accelerator
+from ..hardware.device import Device
+from .preferences import Preferences
+
+
+def devices(preferences: Preferences, *, wait: bool = True) -> list[Device]:
+    """With `wait`, a probe process may import a framework to look for accelerators of other vendors."""
+    installed = frameworks.installed()
+    free, total = host_memory()
+    cpu = Device(
+        "cpu", f"CPU, {plural(os.cpu_count() or 1, 'core')}", None, free, total, frameworks=installed
+    )
+    chips, runtime = tpus(), frameworks.XLA.name
+    xla = replace(chips[0], spec="xla") if chips else replace(cpu, spec="xla", name=f"{runtime} on the CPU")
+    if runtime in installed:
+        xla = replace(xla, frameworks=[runtime])
+    else:
+        xla = replace(xla, frameworks=[], reason=frameworks.XLA.missing())
+    interpreter = replace(cpu, spec="interpreter", name="CPU, op by op")
+    return [cpu, *gpus(preferences, wait=wait), *chips, xla, interpreter, *plugins(preferences)]
+
+
+def gpus(preferences: Preferences, *, wait: bool) -> list[Device]:
+    """The usual vendor's cards or else another's; with neither, one unusable entry that says why."""
+    found = hardware.USUAL.devices(preferences.ceiling(), wait=wait)
+    if found[0].spec == hardware.USUAL.kind:
+        return other_accelerators(preferences, wait=wait) or found
+    return _with_frameworks(found)
+
+
+def other_accelerators(preferences: Preferences, *, wait: bool) -> list[Device]:
+    # The usual vendor's cards are chosen by UUID, which only its own library gives.
+    found = accelerator.visible(preferences.ceiling(), wait=wait)
+    return _with_frameworks([one for one in found if one.kind != hardware.USUAL.kind])
+
+
+def tpus() -> list[Device]:
+    return _with_frameworks(hardware.TPU.devices({}, wait=False))
+
+
+def cards_of(target: Target, preferences: Preferences, *, wait: bool) -> list[Device]:
+    """A target's own cards, of which the memory is known."""
+    found = (
+        hardware.vendor_of(target.hardware).devices(preferences.ceiling(), wait=wait) if target.cards else []
+    )
+    return [one for one in found if (one.uuid or one.spec) in target.cards and one.memory_free is not None]
+
+
+def plugins(preferences: Preferences) -> list[Device]:
+    takers = [adapter for adapter in frameworks.ADAPTERS.values() if adapter.takes_plugins]
+    installed = [adapter.name for adapter in takers if adapter.folder()]
+    found: dict[str, Device] = {}
+    for adapter in takers:
+        for name in adapter.plugins():
+            plugin = found.setdefault(name, Device(name, "PJRT plugin (installed)"))
+            if adapter.name in installed:
+                plugin.frameworks.append(adapter.name)
+    for name, path in preferences.plugins.items():
+        reason = None if os.path.isfile(path) else f"there is no file {path}"
+        found[name] = Device(
+            name, f"PJRT plugin {os.path.basename(path)}", frameworks=installed, reason=reason
+        )
+    nobody = f"a PJRT plugin needs {' or '.join(one.name for one in takers)}, which is not installed"
+    return [one if one.frameworks else replace(one, reason=nobody) for one in found.values()]
+
+
+def usable_here(preferences: Preferences) -> str:
+    return ", ".join(dict.fromkeys(one.kind for one in devices(preferences, wait=False) if one.usable))
+
+
+def _with_frameworks(found: list[Device]) -> list[Device]:
+    if not found:
+        return []
+    able, unable = frameworks.able(found[0].kind)
+    reason = None if able else frameworks.why_none(unable)
+    return [replace(one, frameworks=[] if one.reason else able, reason=one.reason or reason) for one in found]

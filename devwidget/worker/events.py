@@ -1,0 +1,65 @@
+"""What the process that runs the cells tells its host unasked."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import msgspec
+from msgspec import Struct
+
+from ..core.notices import Notice
+from ..core.status import FrameworkStatus, Status
+from ..selection.preferences import Preferences
+
+
+class ProcessState(Struct, frozen=True):
+    """All that a host needs to show this process, or to replace it."""
+
+    status: Status
+    preferences: Preferences
+    overridden: list[str]
+    """Settings whose present value contradicts the target."""
+    in_force: dict[str, str | None]
+    """The values that settings which came too late have not replaced."""
+    choosers: dict[str, str | None]
+    folder: str | None
+    preloadable: list[str]
+    path: list[str]
+
+    @property
+    def frameworks_in_use(self) -> list[str]:
+        return [name for name, one in self.status.frameworks.items() if one.state in ("imported", "frozen")]
+
+    def without_process(self) -> "ProcessState":
+        """What still holds once the process has died."""
+        states = {
+            name: FrameworkStatus("absent" if one.state == "absent" else "unloaded")
+            for name, one in self.status.frameworks.items()
+        }
+        status = replace(
+            self.status, worker_pid=None, frozen=False, pending={}, frameworks=states, bridging=False
+        )
+        return msgspec.structs.replace(self, status=status, preloadable=[])
+
+
+class StateChanged(Struct, frozen=True, tag=True):
+    state: ProcessState
+
+
+class NoticeRaised(Struct, frozen=True, tag=True):
+    notice: Notice
+
+
+class PanelRequested(Struct, frozen=True, tag=True):
+    pass
+
+
+Event = StateChanged | NoticeRaised | PanelRequested
+
+
+class Owner(Protocol):
+    """What has put an agent in a kernel: the host's own code, or a worker's service."""
+
+    is_worker: bool
+
+    def wants_state(self) -> bool: ...
+    def tell(self, event: Event) -> None: ...

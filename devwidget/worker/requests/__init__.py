@@ -1,0 +1,30 @@
+"""What a host can ask of the process that runs the cells.
+
+Each request is one class: its fields are the arguments, and `perform` is what that process does. The host
+calls `ask(request)`, whose result has the type that `perform` returns, so mypy checks both ends.
+"""
+
+from . import calling, devices, incoming, looking, outgoing, spare, transfer
+
+AnyRequest = (
+    (calling.Call | devices.ListDevices | devices.Resolve | devices.Verify)
+    | (
+        incoming.Adopt
+        | incoming.TakeBack
+        | incoming.Check
+        | incoming.Prepare
+        | incoming.Load
+        | incoming.TakeOver
+    )
+    | (looking.Hello | looking.GetState | looking.GetMemory | looking.GetOffers | looking.Locate)
+    | (looking.ListVariables | devices.SetGroups)
+    | (outgoing.Preview | outgoing.Save | outgoing.Discard | outgoing.Release)
+    | (spare.Preload | spare.IsStale)
+    | (
+        transfer.RenewLease
+        | transfer.OpenSpool
+        | transfer.WriteChunk
+        | transfer.ReadChunk
+        | transfer.CloseSpool
+    )
+)

@@ -1,0 +1,67 @@
+"""A request, and what lasts from one to the next."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from msgspec import Struct
+
+from ...carry.snapshot.reader import SnapshotReader
+from ...carry.snapshot.spool import Spool
+from ...carry.snapshot.writer import Snapshot
+from ...core.status import Place
+from ..agent import Agent
+from ..lease import Lease
+
+R = TypeVar("R")
+
+
+class Workspace:
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.lease = Lease()
+        self.preloaded: dict[str, int] = {}
+        """When each imported file was last changed, for a spare."""
+        self.place: Place | None = None
+        """The line of the switch that brings the notebook here."""
+        self.outgoing: Snapshot | None = None
+        self.incoming: list[SnapshotReader] = []
+        self.spool: Spool | None = None
+        """For a worker that shares no file with the host."""
+
+    def open_spool(self) -> Spool:
+        self.close_spool()
+        self.spool = Spool(os.environ)
+        return self.spool
+
+    def own_spool(self) -> Spool:
+        assert self.spool
+        return self.spool
+
+    def close_spool(self) -> None:
+        if self.spool:
+            self.spool.close()
+        self.spool = None
+
+
+class WorkerRequest(Struct, Generic[R], frozen=True, tag=True):
+    def perform(self, workspace: Workspace) -> R:
+        raise NotImplementedError
+
+    @classmethod
+    def reply_type(cls) -> Any:
+        return get_type_hints(cls.perform)["return"]
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Making many objects that all stay alive would set off one useless collection after another."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

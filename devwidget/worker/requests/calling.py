@@ -1,0 +1,157 @@
+"""Running a function for `devwidget.run` and `compare`."""
+
+import ast
+import contextlib
+import functools
+import io
+import linecache
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from ... import frameworks
+from ...carry import carriers, retarget
+from ...carry import shell as shell_state
+from ...carry.placement import DeviceMap
+from ...carry.report import moved_variables
+from ...carry.snapshot.reader import SnapshotReader
+from ...carry.snapshot.writer import Snapshot
+from ...core.errors import DeviceError, UnmovableVariables, describe
+from ...core.target import Target, device_type
+from ..agent import Agent
+from .base import WorkerRequest, Workspace
+
+
+class Measurements(Struct):
+    first_seconds: float
+    strays: list[str]
+    steady_seconds: float | None = None
+    runtimes: dict[str, list[str]] = {}
+
+
+class Returned(Struct):
+    data: memoryview | None = None
+    """A snapshot of the result, or of the error if there is a `traceback`."""
+    measurements: Measurements | None = None
+    traceback: str | None = None
+    error: str = ""
+
+
+class Call(WorkerRequest[Returned], frozen=True):
+    data: memoryview
+    repeats: int | None
+    """With it, also time the function, and say where its results were computed."""
+
+    def perform(self, workspace: Workspace) -> Returned:
+        agent, target = workspace.agent, workspace.agent.target
+        assert target
+        loaded = _load(self.data, agent, target)
+        work = functools.partial(loaded["the function"], *loaded["the arguments"], **loaded["the keywords"])
+        try:
+            result, seconds = (work(), 0.0) if self.repeats is None else _timed(work)
+            measured = None if self.repeats is None else Measurements(seconds, _strays(result, target))
+            data = _pack("the result", result, target)
+        except UnmovableVariables as error:
+            raise DeviceError(f"Cannot bring back from {target.label}: {error}") from None
+        except BaseException as error:
+            agent.bridging.explain(error)
+            return _failure(error, target)
+        if measured:
+            measured.steady_seconds = _steady_time(work, self.repeats or 0)
+            measured.runtimes = {one.name: one.devices() for one in frameworks.imported() if one.started()}
+        return Returned(data, measured)
+
+
+def _load(data: memoryview, agent: Agent, target: Target) -> dict[str, Any]:
+    """What was sent is set up for the device, and bridged, as after a switch."""
+    reader = SnapshotReader(io.BytesIO(data), {})
+    try:
+        reader.load(DeviceMap.of(target), shell=agent.shell)
+    except UnmovableVariables as error:
+        raise DeviceError(f"Cannot load on {target.label}: {error}") from None
+    reader.disown()
+    shell_state.restore_sources(reader.manifest.notes.sources, agent.shell)
+    holders = reader.device_holders
+    retarget.plan(
+        retarget.of_holders(holders), holders, reader.manifest.source, reader.devices, ()
+    ).carry_out()
+    if not agent.bridging.is_on and (moved := moved_variables(reader.manifest, reader.landings)):
+        agent.bridging.start(target, moved=moved)
+    return reader.namespace
+
+
+def _pack(name: str, value: object, target: Target) -> memoryview:
+    """What the function has made is the caller's from now on."""
+    snapshot = Snapshot({name: value}, DeviceMap.of(target), trims_views=True)
+    data = snapshot.to_bytes()
+    snapshot.give_up()
+    return memoryview(data)
+
+
+def _failure(error: BaseException, target: Target) -> Returned:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    reply = Returned(
+        traceback="".join(traceback.format_exception(type(error), error, frames)), error=describe(error)
+    )
+    with contextlib.suppress(UnmovableVariables):
+        reply.data = _pack("the error", error, target)
+    return reply
+
+
+def evaluate_cell(text: str) -> object:
+    """Run a cell in this worker's namespace, and return its last expression."""
+    shell = sys.modules["IPython"].get_ipython()
+    source = shell.transform_cell(text)
+    name = "<compared cell>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    *statements, last = ast.parse(source, name).body
+    assert isinstance(last, ast.Expr)
+    exec(compile(ast.Module(statements, []), name, "exec"), shell.user_ns)
+    return eval(compile(ast.Expression(last.value), name, "eval"), shell.user_ns)
+
+
+def _timed(work: Callable[[], object]) -> tuple[object, float]:
+    start = time.perf_counter()
+    result = work()
+    arrays = [array for array, _, _ in carriers.arrays_in(result, carriers.present().values())]
+    for adapter in frameworks.imported():
+        adapter.synchronize(arrays)
+    return result, time.perf_counter() - start
+
+
+def _steady_time(work: Callable[[], object], repeats: int) -> float | None:
+    quiet = io.StringIO()
+    # Code that cannot run twice has no steady state, and its first result still stands.
+    with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet), contextlib.suppress(Exception):
+        return statistics.median(_timed(work)[1] for _ in range(repeats))
+    return None
+
+
+def _strays(result: object, target: Target) -> list[str]:
+    """The ways in which a result was not computed on the target."""
+    found = {
+        (facts.framework, device_type(facts.device))
+        for _, _, facts in carriers.arrays_in(result, carriers.present().values())
+    }
+    found -= {("numpy", "cpu")}
+    on_plain_cpu = target.on_cpu and not target.is_xla
+    strays = [
+        f"{framework} computed on {device}"
+        for framework, device in sorted(found)
+        if device != device_type(target.device(framework)) or (device == "cpu" and not on_plain_cpu)
+    ]
+    relevant = [frameworks.XLA.name] if target.is_xla else target.frameworks
+    if (
+        not found
+        and not on_plain_cpu
+        and not any(one.name in relevant and one.started() for one in frameworks.imported())
+    ):
+        strays.append("no runtime was started on it")
+    return strays

@@ -1,0 +1,185 @@
+"""The notebook comes to this process. The requests stand in their order."""
+
+import atexit
+import contextlib
+import io
+import os
+from dataclasses import replace
+
+from ... import frameworks
+from ...carry import imports, options
+from ...carry import shell as shell_state
+from ...carry.placement import DeviceMap
+from ...carry.report import Report
+from ...carry.setup import SearchPath, Setup, search_working_folder
+from ...carry.snapshot.reader import SnapshotReader
+from ...core import environment
+from ...core.errors import DeviceError
+from ...core.status import Place
+from ...core.target import Target
+from ...frameworks.selection import select
+from ...selection.preferences import Preferences
+from ..history import ShellHistory
+from .base import WorkerRequest, Workspace, without_collections
+
+
+def _enter(folder: str | None, path: SearchPath | None) -> list[str]:
+    """Returns remarks for the summary."""
+    if path:
+        path.apply()
+    else:
+        search_working_folder()
+    try:
+        os.chdir(folder or ".")
+    except OSError:
+        return [f"the working folder {folder} does not exist there, so it is {os.getcwd()}"]
+    return []
+
+
+class Check(WorkerRequest[None], frozen=True):
+    """Raises if the variables could not load here. Asked before anything stops or travels."""
+
+    setup: Setup
+    folder: str | None
+    install_as: dict[str, str]
+
+    def perform(self, workspace: Workspace) -> None:
+        _enter(self.folder, self.setup.path)
+        if self.setup.path.is_foreign:
+            self.setup.check(self.install_as)
+
+
+class Adopt(WorkerRequest[None], frozen=True):
+    """A new worker becomes the process of a target."""
+
+    target: Target
+    preferences: Preferences
+    env: dict[str, str | None]
+    """What differs from the launch."""
+    launch: dict[str, str] | None
+    history: ShellHistory | None
+
+    def perform(self, workspace: Workspace) -> None:
+        agent = workspace.agent
+        if self.launch is not None:
+            environment.inherit(self.launch)
+        with agent.guard.muted():
+            environment.apply(self.env)
+            select(self.target)
+            agent.guard.target = self.target if self.target.is_selected else None
+            agent.bridging.start(agent.target)
+        agent.guard.preferences = self.preferences
+        options.track(agent.patches, untouched=True)
+        if self.history:
+            self.history.give_to(agent.shell)
+
+
+class TakeBack(WorkerRequest[None], frozen=True):
+    """Cells run in the host again. Its guard judges the writes that it has missed."""
+
+    preferences: Preferences
+    folder: str | None
+    path: SearchPath | None = None
+
+    def perform(self, workspace: Workspace) -> None:
+        guard = workspace.agent.guard
+        guard.begin_cell()
+        guard.preferences = replace(
+            self.preferences, guard="off" if self.preferences.guard == "off" else "warn"
+        )
+        try:
+            environment.apply(self.preferences.lasting_env())
+        finally:
+            guard.preferences = replace(guard.preferences, guard=self.preferences.guard)
+        _enter(self.folder, self.path)
+        imports.forget_edited_modules()
+
+
+class Prepare(WorkerRequest[list[str]], frozen=True):
+    """All that must come before the variables. Replies with remarks for the summary."""
+
+    setup: Setup | None
+    folder: str | None
+    overruled: list[str]
+    place: Place | None
+
+    def perform(self, workspace: Workspace) -> list[str]:
+        setup, agent, workspace.place = self.setup, workspace.agent, self.place
+        remarks = _enter(self.folder, setup.path if setup else None)
+        if setup is None:
+            return remarks
+        is_foreign = setup.path.is_foreign
+        if is_foreign:
+            setup.check({})
+        with agent.guard.standing_in(self.place):
+            # Another machine has its own number of cores.
+            options.apply(setup.options, [*self.overruled, *(["OMP_NUM_THREADS"] if is_foreign else [])])
+            imports.import_all(setup.modules)
+            if missing := setup.shell and shell_state.set_up_shell(setup.shell, agent.shell):
+                remarks.append(f"not loaded: the extension {', '.join(missing)}")
+            if is_foreign and (changes := setup.version_differences()):
+                remarks.append(f"other versions there: {', '.join(changes)}")
+        return remarks
+
+
+class Load(WorkerRequest[Report], frozen=True):
+    path: str | None
+    """None for the snapshot that was sent here."""
+    drop: dict[str, str]
+    keep: list[str]
+    variables_only: bool
+    leaves_failures: bool
+
+    def perform(self, workspace: Workspace) -> Report:
+        agent, notebook = workspace.agent, workspace.agent.notebook
+        with (
+            contextlib.ExitStack() as cleanup,
+            without_collections(),
+            agent.guard.standing_in(workspace.place),
+        ):
+            cleanup.callback(workspace.close_spool)
+            file = cleanup.enter_context(io.FileIO(self.path or workspace.own_spool().path))
+            reader = SnapshotReader(file, agent.shell.user_ns)
+            workspace.incoming.append(reader)
+            atexit.register(reader.disown)  # for a worker that is shut down before it has taken over
+            manifest = reader.manifest
+            for item in manifest.items:
+                item.kept |= item.variable in self.keep
+            in_use = {item.framework for item in manifest.items}
+            named = manifest.notes.unselected_device
+            devices = DeviceMap.of(agent.target) if agent.target else DeviceMap.unselected(named, in_use)
+            report = notebook.unpack(
+                reader,
+                devices,
+                self.drop,
+                variables_only=self.variables_only,
+                leaves_failures=self.leaves_failures,
+            )
+            agent.bridging.start(agent.target, devices.named, notebook.notes.moved, notebook.notes.retargeted)
+        if agent.target:
+            _check_hardware(agent.target)
+        return report
+
+
+def _check_hardware(target: Target) -> None:
+    for adapter in frameworks.imported():
+        # The guard speaks of the explicit framework, whose tensors may all be meant to stay on the CPU.
+        is_expected = adapter.name in target.frameworks and adapter is not frameworks.EXPLICIT
+        if is_expected and adapter.started() and adapter.hardware() != target.hardware:
+            raise DeviceError(f"{adapter.name} started on {adapter.hardware()} instead")
+
+
+class TakeOver(WorkerRequest[None], frozen=True):
+    """What was loaded is here to stay."""
+
+    as_copy: bool
+    """The originals live on, and keep their clean-up."""
+
+    def perform(self, workspace: Workspace) -> None:
+        while workspace.incoming:
+            reader = workspace.incoming.pop(0)
+            atexit.unregister(reader.disown)
+            if self.as_copy:
+                reader.disown()
+            else:
+                reader.take_over()

@@ -1,0 +1,57 @@
+"""Questions about the process that runs the cells. None starts a framework."""
+
+import os
+
+from msgspec import Struct
+
+from ...carry import where
+from ...hardware.device import Device
+from ...selection import inventory
+from .. import internals
+from ..events import ProcessState
+from ..status import MemoryInUse, memory_in_use
+from .base import WorkerRequest, Workspace
+
+
+class Identity(Struct, frozen=True):
+    pid: int
+    native_pipe: int | None
+
+
+class Offers(Struct, frozen=True):
+    """What a picker shows."""
+
+    devices: list[Device]
+    memory: MemoryInUse
+
+
+class Hello(WorkerRequest[Identity], frozen=True):
+    def perform(self, workspace: Workspace) -> Identity:
+        return Identity(os.getpid(), internals.native_pipe())
+
+
+class GetState(WorkerRequest[ProcessState], frozen=True):
+    def perform(self, workspace: Workspace) -> ProcessState:
+        return workspace.agent.state()
+
+
+class GetMemory(WorkerRequest[MemoryInUse], frozen=True):
+    def perform(self, workspace: Workspace) -> MemoryInUse:
+        return memory_in_use(workspace.agent.target, workspace.agent.preferences)
+
+
+class GetOffers(WorkerRequest[Offers], frozen=True):
+    def perform(self, workspace: Workspace) -> Offers:
+        return Offers(
+            inventory.devices(workspace.agent.preferences, wait=False), GetMemory().perform(workspace)
+        )
+
+
+class Locate(WorkerRequest[list[where.Location]], frozen=True):
+    def perform(self, workspace: Workspace) -> list[where.Location]:
+        return where.locate(workspace.agent.notebook.variables())
+
+
+class ListVariables(WorkerRequest[list[str]], frozen=True):
+    def perform(self, workspace: Workspace) -> list[str]:
+        return list(workspace.agent.notebook.variables())

@@ -1,0 +1,163 @@
+"""The notebook leaves this process."""
+
+import atexit
+import contextlib
+import functools
+import io
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from ...carry import exit_handlers, handles, threads
+from ...carry.placement import DeviceMap
+from ...carry.report import Report
+from ...carry.setup import Setup
+from ...carry.snapshot.format import Notes
+from ...carry.snapshot.spool import Places, Size, no_room
+from ...carry.snapshot.writer import Snapshot
+from ...core.errors import DeviceError, UnmovableVariables, closest
+from ...core.platform import processes
+from ...core.target import Target
+from ...frameworks.bridge.control import is_wanted
+from ..agent import Agent
+from .base import WorkerRequest, Workspace, without_collections
+
+_CHILDRENS_SECONDS = 2
+
+
+class Choice(Struct, frozen=True):
+    """Which variables are to go where."""
+
+    target: Target | None
+    """None for the host."""
+    drop: list[str]
+    keep: list[str]
+    elsewhere: list[str]
+    """Names that `drop` and `keep` may have although they are not here."""
+
+    def sort_out(self, agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
+        known = [*agent.notebook.variables(), *self.elsewhere]
+        check_names([*self.drop, *self.keep], known)
+        agent.guard.poll()
+        return agent.notebook.sort_out(self.drop, salvage=agent.guard.timeline.broken)
+
+    def destination(self, snapshot: Snapshot) -> DeviceMap:
+        if self.target and self.target.is_selected:
+            return DeviceMap.of(self.target)
+        return DeviceMap.unselected(snapshot.manifest.notes.unselected_device)
+
+
+def check_names(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            guess = closest(name, known)
+            raise DeviceError(
+                f"there is no variable named {name}" + (f". Did you mean {guess}?" if guess else "")
+            )
+
+
+def _devices_here(agent: Agent) -> DeviceMap:
+    if agent.target:
+        return DeviceMap.of(agent.target)
+    return DeviceMap.unselected(
+        "cpu", [name for name, one in agent.status().frameworks.items() if one.state == "frozen"]
+    )
+
+
+class Preview(WorkerRequest[Report], frozen=True):
+    choice: Choice
+    fresh: bool
+    knows_target: bool
+    """If not, nothing is said of where the arrays would go."""
+
+    def perform(self, workspace: Workspace) -> Report:
+        agent, choice = workspace.agent, self.choice
+        moving, left = ({}, {}) if self.fresh else choice.sort_out(agent)
+        with without_collections():
+            snapshot = agent.notebook.pack(moving, left, _devices_here(agent), choice.keep)
+        destination = choice.destination(snapshot) if self.knows_target else snapshot.manifest.source
+        report, moved = agent.notebook.preview(snapshot, destination)
+        report.bridging = is_wanted(destination.named, choice.target, has_moved=bool(moved))
+        return report
+
+
+class Saved(Struct, frozen=True):
+    path: str
+    size: Size
+    setup: Setup
+    variables: list[str]
+
+
+class Save(WorkerRequest[Saved], frozen=True):
+    """One request, so that no callback or task can run between the pickling and the reading of the arrays."""
+
+    choice: Choice
+    places: Places | None
+    """None for a spool of this process, from which the host fetches it."""
+    loaded_here: bool
+    leaves_failures: bool
+
+    def perform(self, workspace: Workspace) -> Saved:
+        agent = workspace.agent
+        moving, left = self.choice.sort_out(agent)
+        if self.leaves_failures:
+            threads.stop(agent.notebook.variables())
+        with threads.unchanged_meanwhile(moving, agent.shell.user_ns), without_collections():
+            snapshot = self._pack(agent, moving, left)
+            size = Size.of(snapshot, self.choice.destination(snapshot))
+            path = (self.places or workspace.open_spool().places).choose(size, loaded_here=self.loaded_here)
+            if workspace.spool:
+                workspace.spool.use(path)
+            try:
+                with io.FileIO(path, "r+") as file:
+                    snapshot.write(file)
+            except OSError as error:
+                raise no_room("its spool", error) from None
+        workspace.outgoing, manifest = snapshot, snapshot.manifest
+        assert manifest.setup
+        return Saved(path, size, manifest.setup, manifest.variables)
+
+    def _pack(self, agent: Agent, moving: dict[str, Any], left: dict[str, str]) -> Snapshot:
+        pack = functools.partial(agent.notebook.pack, source=_devices_here(agent), keep=self.choice.keep)
+        if not self.leaves_failures:
+            return pack(moving, left)
+        try:
+            return pack(moving, left, uses_placeholders=True)
+        except UnmovableVariables as error:
+            rest = {name: value for name, value in moving.items() if name not in error.reasons}
+            return pack(rest, left | error.reasons, uses_placeholders=True)
+
+
+class Discard(WorkerRequest[None], frozen=True):
+    """The move is off: forget what was saved here, and remove what was loaded here."""
+
+    def perform(self, workspace: Workspace) -> None:
+        workspace.outgoing = None
+        workspace.close_spool()
+        while workspace.incoming:
+            reader = workspace.incoming.pop()
+            atexit.unregister(reader.disown)
+            reader.unload()
+            workspace.agent.notebook.notes = Notes()
+            workspace.agent.bridging.stop()
+
+
+class Release(WorkerRequest[list[str]], frozen=True):
+    """The notebook has left for good. Replies with what was stopped. A worker then waits to be killed."""
+
+    def perform(self, workspace: Workspace) -> list[str]:
+        agent, carried = workspace.agent, set()
+        if workspace.outgoing:
+            carried = set(workspace.outgoing.manifest.variables)
+            workspace.outgoing.give_up()
+        Discard().perform(workspace)
+        agent.shell.history_manager.writeout_cache()
+        with contextlib.ExitStack() as steps:  # each runs, the last first, whatever the others raise
+            if agent.is_worker:
+                steps.callback(lambda: handles.close_files(handles.files_being_written()))
+                steps.callback(exit_handlers.run_all_but_kernels)
+                steps.callback(processes.terminate_children, _CHILDRENS_SECONDS)
+            else:
+                steps.callback(agent.bridging.stop)
+            return agent.notebook.release(carried, is_ending=agent.is_worker)

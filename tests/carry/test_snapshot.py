@@ -1,0 +1,167 @@
+"""Object graphs through a snapshot, in one process."""
+
+import collections
+import io
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from devwidget.carry.placement import NARROWER, DeviceMap, landings
+from devwidget.carry.snapshot.reader import SnapshotReader
+from devwidget.carry.snapshot.writer import Snapshot
+from devwidget.core.errors import UnmovableVariables
+from devwidget.frameworks.carrier import HOST, Item
+
+torch = pytest.importorskip("torch")
+CPU, CUDA = DeviceMap(name="cpu"), DeviceMap({"torch": "cuda:0", "jax": "cuda"}, "cuda", "cuda")
+
+
+def moved(**objects):
+    loaded = {}
+    SnapshotReader(io.BytesIO(Snapshot(objects, CPU, trims_views=True).to_bytes()), loaded).load(CPU)
+    return loaded
+
+
+slices = st.builds(slice, st.none() | st.integers(-5, 5), st.none() | st.integers(-5, 5), st.integers(1, 3))
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["numpy", "torch", "to torch", "to numpy", "flip", "T"]), slices, slices),
+        max_size=5,
+    )
+)
+def test_views_go_on_sharing_memory(steps):
+    family = [np.arange(36.0).reshape(6, 6).copy(), torch.arange(36.0).reshape(6, 6)]
+    for kind, rows, columns in steps:
+        array = next(one for one in reversed(family) if isinstance(one, np.ndarray) and min(one.strides) >= 0)
+        tensor = next(one for one in reversed(family) if isinstance(one, torch.Tensor))
+        views = {
+            "numpy": array[rows, columns],
+            "torch": tensor[rows, columns],
+            "flip": array[::-1],
+            "T": tensor.T,
+        }
+        family.append({**views, "to torch": torch.from_numpy(array), "to numpy": tensor.numpy()}[kind])
+    copies = moved(family=family)["family"]
+    for place in range(len(family)):
+        family[place] += place + 1
+        copies[place] += place + 1
+        assert [one.tolist() for one in copies] == [one.tolist() for one in family]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array(3.5),
+        np.empty((0, 3)),
+        np.asfortranarray(np.arange(6).reshape(2, 3)),
+        np.broadcast_to(np.arange(3), (4, 3)),
+        np.array(["a", "bc"]),
+        np.array([{"a": 1}, None]),
+        np.array(["2020-01-01", "2021-05-05"], "datetime64[D]")[::-1],
+        np.ones(3, [("a", "i2"), ("b", ">f8")])["b"],
+        np.frombuffer(b"abcd", np.uint8),
+        np.ma.array([1, 2], mask=[0, 1]),
+    ],
+    ids=lambda array: f"{array.dtype}{array.shape}",
+)
+def test_arrays_keep_their_type_values_and_flags(array):
+    copy = moved(array=array)["array"]
+    assert (type(copy), copy.dtype, copy.tolist()) == (type(array), array.dtype, array.tolist())
+    assert (copy.flags.writeable, copy.flags.f_contiguous) == (
+        array.flags.writeable,
+        array.flags.f_contiguous,
+    )
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "complex64", "bool", "int64"])
+def test_tensors_of_every_width(dtype):
+    tensor = torch.arange(4).to(getattr(torch, dtype))
+    copy = moved(tensor=tensor)["tensor"]
+    assert copy.dtype == tensor.dtype and copy.view(torch.uint8).tolist() == tensor.view(torch.uint8).tolist()
+
+
+def test_unusual_tensors():
+    hooked = torch.ones(2, requires_grad=True)
+    hooked.register_hook(lambda grad: grad * 5)
+    hooked.label = "mine"
+    got = moved(
+        sparse=torch.eye(3).to_sparse(),
+        learning=torch.nn.Parameter(torch.eye(3).to_sparse()),
+        meta=torch.nn.Linear(2, 3, device="meta"),
+        lazy=torch.nn.LazyLinear(2),
+        conjugate=torch.tensor([1j]).conj(),
+        empty=torch.empty(0, 2),
+        hooked=hooked,
+        loss=hooked.sum(),
+    )
+    assert got["sparse"].to_dense().equal(torch.eye(3)) and got["learning"].requires_grad
+    assert got["meta"].weight.is_meta and got["lazy"](torch.ones(5)).shape == (2,)
+    assert got["conjugate"].item() == -1j and got["empty"].resize_(3).shape == (3,)
+    got["hooked"].sum().backward()
+    assert (got["hooked"].grad.tolist(), got["hooked"].label) == ([5, 5], "mine")
+    with pytest.raises(RuntimeError, match="does not require grad"):
+        got["loss"].backward()
+
+
+def test_a_memmap_is_mapped_again_and_never_emptied(tmp_path):
+    mapped = np.memmap(tmp_path / "data", "int32", "w+", shape=(4,))
+    mapped[:] = [1, 2, 3, 4]
+    copy = moved(part=mapped[1:])["part"]
+    copy[0] = 9
+    copy.flush()
+    assert np.fromfile(tmp_path / "data", "int32").tolist() == [1, 9, 3, 4]
+
+
+class Buffered:
+    def __init__(self, data):
+        self.data = data
+
+    def __reduce_ex__(self, protocol):
+        return Buffered, (pickle.PickleBuffer(self.data),)
+
+
+def test_other_libraries_buffers_travel_out_of_band():
+    assert bytes(moved(one=Buffered(bytearray(b"abc")))["one"].data) == b"abc"
+
+
+def test_every_culprit_is_named_with_all_that_reaches_it(tmp_path):
+    with open(tmp_path / "log", "w") as file:
+        inner = collections.deque([file])
+        with pytest.raises(UnmovableVariables) as raised:
+            moved(fine=1, first=inner, also_fine=[2], second={"alias": inner})
+    assert raised.value.reasons == {"first": "it holds a file", "second": "it holds a file"}
+
+
+def devices(items, source, destination):
+    return [landing.device for landing in landings(items, source, destination)]
+
+
+def test_placement_between_the_cpu_and_cards():
+    fresh, dataset = Item("torch", 4), Item("torch", 4, host_data="Dataset")
+    returning, homebody = Item("torch", 4, home="cuda:1", host_data="Dataset"), Item("torch", 4, home=HOST)
+    follower = Item("torch", 4, follows=3)
+    assert devices([fresh, dataset, returning, homebody, follower], CPU, CUDA) == [
+        "cuda:0",
+        "cpu",
+        "cuda:1",
+        "cpu",
+        "cpu",
+    ]
+    assert [one.home for one in landings([fresh, Item("torch", 4, "cuda:1")], CUDA, CPU)] == [
+        HOST,
+        "cuda:1",
+    ]
+    assert devices(
+        [fresh, Item("torch", 4, "cuda:1"), Item("torch", 4, "cuda:0", kept=True)], CUDA, CUDA
+    ) == ["cpu", "cuda:1", "cpu"]
+
+
+def test_float64_stays_on_the_cpu_rather_than_being_narrowed_on_mps():
+    wide, single = Item("torch", 8, dtypes={"float64"}), Item("torch", 4, dtypes={"float32"})
+    placed = landings([wide, single], CPU, DeviceMap({"torch": "mps:0"}, "mps", "mps"))
+    assert [landing.device for landing in placed] == ["cpu", "mps:0"] and placed[0].reason == NARROWER

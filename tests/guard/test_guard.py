@@ -1,0 +1,316 @@
+"""Mistakes with device settings, and correct code that looks like one."""
+
+from dataclasses import dataclass, field
+
+import pytest
+from kernels import needs
+
+from devwidget.guard.cell_text import ineffective
+from devwidget.guard.spelling import intended
+from devwidget.selection.settings import SETTINGS
+
+FLAG = "--xla_force_host_platform_device_count=3"
+ARRAY = "import os, jax; jax.numpy.ones(2)"
+DTYPE = "str(jax.numpy.ones(1).dtype)"
+
+
+@dataclass
+class Case:
+    """`truth` shows that the change really was ignored, or really worked."""
+
+    name: str
+    cells: list
+    truth: str
+    notices: list = field(default_factory=list)
+
+
+CASES = [
+    Case(
+        "PJRT_DEVICE in a loop",
+        [
+            "import os, torch, torch_xla\nfor kind in ('CPU', 'CUDA', 'CPU'):\n    os.environ['PJRT_DEVICE'] = kind\n    a = torch.rand(2, device=torch_xla.device())"
+        ],
+        "torch_xla.real_devices() == ['CPU:0']",
+        [["late", "PJRT_DEVICE"]],
+    ),
+    Case(
+        "XLA_FLAGS after an array",
+        [ARRAY, f"%env XLA_FLAGS={FLAG}"],
+        "jax.device_count() == 1",
+        [["late", "XLA_FLAGS"]],
+    ),
+    Case(
+        "XLA_FLAGS between import and array",
+        ["import jax", f"%env XLA_FLAGS={FLAG}", ARRAY],
+        "jax.device_count() == 3",
+    ),
+    Case(
+        "x64 just after the import",
+        ["import os, jax\nos.environ['JAX_ENABLE_X64'] = '1'"],
+        f"{DTYPE} == 'float32'",
+        [["late", "JAX_ENABLE_X64"]],
+    ),
+    Case(
+        "x64 just before the import",
+        [f"import os\nos.environ['JAX_ENABLE_X64'] = '1'\n{ARRAY}"],
+        f"{DTYPE} == 'float64'",
+    ),
+    Case(
+        "a set-up cell run again",
+        ["%env JAX_ENABLE_X64=1", ARRAY, "%env JAX_ENABLE_X64=1", "%env JAX_ENABLE_X64=true"],
+        f"{DTYPE} == 'float64'",
+    ),
+    Case(
+        "a .env file after the import",
+        [
+            "import jax, pathlib; pathlib.Path('.env').write_text('JAX_ENABLE_X64=1')",
+            "import dotenv; dotenv.load_dotenv('.env')",
+        ],
+        f"{DTYPE} == 'float32'",
+        [["late", "JAX_ENABLE_X64"]],
+    ),
+    Case(
+        "jax.config after an array",
+        [ARRAY, "jax.config.update('jax_platforms', 'cuda')"],
+        "jax.default_backend() == 'cpu'",
+        [["late", "jax_platforms"]],
+    ),
+    Case(
+        "a live jax.config option",
+        [ARRAY, "jax.config.update('jax_enable_x64', True)"],
+        f"{DTYPE} == 'float64'",
+    ),
+    Case(
+        "threads after importing torch",
+        ["import torch; before = torch.get_num_threads()", "%env OMP_NUM_THREADS=1"],
+        "torch.get_num_threads() == before",
+        [["late", "OMP_NUM_THREADS"]],
+    ),
+    Case(
+        "torch_xla's own writes",
+        [
+            f"%env XLA_FLAGS={FLAG}",
+            ARRAY,
+            "import torch, torch_xla; t = torch.ones(2, device='xla')",
+            f"%env XLA_FLAGS={FLAG}",
+        ],
+        "t.device.type == 'xla'",
+    ),
+    Case(
+        "a shell escape",
+        [f"!export XLA_FLAGS={FLAG}", "import jax"],
+        "jax.device_count() == 1",
+        [["ineffective", "XLA_FLAGS"]],
+    ),
+    Case(
+        "a missing letter",
+        [f"%env XLA_FLAG={FLAG}", "import jax"],
+        "jax.device_count() == 1",
+        [["misspelt", "XLA_FLAG"]],
+    ),
+    Case(
+        "kept quotes",
+        [f'%env XLA_FLAGS="{FLAG}"', "import os"],
+        "os.environ['XLA_FLAGS'][0] == '\"'",
+        [["malformed", "XLA_FLAGS"]],
+    ),
+    Case(
+        "other variables",
+        [ARRAY, "os.environ.update(HF_TOKEN='abc', CUDA_HOME='x', TOKENIZERS_PARALLELISM='false')"],
+        "os.environ['HF_TOKEN'] == 'abc'",
+    ),
+]
+
+
+def marks(case):
+    text = str(case.cells)
+    if "torch_xla" in text:
+        return [needs("torch_xla", "jax"), pytest.mark.slow]
+    return [needs(*(name for name in ("jax", "torch") if name in text))]
+
+
+@pytest.mark.parametrize(
+    "start", ["%load_ext devwidget", "%load_ext devwidget\n%device cpu"], ids=["host", "worker"]
+)
+@pytest.mark.parametrize("case", [pytest.param(case, id=case.name, marks=marks(case)) for case in CASES])
+def test_case(start_kernel, start, case):
+    kernel = start_kernel(start)
+    assert [notice for cell in case.cells for notice in kernel.run(cell).notices] == case.notices
+    assert kernel.value(case.truth)
+
+
+@needs("jax")
+def test_every_route_to_a_frozen_setting(start_kernel):
+    kernel = start_kernel(
+        "%load_ext devwidget\n%env XLA_FLAGS=--xla_cpu_enable_fast_min_max=true",
+        ARRAY + "; original = os.environ['XLA_FLAGS']",
+    )
+    for route in (
+        f"os.putenv('XLA_FLAGS', '{FLAG}')",
+        f"os.environb[b'XLA_FLAGS'] = b'{FLAG}'",
+        "del os.environ['XLA_FLAGS']",
+        "os.unsetenv('XLA_FLAGS')",
+        "for count in range(2, 50): os.environ['XLA_FLAGS'] = f'--xla_force_host_platform_device_count={count}'",
+        f"import threading; one = threading.Thread(target=os.environ.update, kwargs=dict(XLA_FLAGS='{FLAG}')); one.start(); one.join()",
+    ):
+        assert kernel.run(route).notices == [["late", "XLA_FLAGS"]], route
+        assert list(kernel.status()["pending"]) == ["XLA_FLAGS"]
+        assert kernel.run("os.environ['XLA_FLAGS'] = original").notices == []
+        assert kernel.status()["pending"] == {}
+    for harmless in (
+        "from unittest import mock\nwith mock.patch.dict(os.environ, OTHER='1'): pass",
+        "os.environ['JAX_PLATFORMS'] = 'cpu'; jax.config.update('jax_platform_name', 'cpu')",
+        "os.environ['JAX_ENABLE_X64'] = '0'; os.environ.setdefault('XLA_FLAGS', '--other')",
+        "import subprocess; subprocess.run('true', env={**os.environ, 'XLA_FLAGS': '--other'})",
+        "os.environ['PJRT_DEVICE'] = 'CPU'; os.environ['CUDA_VISIBLE_DEVICES'] = ''",
+    ):
+        assert kernel.run(harmless).notices == [], harmless
+    registration = "import jax.extend; jax.extend.backend.register_backend_factory('mine', list)"
+    assert kernel.run(registration).notices == [["late", "register_plugin"]]
+
+
+@needs("jax")
+def test_apply_makes_a_late_setting_true(host):
+    assert "Nothing to apply" in host.run("%device apply").text
+    host.run(f"{ARRAY}\n%env XLA_FLAGS={FLAG}\n%env JAX_ENABLE_X64=1\n%device apply")
+    assert host.value(f"[jax.device_count(), {DTYPE}]") == [3, "float64"]
+    assert host.status()["pending"] == {}
+    host.run("%env JAX_PLATFORMS=tpu")
+    assert "Cannot switch to tpu" in host.attempt("%device apply").error
+
+
+def test_guard_modes_last_across_switches(host):
+    host.run("import numpy, os\n%device guard error\n%device cpu")
+    refused = host.attempt("os.environ['OPENBLAS_NUM_THREADS'] = '7'")
+    assert refused.reply["ename"] == "FrozenError" and "numpy was imported" in refused.error
+    assert host.value("os.environ.get('OPENBLAS_NUM_THREADS')") != "7" and host.status()["pending"] == {}
+    assert host.run("%device guard off\n%env OPENBLAS_NUM_THREADS=7").notices == []
+
+
+@pytest.mark.parametrize(
+    ("line", "notices"),
+    [
+        ("%env JAX_PLATFORMS=cuda", [["conflict", "JAX_PLATFORMS"]]),
+        ("%env JAX_PLATFORMS=cpu", []),
+        ("%env PJRT_DEVICE=TPU", [["conflict", "PJRT_DEVICE"]]),
+        ("%env PJRT_DEVICE=cpu", [["malformed", "PJRT_DEVICE"]]),
+        ("%env CUDA_VISIBLE_DEVICES=0", [["conflict", "CUDA_VISIBLE_DEVICES"]]),
+        ("%env CUDA_VISIBLE_DEVICES=-1", []),
+        ("%env CUDA_VISIBLE_DEVICES=77", [["malformed", "CUDA_VISIBLE_DEVICES"]]),
+        ("%env CUDA_VISIBLE_DEVICES=cuda:0", [["malformed", "CUDA_VISIBLE_DEVICES"]]),
+        ("%env JAX_ENABLE_X64=1  # doubles", [["malformed", "JAX_ENABLE_X64"]]),
+        ("%env XLA_FLAGS=\u2013xla_dump_to=x", [["malformed", "XLA_FLAGS"]]),
+        ("%env XLA_PYTHON_CLIENT_MEM_FRACTION=.5", []),
+        ("%env XLA_PYTHON_CLIENT_MEM_FRACTION=50%", [["malformed", "XLA_PYTHON_CLIENT_MEM_FRACTION"]]),
+        ("import os; os.putenv('JAX_DISABLE_JIT', '1')", [["ineffective", "JAX_DISABLE_JIT"]]),
+        ("%env LD_LIBRARY_PATH=/opt/mine", [["late", "LD_LIBRARY_PATH"]]),
+    ],
+)
+def test_writes_in_a_worker_on_the_cpu(shared_worker, line, notices):
+    assert shared_worker.run(line).notices == notices
+
+
+@needs("jax")
+def test_a_device_count_set_through_jax_config(host):
+    def set_count(count):
+        return host.attempt(f"import jax; jax.config.update('jax_num_cpu_devices', {count})")
+
+    assert set_count(4).notices == []
+    host.run("%device cpu --count 2")
+    assert set_count(2).notices == []
+    overriding = set_count(3)
+    assert overriding.notices == [["conflict", "jax_num_cpu_devices"]]
+    host.run(overriding.text.rpartition("run: ")[2])
+    assert host.value("jax.device_count()") == 2
+    late = set_count(3)
+    assert late.reply["ename"] == "RuntimeError" and late.notices == [] and host.status()["pending"] == {}
+
+
+def test_a_value_is_never_markup(shared_worker):
+    html = shared_worker.run("%env JAX_ENABLE_X64=<img src=x>").displays[0]["data"]["text/html"]
+    assert "<img" not in html and "&lt;img" in html
+
+
+@needs("jax")
+def test_a_silent_fall_back_to_the_cpu_is_announced(host):
+    if host.value("__import__('devwidget').is_available('cuda')"):
+        pytest.skip("this machine has a usable card")
+    result = host.run(f"%env JAX_PLATFORMS=cuda,cpu\n{ARRAY}")
+    assert result.notices == [["fallback", "JAX_PLATFORMS"]] and "started on CPU, not on cuda" in result.text
+
+
+@needs("jax")
+def test_unloading_restores_all_that_was_wrapped(start_kernel):
+    wrapped = (
+        "[os.putenv, os.unsetenv, jax.config.update, jax._src.xla_bridge.backends, shell.run_code, shell.showtraceback, "
+        "shell.kernel.finish_metadata, shell.kernel._publish_status, dict(shell.kernel.shell_handlers), "
+        "dict(shell.kernel.control_handlers), list(sys.meta_path), list(shell.events.callbacks['post_run_cell'])]"
+    )
+    kernel = start_kernel(
+        f"import os, sys, jax; shell = get_ipython(); before = {wrapped}", "%load_ext devwidget\n%device"
+    )
+    assert not kernel.value(f"before == {wrapped}")
+    kernel.run("%unload_ext devwidget")
+    assert kernel.value(f"before == {wrapped}")
+    assert kernel.run("%env JAX_ENABLE_X64=1").notices == []
+    assert kernel.run("%load_ext devwidget\n%env JAX_DISABLE_JIT=1").notices == [["late", "JAX_DISABLE_JIT"]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "names"),
+    [
+        ("%%bash\nexport CUDA_VISIBLE_DEVICES=1\necho $CUDA_VISIBLE_DEVICES", ["CUDA_VISIBLE_DEVICES"]),
+        ("!PJRT_DEVICE=TPU", ["PJRT_DEVICE"]),
+        ("!export A=1 PJRT_DEVICE='TPU'  # for later", ["PJRT_DEVICE"]),
+        ("import os\nos.system('export PJRT_DEVICE=TPU')", ["PJRT_DEVICE"]),
+        ("CUDA_VISIBLE_DEVICES = 0, 1", ["CUDA_VISIBLE_DEVICES"]),
+        ("!PJRT_DEVICE=TPU python train.py", []),
+        ("!export PJRT_DEVICE=TPU && python train.py", []),
+        ("%%bash\nexport PJRT_DEVICE=TPU\npython train.py", []),
+        ("!echo 'export PJRT_DEVICE=TPU' >> ~/.bashrc", []),
+        ("%%writefile run.sh\nexport PJRT_DEVICE=TPU", []),
+        ("# !export PJRT_DEVICE=TPU\ntext = 'export PJRT_DEVICE=TPU'", []),
+        ("PJRT_DEVICE = 'TPU'\nrun(env={'x': PJRT_DEVICE})", []),
+        ("XLA_FLAGS = os.environ.get('XLA_FLAGS')", []),
+    ],
+)
+def test_settings_that_never_reach_the_process(cell, names):
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    assert [notice.setting for notice in ineffective(cell, TransformerManager().transform_cell)] == names
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("CUDA_VISIBLE_DEVICE", "CUDA_VISIBLE_DEVICES"),
+        ("CUDA_VISABLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+        ("CDUA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+        ("cuda_visible_devices", "CUDA_VISIBLE_DEVICES"),
+        ("CUDA_VISIBLE_DEVICES ", "CUDA_VISIBLE_DEVICES"),
+        ("JAX_PLATFORM", "JAX_PLATFORMS"),
+        ("PJRT_DEVICES", "PJRT_DEVICE"),
+        ("OPM_NUM_THREADS", "OMP_NUM_THREADS"),
+        *[
+            (name, None)
+            for name in ("TF_XLA_FLAGS", "GPU_NUM_DEVICES", "TBB_NUM_THREADS", "MLU_VISIBLE_DEVICES")
+        ],
+        *[
+            (name, None)
+            for name in ("NVIDIA_VISIBLE_DEVICES", "XLA_USE_FP16", "TPU_LIBRARY_PATH", "LIBRARY_PATH")
+        ],
+        *[(name, None) for name in ("PYTORCH_HIP_ALLOC_CONF", "NUMBA_NUM_THREADS", "TPU_VISIBLE_DEVICES")],
+    ],
+)
+def test_near_misses(name, meant):
+    assert intended(name) == meant
+
+
+def test_no_known_setting_is_a_near_miss():
+    assert not any(intended(name) for name, row in SETTINGS.items() if row.in_environment)
+
+
+def test_restoring_the_environment_does_not_make_a_specs_settings_last(host):
+    host.run("%device interpreter\nimport os, unittest.mock\nwith unittest.mock.patch.dict(os.environ): pass")
+    host.run("%device cpu")
+    assert host.value("os.environ.get('JAX_DISABLE_JIT')") is None

@@ -1,0 +1,125 @@
+"""The ipywidgets panel, the worker's own widgets, and the quickstart."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from kernels import needs
+from lab import see
+from playwright.sync_api import expect
+
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
+
+ON_CPU = "%load_ext devwidget\n%device cpu"
+QUICKSTART = Path(__file__).parents[3] / "notebooks" / "quickstart.ipynb"
+
+
+def dropdown(notebook):
+    return notebook.panel.get_by_role("combobox")
+
+
+def choose_in_panel(notebook, spec):
+    label = dropdown(notebook).get_by_role("option", name=re.compile(rf"^{spec}\s")).get_attribute("value")
+    dropdown(notebook).select_option(label)
+
+
+def worker_in_panel(notebook):
+    return re.search(r"worker \d+", notebook.panel.inner_text())[0]
+
+
+def test_the_panel_and_the_workers_widgets_work_before_and_after_a_reload(open_notebook):
+    notebook = open_notebook(
+        ON_CPU,
+        "%device",
+        "import ipywidgets\nbox = ipywidgets.Text('one', description='Box')\nbox",
+        "print('read', box.value)\nbox.value += '!'",
+    )
+    notebook.run(0, 1, 2)
+    box = notebook.output(2).get_by_role("textbox")
+    for text in ("two", "three"):
+        see(notebook.panel.get_by_text("not frozen", exact=True))
+        box.fill(text)
+        see(notebook.run(3), f"read {text}")
+        expect(box).to_have_value(f"{text}!")
+        notebook.reload()
+        expect(box).to_have_value(f"{text}!")
+
+    static = notebook.save().cells[1].outputs[0].data
+    assert "Device: cpu" in static["text/plain"]
+    assert "<table" in static["text/html"]
+
+
+def test_the_panel_lists_variables_restarts_and_reports_a_failure(open_notebook):
+    notebook = open_notebook(
+        ON_CPU,
+        "%device",
+        "import numpy\ngrid = numpy.zeros(1024)",
+        "import threading; stuck = [threading.Lock()]",
+    )
+    notebook.run(0, 1)
+    see(notebook.panel.get_by_text(re.compile(r"iB of .* RAM")))
+    notebook.panel.get_by_role("button", name="Variables", exact=True).click()
+    see(notebook.panel.get_by_text("No variable holds an array."))
+    notebook.run(2)
+    see(notebook.panel.get_by_role("row", name="grid"), "8.0 KiB")
+
+    before = worker_in_panel(notebook)
+    notebook.panel.get_by_role("button", name="Restart worker").click()
+    expect(notebook.panel).not_to_contain_text(before)
+    notebook.choose("interpreter")
+    expect(dropdown(notebook)).to_have_value(re.compile("^interpreter"))
+
+    notebook.run(3)
+    choose_in_panel(notebook, "cpu")
+    see(notebook.panel.get_by_role("alert"), "stuck")
+    expect(dropdown(notebook)).to_have_value(re.compile("^interpreter"))
+    notebook.panel.get_by_role("button", name="Dismiss").click()
+    expect(notebook.panel.get_by_role("alert")).to_have_count(0)
+    expect(notebook.alerts).to_have_count(0)
+
+
+@needs("torch_xla")
+def test_the_dropdown_moves_to_xla_where_a_late_setting_is_caught(open_notebook):
+    notebook = open_notebook(
+        ON_CPU,
+        "%device",
+        "import torch, torch_xla\nprint(torch.ones(2, device='xla').device)",
+        "%env PJRT_DEVICE=CUDA",
+        "%device cuda",
+    )
+    notebook.run(0, 1)
+    badge = notebook.panel.locator(".devwidget-badge")
+    see(badge, "not frozen")
+    before = worker_in_panel(notebook)
+    choose_in_panel(notebook, "xla")
+    see(notebook.status, "Switching to xla")
+    see(notebook.panel.get_by_text("Now on xla"))
+    assert worker_in_panel(notebook) != before
+    expect(notebook.picker).to_have_value("xla")
+    see(badge, "not frozen")
+
+    see(notebook.run(2), "xla:0")
+    see(badge, re.compile(r"^\W*frozen$"))
+    see(notebook.run(3).locator(".devwidget-notice"), "PJRT_DEVICE=CUDA has no effect")
+    see(notebook.alerts, "PJRT_DEVICE=CUDA has no effect")
+    expect(notebook.panel.get_by_role("alert")).to_contain_text("PJRT_DEVICE=CUDA has no effect")
+    expect(notebook.panel.get_by_role("button", name="Apply and keep variables")).to_be_visible()
+
+    outcome = notebook.run(4)
+    outcome.scroll_into_view_if_needed()
+    see(outcome, re.compile(r"Now on cuda|Cannot switch to cuda: .*Still on xla"))
+    expect(outcome).not_to_contain_text("Traceback")
+
+
+@needs("torch")
+def test_the_quickstart_runs(server, page):
+    shutil.copy(QUICKSTART, server.root)
+    notebook = server.visit(page, QUICKSTART.name)
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    cells = [cell for cell in notebook.save().cells if cell.cell_type == "code"]
+    assert not [output for cell in cells for output in cell.outputs if output.output_type == "error"]
+    assert all(cell.execution_count for cell in cells)
+    notebook.panel.scroll_into_view_if_needed()
+    see(notebook.panel.locator(".devwidget-badge"))
+    see(notebook.status)
