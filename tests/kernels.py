@@ -117,6 +117,8 @@ class Kernel:
         return self.manager.provisioner.pid
 
     def close(self):
+        if not self.manager.has_kernel:
+            return
         self.client.stop_channels()
         with contextlib.suppress(RuntimeError):
             self.manager.shutdown_kernel(now=not self.manager.is_alive())
@@ -142,6 +144,14 @@ class Kernel:
             assert time.monotonic() < deadline, "no such message came"
             with contextlib.suppress(queue.Empty):
                 self.published.append(self.client.get_iopub_msg(timeout=0.5))
+
+    def drain(self):
+        """What has been published since the last look."""
+        since = len(self.published)
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self.published.append(self.client.get_iopub_msg(timeout=0.01))
+        return self.published[since:]
 
     def wait_for_text(self, text, since=None):
         since = len(self.published) if since is None else since

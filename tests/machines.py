@@ -36,3 +36,9 @@ class Faults:
 
     def reached(self):
         return self._file.with_suffix(".reached").exists()
+
+
+def exclusive_card_with(faults, folder):
+    """The environment of a machine whose one card takes one process at a time, and on which faults can be armed."""
+    env = nvidia_machine(folder, card(1, mode=3))
+    return {**env, **faults.env, "PYTHONPATH": f"{env['PYTHONPATH']}:{faults.env['PYTHONPATH']}"}

@@ -7,7 +7,6 @@ import gc
 import io
 import re
 import sys
-from collections.abc import Collection
 from typing import Any, NoReturn
 
 import psutil
@@ -15,7 +14,7 @@ import psutil
 from .. import frameworks
 from ..core.errors import DeviceError
 from ..core.modules import is_library, library_names
-from ..core.walk import reachable
+from ..core.walk import is_plumbing, reachable
 from ..frameworks.carrier import rebuilder
 
 # By package and class name, so that telling a handle imports nothing.
@@ -94,10 +93,15 @@ def placeholder(what: str) -> Placeholder:
     return Placeholder(what)
 
 
-def files_among(objects: Collection[object]) -> list[Any]:
-    """Besides the kernel's own streams."""
-    kinds = {kind for kind in set(map(type, objects)) if _is_users_file(kind)}
-    own = {id(one) for stream in (sys.__stdin__, sys.__stdout__, sys.__stderr__) for one in reachable(stream)}
+def files_in(value: object) -> list[Any]:
+    return _files_among(list(reachable(value, skip=is_plumbing)))
+
+
+def _files_among(objects: list[object]) -> list[Any]:
+    """Besides those that the kernel writes its output to."""
+    kinds = set(filter(_is_users_file, set(map(type, objects))))
+    streams = [sys.__stdin__, sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr]
+    own = set(map(id, reachable(streams, skip=is_plumbing)))
     return [one for one in objects if type(one) in kinds and id(one) not in own]
 
 
@@ -110,7 +114,9 @@ def _is_users_file(kind: type) -> bool:
 def close_files(files: list[Any]) -> None:
     """A file that writes through others, as a gzip file does, is closed before them."""
     known = set(map(id, files))
-    for file in sorted(files, key=lambda one: -len(known.intersection(map(id, reachable(one))))):
+    for file in sorted(
+        files, key=lambda one: -len(known.intersection(map(id, reachable(one, skip=is_plumbing))))
+    ):
         with contextlib.suppress(Exception):  # detached, or never opened
             file.close()
 
@@ -125,7 +131,7 @@ def flush_open_files() -> None:
 
 def files_being_written() -> list[Any]:
     # The search takes a fifth of a second once a framework is imported.
-    return files_among(gc.get_objects()) if _has_files_open_for_writing() else []
+    return _files_among(gc.get_objects()) if _has_files_open_for_writing() else []
 
 
 def _has_files_open_for_writing() -> bool:

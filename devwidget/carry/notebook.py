@@ -9,7 +9,6 @@ from typing import Any
 from .. import frameworks
 from ..core.modules import users_modules
 from ..core.target import device_type
-from ..core.walk import reachable
 from ..frameworks.carrier import DeviceHolder
 from . import carriers, clean_up, exit_handlers, handles, imports, options, placement, retarget, threads
 from . import shell as shell_state
@@ -39,7 +38,7 @@ class Notebook:
         return {
             name: value
             for name, value in list(self._shell.user_ns.items())
-            if isinstance(name, str) and not _is_plumbing(name) and hidden.get(name, _MISSING) is not value
+            if isinstance(name, str) and not _is_shells_own(name) and hidden.get(name, _MISSING) is not value
         }
 
     def sort_out(self, drop: Collection[str], *, salvage: bool) -> tuple[dict[str, Any], dict[str, str]]:
@@ -86,7 +85,10 @@ class Notebook:
         manifest, packing, earlier = snapshot.manifest, snapshot.packing, self.notes
         mentions = self._mentions(manifest.variables, packing.device_holders)
         manifest.notes = Notes(
-            left={**left, **{f"a part of {name}": what for name, what in packing.placeholders.items()}},
+            left={
+                **left,
+                **{f"a part of {name}": ", ".join(what) for name, what in packing.placeholders.items()},
+            },
             left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
             cut_graphs=list(packing.cut_graphs),
             sources=shell_state.sources(packing.files, shell),
@@ -161,7 +163,7 @@ class Notebook:
 
         What stays behind is cleaned up now. If the process `is_ending`, what has moved is not worth freeing.
         """
-        stopped = threads.stop(self.variables())
+        stopped = threads.stop(self.variables(), is_ending=is_ending)
         exit_handlers.run_users()
         self._delete([name for name in self.variables() if not (is_ending and name in carried)], carried)
         self.notes = Notes()
@@ -170,14 +172,12 @@ class Notebook:
     def _delete(self, names: list[str], carried: Collection[str]) -> None:
         namespace = self._shell.user_ns
         # Held meanwhile, since the collector would close a file before the one that writes through it.
-        files = handles.files_among(
-            list(reachable([namespace[name] for name in names if name not in carried]))
-        )
-        shell_state.forget_results(self._shell)
+        files = handles.files_in([namespace[name] for name in names if name not in carried])
         # Modules and definitions go last: a `__del__` may use them.
         last = [name for name in names if _rank(namespace[name]) < 2]
         for name in set(names).difference(last):
             del namespace[name]
+        shell_state.forget_results(self._shell)
         if names:
             gc.collect()
         handles.close_files(files)
@@ -191,7 +191,7 @@ class Notebook:
             error.args = (f"{error}: {why}. Run the code that makes it again.",)
 
 
-def _is_plumbing(name: str) -> bool:
+def _is_shells_own(name: str) -> bool:
     return name.startswith("_") and (
         name in _SHELLS_OWN or any(adapter.owns_global(name) for adapter in frameworks.imported())
     )

@@ -85,8 +85,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             is_ordinary = reduced is NotImplemented and kind not in self.dispatch_table
             return value.__reduce_ex__(5) if is_ordinary else reduced
         except Exception:
-            what = self.packing.placeholders[self.packing.variable] = handles.kind_of(value) or kind.__name__
-            self.is_plain = False
+            what, self.is_plain = handles.kind_of(value) or kind.__name__, False
+            self.packing.placeholders.setdefault(self.packing.variable, {})[what] = None
             return handles.placeholder, (what,)
 
     def _reduce_instance(self, value: Any) -> Any:

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import ctypes
+import enum
 import sys
 import threading
 import time
 import types
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -35,47 +37,55 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def users_threads(variables: Mapping[str, object]) -> dict[threading.Thread, list[str]]:
-    """Those that run the user's code or hold the user's data, each with the variables that it can reach."""
-    found = {}
-    stacks = {
-        ident: list(_frames(frame))
-        for ident, frame in sys._current_frames().items()
-        if ident != threading.get_ident()
-    }
+@dataclass(frozen=True)
+class _Thread:
+    thread: threading.Thread
+    runs_users_code: bool
+    reach: set[int]
+    """The ids of the objects that it can get at."""
+
+
+def _users_threads(variables: Mapping[str, object]) -> list[_Thread]:
+    """Those that run the user's code or hold a variable."""
+    own_ident = threading.get_ident()
+    stacks = {ident: list(_frames(top)) for ident, top in sys._current_frames().items() if ident != own_ident}
+    data = {id(value) for value in variables.values() if not _is_everyones(value)}
+    found = []
     for thread in threading.enumerate():
         frames = stacks.get(thread.ident or 0, [])
-        own = [frame for frame in frames if is_users(_module(frame))]
-        makers = [*map(_module, frames), type(thread).__module__]
-        if (
-            thread is threading.main_thread()
-            or not frames
-            or (not own and any(one.startswith(_KERNELS_PACKAGES) for one in makers))
-        ):
+        users = [frame for frame in frames if is_users(_module(frame))]
+        is_kernels = any(
+            name.startswith(_KERNELS_PACKAGES) for name in (*map(_module, frames), type(thread).__module__)
+        )
+        if thread is threading.main_thread() or not frames or (is_kernels and not users):
             continue
         roots = [*vars(thread).values(), *(value for frame in frames for value in frame.f_locals.values())]
-        roots += [frame.f_globals.get(name) for frame in own for name in globals_read(frame.f_code)]
-        seen: set[int] = set()
-        reach = [one for root in roots for one in reachable_by_code(root, seen)]
-        has_users_code = own or any(
-            type(one) is types.FunctionType and is_users(one.__module__) for one in reach
-        )
-        holds_variable = any(id(value) in seen and not _is_definition(value) for value in variables.values())
-        if has_users_code or holds_variable:
-            found[thread] = [
-                name for name, value in variables.items() if not seen.isdisjoint(map(id, reachable(value)))
-            ]
+        roots += [frame.f_globals.get(name) for frame in users for name in globals_read(frame.f_code)]
+        reach: set[int] = set()
+        functions = [
+            one for root in roots for one in reachable_by_code(root, reach) if type(one) is types.FunctionType
+        ]
+        runs_users_code = bool(users) or any(is_users(one.__module__) for one in functions)
+        if runs_users_code or not reach.isdisjoint(data):
+            found.append(_Thread(thread, runs_users_code, reach))
     return found
 
 
-def _is_definition(value: object) -> bool:
-    return issubclass(type(value), type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType)
+def _is_everyones(value: object) -> bool:
+    """Any thread may hold it, without having anything to do with the notebook."""
+    definitions = type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
+    return issubclass(type(value), definitions | enum.Enum) or (type(value) is tuple and not value)
 
 
 @contextlib.contextmanager
 def unchanged_meanwhile(variables: Mapping[str, object], namespace: dict[str, Any]) -> Iterator[None]:
     """Raise if a thread has changed a variable. Pausing it could catch it halfway through a change."""
-    watched = {name: thread for thread, names in users_threads(variables).items() for name in names}
+    watched = {
+        name: one.thread
+        for one in _users_threads(variables)
+        for name, value in variables.items()
+        if not one.reach.isdisjoint(map(id, reachable(value)))
+    }
     before = {name: _fingerprint(variables[name], namespace) for name in watched}
     try:
         yield
@@ -109,14 +119,18 @@ def _fingerprint(value: object, namespace: dict[str, Any]) -> str:
     return digest.hash.hexdigest()
 
 
-def stop(variables: Mapping[str, object]) -> list[str]:
-    """End them, and the notebook's asyncio tasks. Returns their names."""
+def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
+    """End them, and the notebook's asyncio tasks. Returns their names.
+
+    If the process `is_ending`, a library's threads run until then: its exit handler may wait for them.
+    """
     for value in variables.values():
         if issubclass(type(value), ThreadPoolExecutor):
             ThreadPoolExecutor.shutdown(value, wait=False, cancel_futures=True)  # type: ignore[arg-type]
-    threads = [
-        thread for thread in users_threads(variables) if not type(thread).__module__.startswith("ipykernel")
+    found = [
+        one for one in _users_threads(variables) if not type(one.thread).__module__.startswith("ipykernel")
     ]
+    threads = [one.thread for one in found if one.runs_users_code or not is_ending]
     for thread in threads:
         # It is raised at the thread's next Python instruction, and ends it as sys.exit() would.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
@@ -128,7 +142,7 @@ def stop(variables: Mapping[str, object]) -> list[str]:
             RuntimeError, AssertionError
         ):  # one that C code has started cannot be joined
             thread.join(max(deadline - time.monotonic(), 0))
-    return [*(f"the thread {thread.name}" for thread in threads), *_cancel_tasks()]
+    return [*(f"the thread {one.thread.name}" for one in found), *_cancel_tasks()]
 
 
 def _cancel_tasks() -> Iterator[str]:

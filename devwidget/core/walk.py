@@ -10,7 +10,7 @@ from .modules import is_users
 _ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
-PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
+_PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
 
 
 def reachable(
@@ -27,7 +27,7 @@ def reachable_by_code(
 
     That takes in the user's classes and modules, and the globals that the user's functions name.
     """
-    return _walk(root, seen, lambda found: _is_plumbing(found) or skip(found), _within_reach)
+    return _walk(root, seen, lambda found: is_plumbing(found) or skip(found), _within_reach)
 
 
 def _walk(
@@ -70,8 +70,8 @@ def _within_reach(found: object) -> list[object]:
     return [] if issubclass(type(found), _OPAQUE) else list(filter(gc.is_tracked, gc.get_referents(found)))
 
 
-def _is_plumbing(found: object) -> bool:
-    return str(type(found).__module__).partition(".")[0] in PLUMBING
+def is_plumbing(found: object) -> bool:
+    return str(type(found).__module__).partition(".")[0] in _PLUMBING
 
 
 def globals_read(code: types.CodeType) -> set[str]:

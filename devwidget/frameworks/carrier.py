@@ -137,7 +137,7 @@ class Packing:
         self.variable = ""
         self.subject: object = None
         """The object that is being reduced."""
-        self.placeholders: dict[str, str] = {}
+        self.placeholders: dict[str, dict[str, None]] = {}
         """What each variable holds a placeholder for."""
         self.cut_graphs: dict[str, None] = {}
         """The variables that hold more than a number whose autograd graph stays behind."""

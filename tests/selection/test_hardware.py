@@ -296,3 +296,15 @@ def test_the_doctor_knows_when_forking_is_unsafe(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget\nimport jax", env={"PYTHONPATH": tmp_path})
     assert "fork" not in kernel.run("%device doctor").stdout
     assert "no longer safe to fork: jax has started" in kernel.run("jax.devices()\n%device doctor").stdout
+
+
+@needs("jax", "torch")
+@pytest.mark.slow
+def test_a_torch_that_cannot_use_the_card_is_never_shown_on_it(start_kernel, libcuda):
+    kernel = start_kernel("%load_ext devwidget\nimport torch", env=libcuda)
+    error = kernel.attempt("%device cuda").error
+    assert "no framework that this notebook has imported can use it" in error and "import that first" in error
+    assert "torch cannot use it" in kernel.run("import ctypes, jax\n%device cuda").text
+    started = kernel.run("ctypes.CDLL('libcuda.so.1').cuInit(0)")
+    assert started.notices == [["fallback", "CUDA_VISIBLE_DEVICES"]]
+    assert kernel.status()["frameworks"]["torch"]["devices"] == ["cpu"]

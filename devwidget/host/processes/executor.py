@@ -1,10 +1,11 @@
 """A process that can run the notebook's cells, as a move sees it: the host itself, or a worker."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from ...carry.snapshot.spool import Size, Spool
+from ...core.errors import DeviceTimeout, describe
 from ...core.text import some
 from ...worker.agent import Agent
 from ...worker.requests.base import WorkerRequest, Workspace
@@ -13,6 +14,7 @@ from ...worker.requests.outgoing import Discard, Release, Saved
 from .link import Listener, Message
 
 R = TypeVar("R")
+_CLEAN_UP_SECONDS = 30
 
 
 class Progress:
@@ -50,9 +52,17 @@ class Executor(abc.ABC):
     def cancel_move(self, *, interrupted: bool) -> None:
         """Have it forget the snapshot that it has saved, or is still saving."""
 
-    @abc.abstractmethod
     def release(self, progress: Progress) -> list[str]:
         """When this returns, it has finished with the notebook's files. Returns remarks for the summary."""
+        try:
+            stopped = self.ask(Release(), _CLEAN_UP_SECONDS, progress.show)
+        except DeviceTimeout:
+            return [
+                f"the old process had not finished its clean-up after {_CLEAN_UP_SECONDS} s, and was ended"
+            ]
+        except (Exception, KeyboardInterrupt) as error:  # the notebook has left all the same
+            return [f"the old process's clean-up did not finish: {describe(error)}"]
+        return [f"stopped: {some(stopped)}"] if stopped else []
 
     def fetch(self, spool: Spool, saved: Saved, progress: Progress, *, loaded_here: bool) -> None:
         """Bring what it has saved into the host's spool."""
@@ -61,10 +71,6 @@ class Executor(abc.ABC):
     def deliver(self, spool: Spool, size: Size, progress: Progress) -> str | None:
         """Make the host's spool available to it. Returns the path for `Load`."""
         return spool.path
-
-
-def stopped_remarks(stopped: Sequence[str]) -> list[str]:
-    return [f"stopped: {some(stopped)}"] if stopped else []
 
 
 class HostExecutor(Executor):
@@ -85,7 +91,7 @@ class HostExecutor(Executor):
         self.ask(Discard())
 
     def release(self, progress: Progress) -> list[str]:
-        remarks = stopped_remarks(self.ask(Release()))
+        remarks = super().release(progress)
         frameworks = self.ask(GetState()).status.frameworks
         held = [
             f"{name} on {one.devices[0]}"

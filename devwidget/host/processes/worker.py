@@ -21,15 +21,14 @@ from ...core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
 from ...core.platform import processes
 from ...worker.requests.base import WorkerRequest
 from ...worker.requests.looking import Hello, Identity
-from ...worker.requests.outgoing import Discard, Release
+from ...worker.requests.outgoing import Discard
 from . import handshake
-from .executor import Executor, Progress, stopped_remarks
+from .executor import Executor, Progress
 from .link import Link, Listener, Message
 from .provision import Provision
 
 R = TypeVar("R")
 GRACE_SECONDS, BRIEF_GRACE_SECONDS = 5, 2
-_CLEAN_UP_SECONDS = 30
 _running: set["WorkerProcess"] = set()
 
 
@@ -165,13 +164,7 @@ class WorkerProcess(Executor):
         """It is killed once it has cleaned up, since an interpreter's own exit takes seconds."""
         self.expect_exit()
         try:
-            return stopped_remarks(self.ask(Release(), _CLEAN_UP_SECONDS, progress.show))
-        except DeviceTimeout:
-            return [
-                f"the old worker had not finished its clean-up after {_CLEAN_UP_SECONDS} s, and was ended"
-            ]
-        except (DeviceError, KeyboardInterrupt) as error:
-            return [f"the old worker's clean-up did not finish: {describe(error)}"]
+            return super().release(progress)
         finally:
             self.kill()
 

@@ -120,9 +120,11 @@ class Move:
 
     def _save(self, source: Executor, target: Target | None) -> None:
         self._progress.step("saving variables")
-        # A snapshot that comes from another machine stays out of the host's memory.
-        spool = Spool(self._destination.preferences.worker_env(), on_disk=not source.shares_files)
+        # A snapshot that comes from another machine, or goes to one, stays out of the host's memory.
         stays_here = self._destination.shares_files
+        spool = Spool(
+            self._destination.preferences.worker_env(), on_disk=not (stays_here and source.shares_files)
+        )
         try:
             places = spool.places if source.shares_files else None
             choice = self._origin.choice(self._request, target)

@@ -192,19 +192,19 @@ class Session(WorkerEvents):
 
     def _enter(self, state: State, notices: Sequence[Notice] = ()) -> None:
         self.state, worker = state, state.worker if isinstance(state, Running) else None
-        if isinstance(state, Running):
-            self._view.update(notices=[])
-            for notice in notices:
-                self._view.add_notice(notice)
-            if state.target.kernel:
-                self.spares.close("it is for workers in the host's own environment")
-        elif not isinstance(state, Lost):
+        if isinstance(state, Running) and state.target.kernel:
+            self.spares.close("it is for workers in the host's own environment")
+        elif isinstance(state, InHost | Parked):
             self.spares.close()
         self._front_end.connect(worker)
         if isinstance(state, Lost):
             self._note(self.process.without_process())
         else:
             self._refresh()
+        if worker:
+            self._view.update(notices=[])
+            for notice in notices:
+                self._view.add_notice(notice)
 
     # News of the process that runs the cells.
 

@@ -27,6 +27,8 @@ class Workspace:
         self.place: Place | None = None
         """The line of the switch that brings the notebook here."""
         self.outgoing: Snapshot | None = None
+        self.stopped: list[str] = []
+        """The threads that were stopped so that it could be saved."""
         self.incoming: list[SnapshotReader] = []
         self.spool: Spool | None = None
         """For a worker that shares no file with the host."""

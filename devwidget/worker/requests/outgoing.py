@@ -102,7 +102,7 @@ class Save(WorkerRequest[Saved], frozen=True):
         agent = workspace.agent
         moving, left = self.choice.sort_out(agent)
         if self.leaves_failures:
-            threads.stop(agent.notebook.variables())
+            workspace.stopped = threads.stop(agent.notebook.variables(), is_ending=False)
         with threads.unchanged_meanwhile(moving, agent.shell.user_ns), without_collections():
             snapshot = self._pack(agent, moving, left)
             size = Size.of(snapshot, self.choice.destination(snapshot))
@@ -133,7 +133,7 @@ class Discard(WorkerRequest[None], frozen=True):
     """The move is off: forget what was saved here, and remove what was loaded here."""
 
     def perform(self, workspace: Workspace) -> None:
-        workspace.outgoing = None
+        workspace.outgoing, workspace.stopped = None, []
         workspace.close_spool()
         while workspace.incoming:
             reader = workspace.incoming.pop()
@@ -151,6 +151,7 @@ class Release(WorkerRequest[list[str]], frozen=True):
         if workspace.outgoing:
             carried = set(workspace.outgoing.manifest.variables)
             workspace.outgoing.give_up()
+        stopped = workspace.stopped
         Discard().perform(workspace)
         agent.shell.history_manager.writeout_cache()
         with contextlib.ExitStack() as steps:  # each runs, the last first, whatever the others raise
@@ -160,4 +161,4 @@ class Release(WorkerRequest[list[str]], frozen=True):
                 steps.callback(processes.terminate_children, _CHILDRENS_SECONDS)
             else:
                 steps.callback(agent.bridging.stop)
-            return agent.notebook.release(carried, is_ending=agent.is_worker)
+            return stopped + agent.notebook.release(carried, is_ending=agent.is_worker)

@@ -163,3 +163,25 @@ def test_calls_take_a_kernel(tmp_path, monkeypatch):
     assert not is_running(pid)
     compared = devwidget.compare(lambda: where(1)[1], on=["cpu", "interpreter"], kernel="distant")
     assert compared.ok and compared.devices == ["cpu --kernel distant", "interpreter --kernel distant"]
+
+
+def test_a_dry_run_and_the_same_device_again_queue_no_job(kernel, tmp_path):
+    assert "was not launched" in kernel.run("%device cpu --kernel queued --dry-run").text
+    assert not (tmp_path / "job").exists()
+    (tmp_path / "turn").touch()
+    kernel.run("%device cpu --kernel queued")
+    for name in ("job", "turn"):
+        (tmp_path / name).unlink()
+    assert "Already on" in kernel.run("%device cpu --kernel queued").text
+    assert "Dry run for interpreter --kernel queued" in kernel.run("%device interpreter --dry-run").text
+    assert not (tmp_path / "job").exists()
+
+
+def test_a_flood_of_output_to_a_host_that_lags_loses_nothing(kernel, tmp_path):
+    kernel.run("%device cpu --kernel distant")
+    flood = (
+        f"import os, signal, threading\nos.kill({kernel.pid}, signal.SIGSTOP)\n"
+        f"threading.Timer(6, os.kill, ({kernel.pid}, signal.SIGCONT)).start()\n"
+        "for number in range(2000): display({'text/plain': str(number).ljust(20_000)}, raw=True)"
+    )
+    assert [int(one["data"]["text/plain"]) for one in kernel.run(flood).displays] == list(range(2000))

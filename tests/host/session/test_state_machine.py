@@ -3,20 +3,23 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
     run_state_machine_as_test,
 )
-from kernels import WAITING, Kernel, LabComm, until
-from machines import Faults
+from kernels import WAITING, Kernel, LabComm, needs, until
+from machines import Faults, card, exclusive_card_with, nvidia_machine
 
+SOAK = bool(os.environ.get("DEVWIDGET_SOAK"))
 names = st.sampled_from(["a", "b", "c"])
 specs = st.sampled_from(["cpu", "interpreter", "off"])
 values = st.recursive(
@@ -26,15 +29,16 @@ values = st.recursive(
 
 
 class Notebook(RuleBasedStateMachine):
+    """What any notebook does, and what must always hold."""
+
     steps = 0
 
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.faults = Faults(Path(self.folder.name))
-        self.kernel = Kernel(self.folder.name, self.faults.env)
+        self.kernel = Kernel(self.folder.name, self.environment())
         self.kernel.run(f"%load_ext devwidget\n{Faults.SETUP}")
-        self.comm = LabComm(self.kernel)
         self.variables, self.device = {}, None
 
     def teardown(self):
@@ -52,30 +56,6 @@ class Notebook(RuleBasedStateMachine):
             self.kernel.run(f"{name} = {other}; {name}.append(0)")
             self.variables[name] = self.variables[other]
             self.variables[name].append(0)
-
-    @rule(spec=specs)
-    def switch(self, spec):
-        self.kernel.run(f"%device {spec}")
-        self.device = None if spec == "off" else spec
-
-    @rule(spec=specs)
-    def choose(self, spec):
-        self.comm.send(action="switch", spec=spec)
-        self.device = None if spec == "off" else spec
-
-    @rule(
-        step=st.sampled_from(["start", "import", "load", "save"]), how=st.sampled_from(["kill", "interrupt"])
-    )
-    def fail_to_switch(self, step, how):
-        how = "interrupt" if step == "save" else how
-        self.faults.arm(step, how)
-        request = self.kernel.submit(
-            f"%device {'interpreter' if self.device == 'cpu' else 'cpu'}", stop_on_error=False
-        )
-        until(self.faults.reached)
-        if how == "interrupt":
-            self.kernel.manager.interrupt_kernel()
-        assert "Cannot switch" in self.kernel.collect(request).error
 
     @rule()
     def interrupt_a_cell(self):
@@ -109,13 +89,127 @@ class Notebook(RuleBasedStateMachine):
         )
 
 
-@pytest.mark.slow
-def test_cells_switches_interrupts_and_faults():
-    soak = bool(os.environ.get("DEVWIDGET_SOAK"))
+class OnTheCpu(Notebook):
+    def __init__(self):
+        super().__init__()
+        self.comm = LabComm(self.kernel)
+
+    def environment(self):
+        return self.faults.env
+
+    @rule(spec=specs)
+    def switch(self, spec):
+        self.kernel.run(f"%device {spec}")
+        self.device = None if spec == "off" else spec
+
+    @rule(spec=specs)
+    def choose(self, spec):
+        self.comm.send(action="switch", spec=spec)
+        self.device = None if spec == "off" else spec
+
+    @rule(
+        step=st.sampled_from(["start", "import", "load", "save"]), how=st.sampled_from(["kill", "interrupt"])
+    )
+    def fail_to_switch(self, step, how):
+        how = "interrupt" if step == "save" else how
+        self.faults.arm(step, how)
+        request = self.kernel.submit(
+            f"%device {'interpreter' if self.device == 'cpu' else 'cpu'}", stop_on_error=False
+        )
+        until(self.faults.reached)
+        if how == "interrupt":
+            self.kernel.manager.interrupt_kernel()
+        assert "Cannot switch" in self.kernel.collect(request).error
+
+
+class OnAnExclusiveCard(Notebook):
+    """The spare is on, each restart on the card stops the old worker first, and a broken card parks the rest."""
+
+    seen: ClassVar[set] = set()
+
+    def environment(self):
+        return {**exclusive_card_with(self.faults, Path(self.folder.name)), "DEVWIDGET_SPARE": "on"}
+
+    @initialize(value=values, how=st.sampled_from(["kill", "interrupt"]))
+    def visit_each_state(self, value, how):
+        self.parked = {}
+        self.assign("a", value)
+        self.restart_from_the_spare()
+        self.fail_after_stopping("load", how)
+        self.break_the_card()
+
+    def arrive(self, spec):
+        self.kernel.run(f"%device {spec}")
+        self.variables, self.parked = {**self.parked, **self.variables}, {}
+        self.device = None if spec == "off" else spec
+
+    def hold_the_card(self):
+        self.arrive("cuda")
+        self.kernel.run(f"import jax; held = jax.numpy.ones(1)\n{Faults.SETUP}")
+
+    @rule(spec=st.sampled_from(["cuda", "cpu", "off"]))
+    def switch(self, spec):
+        self.arrive(spec)
+
+    @rule()
+    def restart_from_the_spare(self):
+        self.hold_the_card()
+
+        def ready_spare():
+            spare = self.kernel.status()["spare"]
+            return spare["state"] == "ready" and "jax" in spare["modules"] and spare["pid"]
+
+        spare = until(ready_spare, pause=1.5)
+        assert "stopping the old worker" in str(self.kernel.run("%device restart").messages)
+        assert self.kernel.status()["worker_pid"] == spare
+        self.seen.add("stopped first")
+
+    @rule(step=st.sampled_from(["import", "load"]), how=st.sampled_from(["kill", "interrupt"]))
+    def fail_after_stopping(self, step, how):
+        self.hold_the_card()
+        self.faults.arm(step, how)
+        request = self.kernel.submit("%device restart", stop_on_error=False)
+        until(self.faults.reached)
+        if how == "interrupt":
+            self.kernel.manager.interrupt_kernel()
+        assert "Back on cuda, in a new worker" in self.kernel.collect(request).error
+        self.seen.add("went back")
+
+    @rule()
+    def break_the_card(self):
+        self.hold_the_card()
+        nvidia_machine(Path(self.folder.name), card(1, mode=3), broken=True)
+        assert "safe in a snapshot" in self.kernel.attempt("%device restart").error
+        nvidia_machine(Path(self.folder.name), card(1, mode=3))
+        self.parked, self.variables, self.device = self.variables, {}, None
+        self.seen.add("parked")
+
+    def teardown(self):
+        try:
+            self.arrive("cpu")
+            self.the_status_is_true_and_the_variables_whole()
+        finally:
+            super().teardown()
+
+
+def explore(machine, examples, steps):
     size = (
         {"max_examples": 30, "stateful_step_count": 60}
-        if soak
-        else {"max_examples": 4, "stateful_step_count": 15}
+        if SOAK
+        else {"max_examples": examples, "stateful_step_count": steps}
     )
-    run_state_machine_as_test(Notebook, settings=settings(phases=[Phase.generate], **size))
-    assert Notebook.steps >= (1000 if soak else 30)
+    Notebook.steps = 0
+    run_state_machine_as_test(machine, settings=settings(phases=[Phase.generate], **size))
+    return Notebook.steps
+
+
+@pytest.mark.slow
+def test_cells_switches_interrupts_and_faults():
+    assert explore(OnTheCpu, 4, 15) >= (1000 if SOAK else 30)
+
+
+@needs("jax")
+@pytest.mark.slow
+def test_stopping_first_and_being_parked():
+    assert explore(OnAnExclusiveCard, 2, 12) >= 8
+    assert OnAnExclusiveCard.seen == {"stopped first", "went back", "parked"}

@@ -1,0 +1,158 @@
+"""Exactly one process owns an object's clean-up, and it runs once, when the user would expect it."""
+
+import gzip
+import json
+import os
+import zipfile
+
+import pytest
+from kernels import is_running, until
+
+import devwidget
+
+OWNERS = """
+import atexit, os, tempfile, weakref
+def note(what):
+    with open("notes", "a") as file: print(what, file=file)
+class Destructs:
+    def __init__(self, name): self.name = name
+    def __del__(self, note=note): note(self.name)
+class Finalized:
+    def __init__(self): self.finalizer = weakref.finalize(self, note, "held finalizer")
+class Plain: pass
+nested, finalized, plain, folder = {"deep": [Destructs("__del__")]}, Finalized(), Plain(), tempfile.TemporaryDirectory()
+_ = weakref.finalize(plain, note, "free finalizer"); del _
+atexit.register(note, "exit handler");
+"""
+BOMB = "class Bad(Exception):\n    def __init__(self, a, b): super().__init__(a)\nerr = Bad(Destructs('in the bomb'), 2)"
+
+
+@pytest.fixture
+def notes(tmp_path):
+    path = tmp_path / "notes"
+    return lambda: sorted(path.read_text().splitlines()) if path.exists() else []
+
+
+def test_clean_up_follows_its_object_and_runs_once(host, notes):
+    host.run(OWNERS)
+    for line in ("cpu --dry-run", "cpu", "restart", "off", "interpreter"):
+        host.run(f"%device {line}")
+        assert notes() == [] and host.value("os.path.isdir(folder.name) and finalized.finalizer.alive")
+    folder = host.value("folder.name")
+    host.run("del nested, finalized, plain, folder")
+    assert notes() == ["__del__", "free finalizer", "held finalizer"] and not os.path.exists(folder)
+    host.close()
+    assert notes() == ["__del__", "exit handler", "free finalizer", "held finalizer"]
+
+
+@pytest.mark.parametrize("line", ["%device restart", "%device off"])
+def test_the_copies_of_a_failed_switch_clean_up_nothing(worker, notes, line):
+    worker.run(f"{OWNERS}\n{BOMB}")
+    assert worker.attempt(line).error.endswith("--drop err")
+    assert notes() == [] and worker.value("os.path.isdir(folder.name)")
+    worker.run(f"{line} --drop err")
+    assert notes() == ["in the bomb"]
+    worker.close()
+    assert notes().count("exit handler") == notes().count("held finalizer") == notes().count("__del__") == 1
+
+
+def test_the_copies_of_a_comparison_clean_up_nothing(worker, notes):
+    worker.run(OWNERS)
+    assert "PASS" in worker.run("%%device compare cpu interpreter\ndel_me = nested.copy(); len(del_me)").text
+    assert notes() == [] and worker.value("os.path.isdir(folder.name)")
+
+
+def test_a_functions_arguments_stay_the_callers_and_its_results_become_so(tmp_path):
+    class Owner:
+        def __init__(self, path):
+            self.path = path
+            path.touch()
+
+        def __del__(self):
+            self.path.unlink()
+
+    mine = Owner(tmp_path / "mine")
+    copy, made = devwidget.run(lambda one: (one, Owner(tmp_path / "made")), mine, on="cpu")
+    del copy
+    assert mine.path.exists() and made.path.exists()
+    del mine, made
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("start", ["host", "worker"])
+def test_with_fresh_all_clean_up_has_run_when_the_switch_ends(request, start, notes):
+    kernel = request.getfixturevalue(start)
+    kernel.run(f"{OWNERS}\n%device cpu --fresh")
+    assert notes() == ["__del__", "exit handler", "free finalizer", "held finalizer"]
+
+
+def test_an_exit_handler_sees_the_newest_results(start_kernel, tmp_path):
+    kernel = start_kernel(
+        "import atexit, json\nresults = {'a': 1}\n"
+        "def save():\n    with open('results.json', 'w') as file: json.dump(results, file)\n"
+        "def never(): open('never', 'w').close()\n"
+        "atexit.register(save)",
+        "%load_ext devwidget\natexit.register(never)\n%device cpu\n%device restart",
+        "results['b'] = 2; atexit.unregister(never)",
+    )
+    assert list(tmp_path.iterdir()) == []
+    kernel.close()
+    assert json.loads((tmp_path / "results.json").read_text()) == {"a": 1, "b": 2}
+    assert not (tmp_path / "never").exists()
+
+
+def test_the_handler_of_a_module_that_each_worker_imports_runs_once(worker, tmp_path, notes):
+    (tmp_path / "tool.py").write_text(
+        "import atexit\n@atexit.register\ndef end(): print('end', file=open('notes', 'a'))"
+    )
+    worker.run("import tool\n%device restart\n%device restart")
+    worker.close()
+    assert notes() == ["end"]
+
+
+def test_a_temporary_file_whose_path_is_kept_lasts_until_the_end(host):
+    host.run("import tempfile; file = tempfile.NamedTemporaryFile('w'); file.write('kept'); path = file.name")
+    path = host.value("path")
+    host.run("%device cpu\n%device restart")
+    assert host.value("open(path).read()") == "kept"
+    host.close()
+    until(lambda: not os.path.exists(path))
+
+
+@pytest.mark.parametrize("start", ["host", "worker"])
+def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(request, start, tmp_path):
+    kernel = request.getfixturevalue(start)
+    kernel.run(
+        "import gzip, os, zipfile\n"
+        "again, text, archive = gzip.open('a.gz', 'wt'), gzip.open('b.gz', 'wt'), zipfile.ZipFile('c.zip', 'w')\n"
+        "again.write('old' * 1000); text.write('whole'); archive.writestr('name', 'whole')\n"
+        "cycle = [gzip.open('d.gz', 'wt')]; cycle.append(cycle); cycle[0].write('whole')"
+    )
+    old = kernel.status()["worker_pid"]
+    kernel.run("%device restart --drop cycle\nwith gzip.open('a.gz', 'wt') as new: new.write('new')")
+    assert old is None or not is_running(old)
+    assert [gzip.decompress((tmp_path / f"{name}.gz").read_bytes()) for name in "abd"] == [
+        b"new",
+        b"whole",
+        b"whole",
+    ]
+    with zipfile.ZipFile(tmp_path / "c.zip") as archive:
+        assert archive.read("name") == b"whole"
+
+
+def test_the_hosts_widgets_close_but_not_the_panel(host):
+    panel = {one["comm_id"] for one in host.run("%device").of("comm_open")}
+    host.run(
+        "import ipywidgets\nbutton = ipywidgets.Button(); button.on_click(lambda _: open('clicked', 'w'))"
+    )
+    button = host.value("button.model_id")
+    result = host.run("%device cpu")
+    closed = {one["comm_id"] for one in result.of("comm_close")}
+    assert button in closed and panel and not panel & closed
+    assert "Stopped: the widgets on screen" in result.text
+    host.wait_for_idle(
+        host.send(
+            "comm_msg", {"comm_id": button, "data": {"method": "custom", "content": {"event": "click"}}}
+        )
+    )
+    assert not host.value("__import__('os').path.exists('clicked')")

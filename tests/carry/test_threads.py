@@ -1,0 +1,48 @@
+"""Threads and tasks that run beside a switch."""
+
+import pytest
+
+TRAINING = """
+import threading, time, numpy as np
+a, state, lock, done, unrelated = np.zeros(2_000_000), {'step': 0}, threading.Lock(), threading.Event(), [1]
+def train():
+    while not done.wait(0.002):
+        with lock:
+            a[0] += 1; a[-1] += 1; state['step'] += 1
+thread = threading.Thread(target=train, name='trainer', daemon=True); thread.start()
+"""
+
+
+def test_a_thread_that_changes_variables_stops_the_switch_and_is_named(worker):
+    worker.run(TRAINING)
+    error = worker.attempt("%device restart").error
+    assert "the thread trainer is changing it" in error and "unrelated" not in error
+    assert worker.value("thread.is_alive()")
+    worker.run("done.set(); thread.join()\n%device restart")
+    assert worker.value("bool(a[0] == a[-1] == state['step'] > 0)")
+
+
+def test_a_task_cannot_tear_the_snapshot(worker):
+    worker.run(
+        "import asyncio, numpy as np\na, state = np.zeros(1000), {'step': 0}\n"
+        "async def train():\n    while True:\n        a[0] += 1; state['step'] += 1; await asyncio.sleep(0.001)\n"
+        "task = asyncio.ensure_future(train())"
+    )
+    assert "Stopped: the task train" in worker.run("%device restart").text
+    assert worker.value("bool(a[0] == state['step'] > 0)")
+
+
+@pytest.mark.parametrize("start", ["host", "worker"])
+def test_threads_that_change_nothing_end_with_the_switch_and_are_named(request, start, tmp_path):
+    kernel = request.getfixturevalue(start)
+    kernel.run(
+        "import threading, time\nsettings = {'pause': 0.01}\n"
+        "def beat():\n    while True:\n        with open('beats', 'a') as file: file.write('.')\n"
+        "        time.sleep(settings['pause'])\n"
+        "threading.Thread(target=beat, name='heart').start()"
+    )
+    result = kernel.run("%device restart")
+    assert "Stopped: the thread heart" in result.text and "Error" not in result.text
+    beats = (tmp_path / "beats").read_text()
+    kernel.run("time.sleep(0.3)")
+    assert (tmp_path / "beats").read_text() == beats

@@ -1,0 +1,133 @@
+"""What holds across the session's states: coming back, starting afresh, and what a switch says."""
+
+import pytest
+from kernels import LabComm, needs
+
+SETTINGS = """
+import jax, matplotlib, pandas, torch, warnings
+def configure(on):
+    torch.set_grad_enabled(not on)
+    torch.set_default_dtype(torch.float64 if on else torch.float32)
+    jax.config.update("jax_enable_x64", on)
+    matplotlib.rcParams["lines.linewidth"] = 7 if on else 1.5
+    pandas.set_option("display.max_rows", 7 if on else 60)
+    warnings.filterwarnings("error", "mine") if on else warnings.resetwarnings()
+def settings():
+    return [torch.is_grad_enabled(), str(torch.get_default_dtype()), jax.config.jax_enable_x64, jax.config.jax_disable_jit,
+            matplotlib.rcParams["lines.linewidth"], pandas.get_option("display.max_rows"), "mine" in str(warnings.filters)]
+"""
+
+
+@needs("jax", "torch", "pandas", "matplotlib")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "cells", [["%load_ext devwidget", SETTINGS], [SETTINGS, "%load_ext devwidget"]], ids=["early", "late"]
+)
+def test_off_revives_no_stale_setting(start_kernel, cells):
+    kernel = start_kernel(*cells)
+    defaults = kernel.value("settings()")
+    kernel.run("configure(True)\n%device interpreter")
+    assert all(now != before for now, before in zip(kernel.value("settings()"), defaults, strict=True))
+    kernel.run("configure(False)\n%device off")
+    assert kernel.value("settings()") == defaults
+
+
+def test_off_revives_no_module_that_was_edited_since(host, tmp_path):
+    (tmp_path / "mine.py").write_text("VALUE = 1")
+    host.run("import importlib, mine\n%device cpu")
+    (tmp_path / "mine.py").write_text("VALUE = 22")
+    host.run("importlib.reload(mine)\n%device off")
+    assert host.value("mine.VALUE") == 22
+
+
+@pytest.mark.parametrize(
+    "cell", ["%device restart --fresh", "import os; os._exit(1)"], ids=["fresh", "crash"]
+)
+def test_modules_beside_the_notebook_can_be_imported_in_an_empty_worker(worker, tmp_path, cell):
+    (tmp_path / "mine.py").write_text("VALUE = 1")
+    worker.attempt(cell)
+    assert worker.value("__import__('mine').VALUE") == 1
+
+
+def test_a_visit_always_comes_back_and_names_what_does_not(worker):
+    result = worker.run(
+        "%%device interpreter\n"
+        "import threading, types\n"
+        "trainer = types.SimpleNamespace(lock=threading.Lock(), log=open('log', 'w'), result=3)\n"
+        "class Bad(Exception):\n    def __init__(self, a, b): super().__init__(a)\n"
+        "error = Bad(1, 2)"
+    )
+    assert "a part of trainer (lock, file)" in result.text and "error (TypeError" in result.text
+    assert (worker.status()["device"], worker.value("trainer.result")) == ("cpu", 3)
+    assert "lock was left behind by a switch" in worker.attempt("with trainer.lock: pass").error
+    assert "left behind by the switch to cpu" in worker.attempt("error").error
+    worker.run("%device restart")
+
+
+def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
+    worker.run("import os, threading; box, kept, token = [threading.Lock()], 1, 'hunter' + '2222'")
+    options = "--strict --kernel local --env HF_TOKEN={token} --env 'XLA_FLAGS=' --keep kept"
+    error = worker.attempt(f"%device interpreter {options}").error
+    line = error.rpartition("run: ")[2]
+    assert (
+        line
+        == "%device interpreter --strict --kernel local --env HF_TOKEN=@same --env XLA_FLAGS= --keep kept --drop box"
+    )
+    worker.run(line)
+    assert worker.value("os.environ['HF_TOKEN'] == token") and "hunter2222" not in str(worker.published)
+    assert "stands for a value given earlier" in worker.attempt("%device cpu --env OTHER=@same").error
+    worker.run("box = [threading.Lock()]")
+    assert worker.attempt("%%device cpu\npass").error.endswith("run: %%device cpu --drop box")
+
+
+@pytest.mark.parametrize("start", ["host", "worker"])
+def test_a_deep_object_under_a_high_recursion_limit_is_refused_without_a_crash(request, start):
+    kernel = request.getfixturevalue(start)
+    kernel.run(
+        "import sys; sys.setrecursionlimit(10**6)\nprecious, head, chain = 42, None, None\n"
+        "class Node:\n    def __init__(self, next): self.next = next\n"
+        "for _ in range(100_000): head, chain = Node(head), {'next': (chain,)}"
+    )
+    for line in ("%device restart --dry-run", "%device restart"):
+        assert "--drop head,chain" in kernel.attempt(line).error
+    assert kernel.value("[precious, sys.getrecursionlimit()]") == [42, 10**6]
+
+
+def test_library_state_that_cannot_be_saved_is_named_and_stops_nothing(worker):
+    worker.run(
+        "import logging, threading\nlogging.basicConfig(level='INFO')\n"
+        "logging.root.handlers[0].formatter.lock = threading.Lock()"
+    )
+    assert "Left behind: the handlers of the logger root (TypeError" in worker.run("%device restart").text
+    assert worker.value("logging.root.level") == 20
+
+
+def test_what_the_new_worker_prints_while_it_loads_is_shown(worker, tmp_path):
+    (tmp_path / "talks.py").write_text("import warnings; warnings.warn('at im' + 'port')")
+    worker.run(
+        "import talks\nclass Talks:\n    def __reduce__(self): return print, ('at lo' + 'ad',)\none = Talks()"
+    )
+    text = worker.run("%device restart").text
+    assert "at import" in text and "at load" in text
+
+
+@pytest.mark.parametrize("spec", ["list", "status", "groups"])
+def test_a_command_that_is_chosen_as_a_device_is_refused_and_cells_go_on(shared_worker, spec):
+    comm = LabComm(shared_worker)
+    comm.send(action="dismiss", id=None)
+    comm.state(lambda state: not state["error"])
+    comm.send(action="switch", spec=spec)
+    assert "No device was named" in comm.state(lambda state: state["error"])["error"]
+    assert shared_worker.value("1 + 1") == 2
+
+
+def test_a_cell_gets_its_reply_whatever_the_host_raises(host):
+    host.run("from devwidget.host.session import requests\nkept = requests.request_of\n%device cpu --dry-run")
+    assert (
+        "failed with ZeroDivisionError"
+        in host.attempt("requests.request_of = lambda *_: 1 / 0\n%device cpu").error
+    )
+    comm = LabComm(host)
+    comm.send(action="switch", spec="cpu")
+    assert host.run("requests.request_of = kept; del requests, kept").ok
+    assert "ZeroDivisionError" in comm.state(lambda state: state["error"])["error"]
