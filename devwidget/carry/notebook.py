@@ -46,9 +46,9 @@ class Notebook:
         variables, present = self.variables(), carriers.present().values()
         left = {}
         for name, value in variables.items():
-            kind = handles.kind_of(value) or next(
-                filter(None, (one.left_behind(value) for one in present)), None
-            )
+            kind = handles.kind_of(value)
+            for carrier in present:
+                kind = kind or carrier.left_behind(value)
             if name in drop:
                 left[name] = "--drop"
             elif kind or (salvage and _unreadable(value)):

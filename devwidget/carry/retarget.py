@@ -38,7 +38,7 @@ class Plan:
 
 
 def _in_form_of(old: Any, device: str) -> Any:
-    # Code compares such a string with "cuda", so it gets no index that it does not need.
+    # Code compares such a string with a bare type, so it gets no index that it does not need.
     return device.removesuffix(":0") if isinstance(old, str) else type(old)(device)
 
 

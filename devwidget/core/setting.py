@@ -33,6 +33,8 @@ class Setting:
     """The spec that a value asks for, where the two differ."""
     read_in_python_by: str = ""
     """Who reads it through os.environ, which a bare os.putenv passes by."""
+    guesses: tuple[str, ...] = ()
+    """Plausible names for it that are too far off to count as slips."""
     route: str = "%env {name}={value}"
     """Code that writes it."""
 

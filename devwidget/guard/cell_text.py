@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 
+from .. import hardware
 from ..core.notices import Notice
 from ..selection.settings import ENVIRONMENT_SETTINGS
 
@@ -14,7 +15,7 @@ _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _SHELL_CALLS = ("system", "getoutput", "run", "call", "check_call", "check_output", "Popen")
 _SHELL_MAGICS = ("bash", "sh", "sx", "system", "!", "script")
 # These use a variable for nothing but showing it.
-_HARMLESS = ("echo", "printenv", "env", "printf", "set", "grep", "true", "nvidia-smi")
+_HARMLESS = ("echo", "printenv", "env", "printf", "set", "grep", "true", hardware.USUAL.tool)
 
 
 def ineffective(text: str, transform: Callable[[str], str]) -> list[Notice]:

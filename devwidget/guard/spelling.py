@@ -2,7 +2,8 @@
 
 import functools
 
-from ..selection.settings import ENVIRONMENT_SETTINGS
+from .. import hardware
+from ..selection.settings import ENVIRONMENT_SETTINGS, SETTINGS
 
 # Real variables within reach of a known one.
 _OTHERS = frozenset(
@@ -11,24 +12,16 @@ _OTHERS = frozenset(
         "XLA_DOWNCAST_FP16",
         "XLA_USE_F16",
         "DYLD_LIBRARY_PATH",
-        "MUSA_VISIBLE_DEVICES",
         "OMP_MAX_THREADS",
     }
 )
-# Plausible guesses that are too far for the edit distance.
-_GUESSES = {
-    "CUDA_VISIBLE_GPUS": "CUDA_VISIBLE_DEVICES",
-    "CUDA_VISIBLE_GPU": "CUDA_VISIBLE_DEVICES",
-    "CUDA_DEVICES_VISIBLE": "CUDA_VISIBLE_DEVICES",
-    "CUDA_AVAILABLE_DEVICES": "CUDA_VISIBLE_DEVICES",
-    "VISIBLE_CUDA_DEVICES": "CUDA_VISIBLE_DEVICES",
-}
+_GUESSES = {guess: row.name for row in SETTINGS.values() for guess in row.guesses}
 
 
 @functools.lru_cache(maxsize=1024)
 def intended(name: str) -> str | None:
     """The setting that `name` is a near miss of."""
-    if name in ENVIRONMENT_SETTINGS or name in _OTHERS:
+    if name in ENVIRONMENT_SETTINGS or name in _OTHERS or name in hardware.OTHER_MASKS:
         return None
     typed = name.strip().upper().replace("-", "_")
     if typed in _GUESSES:

@@ -8,6 +8,8 @@ from .vendor import Vendor
 USUAL, TPU = Nvidia(), Tpu()
 """A machine without accelerators is explained by what the usual vendor says."""
 VENDORS: dict[str, Vendor] = {one.kind: one for one in (USUAL, Amd(), Intel(), Apple(), Ascend(), TPU)}
+OTHER_MASKS = ("MUSA_VISIBLE_DEVICES",)
+"""Those of vendors without an entry, which are no misspellings."""
 
 
 def vendor_of(kind: str) -> Vendor:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..core import values
 from ..core.environment import LAUNCH
@@ -19,6 +20,10 @@ _START = "cuda:start"
 _ORDER = values.Values(
     "PCI_BUS_ID or FASTEST_FIRST", "PCI_BUS_ID|FASTEST_FIRST", lambda v: v or "FASTEST_FIRST"
 )
+_GUESSES = (
+    *("CUDA_VISIBLE_GPUS", "CUDA_VISIBLE_GPU", "CUDA_DEVICES_VISIBLE"),
+    *("CUDA_AVAILABLE_DEVICES", "VISIBLE_CUDA_DEVICES"),
+)
 _PCI_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -26,7 +31,7 @@ class Nvidia(Vendor):
     kind, driver, mask = "cuda", "the CUDA driver", "CUDA_VISIBLE_DEVICES"
     order, tool = "CUDA_DEVICE_ORDER", "nvidia-smi"
     settings = (
-        chooser(mask, _START, values.MASK, kind),
+        replace(chooser(mask, _START, values.MASK, kind), guesses=_GUESSES),
         Setting(order, (_START,), _ORDER),
         Setting("CUDA_LAUNCH_BLOCKING", (_START,), values.FLAG),
         # Read at the first cuBLAS call, which cannot be seen; listed for its spelling and its value.

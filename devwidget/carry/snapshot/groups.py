@@ -5,9 +5,10 @@ Each is pickled alone, as a trial. Pickle's memo then lists exactly what it hold
 
 import gc
 import io
+import itertools
 import pickle
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import describe
@@ -17,13 +18,39 @@ from ..pickler import Pickler, Rules
 _SHORT_TEXT = 64  # Python promises no identity for a string, and a copy of a short one costs little
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Trial:
+    name: str
+    held: list[Any]
+    """The objects in its memo, which stay alive here so that their ids are not used again."""
+    strangers: Collection[int] = ()
+    """The ids of those among them that are the pickler's own."""
+
+
 class Groups:
-    leaders: dict[str, str] = field(default_factory=dict)
-    """For each entry that can be pickled, an earlier one of its group, or itself."""
-    finished: dict[str, Pickler] = field(default_factory=dict)
-    """The trials that need not be repeated."""
-    failures: dict[str, str] = field(default_factory=dict)
+    def __init__(self, objects: Mapping[str, object], packing: Packing, rules: Rules) -> None:
+        """`packing` is only for the trials."""
+        self.leaders: dict[str, str] = {}
+        """For each entry that can be pickled, an earlier one of its group, or itself."""
+        self.finished: dict[str, Pickler] = {}
+        """The trials that need not be repeated."""
+        self.failures: dict[str, str] = {}
+        self._packing, self._rules = packing, rules
+        self._order = {name: place for place, name in enumerate(objects)}
+        self._whole_values = set(map(id, objects.values()))
+        self._owners: dict[int, str] = {}
+        self._trials: list[_Trial] = []
+        # Most of a notebook's objects tend to be in one variable of plain data, which need never be indexed.
+        largest = _Trial("", [])
+        for name, value in objects.items():
+            if (trial := self._try(name, value)) is None:
+                continue
+            if name in self.finished and len(trial.held) > len(largest.held):
+                trial, largest = largest, trial
+            self._join_owners(trial)
+            self._owners.update(dict.fromkeys(map(id, trial.held), trial.name))
+            self._trials.append(trial)
+        self._join_owners(largest)
 
     def first_of(self, name: str) -> str:
         while self.leaders[name] != name:
@@ -31,46 +58,39 @@ class Groups:
             name = self.leaders[name]
         return name
 
-
-def find_groups(objects: Mapping[str, object], trials: Packing, rules: Rules) -> Groups:
-    groups, order = Groups(), {name: place for place, name in enumerate(objects)}
-    whole_values = set(map(id, objects.values()))
-    owners: dict[int, str] = {}
-    alive: list[object] = []  # the id of a short-lived object would be used again
-    for name, value in objects.items():
-        trials.variable, pickler = name, Pickler(trials, rules, stops_at=owners)
+    def _try(self, name: str, value: object) -> _Trial | None:
+        if id(value) in self._owners and self._is_shared(value):
+            self.leaders[name] = name
+            return _Trial(name, [value])
+        self._packing.variable = name
+        pickler = Pickler(self._packing, self._rules, stops_at=self._owners)
+        strangers = set(map(id, gc.get_referents(pickler)))
         try:
-            held: list[Any] = (
-                [value] if id(value) in owners and rules.has_identity(value) else _dump(pickler, value)
-            )
+            pickler.dump(value)
         except Exception as error:
-            groups.failures[name] = describe(error)
-            continue
-        groups.leaders[name] = name
-        if pickler.is_plain and pickler.stream.tell():
-            groups.finished[name] = pickler
-        alive.append(held)
-        for one in held:
-            if type(one) in (str, bytes) and len(one) < _SHORT_TEXT and id(one) not in whole_values:
-                continue
-            owner = owners.setdefault(id(one), name)
-            if (
-                owner is not name
-                and groups.first_of(owner) != groups.first_of(name)
-                and rules.has_identity(one)
-            ):
-                first, second = sorted(map(groups.first_of, (owner, name)), key=order.__getitem__)
-                groups.leaders[second] = first
-    return groups
+            self.failures[name] = describe(error)
+            return None
+        self.leaders[name] = name
+        if pickler.is_plain:
+            self.finished[name] = pickler
+        if _MEMO_IS_VISIBLE:
+            return _Trial(name, gc.get_referents(pickler), strangers)
+        return _Trial(name, [one for _, one in pickler.memo.copy().values()])
 
+    def _is_shared(self, value: Any) -> bool:
+        """Whether two entries that both hold it must go on doing so."""
+        if type(value) in (str, bytes):
+            return len(value) >= _SHORT_TEXT or id(value) in self._whole_values
+        return self._rules.has_identity(value)
 
-def _dump(pickler: Pickler, value: object) -> list[Any]:
-    """Returns the objects in the memo."""
-    own = set(map(id, gc.get_referents(pickler)))
-    pickler.dump(value)
-    if not _MEMO_IS_VISIBLE:
-        return [one for _, one in pickler.memo.copy().values()]
-    return [one for one in gc.get_referents(pickler) if id(one) not in own]
+    def _join_owners(self, trial: _Trial) -> None:
+        owners, joined = self._owners, {trial.name}
+        for one in itertools.compress(trial.held, map(owners.__contains__, map(id, trial.held))):
+            if owners[id(one)] not in joined and id(one) not in trial.strangers and self._is_shared(one):
+                joined.add(owners[id(one)])
+        if len(joined) > 1:
+            firsts = set(map(self.first_of, joined))
+            self.leaders.update(dict.fromkeys(firsts, min(firsts, key=self._order.__getitem__)))
 
 
 def _memo_is_visible() -> bool:

@@ -18,7 +18,7 @@ from ..placement import DeviceMap
 from . import blocks
 from .blocks import Sink
 from .format import Block, Entry, Manifest, Record, body_bytes
-from .groups import Groups, find_groups
+from .groups import Groups
 
 _STACK_PER_LEVEL = 512  # with more levels than the stack holds, the process would die instead of raising
 
@@ -43,7 +43,7 @@ class Snapshot:
         trials, self.packing = Packing(trims_views=trims_views), Packing(trims_views=trims_views)
         self.packing.files, self.packing.packages = trials.files, trials.packages
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):
-            groups = find_groups(objects, trials, rules)
+            groups = Groups(objects, trials, rules)
             if failures := {name: why for name, why in groups.failures.items() if name in variables}:
                 raise UnmovableVariables(failures)
             numbers, records, self._streams = _pickle(objects, groups, self.packing, rules)

@@ -78,10 +78,12 @@ def test_a_later_loss_is_reported_and_every_way_out_releases_the_kernel(hosts):
     assert "it was interrupted" in kernel.collect(request).error
     until(lambda: not hosts.far_kernels())
 
+    # Its handler is registered as a library's would be. One of the user's own would come along.
     farewell = hosts.far_files / "farewell"
     visit = kernel.run(
         "x = 1\n%device interpreter --kernel far-unencrypted\n"
-        f"import atexit; _ = atexit.register(open, {str(farewell)!r}, 'w')\n%device off"
+        f"eval('register(open, path, mode)', dict(vars(__import__('atexit')), path={str(farewell)!r}, mode='w'));\n"
+        "%device off"
     )
     assert "not encrypted" in visit.text
     assert kernel.value("x") == 1
