@@ -94,8 +94,13 @@ class Caller:
 
     def close(self) -> None:
         self._closed = True
-        if worker := self._destination.worker:
-            worker.stop()
+        # A call that is still under way, on another thread, would hold up the worker's clean-up.
+        if self._worker and self._worker.alive and self._lock.acquire(blocking=False):
+            try:
+                self._worker.release(Progress(), is_copy=True)
+            finally:
+                self._lock.release()
+        self._destination.abandon()
 
     def call(
         self, data: bytes, timeout: float | None, repeats: int | None = None

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import gc
 import os
+import sys
 import tempfile
 import types
 import weakref
@@ -15,12 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import DeviceError
-from ..core.modules import is_users
+from ..core.modules import is_users, users_modules
+from ..core.walk import is_plumbing, reachable
 from ..frameworks.carrier import LOADING, Carrier, Packing, Reducer, blank, rebuilder
 from . import exit_handlers, handles
 from .exit_handlers import ExitHandler
-
-_FILE_TOOLS = ("shutil", "os", "posix", "nt", "pathlib", "tempfile", "builtins")
 
 
 class CleanUpCarrier(Carrier):
@@ -72,6 +72,33 @@ def _finalize_silently(owner: type, instances: list[object]) -> None:
         type.__setattr__(owner, "__del__", destructor)
 
 
+def has_destructor(value: object) -> bool:
+    return any(map(_destructors_class, set(map(type, reachable(value, skip=is_plumbing)))))
+
+
+def disown(twin: object) -> None:
+    """For what an import has made a second time, while the notebook has the first."""
+    parts = {id(one): one for one in reachable(twin, skip=is_plumbing)}
+    disarm(parts.values())
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        # A temporary folder has a name of its own, so it is nobody else's.
+        alive = finalizer.peek()
+        if alive and id(alive[0]) in parts and not isinstance(alive[0], tempfile.TemporaryDirectory):
+            finalizer.detach()
+    for handler in exit_handlers.users():
+        bound_to = getattr(exit_handlers.unwrapped(handler.function), "__self__", None)
+        if any(id(one) in parts for one in (bound_to, *(handler.arguments or ()))):
+            handler.withdraw()
+
+
+def disown_imports() -> None:
+    """For a worker that has only run beside the notebook, whose own imports have done the same."""
+    disown([list(vars(sys.modules[name]).values()) for name in users_modules()])
+    for handler in exit_handlers.users():
+        if handler.is_from_import:
+            handler.withdraw()
+
+
 def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
     """By the id of their object. A library's concern its own caches, unless an object holds them."""
     found: dict[int, list[object]] = {}
@@ -80,7 +107,8 @@ def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
         if alive := finalizer.peek():
             function = exit_handlers.unwrapped(alive[1])
             module, bound_to = getattr(function, "__module__", None), getattr(function, "__self__", None)
-            if is_users(module) or module in _FILE_TOOLS or (bound_to is not None and id(bound_to) in held):
+            is_standard = str(module).partition(".")[0] in sys.stdlib_module_names
+            if is_users(module) or is_standard or (bound_to is not None and id(bound_to) in held):
                 found.setdefault(id(alive[0]), []).append(finalizer)
     return found
 

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from ..core.modules import is_users
@@ -24,6 +25,7 @@ class ExitHandler:
     arguments: tuple[Any, ...] | None
     keywords: dict[str, Any]
     on_withdrawal: Callable[[], object] | None = None
+    is_from_import: bool = False
 
     @property
     def name(self) -> str:
@@ -42,14 +44,13 @@ class ExitHandler:
             atexit.register(self)
 
     def _is_repeated_by(self, other: "ExitHandler") -> bool:
-        is_from_module = getattr(self.function, "__module__", None) != "__main__"
         with contextlib.suppress(Exception):  # arrays refuse to be compared so
             same = (self.function, self.arguments, self.keywords) == (
                 other.function,
                 other.arguments,
                 other.keywords,
             )
-            return is_from_module and same
+            return other.is_from_import and same
         return False
 
     def withdraw(self) -> None:
@@ -82,13 +83,20 @@ def watch(patches: Patches) -> None:
 
     @functools.wraps(register)
     def watched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if callable(function) and is_users(sys._getframe(1).f_globals.get("__name__")):
-            register(ExitHandler(function, arguments, keywords))
+        caller = sys._getframe(1)
+        if callable(function) and is_users(caller.f_globals.get("__name__")):
+            register(ExitHandler(function, arguments, keywords, is_from_import=_is_importing(caller)))
         else:
             register(function, *arguments, **keywords)
         return function
 
     patches.set(atexit, "register", watched)
+
+
+def _is_importing(frame: FrameType) -> bool:
+    return any(
+        one.f_globals.get("__name__") == "importlib._bootstrap" for one, _ in traceback.walk_stack(frame)
+    )
 
 
 def users() -> list[ExitHandler]:

@@ -15,6 +15,7 @@ from .. import frameworks
 from ..core import cache
 from ..core.modules import is_library, users_modules
 from ..frameworks.carrier import rebuilder
+from . import clean_up, handles
 
 
 class Imported:
@@ -82,6 +83,8 @@ def restore_in_module(owner: str | type, attributes: Mapping[str, object]) -> No
     """`owner` is a class, or the name of a module."""
     found = sys.modules.get(owner) if isinstance(owner, str) else owner
     for name, value in attributes.items() if found else ():
+        if (twin := vars(found).get(name, value)) is not value:
+            clean_up.disown(twin)
         setattr(found, name, value)
 
 
@@ -91,9 +94,22 @@ def forget_edited_modules() -> None:
     for name in users_modules():
         file = str(sys.modules[name].__file__)
         if file.endswith(".py") and cache.stamp(file) > started:
-            del sys.modules[name]
-            parent, _, child = name.rpartition(".")
-            getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+            _forget(name)
+
+
+def close_modules_files() -> None:
+    """In a host that the notebook has left. Should it come back, such a module is imported afresh."""
+    for name in users_modules():
+        held = handles.files_in(list(vars(sys.modules[name]).values()))
+        if files := [file for file in held if not getattr(file, "closed", False)]:
+            handles.close_files(files)
+            _forget(name)
+
+
+def _forget(module: str) -> None:
+    del sys.modules[module]
+    parent, _, child = module.rpartition(".")
+    getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
 
 
 def modules_in_use(cells: Iterable[str], variables: Mapping[str, object]) -> list[str]:

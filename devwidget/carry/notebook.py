@@ -165,24 +165,27 @@ class Notebook:
         """
         stopped = threads.stop(self.variables(), is_ending=is_ending)
         exit_handlers.run_users()
-        self._delete([name for name in self.variables() if not (is_ending and name in carried)], carried)
+        self._delete(carried, is_ending=is_ending)
         self.notes = Notes()
         return stopped + [what for carrier in carriers.present().values() for what in carrier.release()]
 
-    def _delete(self, names: list[str], carried: Collection[str]) -> None:
+    def _delete(self, carried: Collection[str], *, is_ending: bool) -> None:
+        names = [name for name in self.variables() if not (is_ending and name in carried)]
         namespace = self._shell.user_ns
         # Held meanwhile, since the collector would close a file before the one that writes through it.
         files = handles.files_in([namespace[name] for name in names if name not in carried])
-        # Modules and definitions go last: a `__del__` may use them.
-        last = [name for name in names if _rank(namespace[name]) < 2]
-        for name in set(names).difference(last):
-            del namespace[name]
+        # Those with a `__del__` go first, the newest first, since it may use the others.
+        for name in reversed(names):
+            if name not in carried and clean_up.has_destructor(namespace.get(name)):
+                del namespace[name]
         shell_state.forget_results(self._shell)
-        if names:
+        if set(names).difference(carried):
             gc.collect()
         handles.close_files(files)
-        for name in last:
+        for name in names:
             namespace.pop(name, None)
+        if not is_ending:
+            gc.collect()
 
     def explain(self, error: NameError) -> None:
         """Add why the name is gone."""

@@ -71,13 +71,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(value) in self.stops_at and rules.has_identity(value):
             self.is_plain = False
             return int, ()
+        if id(value) in rules.finalizers:
+            self.is_plain, self.packing.subject = False, value
+            self.packing.after_load(len, rules.finalizers[id(value)])  # loading them is all that it takes
         if kind is types.FunctionType:
             return self._reduce_function(value)
         if issubclass(kind, type):
             return self._reduce_class(value)
-        if id(value) in rules.finalizers:
-            self.is_plain, self.packing.subject = False, value
-            self.packing.after_load(len, rules.finalizers[id(value)])  # loading them is all that it takes
         if not rules.uses_placeholders:
             return self._reduce_instance(value)
         try:

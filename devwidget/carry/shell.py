@@ -97,9 +97,9 @@ def set_up_shell(setup: ShellSetup, shell: Any) -> list[str]:
 def forget_results(shell: Any) -> None:
     """Let go of what pins memory besides the variables."""
     shell.displayhook.flush()
-    for name in [name for name in shell.user_ns_hidden if re.fullmatch(r"_\d+|_{1,3}", name)]:
+    for name in ["_", "__", "___", *(name for name in shell.user_ns_hidden if re.fullmatch(r"_\d+", name))]:
         shell.user_ns.pop(name, None)
-        del shell.user_ns_hidden[name]
+        shell.user_ns_hidden.pop(name, None)
     shell.last_execution_result = None
     for name in ("last_exc", "last_type", "last_value", "last_traceback"):
         vars(sys).pop(name, None)

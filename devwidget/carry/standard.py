@@ -11,6 +11,8 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import cloudpickle
+
 from ..frameworks.carrier import RANDOM_STATE, Carrier, Packing, Reducer, rebuilder
 from . import definitions, imports
 
@@ -38,6 +40,11 @@ class StandardCarrier(Carrier):
             _set_filters(state)
         else:
             imports.restore_in_module(*state)
+
+    def release(self) -> list[str]:
+        # Classes that come back would be laid over these old ones, whose deleted attributes would return.
+        cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
+        return []
 
 
 CARRIER = StandardCarrier()

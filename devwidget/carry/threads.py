@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import FrameType
@@ -77,28 +77,50 @@ def _is_everyones(value: object) -> bool:
     return issubclass(type(value), definitions | enum.Enum) or (type(value) is tuple and not value)
 
 
-@contextlib.contextmanager
-def unchanged_meanwhile(variables: Mapping[str, object], namespace: dict[str, Any]) -> Iterator[None]:
-    """Raise if a thread has changed a variable. Pausing it could catch it halfway through a change."""
-    watched = {
-        name: one.thread
-        for one in _users_threads(variables)
-        for name, value in variables.items()
-        if not one.reach.isdisjoint(map(id, reachable(value)))
-    }
-    before = {name: _fingerprint(variables[name], namespace) for name in watched}
-    try:
-        yield
-    finally:
-        if watched:
-            time.sleep(_MOMENT_SECONDS)  # one that was halfway may only have been waiting for its turn
-        changed = {
-            name: f"the thread {thread.name} is changing it; wait for that to end, or stop it"
-            for name, thread in watched.items()
-            if _fingerprint(variables[name], namespace) != before[name]
+class Watch:
+    """Sees whether a thread changes a variable. Pausing it could catch it halfway through a change."""
+
+    def __init__(
+        self, variables: Callable[[], Mapping[str, object]], left: Collection[str], namespace: dict[str, Any]
+    ) -> None:
+        self._variables, self._left, self._namespace = variables, left, namespace
+        self._values = variables()
+        self._threads = _users_threads(self._values)
+        self._reached_by = {
+            name: one
+            for one in self._threads
+            for name, value in self._values.items()
+            if name not in left and not one.reach.isdisjoint(map(id, reachable(value)))
         }
-        if changed and not isinstance(sys.exception(), KeyboardInterrupt):
-            raise UnmovableVariables(changed)
+        self._fingerprints = {name: _fingerprint(self._values[name], namespace) for name in self._reached_by}
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.check()  # a change makes pickling fail in many ways
+            raise
+        if self._threads:
+            time.sleep(_MOMENT_SECONDS)  # one that was halfway may only have been waiting for its turn
+        self.check()
+
+    def check(self) -> None:
+        changed = {
+            name: one
+            for name, one in self._reached_by.items()
+            if _fingerprint(self._values[name], self._namespace) != self._fingerprints[name]
+        }
+        if writer := next((one for one in self._threads if one.runs_users_code), None):
+            assigned = [
+                name for name, now in self._variables().items() if self._values.get(name, self) is not now
+            ]
+            changed = {name: writer for name in assigned if name not in self._left} | changed
+        if changed:
+            advice = "is changing it; wait for that to end, or stop it"
+            raise UnmovableVariables(
+                {name: f"the thread {one.thread.name} {advice}" for name, one in changed.items()}
+            )
 
 
 class _Digest:
@@ -142,7 +164,12 @@ def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
             RuntimeError, AssertionError
         ):  # one that C code has started cannot be joined
             thread.join(max(deadline - time.monotonic(), 0))
-    return [*(f"the thread {one.thread.name}" for one in found), *_cancel_tasks()]
+    lingering = [] if is_ending else [thread for thread in threads if thread.is_alive()]
+    names = [
+        one.thread.name + (" (told to, but still running)" if one.thread in lingering else "")
+        for one in found
+    ]
+    return [*(f"the thread {name}" for name in names), *_cancel_tasks()]
 
 
 def _cancel_tasks() -> Iterator[str]:

@@ -65,7 +65,7 @@ class Handovers:
     def request(self, command: Command, body: str | None = None) -> None:
         """Called by the magic. The cell's remaining statements are skipped here."""
         frames, cell = self._cells.top_level_callers(), self._cells.current
-        if cell is None or len(frames) not in (1, 2):
+        if cell is None or not 1 <= len(frames) <= (2 if body is None else 1):
             raise DeviceError(_MISPLACED)
         line, _, column, _ = list(frames[-1].f_code.co_positions())[frames[-1].f_lasti // 2]
         resume, statements = Resume(line or 0, column, len(frames) == 2), _statements(frames[-1])

@@ -156,3 +156,56 @@ def test_the_hosts_widgets_close_but_not_the_panel(host):
         )
     )
     assert not host.value("__import__('os').path.exists('clicked')")
+
+
+WORKSPACE = """
+import atexit, shutil, weakref
+def note(what):
+    with open("notes", "a") as file: print(what, file=file)
+class Recorder:
+    def __init__(self): self.rows = []
+    def save(self): note(f"saved {self.rows}")
+    def __del__(self, note=note): note("__del__")
+recorder = Recorder()
+atexit.register(recorder.save)
+weakref.finalize(recorder, note, "finalizer")
+"""
+
+
+def test_what_an_import_makes_again_cleans_up_nothing(host, tmp_path, notes):
+    (tmp_path / "workspace.py").write_text(WORKSPACE)
+    host.run("import devwidget, workspace; from workspace import recorder; recorder.rows.append(1)")
+    host.run("%device cpu\nrecorder.rows.append(2)\n%device restart")
+    host.run("%%device compare cpu interpreter\nlen(recorder.rows)")
+    host.run("devwidget.run(lambda: len(workspace.recorder.rows), on='cpu')")
+    assert notes() == []
+    host.close()
+    # Python may or may not finalize what a module holds at exit.
+    assert [note for note in notes() if note != "__del__"] == ["finalizer", "saved [1, 2]"]
+
+
+def test_a_finalizer_of_the_standard_library_or_on_a_function_moves_too(worker, tmp_path):
+    worker.run(
+        "import os, subprocess, weakref\nclass Plain: pass\nplain, function = Plain(), lambda: 1\n"
+        "os.mkdir('a'); weakref.finalize(plain, subprocess.run, ['rmdir', 'a'])\n"
+        "os.mkdir('b'); weakref.finalize(function, os.rmdir, 'b');"
+    )
+    assert worker.run("%device restart\nprint(sorted(os.listdir()))").stdout == "['a', 'b']\n"
+    assert worker.run("del plain, function; print(os.listdir())").stdout == "[]\n"
+
+
+def test_a_destructor_still_finds_the_other_variables_at_fresh(worker, notes):
+    worker.run(
+        "class Last:\n    def __del__(self): print(before + after, file=open('notes', 'w'))\n"
+        "before = [1]; last = Last(); after = [2]\n%device cpu --fresh"
+    )
+    assert notes() == ["[1, 2]"]
+
+
+def test_the_host_finishes_the_files_of_the_users_modules(host, tmp_path):
+    (tmp_path / "archive.py").write_text(
+        "import os, zipfile; file = zipfile.ZipFile(f'{os.getpid()}.zip', 'w')"
+    )
+    host.run("import archive; archive.file.writestr('name', 'whole')\n%device cpu")
+    with zipfile.ZipFile(tmp_path / f"{host.pid}.zip") as archive:
+        assert archive.read("name") == b"whole"

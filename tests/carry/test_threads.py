@@ -46,3 +46,17 @@ def test_threads_that_change_nothing_end_with_the_switch_and_are_named(request, 
     beats = (tmp_path / "beats").read_text()
     kernel.run("time.sleep(0.3)")
     assert (tmp_path / "beats").read_text() == beats
+
+
+def test_a_result_that_comes_after_the_save_is_not_lost(worker, tmp_path):
+    worker.run(
+        "import os, threading, time\n"
+        "def compute():\n    global result\n    while not os.path.exists('loading'): time.sleep(0.01)\n"
+        "    result = 42; open('done', 'w').close()\n"
+        "def wait():\n    open('loading', 'w').close()\n    while not os.path.exists('done'): time.sleep(0.01)\n"
+        "class Slow:\n    def __reduce__(self): return wait, ()\n"
+        "slow, result = Slow(), None; threading.Thread(target=compute, name='late').start()"
+    )
+    assert "result: the thread late is changing it" in worker.attempt("%device restart").error
+    worker.run("%device restart")
+    assert worker.value("result") == 42

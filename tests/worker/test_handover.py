@@ -67,3 +67,9 @@ def test_a_refusal_ends_the_cell_with_one_error(kernel, cell, words):
     result = kernel.attempt(f"{cell}\n{NOTE}")
     assert words in result.error and len(result.of("error")) == 1
     assert kernel.value("trail") == [] and kernel.status()["device"] == before
+
+
+def test_the_code_after_a_visit_runs(kernel):
+    before = kernel.status()["device"]
+    kernel.run(f"get_ipython().run_cell_magic('device', 'interpreter', {NOTE!r})\n{NOTE}")
+    assert kernel.value("trail") == ["interpreter", before]

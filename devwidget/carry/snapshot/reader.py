@@ -107,7 +107,7 @@ class SnapshotReader:
                     _, function, arguments = unpickler.load()
                     if applies:
                         function(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.failures |= dict.fromkeys(self._blamed(number, name, wanted), _explain(error))
             return None
         return pieces
@@ -216,7 +216,7 @@ class SnapshotReader:
         return self._starts[len(self.manifest.records) + number]
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError):
         return f"it needs the module {error.name}, which cannot be imported there"
     return describe(error)

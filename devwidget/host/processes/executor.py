@@ -52,10 +52,10 @@ class Executor(abc.ABC):
     def cancel_move(self, *, interrupted: bool) -> None:
         """Have it forget the snapshot that it has saved, or is still saving."""
 
-    def release(self, progress: Progress) -> list[str]:
+    def release(self, progress: Progress, *, is_copy: bool = False) -> list[str]:
         """When this returns, it has finished with the notebook's files. Returns remarks for the summary."""
         try:
-            stopped = self.ask(Release(), _CLEAN_UP_SECONDS, progress.show)
+            stopped = self.ask(Release(is_copy), _CLEAN_UP_SECONDS, progress.show)
         except DeviceTimeout:
             return [
                 f"the old process had not finished its clean-up after {_CLEAN_UP_SECONDS} s, and was ended"
@@ -90,8 +90,8 @@ class HostExecutor(Executor):
     def cancel_move(self, *, interrupted: bool) -> None:
         self.ask(Discard())
 
-    def release(self, progress: Progress) -> list[str]:
-        remarks = super().release(progress)
+    def release(self, progress: Progress, *, is_copy: bool = False) -> list[str]:
+        remarks = super().release(progress, is_copy=is_copy)
         frameworks = self.ask(GetState()).status.frameworks
         held = [
             f"{name} on {one.devices[0]}"

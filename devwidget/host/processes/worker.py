@@ -160,11 +160,11 @@ class WorkerProcess(Executor):
     def expect_exit(self) -> None:
         self._stopping.set()
 
-    def release(self, progress: Progress) -> list[str]:
+    def release(self, progress: Progress, *, is_copy: bool = False) -> list[str]:
         """It is killed once it has cleaned up, since an interpreter's own exit takes seconds."""
         self.expect_exit()
         try:
-            return super().release(progress)
+            return super().release(progress, is_copy=is_copy)
         finally:
             self.kill()
 

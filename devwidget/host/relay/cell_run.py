@@ -86,14 +86,15 @@ class CellRun:
             reply, resume = {**reply, "payload": []}, handover.resume
             try:
                 if handover.body is not None and isinstance(handover.command, Switch):
-                    return await self._visit(handover.command, handover.body, handover.place)
-                self._carry_out(handover.command, handover.place)
+                    reply = await self._visit(handover.command, handover.body, handover.place)
+                else:
+                    self._carry_out(handover.command, handover.place)
             except Refused as error:
                 if not handover.is_in_try:
                     raise
                 self.output.conclude("")
                 resume = msgspec.structs.replace(resume, error=str(error))
-            if not (handover.has_more or resume.error):
+            if reply["status"] != "ok" or not (handover.has_more or resume.error):
                 break
             reply, handover = await self._part(code, resume)
         return reply

@@ -17,7 +17,7 @@ from ...selection.request import Request
 from ...worker.events import ProcessState
 from ...worker.requests.incoming import Load, TakeOver
 from ...worker.requests.looking import ListVariables
-from ...worker.requests.outgoing import Choice, Save, check_names
+from ...worker.requests.outgoing import Choice, ConfirmSaved, Save, check_names
 from ..processes.executor import Executor
 from ..processes.worker import WorkerProcess
 from .destinations import Destination, NewWorker
@@ -116,7 +116,11 @@ class Move:
             self._stop_first(origin.state.worker, target)
         executor = destination.start(setup, origin.frameworks_in_use)
         newer = origin.host.ask(ListVariables()) if origin.parked and origin.host else []
-        return executor, [self._load(executor, one, newer) for one in snapshots]
+        reports = [self._load(executor, one, newer) for one in snapshots]
+        if source and source.alive and not (self._as_copy or self._leaves_failures):
+            with contextlib.suppress(WorkerDied):  # the snapshot is then all that there is
+                source.ask(ConfirmSaved())
+        return executor, reports
 
     def _save(self, source: Executor, target: Target | None) -> None:
         self._progress.step("saving variables")

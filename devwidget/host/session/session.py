@@ -129,6 +129,7 @@ class Session(WorkerEvents):
             elif isinstance(outcome, Failed):
                 raise self._after_failure(plan, outcome, origin.state, progress)
             else:
+                self._refused_env = {}
                 self._enter(outcome.state, progress.notices)
                 text = summary.success(
                     outcome, time.monotonic() - started, bridging=self.process.status.bridging
@@ -172,7 +173,7 @@ class Session(WorkerEvents):
     def _after_failure(
         self, plan: SwitchPlan, failed: Failed, before: State, progress: SwitchProgress
     ) -> DeviceError:
-        self._refused_env, state = plan.request.env, failed.state
+        self._refused_env, state = {**self._refused_env, **plan.request.env}, failed.state
         if isinstance(before, Lost):  # trying again at each cell would be a loop
             state = InHost()
         if state is not before:

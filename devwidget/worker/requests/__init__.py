@@ -18,7 +18,7 @@ AnyRequest = (
     )
     | (looking.Hello | looking.GetState | looking.GetMemory | looking.GetOffers | looking.Locate)
     | (looking.ListVariables | devices.SetGroups)
-    | (outgoing.Preview | outgoing.Save | outgoing.Discard | outgoing.Release)
+    | (outgoing.Preview | outgoing.Save | outgoing.ConfirmSaved | outgoing.Discard | outgoing.Release)
     | (spare.Preload | spare.IsStale)
     | (
         transfer.RenewLease

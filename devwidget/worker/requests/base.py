@@ -11,6 +11,7 @@ from msgspec import Struct
 from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.spool import Spool
 from ...carry.snapshot.writer import Snapshot
+from ...carry.threads import Watch
 from ...core.status import Place
 from ..agent import Agent
 from ..lease import Lease
@@ -27,6 +28,7 @@ class Workspace:
         self.place: Place | None = None
         """The line of the switch that brings the notebook here."""
         self.outgoing: Snapshot | None = None
+        self.watch: Watch | None = None
         self.stopped: list[str] = []
         """The threads that were stopped so that it could be saved."""
         self.incoming: list[SnapshotReader] = []

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...carry import exit_handlers, handles, threads
+from ...carry import clean_up, exit_handlers, handles, imports, threads
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
 from ...carry.setup import Setup
@@ -103,7 +103,8 @@ class Save(WorkerRequest[Saved], frozen=True):
         moving, left = self.choice.sort_out(agent)
         if self.leaves_failures:
             workspace.stopped = threads.stop(agent.notebook.variables(), is_ending=False)
-        with threads.unchanged_meanwhile(moving, agent.shell.user_ns), without_collections():
+        watch = workspace.watch = threads.Watch(agent.notebook.variables, left, agent.shell.user_ns)
+        with watch.checking(), without_collections():
             snapshot = self._pack(agent, moving, left)
             size = Size.of(snapshot, self.choice.destination(snapshot))
             path = (self.places or workspace.open_spool().places).choose(size, loaded_here=self.loaded_here)
@@ -129,11 +130,19 @@ class Save(WorkerRequest[Saved], frozen=True):
             return pack(rest, left | error.reasons, uses_placeholders=True)
 
 
+class ConfirmSaved(WorkerRequest[None], frozen=True):
+    """Raises if a thread has changed a variable since, which the move would lose."""
+
+    def perform(self, workspace: Workspace) -> None:
+        if workspace.watch:
+            workspace.watch.check()
+
+
 class Discard(WorkerRequest[None], frozen=True):
     """The move is off: forget what was saved here, and remove what was loaded here."""
 
     def perform(self, workspace: Workspace) -> None:
-        workspace.outgoing, workspace.stopped = None, []
+        workspace.outgoing, workspace.watch, workspace.stopped = None, None, []
         workspace.close_spool()
         while workspace.incoming:
             reader = workspace.incoming.pop()
@@ -146,11 +155,15 @@ class Discard(WorkerRequest[None], frozen=True):
 class Release(WorkerRequest[list[str]], frozen=True):
     """The notebook has left for good. Replies with what was stopped. A worker then waits to be killed."""
 
+    is_copy: bool = False
+
     def perform(self, workspace: Workspace) -> list[str]:
         agent, carried = workspace.agent, set()
         if workspace.outgoing:
             carried = set(workspace.outgoing.manifest.variables)
             workspace.outgoing.give_up()
+        if self.is_copy:
+            clean_up.disown_imports()
         stopped = workspace.stopped
         Discard().perform(workspace)
         agent.shell.history_manager.writeout_cache()
@@ -160,5 +173,6 @@ class Release(WorkerRequest[list[str]], frozen=True):
                 steps.callback(exit_handlers.run_all_but_kernels)
                 steps.callback(processes.terminate_children, _CHILDRENS_SECONDS)
             else:
+                steps.callback(imports.close_modules_files)
                 steps.callback(agent.bridging.stop)
             return stopped + agent.notebook.release(carried, is_ending=agent.is_worker)

@@ -73,6 +73,7 @@ def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
         line
         == "%device interpreter --strict --kernel local --env HF_TOKEN=@same --env XLA_FLAGS= --keep kept --drop box"
     )
+    worker.attempt("%device cpu --drop misspelt")
     worker.run(line)
     assert worker.value("os.environ['HF_TOKEN'] == token") and "hunter2222" not in str(worker.published)
     assert "stands for a value given earlier" in worker.attempt("%device cpu --env OTHER=@same").error
@@ -131,3 +132,10 @@ def test_a_cell_gets_its_reply_whatever_the_host_raises(host):
     comm.send(action="switch", spec="cpu")
     assert host.run("requests.request_of = kept; del requests, kept").ok
     assert "ZeroDivisionError" in comm.state(lambda state: state["error"])["error"]
+
+
+def test_off_revives_no_attribute_of_a_class(host):
+    host.run(
+        "class Model:\n    size = 1\nget_ipython().old = Model\n%device cpu\ndel Model.size\n%device off"
+    )
+    assert not host.value("hasattr(Model, 'size')")

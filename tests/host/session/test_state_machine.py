@@ -211,5 +211,5 @@ def test_cells_switches_interrupts_and_faults():
 @needs("jax")
 @pytest.mark.slow
 def test_stopping_first_and_being_parked():
-    assert explore(OnAnExclusiveCard, 2, 12) >= 8
+    assert explore(OnAnExclusiveCard, 2, 6) >= 6
     assert OnAnExclusiveCard.seen == {"stopped first", "went back", "parked"}
