@@ -44,25 +44,22 @@ class Cells:
     def install(self, patches: Patches, after_statement: Callable[[], None], line_check: LineCheck) -> None:
         shell, run_code = self._shell, self._shell.run_code
 
-        async def watched_run_code(code: CodeType, result: Any = None, **options: Any) -> Any:
+        async def watched_run_code(code: CodeType, *args: Any, **kwargs: Any) -> Any:
             cell = self.current
-            if cell and cell.abandoned and _on_main_thread():
+            if cell and (cell.abandoned or cell.swallowed_refusal) and _on_main_thread():
                 return False
             if cell is None or not self.outermost:
-                return await run_code(code, result, **options)
+                return await run_code(code, *args, **kwargs)
             cell.statement, tracer = code, None
             try:
                 self._depth = 1
                 tracer = self._trace_lines(code, line_check())
-                failed = await run_code(code, result, **options)
+                return await run_code(code, *args, **kwargs)
             finally:
                 self._depth = 0  # before any call, at which an interrupt could strike
                 if tracer and sys.gettrace() is tracer:
                     sys.settrace(None)
                 after_statement()
-            if cell.swallowed_refusal and result and not failed:
-                result.error_in_exec, failed = cell.refusal, True
-            return failed
 
         patches.set(shell, "run_code", watched_run_code)
         if self.current is None and (frames := self._statement_frames()):  # the cell that loads devwidget
@@ -74,6 +71,11 @@ class Cells:
     def outermost(self) -> bool:
         """False for the shell's events about a cell that another cell runs, or about a subshell."""
         return not self._depth and _on_main_thread()
+
+    @property
+    def is_in_statement(self) -> bool:
+        """Also true in the statement that has loaded devwidget, which nothing has seen begin."""
+        return bool(self._statement_frames())
 
     def begin(self, text: str = "", cell_id: str | None = None) -> None:
         self.current = Cell(self._shell.displayhook.prompt_count, text, cell_id)

@@ -124,7 +124,8 @@ class Agent:
 
     def _after_anything(self) -> None:
         # Silent requests and widget callbacks get no post_run_cell.
-        if self.cells.outermost and self.cells.current and not self.cells.current.text:
+        cells = self.cells
+        if cells.outermost and cells.current and not cells.current.text and not cells.is_in_statement:
             self.cells.current = None
             self.publish_if_changed()
 
@@ -132,9 +133,11 @@ class Agent:
         cell = self.cells.current
         if cell is None:
             return
-        if not self.cells.outermost:
+        if not self.cells.outermost or self.cells.is_in_statement:
             cell.swallowed_refusal |= bool(result and cell.refusal and result.error_in_exec is cell.refusal)
             return
+        if result is not None and cell.swallowed_refusal:
+            result.error_in_exec = result.error_in_exec or cell.refusal
         if result is not None and result.error_in_exec:
             self.guard.timeline.note_error(result.error_in_exec)
         if not cell.abandoned:

@@ -209,3 +209,11 @@ def test_the_host_finishes_the_files_of_the_users_modules(host, tmp_path):
     host.run("import archive; archive.file.writestr('name', 'whole')\n%device cpu")
     with zipfile.ZipFile(tmp_path / f"{host.pid}.zip") as archive:
         assert archive.read("name") == b"whole"
+
+
+def test_what_the_host_imports_for_a_failed_return_cleans_up_nothing(worker, tmp_path, notes):
+    (tmp_path / "workspace.py").write_text(WORKSPACE)
+    worker.run(f"from workspace import recorder, note; recorder.rows.append(1); Destructs = str\n{BOMB}")
+    assert worker.attempt("%device off").error.endswith("--drop err")
+    worker.close()
+    assert [note for note in notes() if note != "__del__"] == ["finalizer", "saved [1]"]

@@ -73,3 +73,13 @@ def test_the_code_after_a_visit_runs(kernel):
     before = kernel.status()["device"]
     kernel.run(f"get_ipython().run_cell_magic('device', 'interpreter', {NOTE!r})\n{NOTE}")
     assert kernel.value("trail") == ["interpreter", before]
+
+
+def test_under_capture_in_the_cell_that_loads_devwidget(start_kernel):
+    kernel = start_kernel()
+    assert (
+        "Did you mean --count?"
+        in kernel.attempt("%%capture\n%load_ext devwidget\n%device cpu --cuont 2").error
+    )
+    kernel = start_kernel("%%capture\n%load_ext devwidget\n%device cpu\nimport os; pid = os.getpid()")
+    assert kernel.value("pid") == kernel.status()["worker_pid"]

@@ -28,7 +28,7 @@ from .states import Lost, Parked, Running, State, StoredSnapshot
 class Origin:
     state: State
     host: Executor | None
-    """None if no cell can have run there since the notebook was parked."""
+    """None if it has no variables to bring."""
     process: ProcessState
     """Of the process that last ran the cells."""
 
@@ -173,12 +173,10 @@ class Move:
         request, is_parked = self._request, snapshot is self._origin.parked
         path = executor.deliver(snapshot.spool, snapshot.saved.size, self._progress)
         self._progress.step("loading variables")
-        drop = dict.fromkeys(newer if is_parked else (), "replaced since") | dict.fromkeys(
-            request.drop, "--drop"
-        )
-        variables_only = (
-            bool(self._origin.parked) and not is_parked
-        )  # the host's library state is out of date
+        drop = dict.fromkeys(newer if is_parked else (), "replaced since")
+        drop |= dict.fromkeys(request.drop, "--drop")
+        # Beside a parked notebook's library state, the host's is out of date.
+        variables_only = bool(self._origin.parked) and not is_parked
         load = Load(path, drop, list(request.keep), variables_only, self._leaves_failures)
         return executor.ask(load, listener=self._progress.show)
 

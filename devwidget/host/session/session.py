@@ -113,9 +113,7 @@ class Session(WorkerEvents):
         if plan.is_to_host and isinstance(self.state, InHost):
             output.conclude("There is no worker: cells already run in the host kernel.")
             return
-        if (
-            environment.working_folder() is None
-        ):  # it was deleted, and jupyter_client cannot launch from nowhere
+        if environment.working_folder() is None:  # jupyter_client cannot launch from a deleted one
             os.chdir("/")
         progress = SwitchProgress(
             "off" if plan.is_to_host else plan.request.spec, plan.destination, output, self._view

@@ -148,6 +148,7 @@ class Discard(WorkerRequest[None], frozen=True):
             reader = workspace.incoming.pop()
             atexit.unregister(reader.disown)
             reader.unload()
+            clean_up.disown_imports()
             workspace.agent.notebook.notes = Notes()
             workspace.agent.bridging.stop()
 
