@@ -41,12 +41,17 @@ def test_calls_on_both_sides_of_it_on_one_line(kernel):
 
 
 def test_a_handler_around_it_catches_its_failure_and_may_switch_elsewhere(kernel):
-    kernel.run(
+    result = kernel.run(
         f"try:\n    {REFUSED}\nexcept ImportError:\n    trail.append('wrong')\n"
-        "except devwidget.DeviceError as error:\n    trail.append(str(error)[:20])\n"
+        "except devwidget.DeviceError as error:\n    trail.append(str(error)[:20]); print(1)\n"
         f"    %device interpreter\n{NOTE}"
     )
     assert kernel.value("trail") == ["Cannot switch to tpu", "interpreter"]
+    shown = [str(message["content"]) for message in result.messages]
+    printed, switched = (
+        [word in one for one in shown].index(True) for word in ("stdout", "Switching to inter")
+    )
+    assert printed < switched
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
@@ -150,6 +151,8 @@ class CellRun:
             reply = await self._relay.kernel.do_execute(
                 content["code"], content.get("silent", False), False, **options
             )
+        for stream in (sys.stdout, sys.stderr):  # or what the next switch says would overtake it
+            stream.flush()
         return reply, handovers.take()
 
 
