@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...core.target import device_type
-from ...core.walk import reachable
+from ...core.walk import is_plumbing, reachable
 from ..carrier import LOADING, ArrayFacts, Item, Landing, Memory, Packing, memory_at, rebuilder
 
 _HISTORY = "_devwidget_history"
@@ -36,7 +36,9 @@ def storage_key(tensor: Any) -> Hashable:
 
 
 def tensor_keys(root: object) -> set[Hashable]:
-    return {storage_key(one) for one in reachable(root) if issubclass(type(one), torch.Tensor)}
+    return {
+        storage_key(one) for one in reachable(root, skip=is_plumbing) if issubclass(type(one), torch.Tensor)
+    }
 
 
 def keep_on_host(root: object, packing: Packing, reason: str) -> None:

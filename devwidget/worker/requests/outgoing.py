@@ -103,7 +103,7 @@ class Save(WorkerRequest[Saved], frozen=True):
         moving, left = self.choice.sort_out(agent)
         if self.leaves_failures:
             workspace.stopped = threads.stop(agent.notebook.variables(), is_ending=False)
-        watch = workspace.watch = threads.Watch(agent.notebook.variables, left, agent.shell.user_ns)
+        watch = threads.Watch(agent.notebook.variables, left, agent.shell.user_ns)
         with watch.checking(), without_collections():
             snapshot = self._pack(agent, moving, left)
             size = Size.of(snapshot, self.choice.destination(snapshot))
@@ -115,7 +115,7 @@ class Save(WorkerRequest[Saved], frozen=True):
                     snapshot.write(file)
             except OSError as error:
                 raise no_room("its spool", error) from None
-        workspace.outgoing, manifest = snapshot, snapshot.manifest
+        workspace.outgoing, workspace.watch, manifest = snapshot, watch, snapshot.manifest
         assert manifest.setup
         return Saved(path, size, manifest.setup, manifest.variables)
 
