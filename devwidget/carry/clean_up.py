@@ -11,7 +11,7 @@ import sys
 import tempfile
 import types
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -76,14 +76,20 @@ def has_destructor(value: object) -> bool:
     return any(map(_destructors_class, set(map(type, reachable(value, skip=is_plumbing)))))
 
 
+def _living_finalizers() -> Iterator[tuple[Any, object, object]]:
+    """Each with its object and its function."""
+    for finalizer in list(vars(weakref.finalize)["_registry"]):
+        if alive := finalizer.peek():
+            yield finalizer, alive[0], exit_handlers.unwrapped(alive[1])
+
+
 def disown(twin: object) -> None:
     """For what an import has made a second time, while the notebook has the first."""
     parts = {id(one): one for one in reachable(twin, skip=is_plumbing)}
     disarm(parts.values())
-    for finalizer in list(vars(weakref.finalize)["_registry"]):
+    for finalizer, subject, _ in _living_finalizers():
         # A temporary folder has a name of its own, so it is nobody else's.
-        alive = finalizer.peek()
-        if alive and id(alive[0]) in parts and not isinstance(alive[0], tempfile.TemporaryDirectory):
+        if id(subject) in parts and not isinstance(subject, tempfile.TemporaryDirectory):
             finalizer.detach()
     for handler in exit_handlers.users():
         bound_to = getattr(exit_handlers.unwrapped(handler.function), "__self__", None)
@@ -103,13 +109,11 @@ def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
     """By the id of their object. A library's concern its own caches, unless an object holds them."""
     found: dict[int, list[object]] = {}
     held = set(map(id, variables))
-    for finalizer in list(vars(weakref.finalize)["_registry"]):
-        if alive := finalizer.peek():
-            function = exit_handlers.unwrapped(alive[1])
-            module, bound_to = getattr(function, "__module__", None), getattr(function, "__self__", None)
-            is_standard = str(module).partition(".")[0] in sys.stdlib_module_names
-            if is_users(module) or is_standard or (bound_to is not None and id(bound_to) in held):
-                found.setdefault(id(alive[0]), []).append(finalizer)
+    for finalizer, subject, function in _living_finalizers():
+        module, bound_to = getattr(function, "__module__", None), getattr(function, "__self__", None)
+        is_standard = str(module).partition(".")[0] in sys.stdlib_module_names
+        if is_users(module) or is_standard or (bound_to is not None and id(bound_to) in held):
+            found.setdefault(id(subject), []).append(finalizer)
     return found
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ..core.modules import is_users
+from ..core.modules import frames_outwards, is_users, module_of
 from ..core.patches import Patches
 
 _KERNELS_PACKAGES = ("ipykernel", "IPython", "zmq", "debugpy", "jupyter_client")
@@ -84,7 +84,7 @@ def watch(patches: Patches) -> None:
     @functools.wraps(register)
     def watched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         caller = sys._getframe(1)
-        if callable(function) and is_users(caller.f_globals.get("__name__")):
+        if callable(function) and is_users(module_of(caller)):
             register(ExitHandler(function, arguments, keywords, is_from_import=_is_importing(caller)))
         else:
             register(function, *arguments, **keywords)
@@ -94,9 +94,7 @@ def watch(patches: Patches) -> None:
 
 
 def _is_importing(frame: FrameType) -> bool:
-    return any(
-        one.f_globals.get("__name__") == "importlib._bootstrap" for one, _ in traceback.walk_stack(frame)
-    )
+    return "importlib._bootstrap" in map(module_of, frames_outwards(frame))
 
 
 def users() -> list[ExitHandler]:

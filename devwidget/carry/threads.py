@@ -11,13 +11,12 @@ import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 import xxhash
 
 from ..core.errors import UnmovableVariables
-from ..core.modules import is_users
+from ..core.modules import frames_outwards, is_users, module_of
 from ..core.walk import globals_read, reachable, reachable_by_code
 from .placement import DeviceMap
 from .snapshot.writer import Snapshot
@@ -25,16 +24,6 @@ from .snapshot.writer import Snapshot
 _KERNELS_PACKAGES = ("ipykernel", "IPython", "devwidget", "zmq", "debugpy", "pydevd", "_pydev")
 _MOMENT_SECONDS = 0.05
 _ENDING_SECONDS = 1
-
-
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
 
 
 @dataclass(frozen=True)
@@ -48,14 +37,18 @@ class _Thread:
 def _users_threads(variables: Mapping[str, object]) -> list[_Thread]:
     """Those that run the user's code or hold a variable."""
     own_ident = threading.get_ident()
-    stacks = {ident: list(_frames(top)) for ident, top in sys._current_frames().items() if ident != own_ident}
+    stacks = {
+        ident: list(frames_outwards(top))
+        for ident, top in sys._current_frames().items()
+        if ident != own_ident
+    }
     data = {id(value) for value in variables.values() if not _is_everyones(value)}
     found = []
     for thread in threading.enumerate():
         frames = stacks.get(thread.ident or 0, [])
-        users = [frame for frame in frames if is_users(_module(frame))]
+        users = [frame for frame in frames if is_users(module_of(frame))]
         is_kernels = any(
-            name.startswith(_KERNELS_PACKAGES) for name in (*map(_module, frames), type(thread).__module__)
+            name.startswith(_KERNELS_PACKAGES) for name in (*map(module_of, frames), type(thread).__module__)
         )
         if thread is threading.main_thread() or not frames or (is_kernels and not users):
             continue
@@ -176,5 +169,5 @@ def _cancel_tasks() -> Iterator[str]:
     with contextlib.suppress(RuntimeError):  # no loop is running
         for task in asyncio.all_tasks():
             frame = getattr(task.get_coro(), "cr_frame", None)
-            if frame and is_users(_module(frame)) and task.cancel():
+            if frame and is_users(module_of(frame)) and task.cancel():
                 yield f"the task {frame.f_code.co_name}"

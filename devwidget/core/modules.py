@@ -1,6 +1,8 @@
 """Telling the user's own code from that of libraries."""
 
 import sys
+from collections.abc import Iterator
+from types import FrameType
 
 
 def is_library(name: str) -> bool:
@@ -27,3 +29,13 @@ def is_users(name: object) -> bool:
 
 def users_modules() -> list[str]:
     return sorted(name for name in list(sys.modules) if name != "__main__" and is_users(name))
+
+
+def frames_outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

@@ -5,9 +5,9 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Iterator
 from typing import Any, Literal
 
+from ...core.modules import frames_outwards, module_of
 from ...core.target import device_type
 
 _NOT_COMPUTING = (
@@ -55,15 +55,15 @@ def allocations(device: str) -> object:
 def work_in(frame: types.FrameType) -> Literal["cpu", "device"] | None:
     """Where the torch operation runs that a thread's innermost frame is in, if it is in one."""
     torch = sys.modules["torch"]
-    stack = [one for one in _outwards(frame) if not _module(one).startswith(_WRAPPERS)]
+    stack = [one for one in frames_outwards(frame) if not module_of(one).startswith(_WRAPPERS)]
     if not stack:
         return None
     if any(
-        _module(one).startswith(_NOT_COMPUTING) or one.f_code.co_name in _LOADING_METHODS for one in stack
+        module_of(one).startswith(_NOT_COMPUTING) or one.f_code.co_name in _LOADING_METHODS for one in stack
     ):
         return None
     frame = stack[0]
-    if _module(frame).partition(".")[0] == "torch":
+    if module_of(frame).partition(".")[0] == "torch":
         values = list(frame.f_locals.values())
     else:
         # A built-in operation has no frame, but the expression that is being evaluated names its operands.
@@ -77,16 +77,6 @@ def work_in(frame: types.FrameType) -> Literal["cpu", "device"] | None:
     with torch._C.DisableTorchFunction():
         away = any(issubclass(type(one), torch.Tensor) and not (one.is_cpu or one.is_meta) for one in values)
     return "device" if away else "cpu"
-
-
-def _outwards(frame: types.FrameType | None) -> Iterator[types.FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def _module(frame: types.FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
 
 
 def _is_torchs(value: Any, torch: Any) -> bool:
