@@ -179,8 +179,13 @@ export class Link {
     if (!connection) {
       return;
     }
-    if (KernelMessage.isStatusMsg(message)) {
-      this._onStatusMessage(connection, message);
+    const type: string = message.header.msg_type;
+    if (type === 'status' || type === 'iopub_welcome') {
+      this._onSignOfLife(connection, message);
+    } else if (type === 'shutdown_reply' && this.state) {
+      // Before ipykernel 7 there is no welcome, so this may be all that tells of another window's restart.
+      connection.end(false);
+      this._clear();
     } else if (KernelMessage.isExecuteInputMsg(message) && message.content.code.includes(TARGET)) {
       // The cell that loads devwidget often goes on to a long switch, whose steps are worth showing.
       setTimeout(() => this._look(true), LOAD_TIME_MS);
@@ -189,11 +194,12 @@ export class Link {
     }
   }
 
-  private _onStatusMessage(connection: Connection, message: KernelMessage.IStatusMsg): void {
+  /** A new kernel may send its first statuses before the server listens, but not its welcome. */
+  private _onSignOfLife(connection: Connection, message: KernelMessage.IMessage): void {
     const { session } = message.header;
     const request = (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
     if (connection.session && connection.session !== session) {
-      // When another window restarts the kernel, this is the only sign. A wish was meant for the new one.
+      // Another window has restarted the kernel. A wish was meant for the new one.
       const wish = this._wish;
       this._startOver();
       if (wish) {
@@ -202,10 +208,14 @@ export class Link {
     } else if (!connection.session) {
       connection.session = session;
       this._look(this._isExpected());
-    } else if (request === 'execute_request' && message.content.execution_state === 'idle') {
+    } else if (request === 'execute_request' && isIdle(message)) {
       this._look(false);
     }
   }
+}
+
+function isIdle(message: KernelMessage.IMessage): boolean {
+  return KernelMessage.isStatusMsg(message) && message.content.execution_state === 'idle';
 }
 
 /** A restart cancels the requests that are under way, and the next connection asks again. */

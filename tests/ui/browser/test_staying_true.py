@@ -40,12 +40,17 @@ def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
     notebook.offer.click()  # without waiting for the new kernel
     notebook.expect_device("cpu --count 2")
 
-    # As another window would do it: this page is not told.
-    server.api(f"kernels/{server.api('kernels')[0]['id']}/restart", "POST")
-    see(notebook.offer)
+    def restart_from_another_window():
+        server.api(f"kernels/{server.api('kernels')[0]['id']}/restart", "POST")
+        see(notebook.offer)
+
+    # Whether this page gets the new kernel's first statuses is a matter of chance.
+    for _ in range(4):
+        restart_from_another_window()
+        notebook.offer.click()
+        notebook.expect_device("cpu --count 2")
+    restart_from_another_window()
     see(notebook.run(1), "loaded: False")
-    notebook.offer.click()
-    notebook.expect_device("cpu --count 2")
 
 
 def test_the_picker_follows_a_change_of_kernel(server, open_notebook):
