@@ -20,6 +20,7 @@ from ...worker.agent import Agent
 from ...worker.handover import CellContext, Handover, Resume
 from ..session import summary
 from ..session.session import Session
+from ..session.states import State
 from .forwarding import Forwarder
 from .output import CellOutput
 
@@ -45,6 +46,7 @@ class CellRun:
         self.output = CellOutput(relay.kernel, request)
         self._number = self._shell.execution_count - 1
         self._payloads: list[Json] = []
+        self._visited_from: State | None = None
 
     async def reply(self, journey: Coroutine[Any, Any, Json]) -> Json:
         """The content of the cell's reply, whatever is raised."""
@@ -110,7 +112,7 @@ class CellRun:
 
     async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
         """`%%device`: there, the cell's body, and back again whatever has happened."""
-        back = self._session.way_back()
+        back, self._visited_from = self._session.way_back(), self._visited_from or self._session.state
         self._session.switch(command, self.output, place, "%%device")
         body = "\n" + body  # in the place of the magic's line
         try:
@@ -140,7 +142,8 @@ class CellRun:
         except WorkerDied as death:
             session.died(forwarder.worker, death)
             session.take_loss()
-            raise WorkerDied(summary.death(death, target)) from None
+            goes_on = self._visited_from.target if self._visited_from else target
+            raise WorkerDied(summary.death(death, goes_on)) from None
         handover = answer.metadata.get(protocol.METADATA)
         return answer.content, msgspec.convert(handover, Handover) if handover else None
 

@@ -107,8 +107,8 @@ def failure(
     return f"Cannot switch to {destination}: {text}"
 
 
-def death(death: WorkerDied, target: Target) -> str:
-    text = _text(
-        death.what, "Its variables are gone", f"The next cell runs in a new worker on {target.label}"
-    )
+def death(death: WorkerDied, goes_on: Target | None) -> str:
+    """`goes_on` is where the next cell runs: None for the host."""
+    where = f"a new worker on {goes_on.label}" if goes_on else HOST
+    text = _text(death.what, "Its variables are gone", f"The next cell runs in {where}")
     return text + (f"\nIts last output:\n{death.last_output}" if death.last_output else "")

@@ -64,6 +64,17 @@ def test_a_visit_always_comes_back_and_names_what_does_not(worker):
     worker.run("%device restart")
 
 
+@pytest.mark.parametrize(
+    ("start", "where", "device"),
+    [("host", "the host kernel", None), ("worker", "a new worker on cpu", "cpu")],
+)
+def test_a_crash_during_a_visit_says_where_the_notebook_goes_on(request, start, where, device):
+    kernel = request.getfixturevalue(start)
+    error = kernel.attempt("%%device interpreter\nimport os; os._exit(3)").error
+    assert error.endswith(f"Its variables are gone. The next cell runs in {where}.")
+    assert kernel.status()["device"] == device
+
+
 def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
     worker.run("import os, threading; box, kept, token = [threading.Lock()], 1, 'hunter' + '2222'")
     options = "--strict --kernel local --env HF_TOKEN={token} --env 'XLA_FLAGS=' --keep kept"
