@@ -1,5 +1,6 @@
 """cloudpickle, with the reducers that keep a notebook's objects whole."""
 
+import functools
 import io
 import pickle
 import sys
@@ -25,8 +26,13 @@ class Rules:
     """Functions with these globals are bound to the next process's; others take theirs along."""
     uses_placeholders: bool = False
     carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
-    finalizers: Mapping[int, Sequence[object]] = field(default_factory=dict)
+    finalizers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     _reducers: dict[type, list[Reducer]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def finalized_sets(self) -> set[int]:
+        living = {key: finalizers[0].peek() for key, finalizers in self.finalizers.items()}
+        return {key for key, alive in living.items() if alive and type(alive[0]) in (set, frozenset)}
 
     def reducers(self, kind: type) -> list[Reducer]:
         if kind not in self._reducers:
@@ -72,8 +78,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.is_plain = False
             return int, ()
         if id(value) in rules.finalizers:
-            self.is_plain, self.packing.subject = False, value
-            self.packing.after_load(len, rules.finalizers[id(value)])  # loading them is all that it takes
+            self._add_finalizers(value)
         if kind is types.FunctionType:
             return self._reduce_function(value)
         if issubclass(kind, type):
@@ -88,6 +93,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             what, self.is_plain = handles.kind_of(value) or kind.__name__, False
             self.packing.placeholders.setdefault(self.packing.variable, {})[what] = None
             return handles.placeholder, (what,)
+
+    def add_finalizers_of_sets(self) -> None:
+        """Sets are the only objects with finalizers that pickle writes without asking `reducer_override`."""
+        if self._rules.finalized_sets:
+            written = self.memo.copy()
+            for key in self._rules.finalized_sets & written.keys():
+                self._add_finalizers(written[key][1])
+
+    def _add_finalizers(self, value: object) -> None:
+        self.is_plain, self.packing.subject = False, value
+        self.packing.after_load(len, self._rules.finalizers[id(value)])  # loading them is all that it takes
 
     def _reduce_instance(self, value: Any) -> Any:
         if type(value) is weakref.finalize:

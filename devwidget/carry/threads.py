@@ -79,6 +79,8 @@ class Watch:
         self._variables, self._left, self._namespace = variables, left, namespace
         self._values = variables()
         self._threads = _users_threads(self._values)
+        self.tasks = list(_users_tasks().values())
+        """They cannot run during a save, but what they do afterwards is lost, even if they finish."""
         self._reached_by = {
             name: one
             for one in self._threads
@@ -162,12 +164,15 @@ def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
         one.thread.name + (" (told to, but still running)" if one.thread in lingering else "")
         for one in found
     ]
-    return [*(f"the thread {name}" for name in names), *_cancel_tasks()]
+    tasks = [name for task, name in _users_tasks().items() if task.cancel()]
+    return [*(f"the thread {name}" for name in names), *tasks]
 
 
-def _cancel_tasks() -> Iterator[str]:
+def _users_tasks() -> dict[asyncio.Task[Any], str]:
+    found = {}
     with contextlib.suppress(RuntimeError):  # no loop is running
         for task in asyncio.all_tasks():
             frame = getattr(task.get_coro(), "cr_frame", None)
-            if frame and is_users(module_of(frame)) and task.cancel():
-                yield f"the task {frame.f_code.co_name}"
+            if frame and is_users(module_of(frame)):
+                found[task] = f"the task {frame.f_code.co_name}"
+    return found

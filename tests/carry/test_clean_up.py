@@ -194,6 +194,19 @@ def test_a_finalizer_of_the_standard_library_or_on_a_function_moves_too(worker, 
     assert worker.run("del plain, function; print(os.listdir())").stdout == "[]\n"
 
 
+def test_a_finalizer_on_a_set_follows_it(worker, notes):
+    worker.run(
+        f"{OWNERS}\nfirst = [{{1}}, frozenset([2])]; second = first[:1]\n"
+        "for one in first: weakref.finalize(one, note, type(one).__name__)\ndel one"
+    )
+    worker.run("%device restart")
+    assert notes() == []
+    worker.run("%device restart --drop first")
+    assert notes() == ["frozenset"]
+    worker.run("del second")
+    assert notes() == ["frozenset", "set"]
+
+
 def test_a_destructor_still_finds_the_other_variables_at_fresh(worker, notes):
     worker.run(
         "class Last:\n    def __del__(self): print(before + after, file=open('notes', 'w'))\n"

@@ -32,6 +32,19 @@ def test_a_task_cannot_tear_the_snapshot(worker):
     assert worker.value("bool(a[0] == state['step'] > 0)")
 
 
+def test_a_task_that_finishes_after_the_save_is_named(worker):
+    worker.run(
+        "import asyncio, os, time\n"
+        "async def compute():\n    global result\n"
+        "    while not os.path.exists('loading'): await asyncio.sleep(0.01)\n"
+        "    result = 42; open('done', 'w').close()\n"
+        "def wait():\n    open('loading', 'w').close()\n    while not os.path.exists('done'): time.sleep(0.01)\n"
+        "class Slow:\n    def __reduce__(self): return wait, ()\n"
+        "slow, task = Slow(), asyncio.ensure_future(compute())"
+    )
+    assert "Stopped: the task compute." in worker.run("%device restart").text
+
+
 @pytest.mark.parametrize("start", ["host", "worker"])
 def test_threads_that_change_nothing_end_with_the_switch_and_are_named(request, start, tmp_path):
     kernel = request.getfixturevalue(start)

@@ -128,6 +128,9 @@ def _pickle(
             pickler.packing, pickler.stops_at = packing, ()
         if name not in picklers or name not in groups.finished:
             dump(name, objects[name])
+    for first, pickler in picklers.items():
+        packing.variable = first
+        pickler.add_finalizers_of_sets()
     follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
     for one in packing.follow_ups:  # pickling one may add others
         dump(one.variable, (one.subject, *one.step))

@@ -165,7 +165,7 @@ class Release(WorkerRequest[list[str]], frozen=True):
             workspace.outgoing.give_up()
         if self.is_copy:
             clean_up.disown_imports()
-        stopped = workspace.stopped
+        stopped = workspace.stopped + (workspace.watch.tasks if workspace.watch else [])
         Discard().perform(workspace)
         agent.shell.history_manager.writeout_cache()
         with contextlib.ExitStack() as steps:  # each runs, the last first, whatever the others raise
@@ -176,4 +176,5 @@ class Release(WorkerRequest[list[str]], frozen=True):
             else:
                 steps.callback(imports.close_modules_files)
                 steps.callback(agent.bridging.stop)
-            return stopped + agent.notebook.release(carried, is_ending=agent.is_worker)
+            stopped += agent.notebook.release(carried, is_ending=agent.is_worker)
+        return list(dict.fromkeys(stopped))
