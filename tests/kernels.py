@@ -117,9 +117,10 @@ class Kernel:
         return self.manager.provisioner.pid
 
     def close(self):
+        # Even if the kernel has ended: collecting a client with open sockets blocks for ever.
+        self.client.stop_channels()
         if not self.manager.has_kernel:
             return
-        self.client.stop_channels()
         with contextlib.suppress(RuntimeError):
             self.manager.shutdown_kernel(now=not self.manager.is_alive())
 
