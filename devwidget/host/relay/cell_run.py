@@ -46,7 +46,8 @@ class CellRun:
         self.output = CellOutput(relay.kernel, request)
         self._number = self._shell.execution_count - 1
         self._payloads: list[Json] = []
-        self._visited_from: State | None = None
+        self._origins: list[State] = []
+        """Where each visit under way began, the outermost first."""
 
     async def reply(self, journey: Coroutine[Any, Any, Json]) -> Json:
         """The content of the cell's reply, whatever is raised."""
@@ -112,13 +113,16 @@ class CellRun:
 
     async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
         """`%%device`: there, the cell's body, and back again whatever has happened."""
-        back, self._visited_from = self._session.way_back(), self._visited_from or self._session.state
+        back, origin = self._session.way_back(), self._session.state
         self._session.switch(command, self.output, place, "%%device")
         body = "\n" + body  # in the place of the magic's line
+        self._origins.append(origin)
         try:
             reply = await self.go_on(*await self._part(body, Resume()), body)
         except DeviceError as error:
             reply = self.output.fail(error)
+        finally:
+            self._origins.pop()
         self._session.go_back(back, self.output, place)
         return reply
 
@@ -142,7 +146,7 @@ class CellRun:
         except WorkerDied as death:
             session.died(forwarder.worker, death)
             session.take_loss()
-            goes_on = self._visited_from.target if self._visited_from else target
+            goes_on = self._origins[0].target if self._origins else target
             raise WorkerDied(summary.death(death, goes_on)) from None
         handover = answer.metadata.get(protocol.METADATA)
         return answer.content, msgspec.convert(handover, Handover) if handover else None

@@ -75,6 +75,13 @@ def test_a_crash_during_a_visit_says_where_the_notebook_goes_on(request, start, 
     assert kernel.status()["device"] == device
 
 
+def test_a_crash_after_a_visit_names_the_device_that_the_cell_went_on_to(worker):
+    visit = "get_ipython().run_cell_magic('device', 'cpu --count 2', 'pass')"
+    error = worker.attempt(f"{visit}\n%device interpreter\nimport os; os._exit(3)").error
+    assert error.endswith("The next cell runs in a new worker on interpreter.")
+    assert worker.status()["device"] == "interpreter"
+
+
 def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
     worker.run("import os, threading; box, kept, token = [threading.Lock()], 1, 'hunter' + '2222'")
     options = "--strict --kernel local --env HF_TOKEN={token} --env 'XLA_FLAGS=' --keep kept"
