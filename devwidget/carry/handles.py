@@ -1,4 +1,4 @@
-"""Values that stand for something in this process, and so cannot move."""
+"""Values that stand for something in this process. Unless a carrier hands one over, it stays behind."""
 
 import collections.abc
 import contextlib
@@ -7,15 +7,13 @@ import gc
 import io
 import re
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
 
 from .. import frameworks
-from ..core.errors import DeviceError
 from ..core.modules import is_library, library_names
 from ..core.walk import is_plumbing, reachable
-from ..frameworks.carrier import rebuilder
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
@@ -63,34 +61,6 @@ def kind_of(value: object) -> str | None:
     if value is sys.stdout or value is sys.stderr:
         return None
     return kind_of_type(type(value))  # type: ignore[arg-type]
-
-
-class Placeholder:
-    """Stands inside an object for a part that could not move, and says so when it is used."""
-
-    def __init__(self, what: str) -> None:
-        self._what = what
-
-    def __repr__(self) -> str:
-        return f"<{self._what}, left behind by a switch>"
-
-    def __reduce__(self) -> Any:
-        return placeholder, (self._what,)
-
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise DeviceError(f"This {self._what} was left behind by a switch. Run the code that makes it again.")
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_"):  # IPython and pickle look for hooks
-            raise AttributeError(name)
-        self._refuse()
-
-    __call__ = __enter__ = __exit__ = __iter__ = __next__ = __getitem__ = _refuse
-
-
-@rebuilder("python.placeholder")
-def placeholder(what: str) -> Placeholder:
-    return Placeholder(what)
 
 
 def files_in(value: object) -> list[Any]:

@@ -13,6 +13,7 @@ from ..frameworks.carrier import DeviceHolder
 from . import carriers, clean_up, exit_handlers, handles, imports, options, placement, retarget, threads
 from . import shell as shell_state
 from .mentions import Mention
+from .pickler import StandIns
 from .placement import DeviceMap
 from .report import Report, moved_variables, report
 from .setup import Package, SearchPath, Setup, version_of
@@ -43,16 +44,13 @@ class Notebook:
 
     def sort_out(self, drop: Collection[str], *, salvage: bool) -> tuple[dict[str, Any], dict[str, str]]:
         """The variables that move, in the order of their loading, and why each other one does not."""
-        variables, present = self.variables(), carriers.present().values()
+        variables = self.variables()
         left = {}
         for name, value in variables.items():
-            kind = handles.kind_of(value)
-            for carrier in present:
-                kind = kind or carrier.left_behind(value)
             if name in drop:
                 left[name] = "--drop"
-            elif kind or (salvage and _unreadable(value)):
-                left[name] = kind or "unreadable on its device"
+            elif salvage and _unreadable(value):
+                left[name] = "unreadable on its device"
         in_order = sorted(variables.items(), key=lambda entry: _rank(entry[1]))
         return {name: value for name, value in in_order if name not in left}, left
 
@@ -63,7 +61,7 @@ class Notebook:
         source: DeviceMap,
         keep: Collection[str],
         *,
-        uses_placeholders: bool = False,
+        stand_ins: StandIns = StandIns.FOR_ALIVE,
     ) -> Snapshot:
         shell, present = self._shell, carriers.present().values()
         cells = shell.history_manager.input_hist_parsed
@@ -80,14 +78,14 @@ class Notebook:
             kept=[
                 facts.key for name in keep for _, _, facts in carriers.arrays_in(moving.get(name), present)
             ],
-            uses_placeholders=uses_placeholders,
+            stand_ins=stand_ins,
         )
         manifest, packing, earlier = snapshot.manifest, snapshot.packing, self.notes
         mentions = self._mentions(manifest.variables, packing.device_holders)
         manifest.notes = Notes(
             left={
                 **left,
-                **{f"a part of {name}": ", ".join(what) for name, what in packing.placeholders.items()},
+                **{name: what for name, found in packing.placeholders.items() for _, what in found.values()},
             },
             left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
             cut_graphs=list(packing.cut_graphs),

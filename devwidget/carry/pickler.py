@@ -1,5 +1,6 @@
 """cloudpickle, with the reducers that keep a notebook's objects whole."""
 
+import enum
 import functools
 import io
 import pickle
@@ -12,10 +13,19 @@ from typing import Any
 
 import cloudpickle
 
-from ..core.errors import DeviceError
+from ..core.errors import DeviceError, describe
 from ..core.modules import is_library
-from ..frameworks.carrier import REBUILDERS, Carrier, Item, Memory, Packing, Reducer
+from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Reducer
 from . import carriers, clean_up, definitions, handles
+from .placeholders import placeholder
+
+
+class StandIns(enum.IntEnum):
+    """Which objects become placeholders. Any other that cannot be saved is an error."""
+
+    NONE = 0
+    FOR_ALIVE = 1
+    FOR_ALL = 2
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ class Rules:
 
     namespace: dict[str, Any] | None = None
     """Functions with these globals are bound to the next process's; others take theirs along."""
-    uses_placeholders: bool = False
+    stand_ins: StandIns = StandIns.NONE
     carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
     finalizers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     _reducers: dict[type, list[Reducer]] = field(default_factory=dict)
@@ -37,9 +47,7 @@ class Rules:
     def reducers(self, kind: type) -> list[Reducer]:
         if kind not in self._reducers:
             found = [reducer for carrier in self.carriers if (reducer := carrier.reducer(kind))]
-            self._reducers[kind] = (
-                [_refuse_handle] if handles.kind_of_type(kind) in ("file", "widget") else found
-            )
+            self._reducers[kind] = [*found, _leave_handle] if handles.kind_of_type(kind) else found
         return self._reducers[kind]
 
     def has_identity(self, value: object) -> bool:
@@ -83,16 +91,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_function(value)
         if issubclass(kind, type):
             return self._reduce_class(value)
-        if not rules.uses_placeholders:
-            return self._reduce_instance(value)
         try:
             reduced = self._reduce_instance(value)
             is_ordinary = reduced is NotImplemented and kind not in self.dispatch_table
-            return value.__reduce_ex__(5) if is_ordinary else reduced
-        except Exception:
-            what, self.is_plain = handles.kind_of(value) or kind.__name__, False
-            self.packing.placeholders.setdefault(self.packing.variable, {})[what] = None
-            return handles.placeholder, (what,)
+            return value.__reduce_ex__(5) if is_ordinary and rules.stand_ins is StandIns.FOR_ALL else reduced
+        except Alive as alive:
+            if not rules.stand_ins:
+                raise DeviceError(f"it holds a {alive}") from None
+            return self._stand_in(value, str(alive))
+        except Exception as error:
+            if rules.stand_ins is not StandIns.FOR_ALL:
+                raise
+            return self._stand_in(value, describe(error))
+
+    def _stand_in(self, value: object, what: str) -> Any:
+        self.is_plain = False
+        self.packing.placeholders.setdefault(self.packing.variable, {})[id(value)] = (value, what)
+        return placeholder, (what,)
 
     def add_finalizers_of_sets(self) -> None:
         """Sets are the only objects with finalizers that pickle writes without asking `reducer_override`."""
@@ -155,9 +170,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffers.append(packing.add(key, Item("buffer", raw.nbytes), Memory(buffer, fetch=lambda: raw)))
 
 
-def _refuse_handle(value: Any, packing: Packing) -> Any:
+def _leave_handle(value: Any, packing: Packing) -> Any:
     for name in ("stdout", "stderr"):
         if value is getattr(sys, name):
             return getattr, (sys, name)
-    # Pickled, a file would come back as a copy of its text, and a widget as one that nothing shows.
-    raise DeviceError(f"it holds a {handles.kind_of(value)}")
+    raise Alive(handles.kind_of(value))

@@ -18,6 +18,7 @@ import xxhash
 from ..core.errors import UnmovableVariables
 from ..core.modules import frames_outwards, is_users, module_of
 from ..core.walk import globals_read, reachable, reachable_by_code
+from .pickler import StandIns
 from .placement import DeviceMap
 from .snapshot.writer import Snapshot
 
@@ -130,7 +131,7 @@ class _Digest:
 def _fingerprint(value: object, namespace: dict[str, Any]) -> str:
     digest = _Digest()
     try:
-        Snapshot({"it": value}, DeviceMap(), namespace=namespace).write(digest)
+        Snapshot({"it": value}, DeviceMap(), namespace=namespace, stand_ins=StandIns.FOR_ALIVE).write(digest)
     except UnmovableVariables as error:
         return str(error)
     return digest.hash.hexdigest()

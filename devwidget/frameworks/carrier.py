@@ -23,6 +23,10 @@ REBUILDERS: dict[str, Callable[..., Any]] = {}
 LOADERS_MODEL = "a data loader runs this model, on the host"
 
 
+class Alive(Exception):
+    """Raised by a reducer, with a noun, for what lives in this process. A placeholder takes its place."""
+
+
 def rebuilder(name: str) -> Callable[[F], F]:
     """Snapshots call the function by this name, which starts with its carrier's.
 
@@ -137,8 +141,8 @@ class Packing:
         self.variable = ""
         self.subject: object = None
         """The object that is being reduced."""
-        self.placeholders: dict[str, dict[str, None]] = {}
-        """What each variable holds a placeholder for."""
+        self.placeholders: dict[str, dict[int, tuple[object, str]]] = {}
+        """For each variable, by id, the objects that placeholders stand for, and what those are."""
         self.cut_graphs: dict[str, None] = {}
         """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()
@@ -184,6 +188,10 @@ class Loading(Protocol):
     to_host: bool
     """True for a function's results, which must not start a runtime in the caller."""
 
+    @property
+    def place(self) -> str:
+        """What messages call the destination."""
+
     def destination(self, framework: str) -> str: ...
     def source(self, framework: str) -> str: ...
     def read(self, index: int, into: memoryview) -> None: ...
@@ -222,10 +230,6 @@ class Carrier:
     def is_value(self, kind: type) -> bool:
         """Whether two variables may each have a copy of such an object, with nobody able to tell."""
         return False
-
-    def left_behind(self, value: Any) -> str | None:
-        """What a variable is, if it is of no use any more."""
-        return None
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
         """Whole values, not changes, each under a label that reads well in a message."""

@@ -175,6 +175,10 @@ class SnapshotReader:
         self.read(index, memoryview(memory))
         return memory
 
+    @property
+    def place(self) -> str:
+        return self.devices.name or ""
+
     def destination(self, framework: str) -> str:
         return self.devices.device(framework)
 

@@ -13,7 +13,7 @@ from ...core.target import device_type
 from ...frameworks import EXPLICIT
 from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, memory_at
 from .. import clean_up
-from ..pickler import Pickler, Rules
+from ..pickler import Pickler, Rules, StandIns
 from ..placement import DeviceMap
 from . import blocks
 from .blocks import Sink
@@ -35,11 +35,11 @@ class Snapshot:
         namespace: dict[str, Any] | None = None,
         kept: Iterable[Hashable] = (),
         trims_views: bool = False,
-        uses_placeholders: bool = False,
+        stand_ins: StandIns = StandIns.NONE,
     ) -> None:
         """`state` has each piece of library state with its carrier's name. A piece may fail alone."""
         objects = {**variables, **{label: piece for label, (_, piece) in state.items()}}
-        rules = Rules(namespace, uses_placeholders, finalizers=clean_up.users_finalizers(variables.values()))
+        rules = Rules(namespace, stand_ins, finalizers=clean_up.users_finalizers(variables.values()))
         trials, self.packing = Packing(trims_views=trims_views), Packing(trims_views=trims_views)
         self.packing.files, self.packing.packages = trials.files, trials.packages
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):

@@ -16,7 +16,19 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from ...core.errors import DeviceError
-from ..carrier import LOADING, ArrayFacts, Carrier, Item, Landing, Memory, Packing, Reducer, Step, rebuilder
+from ..carrier import (
+    LOADING,
+    Alive,
+    ArrayFacts,
+    Carrier,
+    Item,
+    Landing,
+    Memory,
+    Packing,
+    Reducer,
+    Step,
+    rebuilder,
+)
 from ..libraries.numpy import aligned_bytes, as_bytes
 from .adapter import backend_name, backends
 
@@ -90,9 +102,6 @@ class JaxCarrier(Carrier):
         if serialization and (pair := getattr(serialization, "_STATE_DICT_REGISTRY", {}).get(cls)):
             steps.append((serialization.register_serialization_state, (cls, *pair, True)))
         return steps
-
-    def left_behind(self, value: Any) -> str | None:
-        return "donated array" if type(value).__name__ == "ArrayImpl" and value.is_deleted() else None
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
         return {"JAX's mesh": _mesh_in_use()}
@@ -228,7 +237,7 @@ def _mesh(backend: str, shape: tuple[int, ...], positions: list[int], names: Any
 
 def _reduce_array(array: Any, packing: Packing) -> Any:
     if array.is_deleted():
-        raise DeviceError("it holds a JAX array that was donated or deleted")
+        raise Alive("donated array")
     if _is_key(array):
         return _key, (_data(array), str(jax.random.key_impl(array)))
     history, position = _history.get(id(array), (Landing(), None))

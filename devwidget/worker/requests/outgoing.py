@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from ...carry import clean_up, exit_handlers, handles, imports, threads
+from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
 from ...carry.setup import Setup
@@ -124,10 +125,10 @@ class Save(WorkerRequest[Saved], frozen=True):
         if not self.leaves_failures:
             return pack(moving, left)
         try:
-            return pack(moving, left, uses_placeholders=True)
+            return pack(moving, left, stand_ins=StandIns.FOR_ALL)
         except UnmovableVariables as error:
             rest = {name: value for name, value in moving.items() if name not in error.reasons}
-            return pack(rest, left | error.reasons, uses_placeholders=True)
+            return pack(rest, left | error.reasons, stand_ins=StandIns.FOR_ALL)
 
 
 class ConfirmSaved(WorkerRequest[None], frozen=True):
