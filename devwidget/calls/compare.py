@@ -126,7 +126,7 @@ def compare(
 
     After the call that counts, `fn` is called `repeats` more times, to time its steady state.
     """
-    data = pack_call(fn, args, kwargs, random_states=True)
+    data = pack_call(fn, args, kwargs, random_states=True, same_installation=not kernel)
     return _compare(on, kernel, rtol, atol, lambda caller: caller.call(data, timeout, repeats))
 
 
@@ -142,7 +142,7 @@ def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
         raise DeviceError(f"Cannot read the cell: {error.msg}, in line {(error.lineno or 0) + 1}.") from None
     if not statements or not isinstance(statements[-1], ast.Expr):
         raise DeviceError("There is nothing to compare. End the cell with an expression, such as: model(x)")
-    data = pack_call(evaluate_cell, (cell,), {})
+    data = pack_call(evaluate_cell, (cell,), {}, settings=False)
 
     def call(caller: Caller) -> tuple[Any, Measurements | None]:
         caller.start(with_variables=True)

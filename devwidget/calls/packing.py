@@ -1,6 +1,7 @@
 """A function with its arguments on the way to a worker, and what comes back."""
 
 import contextlib
+import functools
 import importlib.machinery
 import io
 import sys
@@ -11,6 +12,8 @@ import cloudpickle
 
 from ..carry import carriers
 from ..carry import shell as shell_state
+from ..carry.modules import own
+from ..carry.modules.packing import pack_with
 from ..carry.placement import DeviceMap
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
@@ -21,24 +24,56 @@ from ..worker.agent import current_agent
 
 
 def pack_call(
-    fn: object, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, random_states: bool = False
+    fn: object,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    *,
+    random_states: bool = False,
+    settings: bool = True,
+    same_installation: bool = True,
 ) -> bytes:
-    """The arguments are copied here, so the caller may change them at once."""
+    """The arguments are copied here, so the caller may change them at once.
+
+    With `settings`, what a notebook's cells have changed in libraries and in the process goes along.
+    """
     if not callable(fn):
         raise DeviceError(
             f"Expected a function, got {type(fn).__name__}. Pass it uncalled: run(fn, x), not run(fn(x))."
         )
-    objects = {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)}
-    state = carriers.capture(None, {}) if random_states else {}
-    state = {label: piece for label, piece in state.items() if label.endswith(RANDOM_STATE)}
+    objects, shell = (
+        {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)},
+        current_agent().shell,
+    )
+    settings = settings and shell is not None
+    captured = (
+        carriers.capture(shell if settings else None, {}, for_call=True) if settings or random_states else {}
+    )
+    state = {
+        label: piece
+        for label, piece in captured.items()
+        if (random_states if label.endswith(RANDOM_STATE) else settings)
+    }
+    save = functools.partial(Snapshot, objects, DeviceMap(name="cpu"), trims_views=True)
     try:
         with _by_value_unless_importable(getattr(fn, "__module__", None)):
-            snapshot = Snapshot(objects, DeviceMap(name="cpu"), state=state, trims_views=True)
+            modules = own.find(())
+            modules = own.reached([objects, state], modules) if modules else {}
+            # A script's or a test's own module is imported there, as by multiprocessing.
+            snapshot = pack_with(
+                {
+                    key: one
+                    for key, one in modules.items()
+                    if key not in cloudpickle.list_registry_pickle_by_value()
+                },
+                lambda carried, values: save(modules=carried, state=values | state),
+                None,
+                by_value=same_installation and shell is not None,
+            )
     except UnmovableVariables as error:
         raise DeviceError(f"Cannot send {error}. Make such an object inside the function instead.") from None
     for item in snapshot.manifest.items:  # to the worker's device go all tensors, wherever they are here
         item.home = None
-    snapshot.manifest.notes.sources = shell_state.sources(snapshot.packing.files, current_agent().shell)
+    snapshot.manifest.notes.sources = shell_state.cell_sources(snapshot.packing.files, shell)
     return snapshot.to_bytes()
 
 

@@ -31,6 +31,8 @@ class Worker:
         kernel: str | None = None,
     ) -> None:
         self._caller = Caller(request_for(spec, count, env, kernel))
+        self._settings_from: int | None = -1
+        """The cell whose settings the process has. Finding them is too slow for each call of a loop."""
 
     @property
     def device(self) -> str:
@@ -58,7 +60,12 @@ class Worker:
 
     def run(self, fn: Callable[..., T], /, *args: Any, timeout: float | None = None, **kwargs: Any) -> T:
         """Call `fn` there. Its tensor arguments move to the device, and results come back on the host."""
-        result: T = self._caller.call(pack_call(fn, args, kwargs), timeout)[0]
+        cell, caller = getattr(current_agent().shell, "execution_count", None), self._caller
+        data = pack_call(
+            fn, args, kwargs, settings=cell != self._settings_from, same_installation=not caller.target.kernel
+        )
+        result: T = caller.call(data, timeout)[0]
+        self._settings_from = cell
         return result
 
 
@@ -80,9 +87,10 @@ def run(
     __tracebackhide__ = True
     if on is None and current_agent().preferences.default_group is None:
         raise DeviceError('Say where to run it, as in: devwidget.run(fn, on="cpu")')
-    data = pack_call(fn, args, kwargs)
-    with contextlib.closing(
-        Caller(request_for("default" if on is None else on, count, env, kernel))
-    ) as caller:
+    request = request_for("default" if on is None else on, count, env, kernel)
+    data = pack_call(
+        fn, args, kwargs, same_installation=not current_agent().preferences.expand(request).kernel
+    )
+    with contextlib.closing(Caller(request)) as caller:
         result: T = caller.call(data, timeout)[0]
         return result

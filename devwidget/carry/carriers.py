@@ -1,5 +1,6 @@
 """The registry of carriers: the libraries' from `frameworks`, and those of the interpreter itself."""
 
+import functools
 import importlib
 import sys
 import warnings
@@ -12,25 +13,40 @@ from ..core.errors import DeviceError, DeviceWarning, describe
 from ..core.import_hooks import when_imported
 from ..core.walk import reachable
 from ..frameworks.carrier import REBUILDERS, ArrayFacts, Carrier
+from . import plugins
 
 _REGISTRY = {
+    "IPython": ("carry.shell", "IPython.core"),
+    "ipywidgets": ("carry.widgets", "ipywidgets.widgets"),
     **{name: (f"frameworks.{module}", *signs) for name, (module, *signs) in frameworks.CARRIERS.items()},
+    "traitlets": ("frameworks.libraries.traitlets", "traitlets"),
+    "changes": ("carry.modules.changes",),
+    "process": ("carry.process",),
     "python": ("carry.standard",),
     "logging": ("carry.loggers",),
     "atexit": ("carry.clean_up",),
-    "IPython": ("carry.shell", "IPython.core"),
 }
+_SUPPLIED = "supplied by "
 
 
+@functools.cache
 def named(name: str) -> Carrier:
+    if name.startswith(_SUPPLIED):
+        return plugins.Supplied(name.removeprefix(_SUPPLIED))
     carrier: Carrier = importlib.import_module(f"devwidget.{_REGISTRY[name][0]}").CARRIER
     return carrier
 
 
 def present() -> dict[str, Carrier]:
-    """Those of the libraries that this process has imported."""
+    """Those of the libraries that this process has imported. A library's own comes first."""
+    supplied = [_SUPPLIED + library for library in plugins.installed() if library in sys.modules]
     in_use = [name for name, (_, *signs) in _REGISTRY.items() if all(one in sys.modules for one in signs)]
-    return {name: named(name) for name in in_use}
+    return {name: named(name) for name in (*supplied, *in_use)}
+
+
+def knows(package: str) -> bool:
+    """Whether one of devwidget's own carriers is for it."""
+    return package in (*frameworks.CARRIERS, *frameworks.PACKAGES, "IPython", "ipywidgets", "traitlets")
 
 
 def _rebuilder(name: str) -> Callable[..., Any]:
@@ -45,10 +61,14 @@ def _rebuilder(name: str) -> Callable[..., Any]:
 _rebuilder.__module__ = "devwidget"
 
 
-def capture(shell: Any, variables: Mapping[str, object]) -> dict[str, tuple[str, object]]:
+def capture(
+    shell: Any, variables: Mapping[str, object], *, for_call: bool = False
+) -> dict[str, tuple[str, object]]:
     """Each piece of library state with its carrier's name. A carrier that fails gives its error."""
     pieces: dict[str, tuple[str, object]] = {}
     for name, carrier in present().items():
+        if for_call and carrier.is_notebooks_own:
+            continue
         try:
             pieces |= {label: (name, state) for label, state in carrier.capture(shell, variables).items()}
         except Exception as error:
@@ -75,8 +95,8 @@ def restore(name: str, label: str, state: object, shell: Any) -> None:
 
     if name in present():
         named(name).restore(label, state, shell)
-    elif name not in sys.modules:
-        when_imported(name, later)
+    elif (library := name.removeprefix(_SUPPLIED)) not in sys.modules:
+        when_imported(library, later)
 
 
 def arrays_in(value: object, carriers: Collection[Carrier]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:

@@ -24,6 +24,8 @@ from .exit_handlers import ExitHandler
 
 
 class CleanUpCarrier(Carrier):
+    is_notebooks_own = True
+
     def reducer(self, kind: type) -> Reducer | None:
         if kind is ExitHandler:
             return _reduce_exit_handler

@@ -1,24 +1,20 @@
-"""Functions and classes defined in a notebook, where cloudpickle alone would be silently wrong."""
+"""Functions that go by value, where cloudpickle alone would be silently wrong, and what goes by name."""
 
-import enum
+import functools
 import importlib
 import sys
 import types
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-from ..frameworks.carrier import LOADING, Carrier, Step, rebuilder
+from ..core.modules import is_library, is_users
+from ..frameworks.carrier import LOADING, Packing, rebuilder
 
+CACHED_FUNCTION = type(functools.lru_cache(abs))
 _FUNCTION_ATTRIBUTES = (
-    "__qualname__",
-    "__module__",
-    "__doc__",
-    "__defaults__",
-    "__kwdefaults__",
-    "__annotations__",
+    *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
+    *({"__type_params__"} & vars(types.FunctionType).keys()),
 )
-_sent: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def is_importable(definition: Any) -> bool:
@@ -45,7 +41,7 @@ def reduce_function(function: types.FunctionType, module: str | None) -> Any:
 
 @rebuilder("python.function")
 def _function(code: types.CodeType, module: str | None, name: str, closure: Any) -> types.FunctionType:
-    scope = vars(importlib.import_module(module)) if module else LOADING.get().namespace
+    scope = vars(_module(module)) if module else LOADING.get().namespace
     return types.FunctionType(code, scope, name, None, closure)
 
 
@@ -74,42 +70,46 @@ def _fill_cell(cell: types.CellType, state: tuple[object]) -> None:
     cell.cell_contents = state[0]
 
 
-def complete_class(cls: type, reduced: tuple[Any, ...], carriers: Sequence[Carrier]) -> Any:
-    """Add to cloudpickle's reduce value what it drops."""
-    steps = [step for carrier in carriers for step in carrier.registrations(cls)]
-    make, arguments, state, _, _, set_state = reduced
-    _sent.add(cls)
-    if issubclass(cls, enum.Enum):
-        members = {
-            member.name: {name: value for name, value in vars(member).items() if not name.endswith("_")}
-            for member in cls
-        }
-        steps = [(_set_member_attributes, (cls, members)), *steps]
-    else:
-        for early in (_early_attributes(cls), *(carrier.early_attributes(cls) for carrier in carriers)):
-            arguments[3].update(early)
-    return make, arguments, (set_state, state, steps), None, None, _set_class_state
+def reduce_cached_function(wrapper: Any) -> Any:
+    return _cached_function, (wrapper.__wrapped__, wrapper.cache_parameters())
 
 
-def _early_attributes(cls: type) -> dict[str, Any]:
-    """What must be there when the class is made, which cloudpickle does before it sets any attribute."""
-    early: dict[str, Any] = {"__qualname__": cls.__qualname__}
-    if "__slots__" in vars(cls) and not issubclass(cls, tuple):
-        early["__slots__"] = vars(cls)["__slots__"]
-    return early
+@rebuilder("python.cached_function")
+def _cached_function(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
-@rebuilder("python.set_class_state")
-def _set_class_state(cls: type, saved: tuple[Any, Any, list[Step]]) -> None:
-    if LOADING.get().to_host and cls in _sent:
-        return  # the caller's own class, whose methods must keep their live globals
-    set_state, state, steps = saved
-    set_state(cls, state)
-    for step, arguments in steps:
-        step(*arguments)
+def reduce_module(module: types.ModuleType, key: str | None) -> Any:
+    """Of one that goes by value, or of `__main__`."""
+    return (_module, (key,)) if key else (importlib.import_module, (module.__name__,))
 
 
-@rebuilder("python.set_member_attributes")
-def _set_member_attributes(cls: Any, members: dict[str, dict[str, Any]]) -> None:
-    for name, attributes in members.items():
-        vars(cls[name]).update(attributes)
+@rebuilder("python.module")
+def _module(name: str) -> types.ModuleType:
+    return LOADING.get().modules.get(name) or importlib.import_module(name)
+
+
+@rebuilder("python.variable")
+def variable(name: str) -> object:
+    return LOADING.get().namespace[name]
+
+
+@rebuilder("python.attribute")
+def attribute(module: str, *names: str) -> Any:
+    return functools.reduce(getattr, names, importlib.import_module(module))
+
+
+def reduce_displaced(original: Any, packing: Packing) -> Any:
+    """A library's class or built-in function, whose name a cell has given to a patch.
+
+    In the next process the name is still the original's, since patches are applied last.
+    """
+    is_builtin = type(original) is types.BuiltinFunctionType
+    home = original.__self__ if is_builtin else sys.modules.get(original.__module__)
+    if type(home) is not types.ModuleType or not is_library(home.__name__):
+        return NotImplemented
+    patch = vars(home).get(original.__qualname__, original)
+    if patch is original or not (is_builtin or is_users(getattr(patch, "__module__", None))):
+        return NotImplemented
+    packing.on_release.append(functools.partial(setattr, home, original.__qualname__, original))
+    return attribute, (home.__name__, original.__qualname__)

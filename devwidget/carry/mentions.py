@@ -5,11 +5,12 @@ import re
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..core.modules import is_users
 from ..core.target import device_type
+from ..core.walk import own_dict
 from ..frameworks import EXPLICIT
 
 _DEVICE_WORDS = {"device", "devices", "dev", "accelerator"}
@@ -31,8 +32,6 @@ class Mention:
     label: str
     value: Any
     write: Write
-    in_module: bool = False
-    """It is in one of the user's modules, which the next process imports afresh."""
 
     @property
     def kind(self) -> str:
@@ -56,12 +55,11 @@ def mentions(
     A string counts only by its name, and inside an object only if that holds settings or a model.
     A record such as {"device": "cpu", "seconds": 1.2} is data, and must not change.
     """
-    search, found = _Search(skip), []
+    search, found = _Search(skip), list[Mention]()
     for name in modules:
         scope = vars(sys.modules[name])
         public = {key: value for key, value in scope.items() if not key.startswith("__")}
-        inside = search.among(f"{name}.", _Entries(public, scope.__setitem__))
-        found += [replace(one, in_module=True) for one in inside]
+        found += search.among(f"{name}.", _Entries(public, scope.__setitem__))
     return [
         *found,
         *search.among("", _Entries({name: namespace[name] for name in names}, namespace.__setitem__)),
@@ -136,7 +134,7 @@ class _Search:
                 if is_users(cls.__module__) and (cls is value or id(cls) not in self._seen):
                     self._seen.add(id(cls))
                     yield _Entries(vars(cls), functools.partial(setattr, cls))
-        elif attributes := _attributes(value):
+        elif attributes := own_dict(value):
             is_settings = is_settings or bool(_words(kind.__name__) & _SETTINGS_WORDS)
             has_model = self._holds_model((value, *attributes.values()))
             yield _Entries(attributes, attributes.__setitem__, is_settings or has_model)
@@ -153,14 +151,6 @@ class _Search:
         numbered = dict(enumerate(value[: _MAX_ENTRIES + 1 if is_settings else _MAX_ENTRIES]))
         wanted = {place: one for place, one in numbered.items() if is_settings or self._holds_model([one])}
         return _Entries(wanted, write_part, False)
-
-
-def _attributes(value: Any) -> dict[str, Any] | None:
-    try:
-        found = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
-    except AttributeError:  # some built-in types keep theirs to themselves
-        return None
-    return found if type(found) is dict else None
 
 
 def _but_cpu(found: Iterable[Mention]) -> Iterator[Mention]:

@@ -1,22 +1,42 @@
 """A notebook's variables, leaving one shell and arriving in another."""
 
+import contextlib
+import functools
 import gc
 import sys
-import types
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from .. import frameworks
+from ..core.errors import DeviceError, UnmovableVariables
 from ..core.modules import users_modules
 from ..core.target import device_type
-from ..frameworks.carrier import DeviceHolder
-from . import carriers, clean_up, exit_handlers, handles, imports, options, placement, retarget, threads
+from ..core.walk import own_dict
+from ..frameworks.carrier import Call, DeviceHolder
+from . import (
+    carriers,
+    check,
+    clean_up,
+    exit_handlers,
+    handles,
+    options,
+    paths,
+    placement,
+    remarks,
+    retarget,
+    threads,
+    widgets,
+)
 from . import shell as shell_state
 from .mentions import Mention
-from .pickler import StandIns
+from .modules import imports, own, sources
+from .modules.packing import pack_with
+from .pickler import Rules, StandIns
+from .placeholders import Placeholder
 from .placement import DeviceMap
 from .report import Report, moved_variables, report
 from .setup import Package, SearchPath, Setup, version_of
+from .setup_cells import SetupCells
 from .snapshot.format import Manifest, Notes
 from .snapshot.reader import SnapshotReader
 from .snapshot.writer import Snapshot
@@ -33,6 +53,7 @@ class Notebook:
         self._shell = shell
         self.notes = Notes()
         """What earlier switches have done to it."""
+        self.setup_cells = SetupCells(shell)
 
     def variables(self) -> dict[str, Any]:
         hidden = self._shell.user_ns_hidden
@@ -43,16 +64,19 @@ class Notebook:
         }
 
     def sort_out(self, drop: Collection[str], *, salvage: bool) -> tuple[dict[str, Any], dict[str, str]]:
-        """The variables that move, in the order of their loading, and why each other one does not."""
+        """The variables that move, and why each other variable or path does not."""
         variables = self.variables()
-        left = {}
-        for name, value in variables.items():
-            if name in drop:
-                left[name] = "--drop"
-            elif salvage and _unreadable(value):
-                left[name] = "unreadable on its device"
-        in_order = sorted(variables.items(), key=lambda entry: _rank(entry[1]))
-        return {name: value for name, value in in_order if name not in left}, left
+        left = {
+            name: "unreadable on its device"
+            for name, value in variables.items()
+            if salvage and _unreadable(value)
+        }
+        moving = {name: value for name, value in variables.items() if name not in left and name not in drop}
+        for path in drop:
+            with contextlib.suppress(DeviceError):  # an earlier switch has dropped it
+                if path in variables or type(paths.resolve(path, moving).value) is not Placeholder:
+                    left[path] = "--drop"
+        return moving, left
 
     def pack(
         self,
@@ -62,54 +86,96 @@ class Notebook:
         keep: Collection[str],
         *,
         stand_ins: StandIns = StandIns.FOR_ALIVE,
+        same_installation: bool = True,
     ) -> Snapshot:
-        shell, present = self._shell, carriers.present().values()
-        cells = shell.history_manager.input_hist_parsed
-        handles.flush_open_files()
-        removals = clean_up.temporary_files(
-            {name: shell.user_ns[name] for name in left if left[name] != "--drop"}
-        )
-        snapshot = Snapshot(
-            {**moving, **imports.by_reference(cells, moving)},
+        """A widget's callback that cannot be saved stops nothing: the widget is disabled instead."""
+        try:
+            with contextlib.ExitStack() as undo:
+                moving = dict(moving)
+                for path in left.keys() - self._shell.user_ns.keys():
+                    with contextlib.suppress(DeviceError):  # its variable is left whole
+                        undo.callback(paths.cut(paths.resolve(path, moving), left[path], moving))
+                return self._pack(moving, left, source, keep, stand_ins, same_installation)
+        except UnmovableVariables as error:
+            callbacks = {path: why for path, why in error.reasons.items() if widgets.CALLBACK.search(path)}
+            if callbacks.keys() <= left.keys():
+                raise
+        return self.pack(
+            moving,
+            {**left, **callbacks},
             source,
-            state=carriers.capture(shell, moving)
-            | {label: ("atexit", one) for label, one in removals.items()},
-            namespace=shell.user_ns,
-            kept=[
-                facts.key for name in keep for _, _, facts in carriers.arrays_in(moving.get(name), present)
-            ],
+            keep,
             stand_ins=stand_ins,
+            same_installation=same_installation,
         )
-        manifest, packing, earlier = snapshot.manifest, snapshot.packing, self.notes
-        mentions = self._mentions(manifest.variables, packing.device_holders)
-        manifest.notes = Notes(
-            left={
-                **left,
-                **{name: what for name, found in packing.placeholders.items() for _, what in found.values()},
-            },
-            left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
-            cut_graphs=list(packing.cut_graphs),
-            sources=shell_state.sources(packing.files, shell),
-            deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
-            kept=retarget.inside(mentions, keep),
-            in_modules=retarget.in_modules(mentions),
-            moved=earlier.moved,
-            retargeted=earlier.retargeted,
-            unselected_device=earlier.unselected_device if source.name else manifest.source.named,
+
+    def _pack(
+        self,
+        moving: dict[str, Any],
+        left: Mapping[str, str],
+        source: DeviceMap,
+        keep: Collection[str],
+        stand_ins: StandIns,
+        same_installation: bool,
+    ) -> Snapshot:
+        shell, modules = self._shell, own.find(moving.values())
+        codes = sources.of_notebook(shell, modules.values())
+        handles.flush_open_files()
+        made, rules = self.setup_cells.made(), Rules(shell.user_ns, modules=modules)
+        remade = {name: value for name, value in made.items() if name in moving and not rules.can_move(value)}
+        moving = {name: value for name, value in moving.items() if name not in remade}
+        save = functools.partial(
+            Snapshot,
+            {**moving, **_dicts_of_objects(moving), **imports.by_reference(codes, moving)},
+            source,
+            namespace=shell.user_ns,
+            remade={id(value): name for name, value in remade.items()},
+            kept=[key for path in keep for key in _arrays_at(path, moving)],
+            stand_ins=stand_ins,
+            is_checked=True,
         )
+        state = carriers.capture(shell, moving)
+        snapshot = pack_with(
+            modules,
+            lambda carried, values: save(modules=carried, state=values | state),
+            shell.user_ns,
+            by_value=same_installation,
+        )
+        manifest, packing = snapshot.manifest, snapshot.packing
+        values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
+        self._note(snapshot, {**left, **remarks.placeholders(packing.placeholders, values)}, source, keep)
         manifest.setup = Setup(
             SearchPath.here(),
             options.capture(),
             sys.version_info[:2] if packing.files else None,
-            imports.modules_in_use(cells, moving),
+            imports.libraries_in_use(codes, moving, modules),
             shell_state.shell_setup(shell),
             {
                 name: Package(user, version_of(name))
                 for name, user in packing.packages.items()
-                if user in moving and name != "__main__" and name not in sys.stdlib_module_names
+                if user in moving and name not in ("__main__", *manifest.modules, *sys.stdlib_module_names)
             },
         )
         return snapshot
+
+    def _note(
+        self, snapshot: Snapshot, left: dict[str, str], source: DeviceMap, keep: Collection[str]
+    ) -> None:
+        shell, manifest, packing, earlier = self._shell, snapshot.manifest, snapshot.packing, self.notes
+        mentions = self._mentions(manifest.variables, packing.device_holders)
+        manifest.notes = Notes(
+            left=left,
+            left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
+            cut_graphs=list(packing.cut_graphs),
+            remarks=manifest.notes.remarks
+            | {opening: list(names) for opening, names in packing.remarks.items()},
+            sources=shell_state.cell_sources(packing.files, shell),
+            deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
+            kept=retarget.inside(mentions, keep),
+            moved=earlier.moved,
+            retargeted=earlier.retargeted,
+            unselected_device=earlier.unselected_device if source.name else manifest.source.named,
+        )
 
     def preview(self, snapshot: Snapshot, destination: DeviceMap) -> tuple[Report, list[str]]:
         """And the variables that a switch would then have taken off the CPU."""
@@ -126,24 +192,37 @@ class Notebook:
         *,
         variables_only: bool,
         leaves_failures: bool,
+        can_save_again: bool,
     ) -> Report:
-        """`drop` says why each of some variables is not to be loaded."""
+        """`drop` says why each of some variables or paths is not to be loaded."""
         manifest, notes, earlier = reader.manifest, reader.manifest.notes, self.notes
         shell_state.restore_sources(notes.sources, self._shell)
         pick = manifest.variables if variables_only else None
-        reader.load(destination, pick=pick, drop=drop, shell=self._shell, leaves_failures=leaves_failures)
+        reader.load(
+            destination,
+            pick=pick,
+            drop=drop,
+            shell=self._shell,
+            leaves_failures=leaves_failures,
+            names_paths=can_save_again,
+        )
         unloaded = {name: drop[name] for name in manifest.variables if name in drop} | reader.failures
+        changed = self._check(reader, drop)
+        if changed and not leaves_failures:
+            raise UnmovableVariables(changed)
         mentions = self._mentions(
             [name for name in manifest.variables if name not in unloaded], reader.device_holders
         )
-        mentions = retarget.restore_modules(mentions, notes.in_modules)
         plan = _plan(manifest, mentions, reader.device_holders, destination)
         plan.carry_out()
         result = report(manifest, reader.landings, plan, unloaded)
-        where = destination.name or "the host kernel"
-        gone = {
-            name: f"it was left behind by the switch to {where} ({why})" for name, why in result.left.items()
+        result.comms = reader.comms
+        result.remarks |= reader.remarks | {
+            "Sets in another order": remarks.reordered(reader.reordered, reader.values),
+            "Changed": [f"{path} ({why})" for path, why in changed.items()],
         }
+        switch = f"the switch to {destination.name}" if destination.name else "a switch"
+        gone = {name: f"it was left behind by {switch} ({why})" for name, why in result.left.items()}
         self.notes = Notes(
             left={**earlier.left, **notes.left_earlier, **gone},
             deliberate=[*earlier.deliberate, *_deliberate(manifest, destination)],
@@ -152,6 +231,14 @@ class Notebook:
             unselected_device=(earlier if variables_only else notes).unselected_device,
         )
         return result
+
+    def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
+        """Why each of some paths is not as it was. A snapshot may be older than the wish to drop a path."""
+        changed = check.differences(reader.expectations, reader.values)
+        for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
+            with contextlib.suppress(DeviceError):
+                paths.cut(paths.resolve(path, reader.values), drop[path], self._shell.user_ns)
+        return {path: why for path, why in changed.items() if path not in drop}
 
     def _mentions(self, names: Collection[str], holders: Sequence[DeviceHolder]) -> list[Mention]:
         return retarget.mentions(self._shell.user_ns, names, holders, users_modules())
@@ -165,6 +252,7 @@ class Notebook:
         exit_handlers.run_users()
         self._delete(carried, is_ending=is_ending)
         self.notes = Notes()
+        self.setup_cells.forget()
         return stopped + [what for carrier in carriers.present().values() for what in carrier.release()]
 
     def _delete(self, carried: Collection[str], *, is_ending: bool) -> None:
@@ -198,12 +286,19 @@ def _is_shells_own(name: str) -> bool:
     )
 
 
-def _rank(value: object) -> int:
-    """Modules and definitions go first: loading an instance may run methods that use them."""
-    kind = type(value)
-    if kind is types.ModuleType or kind in (int, float, str, bool):
-        return 0
-    return 1 if kind is types.FunctionType or issubclass(kind, type) else 2
+def _dicts_of_objects(variables: Mapping[str, object]) -> dict[str, Call]:
+    """As after `cfg = vars(args)`, whatever the class of `args` does when it is pickled."""
+    dicts = {id(value): name for name, value in variables.items() if type(value) is dict}
+    owners = {id(own_dict(value)): value for value in variables.values()} if dicts else {}
+    return {name: Call(vars, owners[key]) for key, name in dicts.items() if key in owners}
+
+
+def _arrays_at(path: str, variables: Mapping[str, object]) -> list[Hashable]:
+    try:
+        value = paths.resolve(path, variables).value
+    except DeviceError:  # it is in a snapshot, or was dropped
+        return []
+    return [facts.key for _, _, facts in carriers.arrays_in(value, carriers.present().values())]
 
 
 def _unreadable(value: object) -> bool:

@@ -1,7 +1,9 @@
 """cloudpickle, with the reducers that keep a notebook's objects whole."""
 
+import dataclasses
 import enum
 import functools
+import gc
 import io
 import pickle
 import sys
@@ -14,9 +16,9 @@ from typing import Any
 import cloudpickle
 
 from ..core.errors import DeviceError, describe
-from ..core.modules import is_library
-from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Reducer
-from . import carriers, clean_up, definitions, handles
+from ..core.modules import is_library, is_users
+from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Reducer, StandIn
+from . import carriers, check, classes, clean_up, definitions, handles, instances
 from .placeholders import placeholder
 
 
@@ -28,6 +30,18 @@ class StandIns(enum.IntEnum):
     FOR_ALL = 2
 
 
+@dataclass(slots=True)
+class _Plan:
+    """How the instances of one class are saved."""
+
+    reducers: list[tuple[Reducer, Carrier]]
+    fallback: Reducer | None
+    constants: dict[int, tuple[str, str]]
+    handle: str | None
+    samples_wanted: int
+    hashes_by_state: bool
+
+
 @dataclass(frozen=True)
 class Rules:
     """What holds for all the picklers of one snapshot."""
@@ -35,36 +49,101 @@ class Rules:
     namespace: dict[str, Any] | None = None
     """Functions with these globals are bound to the next process's; others take theirs along."""
     stand_ins: StandIns = StandIns.NONE
-    carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
+    modules: Mapping[str, types.ModuleType] = field(default_factory=dict)
+    """Those that go by value."""
+    remade: Mapping[int, str] = field(default_factory=dict)
+    """By id, the objects that the next process makes for itself, with the names that they have there."""
     finalizers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
-    _reducers: dict[type, list[Reducer]] = field(default_factory=dict)
+    is_probe: bool = False
+    carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
+    handled: set[type] = field(default_factory=set, init=False)
+    """The classes of which a carrier has reduced an instance."""
+    _plans: dict[type, _Plan] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def finalized_sets(self) -> set[int]:
         living = {key: finalizers[0].peek() for key, finalizers in self.finalizers.items()}
         return {key for key, alive in living.items() if alive and type(alive[0]) in (set, frozenset)}
 
-    def reducers(self, kind: type) -> list[Reducer]:
-        if kind not in self._reducers:
-            found = [reducer for carrier in self.carriers if (reducer := carrier.reducer(kind))]
-            self._reducers[kind] = [*found, _leave_handle] if handles.kind_of_type(kind) else found
-        return self._reducers[kind]
+    @functools.cached_property
+    def scopes(self) -> dict[int, str | None]:
+        """By the id of its globals, the key of each module that goes by value. None is the notebook's."""
+        return {id(self.namespace): None, **{id(vars(module)): key for key, module in self.modules.items()}}
+
+    def plan(self, kind: type) -> _Plan:
+        if kind not in self._plans:
+            self._plans[kind] = _Plan(
+                [(found, one) for one in self.carriers if (found := one.reducer(kind))],
+                self._fallback(kind),
+                instances.constants(kind),
+                handles.kind_of_type(kind),
+                check.samples_wanted(kind),
+                _hashes_by_state(kind),
+            )
+        return self._plans[kind]
+
+    def _fallback(self, kind: type) -> Reducer | None:
+        if issubclass(kind, enum.Enum):
+            return (
+                None if self.goes_by_name(kind) or not instances.can_copy(kind) else instances.reduce_member
+            )
+        if kind in Pickler.dispatch_table or kind is weakref.finalize:
+            return None
+        has_own_way = instances.can_copy(kind) and instances.pickles_itself(kind)
+        return self._reduce_own_way if has_own_way else instances.reducer(kind)
+
+    def _reduce_own_way(self, value: Any, packing: Packing) -> Any:
+        reduced = value.__reduce_ex__(5)
+        # A bare name would be looked up in a module that is not imported but carried.
+        if isinstance(reduced, str) and self._is_carried(getattr(value, "__module__", None)):
+            return instances.reduce(value, packing)
+        return reduced
+
+    def may_hash_by_state(self, kind: type) -> bool:
+        return kind in (tuple, frozenset) or (kind in self._plans and self._plans[kind].hashes_by_state)
+
+    def _is_carried(self, module: object) -> bool:
+        return module == "__main__" or (isinstance(module, str) and module in self.modules)
+
+    def goes_by_name(self, definition: Any) -> bool:
+        # functools.wraps gives a patch the name of what it replaces.
+        if type(definition) is types.FunctionType and id(definition.__globals__) in self.scopes:
+            return False
+        module = getattr(definition, "__module__", None)
+        by_value = cloudpickle.list_registry_pickle_by_value()
+        return (
+            not self._is_carried(module) and definitions.is_importable(definition) and module not in by_value
+        )
 
     def has_identity(self, value: object) -> bool:
         """False for what loads as the same object, or as good as the same, from any number of pickles."""
         kind = type(value)
         if kind is types.FunctionType or issubclass(kind, type):
-            return not _goes_by_name(value)
+            return not self.goes_by_name(value)
         if kind is types.BuiltinFunctionType:
             return not isinstance(getattr(value, "__self__", None), types.ModuleType | type | None)
         if kind is types.ModuleType:
-            return sys.modules.get(vars(value).get("__name__", "")) is not value
+            is_listed = sys.modules.get(vars(value).get("__name__", "")) is value
+            return not is_listed and id(vars(value)) not in self.scopes
         return not any(carrier.is_value(kind) for carrier in self.carriers)
 
+    def can_move(self, value: object) -> bool:
+        """Whether all of it can, with no placeholder."""
+        rules = dataclasses.replace(self, stand_ins=StandIns.NONE, finalizers={}, is_probe=True)
+        try:
+            Pickler(Packing(), rules).dump(value)
+        except Exception as error:
+            return is_too_deep(error)
+        return True
 
-def _goes_by_name(definition: Any) -> bool:
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    return definitions.is_importable(definition) and definition.__module__ not in by_value
+
+def is_too_deep(error: BaseException) -> bool:
+    return isinstance(error.__cause__ or error, RecursionError)  # cloudpickle wraps it
+
+
+def _hashes_by_state(kind: type) -> bool:
+    owner = next(cls for cls in kind.__mro__ if "__hash__" in vars(cls))
+    return kind.__hash__ is not None and is_users(owner.__module__)
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -74,94 +153,133 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.stream = io.BytesIO()
         # A strong reference would make a cycle, which keeps all that was pickled alive.
         weak_self = weakref.proxy(self)
-        super().__init__(self.stream, protocol=5, buffer_callback=lambda one: weak_self._add_buffer(one))
-        self.packing, self.stops_at, self._rules = packing, stops_at, rules
+        self.buffer_callback = lambda one: weak_self._add_buffer(one)
+        super().__init__(self.stream, protocol=5, buffer_callback=self.buffer_callback)
+        self.packing, self.stops_at, self.rules = packing, stops_at, rules
         self.buffers: list[int] = []
         self.is_plain = True
         """Whether what it has written is whole, and refers to nothing in `packing`."""
+        self.samples: list[tuple[str, object]] = []
+        """Objects for the check on arrival, each with its variable."""
+        self.has_hashed_holders = False
+        """Whether an object whose hash depends on its state holds others, and so may be in a cycle."""
+
+    def held(self) -> list[Any]:
+        """The objects in its memo, and perhaps some of its own."""
+        return gc.get_referents(self) if MEMO_IS_VISIBLE else [one for _, one in self.memo.copy().values()]
+
+    def may_hold_sets(self) -> bool:
+        """Judging by its bytes, which is quicker than going through its memo."""
+        written = self.stream.getvalue()
+        return any(opcode + pickle.MEMOIZE in written for opcode in (pickle.EMPTY_SET, pickle.FROZENSET))
 
     def reducer_override(self, value: Any) -> Any:
-        kind, rules = type(value), self._rules
+        kind, rules = type(value), self.rules
         if id(value) in self.stops_at and rules.has_identity(value):
             self.is_plain = False
             return int, ()
         if id(value) in rules.finalizers:
             self._add_finalizers(value)
+        if id(value) in rules.remade:
+            return definitions.variable, (rules.remade[id(value)],)
         if kind is types.FunctionType:
             return self._reduce_function(value)
         if issubclass(kind, type):
             return self._reduce_class(value)
         try:
-            reduced = self._reduce_instance(value)
-            is_ordinary = reduced is NotImplemented and kind not in self.dispatch_table
-            return value.__reduce_ex__(5) if is_ordinary and rules.stand_ins is StandIns.FOR_ALL else reduced
+            reduced = self._reduce_instance(value, rules.plan(kind))
+            if reduced is NotImplemented and rules.stand_ins is StandIns.FOR_ALL:
+                return NotImplemented if kind in self.dispatch_table else value.__reduce_ex__(5)
+            return reduced
         except Alive as alive:
             if not rules.stand_ins:
                 raise DeviceError(f"it holds a {alive}") from None
-            return self._stand_in(value, str(alive))
+            return self._stand_in(StandIn(value, str(alive), is_alive=True))
         except Exception as error:
-            if rules.stand_ins is not StandIns.FOR_ALL:
+            if rules.stand_ins is not StandIns.FOR_ALL or isinstance(error, RecursionError):
                 raise
-            return self._stand_in(value, describe(error))
+            return self._stand_in(StandIn(value, describe(error), is_alive=False))
 
-    def _stand_in(self, value: object, what: str) -> Any:
-        self.is_plain = False
-        self.packing.placeholders.setdefault(self.packing.variable, {})[id(value)] = (value, what)
-        return placeholder, (what,)
+    def _stand_in(self, stand_in: StandIn) -> Any:
+        self.is_plain, destructible = False, self.packing.destructible
+        if destructible and destructible[-1] is stand_in.value:  # it stays, and so does its clean-up
+            destructible.pop()
+        self.packing.placeholders.setdefault(self.packing.variable, {})[id(stand_in.value)] = stand_in
+        return placeholder, (stand_in.what,)
 
     def add_finalizers_of_sets(self) -> None:
         """Sets are the only objects with finalizers that pickle writes without asking `reducer_override`."""
-        if self._rules.finalized_sets:
-            written = self.memo.copy()
-            for key in self._rules.finalized_sets & written.keys():
-                self._add_finalizers(written[key][1])
+        for one in self.held() if self.rules.finalized_sets else ():
+            if id(one) in self.rules.finalized_sets:
+                self._add_finalizers(one)
 
     def _add_finalizers(self, value: object) -> None:
         self.is_plain, self.packing.subject = False, value
-        self.packing.after_load(len, self._rules.finalizers[id(value)])  # loading them is all that it takes
+        self.packing.after_load(len, self.rules.finalizers[id(value)])  # loading them is all that it takes
 
-    def _reduce_instance(self, value: Any) -> Any:
-        if type(value) is weakref.finalize:
-            self.is_plain = False
-            return clean_up.reduce_finalizer(value, self.packing, self._can_move)
+    def _reduce_instance(self, value: Any, plan: _Plan) -> Any:
         # One that only takes notes returns NotImplemented, and so leaves the value to the next.
-        for reducer in self._rules.reducers(type(value)):
-            self.is_plain, self.packing.subject = False, value
+        for reducer, carrier in plan.reducers:
+            self.is_plain, self.packing.subject = self.is_plain and carrier.is_pure, value
             if (reduced := reducer(value, self.packing)) is not NotImplemented:
+                if carrier.is_vouched_for:
+                    self.rules.handled.add(type(value))
                 return reduced
-        return NotImplemented
+        if plan.handle and not (plan.handle == "iterator" and self._can_go_on(value)):
+            raise Alive(plan.handle)
+        if id(value) in plan.constants:
+            return instances.reduce_constant(value, plan.constants[id(value)], self.packing)
+        if plan.samples_wanted > self.packing.samples[type(value)]:
+            self.packing.samples[type(value)] += 1
+            self.samples.append((self.packing.variable, value))
+        if plan.hashes_by_state and not self.has_hashed_holders:
+            self.has_hashed_holders = instances.holds_others(value)
+        return plan.fallback(value, self.packing) if plan.fallback else self._reduce_native(value)
 
-    def _can_move(self, value: object) -> bool:
-        try:
-            Pickler(Packing(), Rules(self._rules.namespace)).dump(value)
-        except Exception:
-            return False
-        return True
+    def _can_go_on(self, iterator: object) -> bool:
+        return self.rules.is_probe or self.rules.can_move(iterator)
+
+    def _reduce_native(self, value: Any) -> Any:
+        kind, rules = type(value), self.rules
+        if kind is weakref.finalize:
+            self.is_plain = False
+            return clean_up.reduce_finalizer(value, self.packing, rules.can_move)
+        if kind is types.ModuleType and id(vars(value)) in rules.scopes:
+            return definitions.reduce_module(value, rules.scopes[id(vars(value))])
+        if kind is definitions.CACHED_FUNCTION and not rules.goes_by_name(value):
+            return definitions.reduce_cached_function(value)
+        return self._reduce_displaced(value) if kind is types.BuiltinFunctionType else NotImplemented
+
+    def _reduce_displaced(self, definition: Any) -> Any:
+        reduced = definitions.reduce_displaced(definition, self.packing)
+        self.is_plain &= reduced is NotImplemented
+        return reduced
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
+        rules = self.rules
         if REBUILDERS.get(name := vars(function).get("rebuilder", "")) is function:
             return carriers._rebuilder, (name,)
-        if _goes_by_name(function):
+        if rules.goes_by_name(function):
             self.packing.note_package(function.__module__)
             return NotImplemented
-        for carrier in self._rules.carriers:
+        for carrier in rules.carriers:
             if reduced := carrier.reduce_function(function):
                 return reduced
-        namespace = self._rules.namespace
-        if function.__globals__ is namespace:
-            return definitions.reduce_function(function, None)
+        if id(function.__globals__) in rules.scopes:
+            return definitions.reduce_function(function, rules.scopes[id(function.__globals__)])
         module = definitions.live_module(function)
-        if module and (namespace is not None or is_library(module)):
+        if module and (rules.namespace is not None or is_library(module)):
             return definitions.reduce_function(function, module)
-        return super().reducer_override(function)
+        return self._dynamic_function_reduce(function)
 
     def _reduce_class(self, cls: type) -> Any:
-        reduced = super().reducer_override(cls)
-        if reduced is NotImplemented:
+        if instances.is_native(cls) or self.rules.goes_by_name(cls):
             self.packing.note_package(cls.__module__)
-        if reduced is NotImplemented or len(reduced) < 6:
-            return reduced
-        return definitions.complete_class(cls, reduced, self._rules.carriers)
+            return super().reducer_override(cls)
+        if issubclass(cls, enum.Enum) and not instances.can_copy(cls):
+            return super().reducer_override(cls)
+        reduced = self._reduce_displaced(cls)
+        return classes.reduce(cls, self.rules.carriers) if reduced is NotImplemented else reduced
 
     def _add_buffer(self, buffer: pickle.PickleBuffer) -> None:
         """Another library's protocol 5 buffer."""
@@ -170,8 +288,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffers.append(packing.add(key, Item("buffer", raw.nbytes), Memory(buffer, fetch=lambda: raw)))
 
 
-def _leave_handle(value: Any, packing: Packing) -> Any:
-    for name in ("stdout", "stderr"):
-        if value is getattr(sys, name):
-            return getattr, (sys, name)
-    raise Alive(handles.kind_of(value))
+def _memo_is_visible() -> bool:
+    """To the collector, which lists it ten times faster than a copy. Early releases of 3.11 hide it."""
+    pickler, value = pickle.Pickler(io.BytesIO()), ["sample"]
+    pickler.dump(value)
+    return any(one is value for one in gc.get_referents(pickler))
+
+
+MEMO_IS_VISIBLE = _memo_is_visible()

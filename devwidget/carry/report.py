@@ -27,6 +27,9 @@ class Report(Struct, kw_only=True):
     untouched: dict[str, str]
     left: dict[str, str]
     lost_state: dict[str, str]
+    remarks: dict[str, list[str]]
+    comms: dict[str, str] = {}
+    """The target of each comm that has come along, by its id."""
     bridging: bool = False
 
 
@@ -54,7 +57,7 @@ def report(
     variables = set(manifest.variables)
     on_device = plan.device != "cpu"
     return Report(
-        variables=len(variables - unloaded.keys()),
+        variables=len(variables - unloaded.keys() - manifest.notes.left.keys()),
         nbytes=sum(one.nbytes for one in manifest.records)
         + sum(manifest.blocks[number].nbytes for number in devices_of_block),
         moved={
@@ -67,6 +70,7 @@ def report(
         retargeted=[f"{label} = {value}" for label, value in plan.new_values().items()],
         untouched=plan.untouched,
         left=manifest.notes.left | {name: why for name, why in unloaded.items() if name in variables},
+        remarks=dict(manifest.notes.remarks),
         lost_state=manifest.unsaved | {name: why for name, why in unloaded.items() if name not in variables},
     )
 

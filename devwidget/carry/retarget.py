@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import hardware
@@ -85,6 +86,13 @@ def plan(
     return Plan(destination.named, [one for one in changes if one.label not in untouched], untouched)
 
 
+def in_modules(modules: Iterable[str], destination: DeviceMap) -> Plan:
+    """For a call. The caller's modules name the caller's device, whichever that is."""
+    found = named_devices({}, (), filter(sys.modules.__contains__, modules), ())
+    others = {"cpu", *_ACCELERATORS} - {device_type(destination.named)}
+    return Plan(destination.named, [one for one in found if one.kind in others])
+
+
 def to_change(
     found: list[Mention], source: DeviceMap, destination: DeviceMap, deliberate: Collection[str]
 ) -> list[Mention]:
@@ -108,19 +116,10 @@ def deliberately_on_cpu(found: list[Mention], source: DeviceMap, earlier: Collec
 
 
 def inside(found: list[Mention], variables: Collection[str]) -> list[str]:
-    return [one.label for one in found if re.split("[. ]", one.label)[0] in variables]
-
-
-def in_modules(found: list[Mention]) -> dict[str, str]:
-    return {one.label: str(one.value) for one in found if one.in_module}
-
-
-def restore_modules(found: list[Mention], before: Mapping[str, str]) -> list[Mention]:
-    """A module that was imported afresh has forgotten what a cell, or an earlier switch, had set."""
-    restored = []
-    for one in found:
-        if one.in_module and before.get(one.label, str(one.value)) != str(one.value):
-            one = replace(one, value=type(one.value)(before[one.label]))
-            one.write(one.value)
-        restored.append(one)
-    return restored
+    """`variables` may be paths."""
+    dotted = [re.sub(r"""\[['"]?(.*?)['"]?\]""", r".\1", path) for path in variables]
+    return [
+        one.label
+        for one in found
+        if any(re.match(rf"{re.escape(path)}($|[. ])", one.label) for path in dotted)
+    ]

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ..core.environment import LAUNCH
 from ..core.errors import DeviceError
-from . import imports
+from .modules import imports
 from .options import Options
 
 

@@ -1,6 +1,9 @@
 """The carrier of Python itself: its objects, `random`, the warning filters and the user's modules."""
 
+import ctypes
 import functools
+import gc
+import io
 import marshal
 import os
 import random
@@ -8,30 +11,31 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
 
-from ..frameworks.carrier import RANDOM_STATE, Carrier, Packing, Reducer, rebuilder
-from . import definitions, imports
+from ..core import walk
+from ..core.errors import DeviceError
+from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, rebuilder
+from . import definitions
+from .modules import own
 
-_CACHED_FUNCTION = type(functools.lru_cache(abs))
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
+_STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
 
 class StandardCarrier(Carrier):
+    is_pure = True
+
     def reducer(self, kind: type) -> Reducer | None:
-        return _REDUCERS.get(kind)
+        return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        cells = shell.history_manager.input_hist_parsed if shell else ()
-        return {
-            _RANDOM: random.getstate(),
-            _FILTERS: _filters(),
-            **imports.own_modules_state(cells, variables),
-        }
+        return {_RANDOM: random.getstate(), _FILTERS: _filters()}
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
         if label == _RANDOM:
@@ -39,11 +43,12 @@ class StandardCarrier(Carrier):
         elif label == _FILTERS:
             _set_filters(state)
         else:
-            imports.restore_in_module(*state)
+            own.restore_value(*state)
 
     def release(self) -> list[str]:
-        # Classes that come back would be laid over these old ones, whose deleted attributes would return.
+        # Classes that come back would be laid over these old ones.
         cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
+        walk.members.cache_clear()
         return []
 
 
@@ -79,15 +84,55 @@ def _reduce_module(module: types.ModuleType, packing: Packing) -> Any:
     return NotImplemented
 
 
-def _reduce_cached_function(wrapper: Any, packing: Packing) -> Any:
-    if definitions.is_importable(wrapper):
-        return NotImplemented
-    return _cached_function, (wrapper.__wrapped__, wrapper.cache_parameters())
+def _reduce_stream(stream: Any, packing: Packing) -> Any:
+    """The kernel's own counts even while a cell has put something else in its place."""
+    if type(stream).__module__.startswith("ipykernel"):
+        return getattr, (sys, stream.name)
+    is_usual = type(stream) is io.TextIOWrapper
+    names = [
+        name
+        for name in _STREAMS
+        if is_usual and stream is getattr(sys, name) and stream.name in ("<stdout>", "<stderr>", "<stdin>")
+    ]
+    return (getattr, (sys, names[-1])) if names else NotImplemented
 
 
-@rebuilder("python.cached_function")
-def _cached_function(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
+def _reduce_view(view: Any, packing: Packing) -> Any:
+    """Of a dict, whose later changes it must show."""
+    (mapping,) = gc.get_referents(view)
+    base = OrderedDict if type(view).__name__.startswith("odict") else dict
+    return getattr(base, type(view).__name__.rpartition("_")[2]), (mapping,)
+
+
+def _reduce_mapping_proxy(proxy: Any, packing: Packing) -> Any:
+    (mapping,) = gc.get_referents(proxy)
+    return NotImplemented if "__module__" in mapping else (types.MappingProxyType, (mapping,))
+
+
+def _reduce_memoryview(view: memoryview, packing: Packing) -> Any:
+    if view.readonly or not view.nbytes:
+        return _memoryview, (view.tobytes(), 0, view.nbytes, view.format, view.shape)
+    if not view.c_contiguous:
+        raise DeviceError("a memoryview with gaps cannot be made again")
+    start, base = (ctypes.addressof(ctypes.c_char.from_buffer(one)) for one in (view, view.obj))
+    return _memoryview, (view.obj, start - base, view.nbytes, view.format, view.shape)
+
+
+@rebuilder("python.memoryview")
+def _memoryview(owner: Any, start: int, nbytes: int, form: Any, shape: Any) -> memoryview:
+    part = memoryview(owner).cast("B")[start : start + nbytes]
+    return part.cast(form, shape) if nbytes else part
+
+
+def _reduce_weak_proxy(proxy: Any, packing: Packing) -> Any:
+    try:
+        return weakref.proxy, (proxy.__getattribute__.__self__,)
+    except ReferenceError:
+        return weakref.proxy, (Call(set),)
+
+
+def _reduce_weak_mapping(mapping: Any, packing: Packing) -> Any:
+    return type(mapping), (), None, None, iter(list(mapping.items()))
 
 
 def _reduce_weak_reference(reference: weakref.ref[Any], packing: Packing) -> Any:
@@ -105,7 +150,16 @@ _REDUCERS: dict[type, Reducer] = {
     types.CellType: lambda cell, _: definitions.reduce_cell(cell),
     types.ModuleType: _reduce_module,
     type(os.environ): lambda environ, _: (getattr, (os, "environ" if environ is os.environ else "environb")),
-    _CACHED_FUNCTION: _reduce_cached_function,
+    **{
+        type(getattr(base(), view)()): _reduce_view
+        for base in (dict, OrderedDict)
+        for view in ("keys", "values", "items")
+    },
+    types.MappingProxyType: _reduce_mapping_proxy,
+    memoryview: _reduce_memoryview,
+    **dict.fromkeys(weakref.ProxyTypes, _reduce_weak_proxy),
+    **dict.fromkeys((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _reduce_weak_mapping),
+    weakref.WeakMethod: lambda one, _: (weakref.WeakMethod, (one(),)) if one() else (_dead_reference, ()),
     functools.cached_property: lambda one, _: (
         functools.cached_property,
         (one.func,),

@@ -1,6 +1,7 @@
 """The environment that this kernel was launched with, and the user's changes to it."""
 
 import os
+import secrets
 from collections.abc import Mapping
 
 from .errors import DeviceError
@@ -11,6 +12,11 @@ Changes = Mapping[str, str | None]
 
 LAUNCH = machine.launch_environment()
 """Its device masks are a ceiling. A local worker takes over its host's."""
+HASH_SETTING = "PYTHONHASHSEED"
+HASH_SEED = (
+    given if (given := LAUNCH.get(HASH_SETTING, "")).isdigit() else str(secrets.randbelow(2**32 - 1) + 1)
+)
+"""For this process's workers, so that a string has one hash in all of them."""
 
 
 def inherit(launch: Mapping[str, str]) -> None:

@@ -1,14 +1,32 @@
 """Telling the user's own code from that of libraries."""
 
+import functools
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 
 
 def is_library(name: str) -> bool:
     """True for a module of the standard library or of an installed package."""
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
+    package = name.partition(".")[0]
+    file = _file_of(name) or _file_of(package)
+    return (
+        package in sys.stdlib_module_names or "-packages" in file or _is_beside_installed(_file_of(package))
+    )
+
+
+def _file_of(name: str) -> str:
+    return str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or "")
+
+
+@functools.cache
+def _is_beside_installed(file: str) -> bool:
+    """As after `pip install --target`. A record of the installed files tells."""
+    path = Path(file)
+    top = path.parent if path.stem == "__init__" else path
+    records = top.parent.glob("*.dist-info/RECORD") if file else ()
+    return any(f"\n{top.name}" in "\n" + record.read_text(errors="replace") for record in records)
 
 
 def library_names(kind: type) -> list[str]:

@@ -1,13 +1,16 @@
 """Finding what an object holds, without running any of its code."""
 
+import contextlib
 import dis
+import functools
 import gc
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from .modules import is_users
 
-_ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
+ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
 _PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
@@ -40,7 +43,7 @@ def _walk(
     stack = [root]
     while stack:
         found = stack.pop()
-        if type(found) in _ATOMS or id(found) in seen or skip(found):
+        if type(found) in ATOMS or id(found) in seen or skip(found):
             continue
         if type(found) is dict and "__builtins__" in found:
             continue
@@ -77,3 +80,37 @@ def is_plumbing(found: object) -> bool:
 def globals_read(code: types.CodeType) -> set[str]:
     names = {one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     return names.union(*(globals_read(one) for one in code.co_consts if type(one) is types.CodeType))
+
+
+def own_dict(value: object) -> dict[str, Any] | None:
+    """An instance's `__dict__`."""
+    try:
+        found = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    except AttributeError:  # some built-in types keep theirs to themselves
+        return None
+    return found if issubclass(type(found), dict) else None
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """The descriptors of a class's slots, and of the fields that its built-in bases show."""
+    return {
+        name: member
+        for cls in reversed(kind.__mro__)
+        for name, member in vars(cls).items()
+        if type(member) is types.MemberDescriptorType
+        and name not in ("__dict__", "__weakref__", "__globals__", "__builtins__", "__closure__")
+    }
+
+
+members: Any = functools.lru_cache(maxsize=1024)(_members)
+
+
+def attributes(value: Any) -> Mapping[str, Any]:
+    """What an instance or a class itself stores, in its dict or its slots."""
+    if issubclass(type(value), type):
+        return dict(vars(value))
+    found = dict(dict.items(own_dict(value) or {}))
+    for name, member in members(type(value)).items():
+        with contextlib.suppress(AttributeError):
+            found[name] = member.__get__(value)
+    return found

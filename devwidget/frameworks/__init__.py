@@ -26,7 +26,6 @@ CARRIERS = {
     "pandas": ("libraries.pandas", "pandas.core"),
     "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
     "sklearn": ("libraries.sklearn", "sklearn._config"),
-    "ipywidgets": ("libraries.ipywidgets", "ipywidgets.widgets"),
 }
 """For each library, our module with its `CARRIER`, and the modules that show that it is in use.
 

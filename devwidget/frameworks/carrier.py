@@ -4,8 +4,10 @@ Pickling writes only the skeleton of the object graph. The memory of each array 
 and is written afterwards, one item at a time.
 """
 
+import collections
 import contextvars
 import ctypes
+import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -59,6 +61,8 @@ class Item(Struct, omit_defaults=True):
     users: int = 0
     shape: tuple[int, ...] | None = None
     """The shape of a tensor that covers all of it."""
+    mapped: tuple[str, int] | None = None
+    """The file and the offset that its memory is a writable map of."""
     variable: str = ""
     block: int = 0
     offset: int = 0
@@ -116,6 +120,25 @@ class FollowUp:
     step: Step
 
 
+@dataclass(frozen=True)
+class StandIn:
+    """What a placeholder stands for."""
+
+    value: object
+    what: str
+    is_alive: bool
+
+
+class Call:
+    """Pickled, it stands for the result of this call."""
+
+    def __init__(self, function: Callable[..., object], *arguments: Any) -> None:
+        self._call = (function, arguments)
+
+    def __reduce__(self) -> Any:
+        return self._call
+
+
 class Packing:
     """What the reducers collect while one snapshot is pickled."""
 
@@ -141,8 +164,12 @@ class Packing:
         self.variable = ""
         self.subject: object = None
         """The object that is being reduced."""
-        self.placeholders: dict[str, dict[int, tuple[object, str]]] = {}
-        """For each variable, by id, the objects that placeholders stand for, and what those are."""
+        self.placeholders: dict[str, dict[int, StandIn]] = {}
+        """For each variable, by the id of what is replaced."""
+        self.remarks: dict[str, dict[str, None]] = {}
+        """The variables of which the summary says something."""
+        self.samples: collections.Counter[type] = collections.Counter()
+        """How many instances of each class will be checked on arrival."""
         self.cut_graphs: dict[str, None] = {}
         """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()
@@ -156,6 +183,9 @@ class Packing:
         self.items.append(item)
         self.sources.append(source)
         return len(self.items) - 1
+
+    def remark(self, opening: str) -> None:
+        self.remarks.setdefault(opening, {})[self.variable] = None
 
     def note_package(self, module: object) -> None:
         self.packages.setdefault(str(module).partition(".")[0], self.variable)
@@ -182,6 +212,16 @@ class Loading(Protocol):
     items: list[Item]
     landings: list[Landing]
     namespace: dict[str, Any]
+    modules: dict[str, types.ModuleType]
+    """Those that come by value."""
+    expectations: list[Any]
+    """For the check on arrival."""
+    reordered: dict[str, list[object]]
+    """For each variable, the sets in it whose order has changed."""
+    remarks: dict[str, list[str]]
+    """What the summary says of each of some things."""
+    comms: dict[str, str]
+    """The target of each comm that this process will answer, by its id."""
     device_holders: list[DeviceHolder]
     duties: list[Callable[[], object]]
     """What makes this process the owner of a clean-up. They run only if the objects are here to stay."""
@@ -212,6 +252,13 @@ def _note_holder(*fields: Any) -> None:
 class Carrier:
     """How one library's objects are pickled and described, and how its global state moves."""
 
+    is_pure = False
+    """True if its reducers note nothing in the packing but files, packages and remarks."""
+    is_vouched_for = True
+    """If not, what it rebuilds is checked on arrival like any other object."""
+    is_notebooks_own = False
+    """True if a function that is called in another process should not get its state."""
+
     def reducer(self, kind: type) -> Reducer | None:
         return None
 
@@ -219,9 +266,9 @@ class Carrier:
         """A reduce value for a wrapper that the library made, else None."""
         return None
 
-    def early_attributes(self, cls: type) -> dict[str, Any]:
-        """What a class that is pickled by value must have at the moment when it is made."""
-        return {}
+    def skips_class_hooks(self, cls: type) -> bool:
+        """Whether a library's hooks would get a class wrong for good, if they saw it while it is empty."""
+        return False
 
     def registrations(self, cls: type) -> list[Step]:
         """What to do in the next process for a class that is pickled by value."""
@@ -245,6 +292,10 @@ class Carrier:
     def facts(self, value: Any) -> ArrayFacts | None:
         """None unless `value` is one of the library's arrays."""
         return None
+
+    def outline(self, value: Any) -> dict[str, str]:
+        """Cheap facts of any object as the library sees it, which must be the same after a switch."""
+        return {}
 
     def touch(self, array: Any) -> None:
         """Read from an array's device, which raises if that is broken."""

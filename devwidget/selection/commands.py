@@ -33,7 +33,12 @@ class _Switch(Struct, frozen=True, tag=True):
             words += ["--env", f"{name}={shown}"]
         for option, names in (("--keep", request.keep), ("--drop", request.drop)):
             words += [option, ",".join(names)] if names else []
-        return shlex.join(words)
+        return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """shlex would make cfg['log'] hard to read."""
+    return f'"{word}"' if "'" in word and not set(word) & set('"\\') else shlex.quote(word)
 
 
 class Select(_Switch, frozen=True):

@@ -1,9 +1,10 @@
-"""The user's choices that outlast a worker: environment writes, the guard mode, plugins and groups."""
+"""The user's choices that outlast a worker: environment writes, guard mode, plugins, groups, setup."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from .. import hardware
 from ..core import environment
@@ -29,6 +30,10 @@ class Preferences:
     plugins: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     default_group: str | None = None
+    hash_seed: str | None = None
+    """From --env. A cell's write does not count, as it does not in a plain kernel."""
+    setup_cells: dict[str, str] = field(default_factory=dict)
+    """The text of each, by its id."""
 
     def user_env(self) -> dict[str, str | None]:
         if self.env is None:
@@ -53,6 +58,9 @@ class Preferences:
 
     def worker_env(self, *changes: environment.Changes) -> dict[str, str]:
         return environment.changed(environment.LAUNCH, self.lasting_env(), *changes)
+
+    def seeded(self, env: Mapping[str, Any]) -> dict[str, Any]:
+        return {**env, environment.HASH_SETTING: self.hash_seed or environment.HASH_SEED}
 
     def ceiling(self) -> dict[str, str]:
         """The user's environment, with the masks that the kernel was launched with, in their own order."""

@@ -104,7 +104,7 @@ def parse_request(words: Sequence[str]) -> Request:
     values: dict[str, Any] = {name[2:].replace("-", "_"): name in options for name in _SWITCHES}
     for name in ("drop", "keep"):
         listed = ",".join(options.get(f"--{name}", []))
-        values[name] = tuple(filter(None, map(str.strip, listed.split(","))))
+        values[name] = tuple(filter(None, map(str.strip, re.split(r",(?![^\[]*\])", listed))))
     for text in options.get("--count", []):
         values["count"] = int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text
     for text in options.get("--kernel", []):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import DeviceError, closest
-from ..core.text import MimeBundle
+from ..core.text import MimeBundle, plural
 from ..selection.commands import Apply, Command, NameGroups, Restart, ShowDevices, parse_switch
 from ..selection.preferences import GUARD_MODES, Preferences
 from ..selection.request import split_words, take_options
@@ -29,7 +29,7 @@ or the name of a plugin or group.
 --strict                     no bridging between CPU and device tensors: mixing them raises
 --kernel NAME                use another kernelspec; --kernel local comes back
 --fresh                      carry nothing
---drop a,b   --keep a,b      leave these behind; leave these on the CPU
+--drop a,b   --keep a,b      leave these behind; leave these on the CPU. Paths work: learner.log
 --dry-run                    only say what would happen
 
 %device status [--json]      the device, and what froze each framework
@@ -42,6 +42,8 @@ or the name of a plugin or group.
 %device guard warn|error|off what a late write does
 %device plugin NAME PATH     declare a PJRT plugin
 %device groups a=cpu b=xla default=b
+%%device setup               run this cell now, and again in each new worker
+%device setup [off]          list those cells, or forget them
 %%device compare SPEC SPEC [--rtol R] [--atol A]
 """
 
@@ -78,6 +80,8 @@ class DeviceMagic:
             return self._cell(command, words, cell)
         if command in self._commands:
             self._commands[command](words[1:])
+        elif self._is_setup(command):
+            self._show_or_forget_setup(words[1:])
         elif command == "compare":
             raise DeviceError("compare runs a cell, so it takes two percent signs: %%device compare cpu xla")
         elif words:
@@ -91,6 +95,10 @@ class DeviceMagic:
             from ..calls.compare import compare_cell
 
             return compare_cell(self._agent, words[1:], cell)
+        if self._is_setup(command):
+            _options("setup", words[1:])
+            self._set_up(cell)
+            return None
         switch = (
             parse_switch(words, self._agent.preferences) if words and command not in self._commands else None
         )
@@ -104,6 +112,35 @@ class DeviceMagic:
             )
         self._hand_over(switch, cell)
         return None
+
+    def _is_setup(self, command: str) -> bool:
+        """A group or a plugin of that name wins."""
+        preferences = self._agent.preferences
+        return command == "setup" and command not in (*preferences.groups, *preferences.plugins)
+
+    def _set_up(self, text: str) -> None:
+        agent, running = self._agent, self._agent.cells.current
+        agent.notebook.setup_cells.run(text)
+        # Running an edited cell replaces its old text, if the front end says which cell it is.
+        key = (running and running.cell_id) or text
+        cells = {
+            name: old for name, old in agent.preferences.setup_cells.items() if old != text or name == key
+        }
+        agent.guard.preferences = replace(agent.preferences, setup_cells={**cells, key: text})
+
+    def _show_or_forget_setup(self, words: Sequence[str]) -> None:
+        agent, cells = self._agent, self._agent.preferences.setup_cells
+        if [word.lower() for word in words] == ["off"]:
+            agent.guard.preferences = replace(agent.preferences, setup_cells={})
+            agent.notebook.setup_cells.forget()
+            print(f"Forgot {plural(len(cells), 'setup cell')}.")
+        elif words:
+            raise DeviceError(
+                "Begin a cell with %%device setup to mark it. To forget all, run: %device setup off"
+            )
+        else:
+            texts = (f"%%device setup\n{text.strip()}" for text in cells.values())
+            print("\n\n".join(texts) or "No setup cells. To mark a cell, begin it with: %%device setup")
 
     def _hand_over(self, command: Command, body: str | None = None) -> None:
         if self._agent.owner is None:

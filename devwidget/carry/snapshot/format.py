@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from ...core.errors import DeviceError
 from ...frameworks.carrier import Item
+from ..modules.own import ModuleFile
 from ..placement import DeviceMap
 from ..setup import Setup
 from . import blocks
@@ -24,11 +25,12 @@ _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ8s")  # and the version, the manifest
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """A variable, or with a `carrier`, a piece of library state."""
+    """A variable. With a `carrier`, a piece of library state; with a `module`, one of its globals."""
 
     name: str
     record: int
     carrier: str | None = None
+    module: str | None = None
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -55,10 +57,10 @@ class Notes(Struct, omit_defaults=True):
     left: dict[str, str] = {}
     left_earlier: dict[str, str] = {}
     cut_graphs: list[str] = []
+    remarks: dict[str, list[str]] = {}
     sources: dict[str, tuple[list[str], int | None]] = {}
     deliberate: list[str] = []
     kept: list[str] = []
-    in_modules: dict[str, str] = {}
     moved: list[str] = []
     retargeted: bool = False
     unselected_device: str = "cpu"
@@ -75,12 +77,16 @@ class Manifest(Struct):
     has_destructors: bool
     unsaved: dict[str, str]
     """Why each of some pieces of library state is missing."""
+    modules: dict[str, ModuleFile] = {}
+    """The user's modules that are in it."""
+    imported: dict[str, ModuleFile] = {}
+    """Those that are to be imported again."""
     setup: Setup | None = None
     notes: Notes = msgspec.field(default_factory=Notes)
 
     @property
     def variables(self) -> list[str]:
-        return [entry.name for entry in self.entries if entry.carrier is None]
+        return [entry.name for entry in self.entries if not (entry.carrier or entry.module)]
 
     def encode(self) -> bytes:
         """With the header before it."""

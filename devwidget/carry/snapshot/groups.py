@@ -4,16 +4,16 @@ Each is pickled alone, as a trial. Pickle's memo then lists exactly what it hold
 """
 
 import gc
-import io
 import itertools
-import pickle
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import describe
 from ...frameworks.carrier import Packing
-from ..pickler import Pickler, Rules
+from ..pickler import Pickler, Rules, is_too_deep
+from ..stepwise import StepwisePickler
 
 _SHORT_TEXT = 64  # Python promises no identity for a string, and a copy of a short one costs little
 
@@ -34,6 +34,8 @@ class Groups:
         """For each entry that can be pickled, an earlier one of its group, or itself."""
         self.finished: dict[str, Pickler] = {}
         """The trials that need not be repeated."""
+        self.stepwise: set[str] = set()
+        """The entries that need the stepwise pickler."""
         self.failures: dict[str, str] = {}
         self._packing, self._rules = packing, rules
         self._order = {name: place for place, name in enumerate(objects)}
@@ -63,19 +65,49 @@ class Groups:
             self.leaders[name] = name
             return _Trial(name, [value])
         self._packing.variable = name
-        pickler = Pickler(self._packing, self._rules, stops_at=self._owners)
-        strangers = set(map(id, gc.get_referents(pickler)))
         try:
-            pickler.dump(value)
+            pickler, trial = self._try_quickly(name, value) or self._try_stepwise(name, value)
         except Exception as error:
             self.failures[name] = describe(error)
             return None
         self.leaders[name] = name
         if pickler.is_plain:
             self.finished[name] = pickler
-        if _MEMO_IS_VISIBLE:
-            return _Trial(name, gc.get_referents(pickler), strangers)
-        return _Trial(name, [one for _, one in pickler.memo.copy().values()])
+        return trial
+
+    def _try_quickly(self, name: str, value: object) -> tuple[Pickler, _Trial] | None:
+        """None if pickle's own pickler is not up to it."""
+        pickler, namespace = Pickler(self._packing, self._rules, self._owners), self._rules.namespace
+        strangers, holders = set(map(id, gc.get_referents(pickler))), sys.getrefcount(namespace)
+
+        def has_met_namespace() -> bool:  # which it copies like any dict, and keeps in its memo
+            is_likely = namespace is not None and sys.getrefcount(namespace) != holders
+            return is_likely and id(namespace) in map(id, pickler.held())
+
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            if is_too_deep(error) or has_met_namespace():
+                return None
+            raise
+        held = pickler.held()
+        if has_met_namespace() or (pickler.has_hashed_holders and self._has_hashed_keys(held)):
+            return None
+        return pickler, _Trial(name, held, strangers)
+
+    def _has_hashed_keys(self, held: list[Any]) -> bool:
+        keys = (
+            (dict if issubclass(type(one), dict) else set).__iter__(one)
+            for one in held
+            if issubclass(type(one), dict | set)
+        )
+        return any(map(self._rules.may_hash_by_state, set(map(type, itertools.chain.from_iterable(keys)))))
+
+    def _try_stepwise(self, name: str, value: object) -> tuple[Pickler, _Trial]:
+        pickler = StepwisePickler(self._packing, self._rules, self._owners)
+        pickler.dump(value)
+        self.stepwise.add(name)
+        return pickler, _Trial(name, pickler.held())
 
     def _is_shared(self, value: Any) -> bool:
         """Whether two entries that both hold it must go on doing so."""
@@ -91,13 +123,3 @@ class Groups:
         if len(joined) > 1:
             firsts = set(map(self.first_of, joined))
             self.leaders.update(dict.fromkeys(firsts, min(firsts, key=self._order.__getitem__)))
-
-
-def _memo_is_visible() -> bool:
-    """To the collector, which lists it ten times faster than a copy. Early releases of 3.11 hide it."""
-    pickler, value = pickle.Pickler(io.BytesIO()), ["sample"]
-    pickler.dump(value)
-    return any(one is value for one in gc.get_referents(pickler))
-
-
-_MEMO_IS_VISIBLE = _memo_is_visible()

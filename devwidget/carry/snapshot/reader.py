@@ -5,15 +5,18 @@ import contextlib
 import ctypes
 import io
 import itertools
+import mmap
 import pickle
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ...core.errors import DeviceError, UnmovableVariables, describe
+from ...core.patches import Patches
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing
 from .. import carriers, clean_up, placement
+from ..modules import own, reimport
 from ..placement import DeviceMap
-from . import blocks
+from . import blocks, culprits
 from .blocks import File
 from .format import Entry, read_manifest
 from .pruning import prune
@@ -38,11 +41,18 @@ class SnapshotReader:
         self.landings: list[Landing] = []
         self.device_holders: list[DeviceHolder] = []
         self.duties: list[Callable[[], object]] = []
+        self.modules: own.Modules = {}
+        self.expectations: list[Any] = []
+        self.reordered: dict[str, list[object]] = {}
+        self.remarks: dict[str, list[str]] = {}
+        self.comms: dict[str, str] = {}
+        self.values: dict[str, object] = {}
+        """The variables and the modules' globals that are loaded."""
         self.failures: dict[str, str] = {}
         """Why each entry that failed to load did so."""
         self._on_cpu: collections.Counter[int] = collections.Counter()
         self._unpicklers: dict[int, pickle.Unpickler] = {}
-        self._names: list[str] = []
+        self._patches = Patches()
         self._made: dict[Hashable, Any] = {}
 
     def load(
@@ -53,18 +63,23 @@ class SnapshotReader:
         drop: Collection[str] = (),
         shell: Any = None,
         leaves_failures: bool = False,
+        names_paths: bool = False,
     ) -> None:
-        """Raises with every variable that cannot be loaded, unless it `leaves_failures` behind."""
-        wanted = {entry.name for entry in self.manifest.entries if pick is None or entry.name in pick} - set(
-            drop
-        )
+        """Raises with every variable that cannot be loaded, unless it `leaves_failures` behind.
+
+        With `names_paths`, the error has the parts that fail instead.
+        """
+        entries = self.manifest.entries
+        wanted = {entry.name for entry in entries if pick is None or entry.name in pick} - set(drop)
         with self._loading(devices):
+            reimport.import_again(self.manifest.imported)
             # A failure spoils its record's memo, so each next one is found by starting again without it.
             while (pieces := self._attempt(wanted - self.failures.keys())) is None:
                 self.unload()
-            failed = {name: self.failures[name] for name in self.manifest.variables if name in self.failures}
-            if failed and not leaves_failures:
-                raise UnmovableVariables(failed)
+            essential = [entry.name for entry in entries if not entry.carrier and entry.name in self.failures]
+            if essential and not leaves_failures:
+                failed = {name: self.failures[name] for name in essential}
+                raise UnmovableVariables(self._find_culprits(failed) if names_paths else failed)
             self._restore(pieces, shell)
 
     @contextlib.contextmanager
@@ -87,6 +102,7 @@ class SnapshotReader:
         pieces: dict[Entry, object] = {}
         applying: dict[int, list[bool]] = {}
         number, name = 0, None
+        self.modules = own.make_empty(self.manifest.modules, self._patches)
         try:
             for entry in self.manifest.entries:
                 number, name = entry.record, None
@@ -99,8 +115,7 @@ class SnapshotReader:
                 if name in wanted and entry.carrier:
                     pieces[entry] = value
                 elif name in wanted:
-                    self.namespace[name] = value  # at once, since a later one's class may need it
-                    self._names.append(name)
+                    self._assign(entry, value)  # at once, since a later one's class may need it
             for number, unpickler in self._unpicklers.items():
                 for place, applies in enumerate(applying[number]):
                     name = self.manifest.records[number].follow_ups[place]
@@ -108,9 +123,28 @@ class SnapshotReader:
                     if applies:
                         function(*arguments)
         except (Exception, SystemExit) as error:
-            self.failures |= dict.fromkeys(self._blamed(number, name, wanted), _explain(error))
+            self.failures |= dict.fromkeys(self._blamed(number, name, wanted), culprits.explain(error))
             return None
         return pieces
+
+    def _assign(self, entry: Entry, value: object) -> None:
+        self.values[entry.name] = value
+        if entry.module:
+            vars(self.modules[entry.module])[entry.name[len(entry.module) + 1 :]] = value
+        else:
+            self.namespace[entry.name] = value
+
+    def _find_culprits(self, failed: Mapping[str, str]) -> dict[str, str]:
+        values, reasons = dict[str, object](), dict[int, str]()
+        for number in {entry.record for entry in self.manifest.entries if entry.name in failed}:
+            with contextlib.suppress(Exception):  # then its variables are named whole
+                buffers = map(self._buffer, self.manifest.records[number].buffers)
+                unpickler = self._unpicklers[-1 - number] = culprits.TolerantUnpickler(
+                    self._read(number), buffers
+                )
+                values |= {name: unpickler.load() for name in self._members[number]}
+                reasons |= unpickler.reasons
+        return culprits.by_path(failed, values, reasons)
 
     def _blamed(self, number: int, name: str | None, wanted: set[str]) -> list[str]:
         """An unwanted entry's pickle fails only in a part that wanted ones hold, so those are tried alone."""
@@ -131,14 +165,19 @@ class SnapshotReader:
     def _open(self, number: int, wanted: set[str]) -> list[bool]:
         """Returns for each of the record's follow-ups whether it applies."""
         record, chosen = self.manifest.records[number], [name in wanted for name in self._members[number]]
-        stream = blocks.read_bytes(self._file, self._starts[number], record.nbytes)
-        if blocks.checksum(stream).hex() != record.checksum:
-            raise DeviceError("its record in the snapshot is damaged")
+        stream = self._read(number)
         applying = [True] * len(record.follow_ups) if all(chosen) else prune(stream, chosen)
         self._unpicklers[number] = pickle.Unpickler(
             io.BytesIO(stream), buffers=map(self._buffer, record.buffers)
         )
         return applying
+
+    def _read(self, number: int) -> bytearray:
+        record = self.manifest.records[number]
+        stream = blocks.read_bytes(self._file, self._starts[number], record.nbytes)
+        if blocks.checksum(stream).hex() != record.checksum:
+            raise DeviceError("its record in the snapshot is damaged")
+        return stream
 
     def _restore(self, pieces: Mapping[Entry, object], shell: Any) -> None:
         # Last, since loading may draw random numbers and change options.
@@ -160,15 +199,17 @@ class SnapshotReader:
         self._let_go()
 
     def unload(self) -> None:
-        names = self._names
+        names, patches = list(self.values), self._patches
         self.disown()
-        self.device_holders = []
+        self.device_holders, self.comms = [], {}
         self._made.clear()
         for name in names:
             self.namespace.pop(name, None)
+        patches.undo()
 
     def _let_go(self) -> None:
-        self._unpicklers, self.duties, self._names = {}, [], []
+        self._unpicklers, self.duties, self._patches = {}, [], Patches()
+        self.values, self.expectations, self.reordered = {}, [], {}
 
     def _buffer(self, index: int) -> bytearray:
         memory = bytearray(self.items[index].nbytes)
@@ -194,6 +235,8 @@ class SnapshotReader:
 
     def shared(self, index: int) -> memoryview | None:
         item = self.items[index]
+        if item.mapped and item.nbytes and self.landings[index].device == "cpu" and not self.to_host:
+            return _map(*item.mapped, item.nbytes)
         if self.landings[index].device != "cpu" or self._on_cpu[item.block] < 2 or not item.nbytes:
             return None
         return self._part_of_block(item)
@@ -220,7 +263,7 @@ class SnapshotReader:
         return self._starts[len(self.manifest.records) + number]
 
 
-def _explain(error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError):
-        return f"it needs the module {error.name}, which cannot be imported there"
-    return describe(error)
+def _map(path: str, offset: int, nbytes: int) -> memoryview:
+    skipped = offset % mmap.ALLOCATIONGRANULARITY
+    with open(path, "r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), skipped + nbytes, offset=offset - skipped))[skipped:]

@@ -4,18 +4,23 @@ import contextlib
 import functools
 import io
 import sys
+import types
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...core.errors import UnmovableVariables, describe
 from ...core.platform import processes
+from ...core.platform.memory import writable_maps
 from ...core.target import device_type
 from ...frameworks import EXPLICIT
 from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, memory_at
-from .. import clean_up
+from .. import check, clean_up, sets
+from ..modules import own
+from ..modules.own import ModuleFile
 from ..pickler import Pickler, Rules, StandIns
 from ..placement import DeviceMap
-from . import blocks
+from ..stepwise import StepwisePickler
+from . import blocks, culprits
 from .blocks import Sink
 from .format import Block, Entry, Manifest, Record, body_bytes
 from .groups import Groups
@@ -33,23 +38,38 @@ class Snapshot:
         *,
         state: Mapping[str, tuple[str, object]] = {},
         namespace: dict[str, Any] | None = None,
+        modules: Mapping[str, types.ModuleType] = {},
+        remade: Mapping[int, str] = {},
         kept: Iterable[Hashable] = (),
         trims_views: bool = False,
         stand_ins: StandIns = StandIns.NONE,
+        is_checked: bool = False,
     ) -> None:
         """`state` has each piece of library state with its carrier's name. A piece may fail alone."""
-        objects = {**variables, **{label: piece for label, (_, piece) in state.items()}}
-        rules = Rules(namespace, stand_ins, finalizers=clean_up.users_finalizers(variables.values()))
+        in_modules = own.globals_of(modules)
+        values = {**{path: value for path, (_, value) in in_modules.items()}, **variables}
+        values = (
+            dict(sorted(values.items(), key=lambda entry: _rank(entry[1])))
+            if modules or namespace
+            else values
+        )
+        objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
+        rules = Rules(namespace, stand_ins, modules, remade, clean_up.users_finalizers(values.values()))
         trials, self.packing = Packing(trims_views=trims_views), Packing(trims_views=trims_views)
-        self.packing.files, self.packing.packages = trials.files, trials.packages
+        for shared in ("files", "packages", "remarks"):
+            setattr(self.packing, shared, getattr(trials, shared))
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):
             groups = Groups(objects, trials, rules)
-            if failures := {name: why for name, why in groups.failures.items() if name in variables}:
-                raise UnmovableVariables(failures)
-            numbers, records, self._streams = _pickle(objects, groups, self.packing, rules)
+            if failures := {name: why for name, why in groups.failures.items() if name in values}:
+                raise UnmovableVariables(
+                    culprits.of_saving(failures, objects, rules) if is_checked else failures
+                )
+            checked = values if is_checked else None
+            numbers, records, self._streams = _pickle(objects, groups, self.packing, rules, checked)
         _annotate(self.packing, kept)
         entries = [
-            Entry(name, number, state[name][0] if name in state else None) for name, number in numbers.items()
+            Entry(name, number, state.get(name, (None,))[0], in_modules.get(name, (None,))[0])
+            for name, number in numbers.items()
         ]
         layout, self._memories = _lay_out(self.packing)
         has_destructors = bool(self.packing.destructible)
@@ -61,6 +81,7 @@ class Snapshot:
             layout,
             has_destructors,
             groups.failures,
+            {key: ModuleFile.of(module) for key, module in modules.items()},
         )
 
     @functools.cached_property
@@ -99,6 +120,14 @@ class Snapshot:
             give_up()
 
 
+def _rank(value: object) -> int:
+    """Modules and definitions go first: loading an instance may run methods that use them."""
+    kind = type(value)
+    if kind is types.ModuleType or kind in (int, float, str, bool):
+        return 0
+    return 1 if kind is types.FunctionType or issubclass(kind, type) else 2
+
+
 @contextlib.contextmanager
 def _recursion_limit(limit: int) -> Iterator[None]:
     before = sys.getrecursionlimit()
@@ -110,7 +139,11 @@ def _recursion_limit(limit: int) -> Iterator[None]:
 
 
 def _pickle(
-    objects: Mapping[str, object], groups: Groups, packing: Packing, rules: Rules
+    objects: Mapping[str, object],
+    groups: Groups,
+    packing: Packing,
+    rules: Rules,
+    checked: Mapping[str, object] | None,
 ) -> tuple[dict[str, int], list[Record], list[bytes]]:
     """The number of each entry's record, the records, and their bytes."""
     picklers: dict[str, Pickler] = {}
@@ -122,15 +155,25 @@ def _pickle(
         except Exception as error:
             raise UnmovableVariables({name: describe(error)}) from None
 
+    stepwise = set(map(groups.first_of, groups.stepwise))
     for name in groups.leaders:
-        if name == groups.first_of(name):
-            pickler = picklers[name] = groups.finished.get(name) or Pickler(packing, rules)
-            pickler.packing, pickler.stops_at = packing, ()
-        if name not in picklers or name not in groups.finished:
-            dump(name, objects[name])
+        first, kind = groups.first_of(name), StepwisePickler if name in stepwise else Pickler
+        if name == first and type(trial := groups.finished.get(name)) is kind:
+            picklers[name], trial.packing, trial.stops_at = trial, packing, ()
+            continue
+        if name == first:
+            picklers[name] = kind(packing, rules)
+        dump(name, objects[name])
+    orders = sets.Orders(packing)
     for first, pickler in picklers.items():
         packing.variable = first
         pickler.add_finalizers_of_sets()
+        if checked and first in checked and pickler.may_hold_sets():
+            orders.note(pickler.held())
+    if checked:
+        check.Notes(checked, packing, rules.handled).note(
+            one for pickler in picklers.values() for one in pickler.samples
+        )
     follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
     for one in packing.follow_ups:  # pickling one may add others
         dump(one.variable, (one.subject, *one.step))
@@ -163,6 +206,11 @@ def _annotate(packing: Packing, kept: Iterable[Hashable]) -> None:
     for key, leader in packing.follows.items():
         if key in packing.index:
             packing.items[packing.index[key]].follows = packing.index.get(leader)
+    maps = writable_maps() if any(one.address for one in packing.sources) else []
+    for start, end, path, offset in maps:
+        for item, source in zip(packing.items, packing.sources, strict=True):
+            if source.address and start <= source.address <= end - item.nbytes:
+                item.mapped = (path, offset + source.address - start)
     for key in kept:
         if key in packing.index:
             packing.items[packing.index[key]].kept = True

@@ -1,6 +1,7 @@
 """The memory that this process may still use."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import psutil
@@ -41,3 +42,19 @@ def _control_groups() -> set[Path]:
                 own = Path(path.lstrip("/"))
                 folders.update(CGROUP / controller / part for part in (own, *own.parents))
     return folders
+
+
+def writable_maps() -> list[tuple[int, int, str, int]]:
+    """The start, end, file and offset of each map through which this process can write to a file."""
+    try:
+        text = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    except OSError:
+        return []
+    rows = (
+        re.findall(r"^(\w+)-(\w+) rw.s (\w+) \S+ \S+ +(/.*)$", text, re.MULTILINE) if " rw-s " in text else []
+    )
+    return [
+        (int(start, 16), int(end, 16), path, int(offset, 16))
+        for start, end, offset, path in rows
+        if Path(path).is_file()
+    ]

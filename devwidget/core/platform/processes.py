@@ -96,6 +96,18 @@ def stack_bytes() -> int:
     return usual if limit == resource.RLIM_INFINITY else min(limit, usual)
 
 
+def soft_limits() -> dict[str, int]:
+    """On open files and on core dumps. One on memory may suit only the old device."""
+    return {name: resource.getrlimit(getattr(resource, name))[0] for name in ("RLIMIT_NOFILE", "RLIMIT_CORE")}
+
+
+def set_soft_limits(limits: Mapping[str, int]) -> None:
+    for name, soft in limits.items():
+        hard = resource.getrlimit(getattr(resource, name))[1]
+        fits = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
+        resource.setrlimit(getattr(resource, name), (soft if fits else hard, hard))
+
+
 def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     """The command takes this process's place, and with it its signals and its exit status."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit

@@ -67,24 +67,15 @@ class JaxCarrier(Carrier):
         }
         return reducers.get(kind)
 
-    def early_attributes(self, cls: Any) -> dict[str, Any]:
-        early: dict[str, Any] = {}
-        hooked = any(
-            "__init_subclass__" in vars(base) and dataclasses.is_dataclass(cls) for base in cls.__mro__[1:-1]
-        )
-        if hooked and any(base.__name__ == "PyTreeNode" for base in cls.__mro__):
-            # flax registers such a class's fields with JAX at once, and for good.
-            own = [
-                field
-                for field in dataclasses.fields(cls)
-                if field.name in vars(cls).get("__annotations__", ())
-            ]
-            early["__annotations__"] = {field.name: object for field in own}
-            for field in own:
-                early[field.name] = dataclasses.field(
-                    default=None, kw_only=True, metadata=dict(field.metadata)
-                )
-        return early
+    def skips_class_hooks(self, cls: type) -> bool:
+        # flax and equinox register such a class's fields with JAX at once, and for good.
+        return dataclasses.is_dataclass(cls) and _registered(cls)
+
+    def outline(self, value: Any) -> dict[str, str]:
+        with contextlib.suppress(Exception):  # from the class's own function for flattening
+            if jax.tree_util.default_registry.flatten_one_level(value) is not None:
+                return {"number of pytree leaves": str(len(jax.tree.leaves(value)))}
+        return {}
 
     def registrations(self, cls: type) -> list[Step]:
         steps: list[Step] = []

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.patches import Patches
 from ..carrier import (
     LOADING,
     RANDOM_STATE,
@@ -38,6 +39,8 @@ def as_bytes(array: Any) -> Any:
 class NumpyCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         reducers: dict[type, Reducer] = {np.ndarray: _reduce_array, np.memmap: _reduce_memmap}
+        if issubclass(kind, np.ndarray) and kind not in reducers:
+            return _reduce_subclass if _is_array_with_attributes(kind) else None
         return _reduce_generator if kind.__name__ == "RandomState" else reducers.get(kind)
 
     def facts(self, value: Any) -> ArrayFacts | None:
@@ -81,6 +84,8 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
         return NotImplemented
     address, base = array.ctypes.data, array.base
     layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
+    if (mapped := _map_behind(array)) is not None:
+        return _view, (mapped, address - mapped.ctypes.data, *layout)
     if not packing.trims_views and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
         return _view, (base, address - base.ctypes.data, *layout)
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
@@ -89,6 +94,47 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
     index = packing.add(("numpy", id(array)), Item("numpy", extent), Memory(array, address + low))
     order = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else None
     return _array, (index, order, -low, *layout)
+
+
+def _map_behind(array: Any) -> Any:
+    """The whole `np.memmap` of which it is a view."""
+    found = None
+    while (array := getattr(array, "base", None)) is not None:
+        found = array if isinstance(array, np.memmap) and array.flags.forc else found
+    return found
+
+
+def _is_array_with_attributes(kind: type) -> bool:
+    """Unless it pickles itself, or has more in it than a dict."""
+    hooks = ("__reduce__", "__reduce_ex__", "__setstate__")
+    owners = {cls.__module__.partition(".")[0] for cls in kind.__mro__[:-1] if vars(cls).keys() & hooks}
+    has_slots = any(vars(cls).get("__slots__") for cls in kind.__mro__)
+    return (
+        owners == {"numpy"}
+        and bool(kind.__dictoffset__)
+        and not has_slots
+        and kind.__name__ != "MaskedConstant"
+    )
+
+
+def _reduce_subclass(array: Any, packing: Packing) -> Any:
+    plain = np.ndarray.view(array, np.ndarray)
+    return _subclass, (type(array), plain), dict(vars(array)), None, None, _set_attributes
+
+
+@rebuilder("numpy.subclass")
+def _subclass(kind: type, plain: Any) -> Any:
+    patches = Patches()
+    patches.set(kind, "__array_finalize__", lambda *_: None)  # it would look for attributes that come later
+    try:
+        return plain.view(kind)
+    finally:
+        patches.undo()
+
+
+@rebuilder("numpy.set_attributes")
+def _set_attributes(array: Any, attributes: dict[str, Any]) -> None:
+    vars(array).update(attributes)
 
 
 @rebuilder("numpy.array")
@@ -115,9 +161,7 @@ def _view(base: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeabl
 
 def _reduce_memmap(array: Any, packing: Packing) -> Any:
     """Map the file again instead of reading it into memory, and never in a mode that empties it."""
-    root = array
-    while isinstance(root.base, np.memmap):
-        root = root.base
+    root = array if (mapped := _map_behind(array)) is None else mapped
     if array.filename is None or root.mode == "c" or not array.size or not os.path.exists(array.filename):
         return NotImplemented
     if root.mode != "r":

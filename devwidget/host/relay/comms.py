@@ -1,15 +1,16 @@
 """Comms, some of which live in the host and some in the worker."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...carry import widgets
 from ...core.protocol import Json
 from ..processes.link import Message
 from ..view import TARGET
 
 KINDS = ("comm_open", "comm_msg", "comm_close")
-_WIDGET, _WIDGET_CONTROL = "jupyter.widget", "jupyter.widget.control"
+_WIDGET, _WIDGET_CONTROL = widgets.TARGET, "jupyter.widget.control"
 
 
 class Comms:
@@ -27,6 +28,10 @@ class Comms:
         if content.get("target_name") == _WIDGET_CONTROL:
             return _WIDGET in self.in_worker.values()
         return bool(content.get("target_name") != TARGET)
+
+    def is_notebooks_widget(self, request: Json) -> bool:
+        comm_id = request.get("content", {}).get("comm_id", "")
+        return self.in_worker.get(comm_id) == _WIDGET or widgets.is_notebooks(comm_id)
 
     def allow_status(self, state: str, request: Json, has_worker: bool) -> bool:
         """A message that the worker handles gets the worker's busy and idle, which enclose its output."""
@@ -70,9 +75,10 @@ class Comms:
                 return _with_hosts_widgets(message)
         return None
 
-    def close_all(self) -> None:
-        comms, self.in_worker = self.in_worker, {}
-        for comm_id in comms:
+    def hand_over(self, kept: Mapping[str, str], *, to_worker: bool) -> None:
+        """The worker has gone. All its comms close but those `kept`, which the next process answers."""
+        comms, self.in_worker = self.in_worker, dict(kept) if to_worker else {}
+        for comm_id in comms.keys() - kept.keys():
             self._kernel.session.send(
                 self._kernel.iopub_socket, "comm_close", {"comm_id": comm_id, "data": {}}
             )
@@ -93,7 +99,7 @@ class Comms:
 
 def _with_hosts_widgets(message: Message) -> Json:
     """After a page reload, the front end asks one process for the state of every widget."""
-    from ipywidgets.widgets import widget as widgets
+    from ipywidgets.widgets import widget as module
 
     states = {
         widget.model_id: {
@@ -102,9 +108,9 @@ def _with_hosts_widgets(message: Message) -> Json:
             "model_module_version": widget._model_module_version,
             "state": widget.get_state(),
         }
-        for widget in list(widgets._instances.values())
+        for widget in list(module._instances.values())
     }
-    states, paths, buffers = widgets._remove_buffers(states)
+    states, paths, buffers = module._remove_buffers(states)
     data = message.content["data"]
     data["states"].update(states)
     data["buffer_paths"] += paths

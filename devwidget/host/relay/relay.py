@@ -5,7 +5,7 @@ import contextlib
 import functools
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from ...core import interrupts
@@ -68,11 +68,7 @@ class Relay:
         ):
             for kind in handlers.keys() & table.keys():
                 patches.set(table, kind, functools.partial(handlers[kind], table[kind]))
-        internals.filter_status(
-            kernel,
-            lambda state, request: self._comms.allow_status(state, request, bool(self.forwarder)),
-            patches,
-        )
+        internals.filter_status(kernel, self._allow_status, patches)
         patches.set(
             kernel, "pre_handler_hook", functools.partial(self._before_handler, kernel.pre_handler_hook)
         )
@@ -80,6 +76,12 @@ class Relay:
             kernel, "post_handler_hook", functools.partial(self._after_handler, kernel.post_handler_hook)
         )
         self.session.show_status()
+
+    def _allow_status(self, state: str, request: Json) -> bool:
+        is_in_subshell = threading.current_thread() is not threading.main_thread()
+        if state == "busy" and is_in_subshell and self._comms.is_notebooks_widget(request):
+            self.session.at_rest.wait()  # the old process's widget would take the change with it
+        return self._comms.allow_status(state, request, bool(self.forwarder))
 
     def _before_handler(self, original: Callable[[], None]) -> None:
         if self.forwarder:
@@ -99,10 +101,10 @@ class Relay:
     def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]:
         return interrupts.handled_by(self._interrupt_worker)
 
-    def connect(self, worker: WorkerProcess | None) -> None:
+    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str]) -> None:
         if self.forwarder:
             self.forwarder.detach()
-        self._comms.close_all()
+        self._comms.hand_over(kept, to_worker=bool(worker))
         self.forwarder = forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
         if worker and forwarder:
             forwarder.muted = ("debug_event",)

@@ -47,6 +47,8 @@ class Destination(abc.ABC):
     def __init__(self, request: Request, context: Context) -> None:
         self.request, self.context = request, context
         self.preferences = context.preferences.with_writes(request.env)
+        if environment.HASH_SETTING in request.env:
+            self.preferences = replace(self.preferences, hash_seed=request.env[environment.HASH_SETTING])
         self.remarks: list[str] = []
 
     @property
@@ -120,7 +122,10 @@ class NewWorker(Destination):
             kernel, context = self.request.kernel or "", self.context
             timeout = environment.seconds(self._env, "DEVWIDGET_LAUNCH_TIMEOUT", 3600)
             self.worker = start_in_kernel(
-                kernel, self.preferences.lasting_env(), context.folder, context.events
+                kernel,
+                self.preferences.seeded(self.preferences.lasting_env()),
+                context.folder,
+                context.events,
             )
             self.worker.wait_until_ready(
                 timeout, functools.partial(context.progress.waiting, kernel), _LAUNCH_ADVICE
@@ -178,7 +183,10 @@ class NewWorker(Destination):
             self._verification = Verification(checked, self._env, in_use)
             if not checked.on_cpu:  # the worker's settings depend on which frameworks pass
                 self._finish_check()
-        env, context = environment.changed(self._env, self.resolve().env), self.context
+        env, context = (
+            self.preferences.seeded(environment.changed(self._env, self.resolve().env)),
+            self.context,
+        )
         self.worker = context.take_spare(env) or start_here(env, context.folder, context.events)
         return self.worker
 

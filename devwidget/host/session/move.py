@@ -59,6 +59,10 @@ class Arrived:
     reports: list[Report]
     remarks: list[str]
 
+    @property
+    def comms(self) -> dict[str, str]:
+        return {comm_id: target for report in self.reports for comm_id, target in report.comms.items()}
+
 
 @dataclass(frozen=True)
 class Failed:
@@ -177,7 +181,7 @@ class Move:
         drop |= dict.fromkeys(request.drop, "--drop")
         # Beside a parked notebook's library state, the host's is out of date.
         variables_only = bool(self._origin.parked) and not is_parked
-        load = Load(path, drop, list(request.keep), variables_only, self._leaves_failures)
+        load = Load(path, drop, list(request.keep), variables_only, self._leaves_failures, not is_parked)
         return executor.ask(load, listener=self._progress.show)
 
     def _commit(self, executor: Executor, reports: list[Report]) -> Arrived:
@@ -187,7 +191,7 @@ class Move:
         elif source and source is not executor and source.alive:
             remarks += source.release(self._progress)
         with contextlib.suppress(WorkerDied):  # the session hears of it
-            executor.ask(TakeOver(self._as_copy))
+            executor.ask(TakeOver(self._as_copy), listener=self._progress.show)
         for snapshot in filter(None, (self._saved, self._origin.parked)):
             snapshot.spool.close()
         return Arrived(self._destination.state(), reports, remarks)

@@ -10,7 +10,7 @@ from ..processes.executor import Progress
 from ..processes.link import Message
 from ..view import View
 
-_OUTPUT = ("stream", "display_data", "update_display_data")
+_OUTPUT = ("stream", "display_data", "update_display_data", "comm_msg")
 
 
 class Output(Protocol):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -41,8 +41,8 @@ _ANSWER_SECONDS = 60
 class FrontEnd(Protocol):
     """The relay, as the session sees it. Any thread may call."""
 
-    def connect(self, worker: WorkerProcess | None) -> None:
-        """Cells run in this worker from now on, or in none."""
+    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str]) -> None:
+        """Cells run in this worker from now on, or in none. The `kept` comms have come along."""
 
     def pass_on(self, message: Message) -> None: ...
     def prepare(self, message: Message) -> list[Any] | None: ...
@@ -59,7 +59,9 @@ class Session(WorkerEvents):
         self.process = agent.state()
         """Of the process that last ran the cells."""
         self._refused_env: environment.Changes = {}
-        self._is_moving = False
+        self.at_rest = threading.Event()
+        """Set while no move is under way."""
+        self.at_rest.set()
         self._lock = threading.RLock()
 
     @property
@@ -128,7 +130,7 @@ class Session(WorkerEvents):
                 raise self._after_failure(plan, outcome, origin.state, progress)
             else:
                 self._refused_env = {}
-                self._enter(outcome.state, progress.notices)
+                self._enter(outcome.state, progress.notices, outcome.comms)
                 text = summary.success(
                     outcome, time.monotonic() - started, bridging=self.process.status.bridging
                 )
@@ -139,13 +141,13 @@ class Session(WorkerEvents):
     def _moving(self) -> Iterator[None]:
         """Meanwhile a worker's death is the move's business."""
         with self._lock:
-            self._is_moving = True
+            self.at_rest.clear()
         try:
             with interrupts.handled_by(interrupts.ignore):
                 yield
         finally:
             with self._lock:
-                self._is_moving = False
+                self.at_rest.set()
             self._view.update(switching=None)
             if (worker := self.worker) and worker.death:
                 self.died(worker, worker.death)
@@ -178,7 +180,7 @@ class Session(WorkerEvents):
             if isinstance(state, InHost | Parked):
                 path = state.snapshot.saved.setup.path if isinstance(state, Parked) else None
                 self._host.ask(TakeBack(self.process.preferences, self.process.folder, path))
-            self._enter(state, progress.notices)
+            self._enter(state, progress.notices, failed.way_back.comms if failed.way_back else {})
         is_interrupt, count = isinstance(failed.error, KeyboardInterrupt), 0
         if state is before and not is_interrupt:
             with contextlib.suppress(DeviceError):
@@ -189,13 +191,13 @@ class Session(WorkerEvents):
         can_go_on = isinstance(state, InHost | Running) and not (is_interrupt or isinstance(before, Lost))
         return Refused(text) if can_go_on else DeviceError(text)
 
-    def _enter(self, state: State, notices: Sequence[Notice] = ()) -> None:
+    def _enter(self, state: State, notices: Sequence[Notice] = (), comms: Mapping[str, str] = {}) -> None:
         self.state, worker = state, state.worker if isinstance(state, Running) else None
         if isinstance(state, Running) and state.target.kernel:
             self.spares.close("it is for workers in the host's own environment")
         elif isinstance(state, InHost | Parked):
             self.spares.close()
-        self._front_end.connect(worker)
+        self._front_end.connect(worker, comms)
         if isinstance(state, Lost):
             self._note(self.process.without_process())
         else:
@@ -247,7 +249,7 @@ class Session(WorkerEvents):
     def died(self, worker: WorkerProcess, death: WorkerDied) -> None:
         with self._lock:
             state = self.state
-            if isinstance(state, Running) and state.worker is worker and not self._is_moving:
+            if isinstance(state, Running) and state.worker is worker and self.at_rest.is_set():
                 text = summary.death(death, state.target)
                 self._enter(Lost(state.target, text))
                 self._view.update(error=text)
@@ -264,7 +266,8 @@ class Session(WorkerEvents):
     def after_cell(self) -> None:
         state = self.state
         if isinstance(state, Running) and not state.target.kernel:
-            self.spares.idle(self.process.preferences.worker_env(state.target.env), self.process)
+            preferences = self.process.preferences
+            self.spares.idle(preferences.seeded(preferences.worker_env(state.target.env)), self.process)
 
     def shut_down(self) -> None:
         self.spares.close()

@@ -56,6 +56,7 @@ def _parts(
             ("Kept on the CPU, since a data loader runs them", report.for_loaders),
             ("No longer sharing memory", report.parted),
             ("Without their autograd graph", report.cut_graphs),
+            *report.remarks.items(),
             (retargeted, report.retargeted),
         ):
             if names:
@@ -63,7 +64,7 @@ def _parts(
         for name, why in report.untouched.items():
             yield f"Not set up for the new device: {name}, since {why}"
         if gone := report.left | report.lost_state:
-            yield f"{left}: " + ", ".join(f"{name} ({why})" for name, why in gone.items())
+            yield f"{left}: " + some((f"{name} ({why})" for name, why in gone.items()), 40)
     if bridging:
         yield f"Bridging {is_now} on: CPU and device tensors work together (--strict turns it off)"
     if target:
@@ -99,7 +100,8 @@ def failure(
     if isinstance(error, UnmovableVariables):
         reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
         them = "it" if len(error.reasons) == 1 else "them"
-        text = f"{plural(len(error.reasons), 'variable')} cannot move.{reasons}\n{afterwards}"
+        noun = "variable" if all(map(str.isidentifier, error.reasons)) else "value"
+        text = f"{plural(len(error.reasons), noun)} cannot move.{reasons}\n{afterwards}"
         text += f"\nTo go on without {them}, run: {retry(list(error.reasons))}"
     else:
         cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)

@@ -32,6 +32,8 @@ class Workspace:
         self.stopped: list[str] = []
         """The threads that were stopped so that it could be saved."""
         self.incoming: list[SnapshotReader] = []
+        self.sent: dict[str, str] = {}
+        """For a worker that calls functions, the checksum of each piece of the caller's state that it has."""
         self.spool: Spool | None = None
         """For a worker that shares no file with the host."""
 

@@ -23,7 +23,7 @@ from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.writer import Snapshot
 from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.target import Target, device_type
-from ..agent import Agent
+from ...frameworks.carrier import RANDOM_STATE
 from .base import WorkerRequest, Workspace
 
 
@@ -50,7 +50,7 @@ class Call(WorkerRequest[Returned], frozen=True):
     def perform(self, workspace: Workspace) -> Returned:
         agent, target = workspace.agent, workspace.agent.target
         assert target
-        loaded = _load(self.data, agent, target)
+        loaded = _load(self.data, workspace, target)
         work = functools.partial(loaded["the function"], *loaded["the arguments"], **loaded["the keywords"])
         try:
             result, seconds = (work(), 0.0) if self.repeats is None else _timed(work)
@@ -67,19 +67,39 @@ class Call(WorkerRequest[Returned], frozen=True):
         return Returned(data, measured)
 
 
-def _load(data: memoryview, agent: Agent, target: Target) -> dict[str, Any]:
+def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, Any]:
     """What was sent is set up for the device, and bridged, as after a switch."""
-    reader = SnapshotReader(io.BytesIO(data), {})
+    agent, reader = workspace.agent, SnapshotReader(io.BytesIO(data), {})
+    manifest, with_arrays = reader.manifest, {item.variable for item in reader.items}
+    # What the caller has not changed since the last call stays as calls have left it, such as a cache.
+    sent = {
+        entry.name: manifest.records[entry.record].checksum
+        for entry in manifest.entries
+        if (entry.module or entry.carrier)
+        and entry.name not in with_arrays
+        and not entry.name.endswith(RANDOM_STATE)
+    }
+    needed = {
+        entry.record
+        for entry in manifest.entries
+        if workspace.sent.get(entry.name, "") != sent.get(entry.name)
+    }
     try:
-        reader.load(DeviceMap.of(target), shell=agent.shell)
+        reader.load(
+            DeviceMap.of(target),
+            drop=[entry.name for entry in manifest.entries if entry.record not in needed],
+            shell=agent.shell,
+        )
     except UnmovableVariables as error:
         raise DeviceError(f"Cannot load on {target.label}: {error}") from None
     reader.disown()
+    workspace.sent |= sent
     shell_state.restore_sources(reader.manifest.notes.sources, agent.shell)
     holders = reader.device_holders
     retarget.plan(
         retarget.of_holders(holders), holders, reader.manifest.source, reader.devices, ()
     ).carry_out()
+    retarget.in_modules([*manifest.modules, *manifest.imported], reader.devices).carry_out()
     if not agent.bridging.is_on and (moved := moved_variables(reader.manifest, reader.landings)):
         agent.bridging.start(target, moved=moved)
     return reader.namespace

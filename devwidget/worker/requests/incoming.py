@@ -5,10 +5,12 @@ import contextlib
 import io
 import os
 from dataclasses import replace
+from typing import Any
 
 from ... import frameworks
-from ...carry import imports, options
+from ...carry import options
 from ...carry import shell as shell_state
+from ...carry.modules import imports
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
 from ...carry.setup import SearchPath, Setup, search_working_folder
@@ -106,20 +108,25 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
     def perform(self, workspace: Workspace) -> list[str]:
         setup, agent, workspace.place = self.setup, workspace.agent, self.place
         remarks = _enter(self.folder, setup.path if setup else None)
-        if setup is None:
-            return remarks
-        is_foreign = setup.path.is_foreign
-        if is_foreign:
+        if setup and setup.path.is_foreign:
             setup.check({})
         with agent.guard.standing_in(self.place):
-            # Another machine has its own number of cores.
-            options.apply(setup.options, [*self.overruled, *(["OMP_NUM_THREADS"] if is_foreign else [])])
-            imports.import_all(setup.modules)
-            if missing := setup.shell and shell_state.set_up_shell(setup.shell, agent.shell):
-                remarks.append(f"not loaded: the extension {', '.join(missing)}")
-            if is_foreign and (changes := setup.version_differences()):
-                remarks.append(f"other versions there: {', '.join(changes)}")
-        return remarks
+            if setup:
+                # Another machine has its own number of cores.
+                cores = ["OMP_NUM_THREADS"] if setup.path.is_foreign else []
+                options.apply(setup.options, [*self.overruled, *cores])
+            agent.notebook.setup_cells.run_again(agent.preferences.setup_cells.values())
+            return remarks + (_import(setup, agent.shell) if setup else [])
+
+
+def _import(setup: Setup, shell: Any) -> list[str]:
+    imports.import_all(setup.modules)
+    remarks = []
+    if missing := setup.shell and shell_state.set_up_shell(setup.shell, shell):
+        remarks.append(f"not loaded: the extension {', '.join(missing)}")
+    if setup.path.is_foreign and (changes := setup.version_differences()):
+        remarks.append(f"other versions there: {', '.join(changes)}")
+    return remarks
 
 
 class Load(WorkerRequest[Report], frozen=True):
@@ -129,6 +136,8 @@ class Load(WorkerRequest[Report], frozen=True):
     keep: list[str]
     variables_only: bool
     leaves_failures: bool
+    can_save_again: bool
+    """Whether a second try could leave out a part of a variable."""
 
     def perform(self, workspace: Workspace) -> Report:
         agent, notebook = workspace.agent, workspace.agent.notebook
@@ -154,6 +163,7 @@ class Load(WorkerRequest[Report], frozen=True):
                 self.drop,
                 variables_only=self.variables_only,
                 leaves_failures=self.leaves_failures,
+                can_save_again=self.can_save_again,
             )
             agent.bridging.start(agent.target, devices.named, notebook.notes.moved, notebook.notes.retargeted)
         if agent.target:

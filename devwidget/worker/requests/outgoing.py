@@ -2,14 +2,14 @@
 
 import atexit
 import contextlib
-import functools
 import io
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from ...carry import clean_up, exit_handlers, handles, imports, threads
+from ...carry import clean_up, exit_handlers, handles, paths, threads
+from ...carry.modules import imports, own
 from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
@@ -17,7 +17,7 @@ from ...carry.setup import Setup
 from ...carry.snapshot.format import Notes
 from ...carry.snapshot.spool import Places, Size, no_room
 from ...carry.snapshot.writer import Snapshot
-from ...core.errors import DeviceError, UnmovableVariables, closest
+from ...core.errors import UnmovableVariables
 from ...core.platform import processes
 from ...core.target import Target
 from ...frameworks.bridge.control import is_wanted
@@ -38,8 +38,12 @@ class Choice(Struct, frozen=True):
     """Names that `drop` and `keep` may have although they are not here."""
 
     def sort_out(self, agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
-        known = [*agent.notebook.variables(), *self.elsewhere]
-        check_names([*self.drop, *self.keep], known)
+        variables = agent.notebook.variables()
+        # Dropping what an earlier switch has dropped is no mistake.
+        gone = [name for name in agent.notebook.notes.left if name not in variables]
+        for path in (*self.drop, *self.keep):
+            if paths.root_of(path) not in (*self.elsewhere, *(gone if path in self.drop else ())):
+                paths.resolve(path, variables)
         agent.guard.poll()
         return agent.notebook.sort_out(self.drop, salvage=agent.guard.timeline.broken)
 
@@ -51,11 +55,17 @@ class Choice(Struct, frozen=True):
 
 def check_names(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
-        if name not in known:
-            guess = closest(name, known)
-            raise DeviceError(
-                f"there is no variable named {name}" + (f". Did you mean {guess}?" if guess else "")
-            )
+        paths.resolve(paths.root_of(name), dict.fromkeys(known))
+
+
+def _pack(
+    agent: Agent, choice: Choice, moving: dict[str, Any], left: dict[str, str], stand_ins: StandIns
+) -> Snapshot:
+    # Another environment has other versions, for which the user's modules may define other things.
+    is_same = not any(target and target.kernel for target in (agent.target, choice.target))
+    return agent.notebook.pack(
+        moving, left, _devices_here(agent), choice.keep, stand_ins=stand_ins, same_installation=is_same
+    )
 
 
 def _devices_here(agent: Agent) -> DeviceMap:
@@ -76,7 +86,7 @@ class Preview(WorkerRequest[Report], frozen=True):
         agent, choice = workspace.agent, self.choice
         moving, left = ({}, {}) if self.fresh else choice.sort_out(agent)
         with without_collections():
-            snapshot = agent.notebook.pack(moving, left, _devices_here(agent), choice.keep)
+            snapshot = _pack(agent, choice, moving, left, StandIns.FOR_ALIVE)
         destination = choice.destination(snapshot) if self.knows_target else snapshot.manifest.source
         report, moved = agent.notebook.preview(snapshot, destination)
         report.bridging = is_wanted(destination.named, choice.target, has_moved=bool(moved))
@@ -121,14 +131,13 @@ class Save(WorkerRequest[Saved], frozen=True):
         return Saved(path, size, manifest.setup, manifest.variables)
 
     def _pack(self, agent: Agent, moving: dict[str, Any], left: dict[str, str]) -> Snapshot:
-        pack = functools.partial(agent.notebook.pack, source=_devices_here(agent), keep=self.choice.keep)
         if not self.leaves_failures:
-            return pack(moving, left)
+            return _pack(agent, self.choice, moving, left, StandIns.FOR_ALIVE)
         try:
-            return pack(moving, left, stand_ins=StandIns.FOR_ALL)
+            return _pack(agent, self.choice, moving, left, StandIns.FOR_ALL)
         except UnmovableVariables as error:
             rest = {name: value for name, value in moving.items() if name not in error.reasons}
-            return pack(rest, left | error.reasons, stand_ins=StandIns.FOR_ALL)
+            return _pack(agent, self.choice, rest, left | error.reasons, StandIns.FOR_ALL)
 
 
 class ConfirmSaved(WorkerRequest[None], frozen=True):
@@ -160,9 +169,10 @@ class Release(WorkerRequest[list[str]], frozen=True):
     is_copy: bool = False
 
     def perform(self, workspace: Workspace) -> list[str]:
-        agent, carried = workspace.agent, set()
+        agent, carried, modules = workspace.agent, set(), []
         if workspace.outgoing:
-            carried = set(workspace.outgoing.manifest.variables)
+            manifest = workspace.outgoing.manifest
+            carried, modules = set(manifest.variables) - manifest.notes.left.keys(), list(manifest.modules)
             workspace.outgoing.give_up()
         if self.is_copy:
             clean_up.disown_imports()
@@ -176,6 +186,7 @@ class Release(WorkerRequest[list[str]], frozen=True):
                 steps.callback(processes.terminate_children, _CHILDRENS_SECONDS)
             else:
                 steps.callback(imports.close_modules_files)
+                steps.callback(own.forget, modules)
                 steps.callback(agent.bridging.stop)
             stopped += agent.notebook.release(carried, is_ending=agent.is_worker)
         return list(dict.fromkeys(stopped))

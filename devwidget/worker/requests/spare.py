@@ -3,7 +3,8 @@
 import gc
 import sys
 
-from ...carry import carriers, imports
+from ...carry import carriers
+from ...carry.modules import imports
 from ...core import cache
 from .base import WorkerRequest, Workspace
 

@@ -1,0 +1,210 @@
+"""The check on arrival: cheap facts of the objects, noted before a switch and compared after it.
+
+Pickle itself copies built-in containers and plain instances exactly, so those get a glance. An object that
+pickles itself in a way of its own is looked into.
+"""
+
+import collections
+import contextlib
+import functools
+import itertools
+import reprlib
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ..core.errors import DeviceError
+from ..core.walk import ATOMS, attributes
+from ..frameworks.carrier import LOADING, Carrier, Packing, rebuilder
+from . import carriers, instances, paths
+from .paths import Place, Step
+from .placeholders import Placeholder
+
+_CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+_MAX_PARTS, _MAX_NODES, _MAX_WALKED, _MAX_VARIABLES = 50, 200, 500, 1000
+_MAX_SAMPLES = 50
+
+Facts = dict[str, str]
+Outline = list[tuple[int, Any, bool, Facts]]
+"""For each object, the position of its holder, the step from there, and its facts."""
+
+
+def is_suspect(kind: type) -> bool:
+    """Whether it pickles itself with code that no carrier knows."""
+    owners = (cls for cls in kind.__mro__ if instances.HOOKS & vars(cls).keys())
+    packages = {str(cls.__module__).partition(".")[0] for cls in owners}
+    return any(name not in sys.stdlib_module_names and not carriers.knows(name) for name in packages)
+
+
+def samples_wanted(kind: type) -> int:
+    """How many of a class's instances to check, besides those that are variables."""
+    if not _is_checked(kind):
+        return 0
+    return _MAX_SAMPLES if is_suspect(kind) else int(not instances.is_native(kind))
+
+
+class Notes:
+    """What the saving process notes. `handled` are the classes whose instances a carrier has reduced."""
+
+    def __init__(self, variables: Mapping[str, object], packing: Packing, handled: set[type]) -> None:
+        self._variables, self._packing, self._handled = variables, packing, handled
+        self._carriers = list(carriers.present().values())
+
+    def note(self, samples: Iterable[tuple[str, object]]) -> None:
+        """`samples` are objects from inside the variables, each with the name of its variable."""
+        whole = (entry for entry in self._variables.items() if _is_checked(type(entry[1])))
+        subjects = {
+            id(one): (name, one) for name, one in (*samples, *itertools.islice(whole, _MAX_VARIABLES))
+        }
+        for name, value in subjects.values():
+            if name in self._variables and id(value) not in self._packing.placeholders.get(name, ()):
+                is_thorough = is_suspect(type(value)) and type(value) not in self._handled
+                shares = self._shares(name, value) if is_thorough else []
+                self._packing.variable, self._packing.subject = name, value
+                self._packing.after_load(_expect, name, value, self._outline(value, is_thorough), shares)
+
+    def _outline(self, root: object, is_thorough: bool) -> Outline:
+        values, seen = [root], {id(root)}
+        outline: Outline = [(0, None, False, self._facts(root))]
+        for position, value in enumerate(values) if is_thorough else ():
+            for step, part in _public_parts(value).items() if self._is_open(type(value)) else ():
+                if len(values) < _MAX_NODES and (type(part) in ATOMS or id(part) not in seen):
+                    values.append(part)
+                    seen.add(id(part))
+                    outline.append((position, *step, self._facts(part)))
+        return outline
+
+    def _is_open(self, kind: type) -> bool:
+        package = str(kind.__module__).partition(".")[0]
+        is_known = package in sys.stdlib_module_names or carriers.knows(package) or kind in self._handled
+        return kind in _CONTAINERS or not (is_known or issubclass(kind, type | Placeholder))
+
+    def _facts(self, value: object) -> Facts:
+        # What a carrier hands over may rightly differ, as a mesh does on fewer devices.
+        return (
+            {}
+            if type(value) in self._handled and not _is_array(value, self._carriers)
+            else _facts(value, self._carriers)
+        )
+
+    @functools.cached_property
+    def _shareable(self) -> dict[int, Place]:
+        """The variables and their direct parts."""
+        places = [paths.named(*entry) for entry in itertools.islice(self._variables.items(), _MAX_VARIABLES)]
+        inner = [
+            Place(part, step, one)
+            for one in places
+            if self._is_open(type(one.value))
+            for step, part in _public_parts(one.value).items()
+        ]
+        return {id(one.value): one for one in (*inner, *places) if self._can_change(one.value)}
+
+    def _can_change(self, value: object) -> bool:
+        kind = type(value)
+        is_mutable = kind.__hash__ in (None, object.__hash__) and self._is_open(kind)
+        return is_mutable or _is_array(value, self._carriers)
+
+    def _shares(self, name: str, value: object) -> list[tuple[str, str]]:
+        """The way to each part that another variable holds too, and its path from that variable."""
+        others = {
+            key: path for key, path in self._paths.items() if key != id(value) and paths.root_of(path) != name
+        }
+        found = paths.first_places(paths.named("", value), others, _MAX_WALKED) if others else {}
+        return [(str(place), others[key]) for key, place in found.items() if "cache" not in str(place)]
+
+    @functools.cached_property
+    def _paths(self) -> dict[int, str]:
+        return {key: str(place) for key, place in self._shareable.items()}
+
+
+def _is_checked(kind: type) -> bool:
+    is_ours = str(kind.__module__).partition(".")[0] in ("builtins", "devwidget")
+    return not (is_ours or issubclass(kind, type))
+
+
+def _is_array(value: object, present: Sequence[Carrier]) -> bool:
+    return any(carrier.facts(value) for carrier in present)
+
+
+def _public_parts(value: object) -> dict[Step, object]:
+    """A private attribute or a cached property is its class's own business."""
+    found = {step: part for step, part in itertools.islice(paths.items(value), _MAX_PARTS) if step}
+    for name, part in attributes(value).items():
+        is_cached = isinstance(getattr(type(value), str(name), None), functools.cached_property)
+        if not (str(name).startswith("_") or is_cached):
+            found[Step(name, False)] = part
+    return found
+
+
+def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
+    kind = type(value)
+    if kind is Placeholder:
+        return {}
+    if kind in ATOMS:
+        return {"value": reprlib.repr(value) if kind is not int or value.bit_length() < 99 else "a large int"}
+    found = {"type": kind.__name__} if kind in _CONTAINERS or kind.__module__ != "builtins" else {}
+    # The length of a lazy collection would be computed.
+    if kind in _CONTAINERS or (is_suspect(kind) and not hasattr(kind, "__dask_graph__")):
+        with contextlib.suppress(Exception):
+            found["length"] = str(len(value))
+    for name in ("shape", "dtype") if _is_array(value, present) or is_suspect(kind) else ():
+        with contextlib.suppress(Exception):
+            if hasattr(kind, name) and (name == "dtype" or all(type(one) is int for one in value.shape)):
+                found[name] = str(getattr(value, name))
+    for carrier in present if kind not in _CONTAINERS else ():
+        found |= carrier.outline(value)
+    return found
+
+
+@rebuilder("python.expect")
+def _expect(*expected: Any) -> None:
+    LOADING.get().expectations.append(expected)
+
+
+def differences(expectations: Iterable[Any], variables: Mapping[str, object]) -> dict[str, str]:
+    """Why each of some paths is not as it was."""
+    found: dict[str, str] = {}
+    present = list(carriers.present().values())
+    for name, value, outline, shares in expectations:
+        changes = [*_changes(value, outline, present), *_lost_shares(value, shares, variables)]
+        if changes and name in variables:
+            start = paths.named(name, variables[name])
+            place = paths.first_places(start, {id(value)}, None).get(id(value))
+            for way, what in changes:
+                path = f"{place}{way}" if place and place.nameable() is place else str(place or start)
+                found.setdefault(path, f"it would not arrive as it is: {what}")
+    return found
+
+
+def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iterator[tuple[str, str]]:
+    places: dict[int, Place] = {}
+    parts_of = functools.cache(lambda position: _public_parts(places[position].value))
+    for position, (holder, key, is_item, before) in enumerate(outline):
+        step = Step(key, is_item)
+        if not position:
+            place = paths.named("", root)
+        elif holder not in places:
+            continue
+        elif step in parts_of(holder):
+            place = Place(parts_of(holder)[step], step, places[holder])
+        else:
+            yield from [(f"{places[holder]}{step}", "it would be missing")] if before else []
+            continue
+        if type(place.value) is Placeholder:
+            continue
+        now = _facts(place.value, present)
+        if fact := next((name for name in before if now.get(name) != before[name]), None):
+            instead = now.get(fact) or now.get("value") or now.get("type", "lost")
+            yield str(place), f"its {fact} would be {instead} instead of {before[fact]}"
+        else:
+            places[position] = place
+
+
+def _lost_shares(
+    root: object, shares: Sequence[tuple[str, str]], variables: Mapping[str, object]
+) -> Iterator[tuple[str, str]]:
+    for way, path in shares:
+        with contextlib.suppress(DeviceError):  # the other variable has not come along
+            other = paths.resolve(path, variables).value
+            if not any(paths.find(paths.named("", root), {id(other)}, 10 * _MAX_WALKED)):
+                yield way, f"it would be a copy of {path}, and no longer the same object"

@@ -1,0 +1,205 @@
+"""Instances as they stand: made blank and then filled, with none of their class's code run meanwhile.
+
+Pickle would call an exception's `__init__`, a dict's `__setitem__` or a wrapper's `__getattr__`.
+"""
+
+import collections
+import copyreg
+import gc
+import importlib
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from ..core.modules import is_library, is_users
+from ..core.walk import ATOMS, attributes, members, own_dict
+from ..frameworks.carrier import Packing, Reducer, rebuilder
+
+HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
+_IMMUTABLE = (tuple, frozenset, str, bytes, int, float, complex)
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
+_BASES = (object, list, set, collections.deque, *_IMMUTABLE, *_MAPPINGS)
+_IS_HEAP_TYPE, _IS_IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_POINTER_BYTES = tuple.__itemsize__
+_NEW = copyreg.__newobj__  # type: ignore[attr-defined]
+
+
+def is_native(cls: type) -> bool:
+    """Whether C code has defined it."""
+    has_native_new = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
+    return cls.__flags__ & (_IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE) != _IS_HEAP_TYPE or has_native_new
+
+
+def native_base(kind: type) -> Any:
+    return next(filter(is_native, kind.__mro__))
+
+
+def _written_in_python(kind: type) -> list[type]:
+    return [cls for cls in kind.__mro__ if not is_native(cls) and cls is not collections.Counter]
+
+
+def can_copy(kind: type) -> bool:
+    """Whether all of an instance's state can be seen from Python."""
+    base = native_base(kind)
+    is_exception = issubclass(base, BaseException) and base.__module__ == "builtins"
+    room = _POINTER_BYTES * (len(members(kind)) + 2)
+    return (is_exception or base in _BASES) and kind.__basicsize__ <= base.__basicsize__ + room
+
+
+def pickles_itself(kind: type) -> bool:
+    return kind in copyreg.dispatch_table or any(HOOKS & vars(cls).keys() for cls in _written_in_python(kind))
+
+
+def reducer(kind: type) -> Reducer | None:
+    """None leaves it to pickle."""
+    classes = _written_in_python(kind)
+    if not can_copy(kind) or pickles_itself(kind) or not (classes or issubclass(kind, BaseException)):
+        return None
+    makers = [cls for cls in classes if "__new__" in vars(cls)]
+    if not all(is_users(cls.__module__) for cls in makers):
+        return None  # a library's `__new__` may be handing out shared instances
+    intercepts = any({"__getattr__", "__getattribute__", "__dict__"} & _overrides(cls) for cls in classes)
+    is_simple = native_base(kind) is object and kind.__dictoffset__ and not members(kind)
+    return _reduce_simple if is_simple and not (makers or intercepts) else reduce
+
+
+def _overrides(cls: type) -> set[str]:
+    return {name for name, value in vars(cls).items() if type(value) is not types.GetSetDescriptorType}
+
+
+def _reduce_simple(value: Any, packing: Packing) -> Any:
+    if sys.getrefcount(value.__dict__) > 2:
+        return reduce(value, packing)
+    # A copy, since the pickler's memo would count as another holder of the dict itself.
+    return _NEW, (type(value),), value.__dict__.copy() or None
+
+
+def reduce(value: Any, packing: Packing) -> Any:
+    base = native_base(type(value))
+    arguments = (type(value), *_made_from(value, base))
+    return _blank, arguments, state_of(value, packing), None, None, set_state
+
+
+def _made_from(value: Any, base: Any) -> tuple[Any, ...]:
+    if base is frozenset:
+        return (list(frozenset.__iter__(value)),)
+    if issubclass(base, BaseExceptionGroup):
+        return value.message, list(value.exceptions)
+    return tuple(base.__getnewargs__(value)) if base in _IMMUTABLE else ()
+
+
+def state_of(value: Any, packing: Packing) -> tuple[Any, ...]:
+    kind, own = type(value), own_dict(value)
+    slots = {}
+    for name, member in members(kind).items():
+        try:
+            slot = member.__get__(value)
+        except AttributeError:
+            continue
+        # For a built-in member, None stands for unset, and setting it would show in an OSError's text.
+        if not is_native(member.__objclass__) or (slot is not None and name not in ("message", "exceptions")):
+            slots[name] = slot
+    is_aliased = own is not None and sys.getrefcount(own) > 3
+    contents = _contents(value, native_base(kind), packing)
+    return contents, own if is_aliased else own and dict(dict.items(own)), is_aliased, slots
+
+
+def _contents(value: Any, base: Any, packing: Packing) -> Any:
+    if base in _MAPPINGS:
+        return list(base.items(value))
+    if base in (list, set):
+        return list(base.__iter__(value))
+    if base is collections.deque:
+        return list(base.__iter__(value)), base.maxlen.__get__(value)
+    if issubclass(base, BaseException):
+        if value.__traceback__:
+            packing.remark("Without their traceback")
+        return BaseException.args.__get__(value), value.__cause__, value.__context__  # type: ignore[attr-defined]
+    return None
+
+
+@rebuilder("python.instance")
+def _blank(kind: type, *arguments: Any) -> Any:
+    return native_base(kind).__new__(kind, *arguments)
+
+
+@rebuilder("python.set_state")
+def set_state(value: Any, state: tuple[Any, ...]) -> None:
+    contents, own, is_aliased, slots = state
+    if contents is not None:
+        fill(value, contents)
+    if is_aliased:  # as after `vars(args)` or `self.__dict__ = self`
+        object.__setattr__(value, "__dict__", own)
+    elif own:
+        names = (sys.intern(name) if type(name) is str else name for name in own)
+        own_dict(value).update(zip(names, own.values(), strict=True))  # type: ignore[union-attr]
+    for name, slot in slots.items():
+        members(type(value))[name].__set__(value, slot)
+
+
+@rebuilder("python.fill")
+def fill(value: Any, contents: Any) -> None:
+    base = native_base(type(value))
+    if base in _MAPPINGS:
+        for key, item in contents:
+            base.__setitem__(value, key, item)
+    elif base is collections.deque:
+        base.__init__(value, *contents)
+    elif base in (list, set):
+        base.__init__(value, contents)
+    else:
+        for name, part in zip(("args", "__cause__", "__context__"), contents, strict=True):
+            getattr(BaseException, name).__set__(value, part)
+
+
+def reduce_member(member: Any, packing: Packing) -> Any:
+    """Of an enum that goes by value."""
+    made_from = _made_from(member, native_base(type(member)))
+    state = state_of(member, packing)
+    return _member, (type(member), member._name_, member._value_, *made_from), state, None, None, set_state
+
+
+@rebuilder("python.member")
+def _member(kind: Any, name: str | None, value: object, *arguments: Any) -> Any:
+    if "_member_map_" not in vars(kind):
+        member = _blank(kind, *arguments)
+        vars(member).update(_name_=name, _value_=value)
+        return member
+    return kind[name] if name in kind._member_map_ else kind(value)
+
+
+def holds_others(value: object) -> bool:
+    return any(type(part) not in ATOMS and gc.is_tracked(part) for part in attributes(value).values())
+
+
+def constants(kind: type) -> dict[int, tuple[str, str]]:
+    """By id, the module and name of a library's own instances that are compared by identity: its sentinels."""
+    if kind is object:
+        modules: Iterable[str] = filter(is_library, list(sys.modules))
+    elif is_library(str(kind.__module__)) and native_base(kind) is object and reducer(kind):
+        modules = _with_parents(kind.__module__)
+    else:
+        return {}
+    return {
+        id(value): (module, name)
+        for module in modules
+        for name, value in list((own_dict(sys.modules.get(module)) or {}).items())
+        if type(value) is kind and ATOMS.issuperset(map(type, attributes(value).values()))
+    }
+
+
+def _with_parents(module: str) -> list[str]:
+    return [module, *_with_parents(module.rpartition(".")[0])] if module else []
+
+
+def reduce_constant(value: object, home: tuple[str, str], packing: Packing) -> Any:
+    return _constant, (*home, type(value), state_of(value, packing))
+
+
+@rebuilder("python.constant")
+def _constant(module: str, name: str, kind: type, state: tuple[Any, ...]) -> object:
+    """The library may have made it at run time, or a cell may have changed it. Then the copy is right."""
+    found, copy = getattr(importlib.import_module(module), name, None), _blank(kind)
+    set_state(copy, state)
+    return found if type(found) is kind and attributes(found) == attributes(copy) else copy

@@ -1,0 +1,1 @@
+"""Modules: the user's own, and what cells have changed in libraries."""

@@ -1,0 +1,178 @@
+"""What the user's code has changed in libraries: assignments, patches and registrations.
+
+Libraries also fill their globals with caches and with facts about the device, which must stay behind. So a
+change counts only if the user's code has caused it. The next process, as the baseline, takes what it lacks.
+"""
+
+import functools
+import importlib
+import re
+import types
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from ... import frameworks
+from ...core.walk import ATOMS
+from ...frameworks.carrier import Carrier
+from ..pickler import Rules
+from . import own, patches, sources
+from .reach import TABLES, Reach
+from .sources import MISSING, Address, Code
+
+_SETTER = re.compile(
+    r"_?(?:register|add|set|enable|disable|install|configure|config|use)(?![a-z])|.*_register$"
+)
+_NOT_SETTINGS = re.compile(r"(?i)cache|lock$|seed|^__")
+# Other carriers have these, or they belong to one process.
+_OTHERS_PACKAGES = frozenset(
+    {"IPython", "ipykernel", "ipywidgets", "devwidget", "os", "warnings", "random", "weakref", "typing"}
+    | {"threading", "multiprocessing", "concurrent", "asyncio", "tempfile", "locale", "signal", "importlib"}
+)
+_OTHERS = re.compile(
+    r"sys\.(path\w*|modules|meta_path|last_\w+)$|(os|posix)\.environ|builtins\.(_+|display|get_ipython)$"
+    r"|logging\.(root|Logger\.manager|_handler)"
+)
+
+
+class ChangesCarrier(Carrier):
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        if shell is None:
+            return {}
+        codes = sources.of_notebook(shell, own.find(variables.values()).values())
+        changes = _Changes(codes, Rules(shell.user_ns), variables)
+        return {f"the change to {address}": (*address, *how) for address, how in changes.found.items()}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        module, path, how, value = state
+        owner = functools.reduce(getattr, path[:-1], importlib.import_module(module))
+        current = sources.stored(owner, path[-1])
+        if how == "delete" and current is not MISSING:
+            delattr(owner, path[-1])
+        elif how in ("merge", "match") and type(current) in TABLES:
+            _merge(current, value, removes=how == "match")
+        elif how == "set" and current is not value:
+            setattr(owner, path[-1], value)
+
+
+CARRIER = ChangesCarrier()
+
+
+class _Changes:
+    def __init__(self, codes: Sequence[Code], rules: Rules, variables: Mapping[str, object]) -> None:
+        self._codes, self._rules, self._variables = codes, rules, set(map(id, variables.values()))
+        self.found: dict[Address, tuple[str, object]] = {}
+        """What to do at each address, and with what."""
+        setters = {one for one in self._addresses("called") if one.path and _SETTER.match(one.path[-1])}
+        callers = {*setters, *self._addresses("for_effect")}
+        reaches = [Reach(one) for one in sorted(callers) if one.path and one.package not in _OTHERS_PACKAGES]
+        for reach in reaches:
+            self._note_call(
+                reach, reach.called in setters and reach.called.package not in frameworks.PACKAGES
+            )
+        for address in self._addresses("mutated"):
+            if type(address.value()) in TABLES:
+                self._note_table(address, "match", self._entries(address.value(), with_plain=True))
+        for address in self._attached(reaches):
+            self._note(address, "set", address.value())
+        for address in self._addresses("assigned"):
+            self._note_assignment(address)
+        for address in self._addresses("deleted"):
+            if address.value() is MISSING:
+                self._note(address, "delete", None)
+
+    def _addresses(self, kind: str) -> Iterator[Address]:
+        return (address for code in self._codes for address in code.addresses(kind))
+
+    def _note(self, address: Address, how: str, value: object) -> None:
+        if address.path and value is not MISSING and not _OTHERS.match(str(address)):
+            self.found[address] = (how, value)
+
+    def _note_assignment(self, address: Address) -> None:
+        owner, value = address.holder.value(), address.value()
+        is_class = issubclass(type(owner), type)
+        if value is MISSING or (not is_class and hasattr(type(value), "__set__")):
+            # An option behind a property. If it cannot be read, the assignment has not run.
+            try:
+                value = getattr(owner, address.path[-1])
+            except Exception:
+                return
+            value = value if type(value) in ATOMS else MISSING
+        self._note(address, "set", value)
+
+    def _attached(self, reaches: Sequence[Reach]) -> Iterator[Address]:
+        imported = {name for code in self._codes for one in code.uses for name in one.imports}
+        closures = {key: names for reach in reaches for key, names in reach.patches.items() if names}
+        patched = {name for reach in reaches if any(reach.patches.values()) for name in reach.other_packages}
+        packages = {"builtins", *(name.partition(".")[0] for name in imported), *patched}
+        return patches.attached(packages - {"IPython", "ipykernel"}, closures)
+
+    def _note_call(self, reach: Reach, is_setter: bool) -> None:
+        """Any call may register something of the user's. One that is named like a setter may store anything."""
+        tables = {one: one.value() for one in sorted(reach.tables) if not _NOT_SETTINGS.search(one.path[-1])}
+        entries = {one: self._entries(table, with_plain=is_setter) for one, table in tables.items()}
+        for address in tables:
+            self._note_table(address, "merge", entries[address])
+        for address in sorted(reach.settings) if is_setter else ():
+            value = address.value()
+            is_data = not hasattr(type(value), "__set__") and not _NOT_SETTINGS.search(address.path[-1])
+            if is_data and value is not MISSING and self._rules.can_move(value):
+                self._note(address, "set", value)
+
+    def _note_table(self, address: Address, how: str, entries: Collection[Any]) -> None:
+        if (entries or how == "match") and len(entries) >= len(self.found.get(address, ("", ()))[1] or ()):  # type: ignore[arg-type]
+            self._note(address, how, entries)
+
+    def _entries(self, table: Any, *, with_plain: bool) -> list[tuple[Any, ...]]:
+        """Each is a key with its value, or an element alone. First comes whether it is the user's."""
+        rows = [tuple(row) for row in table.items()] if hasattr(table, "items") else [(one,) for one in table]
+        marked = patches.holding_users_objects([part for row in rows for part in row], 3)
+        users = {
+            id(row) for row in rows if any(id(one) in marked for one in row) or self._is_variable(row[0])
+        }
+        plain = (
+            [row for row in rows if id(row) not in users and self._is_stable(row[0])] if with_plain else []
+        )
+        if plain and not self._rules.can_move(plain):
+            plain = list(filter(self._rules.can_move, plain))
+        chosen = users | set(map(id, plain))
+        return [(id(row) in users, *row) for row in rows if id(row) in chosen]
+
+    def _is_variable(self, key: object) -> bool:
+        return id(key) in self._variables and not self._is_stable(key)
+
+    def _is_stable(self, key: object) -> bool:
+        """Whether it will be equal to its counterpart in the next process."""
+        if type(key) is tuple:
+            return all(map(self._is_stable, key))
+        is_definition = issubclass(type(key), type | types.FunctionType)
+        return type(key) in ATOMS or (is_definition and self._rules.goes_by_name(key))
+
+
+def _merge(table: Any, entries: Sequence[tuple[Any, ...]], *, removes: bool) -> None:
+    keys = [row[1] for row in entries]
+    gone = [one for one in table if type(one) in ATOMS and one not in keys] if removes else []
+    if hasattr(table, "items"):
+        for key in gone:
+            del table[key]
+        for is_users, key, value in entries:
+            current = table.get(key, MISSING)
+            if is_users or current is MISSING or _is_plain(value):
+                table[key] = value
+    elif type(table) is list:
+        # An earlier visit may have left copies of the user's.
+        stale = patches.holding_users_objects(table, 3)
+        others = [one for one in table if id(one) not in stale and one not in gone]
+        table[:] = (
+            keys
+            if all(map(_is_plain, others)) and removes
+            else [*others, *(one for one in keys if one not in others)]
+        )
+    else:
+        table.difference_update(gone)
+        table.update(keys)
+
+
+def _is_plain(value: Any, depth: int = 3) -> bool:
+    if depth and type(value) in (dict, list, tuple, set, frozenset):
+        return all(_is_plain(one, depth - 1) for one in (value.items() if type(value) is dict else value))
+    return type(value) in ATOMS

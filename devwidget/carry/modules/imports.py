@@ -1,0 +1,68 @@
+"""What the notebook has imported, and importing it in the next process."""
+
+import contextlib
+import importlib
+import sys
+import types
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import psutil
+
+from ... import frameworks
+from ...core import cache
+from ...core.modules import users_modules
+from ...core.walk import ATOMS
+from ...frameworks.carrier import Call
+from .. import definitions, handles
+from . import own
+from .sources import Code
+
+
+def by_reference(
+    codes: Sequence[Code], variables: Mapping[str, object], *, with_definitions: bool = False
+) -> dict[str, Call]:
+    """A library's own objects, such as `rcParams`, of which a copy would be useless."""
+    code, found = codes[0], {}
+    patched = {address for one in codes for address in one.addresses("assigned")}
+    for name in variables.keys() & code.imported_names():
+        value = variables[name]
+        is_definition = issubclass(type(value), type | types.FunctionType | types.ModuleType)
+        if type(value) not in ATOMS and (with_definitions or not is_definition):
+            address = code.origin(name)
+            if address and address not in patched:
+                found[name] = Call(definitions.attribute, address.module, *address.path)
+    return found
+
+
+def forget_edited_modules() -> None:
+    """The user's modules whose files are newer than this process, which a worker may have loaded since."""
+    started = psutil.Process().create_time() * 1e9
+    files = {name: str(sys.modules[name].__file__) for name in users_modules()}
+    own.forget([name for name, file in files.items() if file.endswith(".py") and cache.stamp(file) > started])
+
+
+def close_modules_files() -> None:
+    """In a host that the notebook has left. Should it come back, such a module is imported afresh."""
+    for name in users_modules():
+        held = handles.files_in(list(vars(sys.modules[name]).values()))
+        if files := [file for file in held if not getattr(file, "closed", False)]:
+            handles.close_files(files)
+            own.forget([name])
+
+
+def libraries_in_use(
+    codes: Sequence[Code], variables: Mapping[str, object], carried: Collection[str]
+) -> list[str]:
+    """In the order of their first import, which some libraries depend on."""
+    wanted = [module for code in codes for one in code.uses for module in one.imports]
+    wanted += frameworks.PRELOADABLE  # so that a cold start and a warm one have the same imported
+    wanted += [value.__name__ for value in variables.values() if type(value) is types.ModuleType]
+    return [
+        name for name in dict.fromkeys(wanted) if name in sys.modules and name not in ("__main__", *carried)
+    ]
+
+
+def import_all(modules: Iterable[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(Exception):  # a variable that needs it is named when it fails to load
+            importlib.import_module(name)

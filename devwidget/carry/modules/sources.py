@@ -1,0 +1,215 @@
+"""What the user's code says about libraries: the cells' text, and the files of the user's modules."""
+
+import ast
+import contextlib
+import functools
+import linecache
+import os
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ...core.modules import is_library
+from ...core.walk import attributes
+
+Dotted = tuple[str, ...]
+_MUTATORS = frozenset(
+    {"append", "extend", "insert", "update", "add", "setdefault", "pop", "remove", "discard", "clear"}
+)
+_RUNS_CODE = ("time", "timeit", "capture", "prun", "device")
+_PYLAB = ("numpy", "matplotlib.pylab", "IPython.core.pylabtools")
+MISSING: Any = object()
+
+
+@dataclass
+class Uses:
+    imports: list[str] = field(default_factory=list)
+    scripts: list[str] = field(default_factory=list)
+    star_imports: list[str] = field(default_factory=list)
+    imported_as: dict[str, Dotted] = field(default_factory=dict)
+    """For each name that an import binds, the module and then the name in it."""
+    aliases: dict[str, Dotted] = field(default_factory=dict)
+    """As from `table = library.TABLE`."""
+    assigned: list[Dotted] = field(default_factory=list)
+    deleted: list[Dotted] = field(default_factory=list)
+    mutated: list[Dotted] = field(default_factory=list)
+    called: list[Dotted] = field(default_factory=list)
+    for_effect: list[Dotted] = field(default_factory=list)
+    """The decorators, and the calls whose result is not used."""
+
+
+@functools.lru_cache(maxsize=4096)
+def uses(text: str) -> Uses:
+    found = Uses()
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        for node in _nodes(text):
+            _note_imports(node, found)
+            _note_changes(node, found)
+    return found
+
+
+def _nodes(text: str) -> Iterator[ast.AST]:
+    """Also of the code that a magic such as %%time runs."""
+    for node in ast.walk(ast.parse(text)):
+        yield node
+        match node:
+            case ast.Call(
+                ast.Attribute(attr="run_cell_magic" | "run_line_magic"),
+                [ast.Constant(name), *_, ast.Constant(str(body))],
+            ):
+                with contextlib.suppress(SyntaxError):
+                    if name in _RUNS_CODE:
+                        yield from _nodes(
+                            sys.modules["IPython.core.inputtransformer2"]
+                            .TransformerManager()
+                            .transform_cell(body)
+                        )
+
+
+def _note_imports(node: ast.AST, found: Uses) -> None:
+    match node:
+        case ast.Import(names):
+            for one in names:
+                found.imports.append(one.name)
+                package = one.name.partition(".")[0]
+                found.imported_as[one.asname or package] = (one.name if one.asname else package,)
+        case ast.ImportFrom(str(module), names, 0):
+            found.imports += [module, *(f"{module}.{one.name}" for one in names)]
+            found.star_imports += [module for one in names if one.name == "*"]
+            found.imported_as |= {one.asname or one.name: (module, one.name) for one in names}
+        case ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("pylab"), *_]):
+            found.star_imports += _PYLAB
+        case ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("run"), ast.Constant(str(line))]):
+            found.scripts += [word for word in line.split() if word.endswith(".py")][:1]
+        case ast.Assign([ast.Name(name)], ast.Attribute() as value) if dotted := _dotted(value):
+            found.aliases[name] = dotted
+
+
+def _note_changes(node: ast.AST, found: Uses) -> None:
+    match node:
+        case ast.Attribute(ctx=ast.Store()):
+            found.assigned.append(_dotted(node))
+        case ast.Attribute(ctx=ast.Del()):
+            found.deleted.append(_dotted(node))
+        case ast.Subscript(value, ctx=ast.Store() | ast.Del()):
+            found.mutated.append(_container(value))
+        case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), _]) if dotted := _dotted(owner):
+            found.assigned.append((*dotted, name))
+        case ast.Call(function):
+            found.called.append(_dotted(function))
+            if isinstance(function, ast.Attribute) and function.attr in _MUTATORS:
+                found.mutated.append(_container(function.value))
+        case ast.Expr(ast.Call(function)):
+            found.for_effect.append(_dotted(function))
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            found.for_effect += [_dotted(getattr(one, "func", one)) for one in node.decorator_list]
+
+
+def _container(node: ast.AST) -> Dotted:
+    return _container(node.value) if isinstance(node, ast.Subscript) else _dotted(node)
+
+
+def _dotted(node: ast.AST) -> Dotted:
+    """Empty for anything but `a.b.c`."""
+    if isinstance(node, ast.Attribute) and (holder := _dotted(node.value)):
+        return (*holder, node.attr)
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+class Address(NamedTuple):
+    """Where something is kept in a library, so that any process can find it."""
+
+    module: str
+    path: Dotted = ()
+
+    def __str__(self) -> str:
+        return ".".join((self.module, *self.path))
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def holder(self) -> "Address":
+        return Address(self.module, self.path[:-1])
+
+    def inside(self, name: str) -> "Address":
+        return Address(self.module, (*self.path, name))
+
+    def value(self) -> Any:
+        """Without running any code, such as a lazy import."""
+        return functools.reduce(stored, self.path, sys.modules.get(self.module, MISSING))
+
+
+def stored(owner: Any, name: str) -> Any:
+    is_class = issubclass(type(owner), type)
+    for holder in owner.__mro__ if is_class else (owner, *type(owner).__mro__):
+        scope = vars(holder) if issubclass(type(holder), type | types.ModuleType) else attributes(holder)
+        if name in scope:
+            return scope[name]
+    return MISSING
+
+
+def address_of(definition: Any) -> Address | None:
+    """Of a library's module, class or function."""
+    if issubclass(type(definition), types.ModuleType):
+        found = Address(str(vars(definition).get("__name__")))
+    elif issubclass(type(definition), type | types.FunctionType):
+        found = Address(str(definition.__module__), tuple(definition.__qualname__.split(".")))
+    else:
+        return None
+    return found if is_library(found.module) and found.value() is definition else None
+
+
+class Code:
+    """Texts that run with the same globals."""
+
+    def __init__(self, texts: Iterable[str], scope: Mapping[str, object]) -> None:
+        self.uses, self.scope = list(map(uses, texts)), scope
+        self._imported_as = {name: way for one in self.uses for name, way in one.imported_as.items()}
+        self._aliases = {name: way for one in self.uses for name, way in one.aliases.items()}
+        self._star_imports = [name for one in self.uses for name in one.star_imports if is_library(name)]
+
+    def imported_names(self) -> set[str]:
+        starred = (name for module in self._star_imports for name in vars(sys.modules.get(module, sys)))
+        return {*self._imported_as, *self._aliases, *starred}
+
+    def addresses(self, kind: str) -> Iterator[Address]:
+        """Those in libraries, among one of the lists of `Uses`."""
+        for dotted in dict.fromkeys(dotted for one in self.uses for dotted in getattr(one, kind) if dotted):
+            if found := self._follow(self.origin(dotted[0]), dotted[1:]):
+                yield found
+
+    def origin(self, name: str, *, through_alias: bool = True) -> Address | None:
+        """Where a name's value is from. A name that is gone, or a function's own, may still be an import's."""
+        value = self.scope.get(name, MISSING)
+        candidates = [Address(module, (name,)) for module in reversed(self._star_imports)]
+        if (way := self._imported_as.get(name)) and is_library(way[0]):
+            candidates.insert(0, Address(way[0], way[1:]))
+        if through_alias and (way := self._aliases.get(name)):
+            candidates += filter(None, [self._follow(self.origin(way[0], through_alias=False), way[1:])])
+        present = (one for one in candidates if one.value() is not MISSING)
+        found = next((one for one in present if value is MISSING or one.value() is value), None)
+        return address_of(found.value() if found else value) or found
+
+    @staticmethod
+    def _follow(found: Address | None, names: Dotted) -> Address | None:
+        for name in names:
+            if found is None or found.value() is MISSING:
+                return None
+            found = (address_of(found.value()) or found).inside(name)
+        return found
+
+
+def of_notebook(shell: Any, modules: Iterable[types.ModuleType]) -> list[Code]:
+    """The cells come first."""
+    cells = list(shell.history_manager.input_hist_parsed)
+    scripts = [_text(os.path.abspath(file)) for cell in cells for file in uses(cell).scripts]
+    files = [Code([_text(str(scope.get("__file__")))], scope) for scope in map(vars, modules)]
+    return [Code([*cells, *scripts], shell.user_ns), *files]
+
+
+def _text(file: str) -> str:
+    return "".join(linecache.getlines(file))

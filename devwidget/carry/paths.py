@@ -1,0 +1,217 @@
+"""Paths such as `learner.logs['train']`: finding them, reading them, and cutting what is there."""
+
+import collections
+import contextlib
+import functools
+import gc
+import itertools
+import re
+import sys
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..core.errors import DeviceError, closest
+from ..core.modules import is_users
+from ..core.walk import ATOMS, attributes, own_dict
+from .placeholders import Placeholder
+
+_SEQUENCES = (list, tuple, collections.deque)
+_OF_FUNCTIONS = ("__closure__", "__defaults__", "__kwdefaults__")
+_READ_ONLY = (types.MethodType, functools.partial, staticmethod, classmethod, property)
+_STEP = re.compile(r"""\.(\w+)|\[\s*(?:(['"])(.*?)\2|([^\]]*?))\s*\]""")
+
+
+class Step(NamedTuple):
+    key: Any
+    is_item: bool
+
+    def __str__(self) -> str:
+        return f"[{self.key!r}]" if self.is_item else f".{self.key}"
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A value, and the way to it from a name. A step is None where Python has no way to write it."""
+
+    value: Any
+    step: Step | None
+    holder: "Place | None" = None
+
+    def outwards(self) -> Iterator["Place"]:
+        place: Place | None = self
+        while place:
+            yield place
+            place = place.holder
+
+    def nameable(self) -> "Place":
+        """Itself, or the nearest holder that has a path."""
+        unnamed = [one.holder for one in self.outwards() if one.step is None and one.holder]
+        return unnamed[-1] if unnamed else self
+
+    def cuttable(self) -> "Place":
+        """Itself, or the nearest holder that can be replaced."""
+        found = self.nameable()
+        for place in found.outwards():
+            kind = type(place.holder.value) if place.holder else dict
+            if issubclass(kind, _READ_ONLY) or place.step == Step("__closure__", False):
+                found = place.holder or found
+            elif not issubclass(kind, tuple):
+                break
+        return found
+
+    def __str__(self) -> str:
+        steps = [one.step for one in self.nameable().outwards()][::-1]
+        text = str(steps[0] and steps[0].key) + "".join(map(str, steps[1:]))
+        return re.sub(r"\._modules\['([A-Za-z]\w*)'\]", r".\1", text)  # as one writes a submodule
+
+
+def named(name: str, value: object) -> Place:
+    return Place(value, Step(name, True))
+
+
+def items(value: Any) -> Iterator[tuple[Step | None, object]]:
+    """What a dict or a sequence holds."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        for key, part in dict.items(value):
+            yield (Step(key, True) if type(key) in (str, int) else None), part
+    elif base := next((one for one in _SEQUENCES if issubclass(kind, one)), None):
+        yield from ((Step(number, True), part) for number, part in enumerate(base.__iter__(value)))
+
+
+def parts(value: Any) -> Iterator[tuple[Step | None, object]]:
+    """All that a value holds directly. None of its code runs."""
+    kind = type(value)
+    yield from items(value)
+    if kind is types.FunctionType:
+        yield from ((Step(name, False), getattr(value, name)) for name in _OF_FUNCTIONS)
+    elif kind is types.CellType:
+        yield from ((Step("cell_contents", False), part) for part in gc.get_referents(value))
+    if kind not in (dict, list, tuple):
+        for name, part in attributes(value).items():
+            yield (Step(name, False) if type(name) is str and name.isidentifier() else None), part
+
+
+def _all_parts(value: Any) -> Iterator[tuple[Step | None, object]]:
+    found = list(parts(value))
+    yield from found
+    if type(value) not in (list, tuple, types.FunctionType) and not issubclass(type(value), type):
+        known = {id(part) for _, part in found} | {id(own_dict(value))}
+        yield from ((None, part) for part in gc.get_referents(value) if id(part) not in known)
+
+
+def _is_border(value: Any) -> bool:
+    """These go by name, and lead to the whole process."""
+    kind = type(value)
+    if issubclass(kind, type):
+        return not is_users(value.__module__)
+    if kind is dict:
+        return "__builtins__" in value
+    is_kernels = str(kind.__module__).startswith(("IPython", "ipykernel")) or kind.__name__.endswith("Logger")
+    return issubclass(kind, types.ModuleType | types.FrameType) or (
+        is_kernels and not is_users(kind.__module__)
+    )
+
+
+def find(start: Place, wanted: Collection[int], limit: int | None = None) -> Iterator[Place]:
+    """Each place that holds an object with one of these ids, nearest first, in up to `limit` objects."""
+    if id(start.value) in wanted:
+        yield start
+        return
+    # What is reached by a step without a name waits, in case it also has a path.
+    queue, unnamed, seen = collections.deque([start]), collections.deque[Place](), set()
+    for _ in itertools.islice(itertools.count(), limit):
+        if not (queue or unnamed):
+            return
+        place = (queue or unnamed).popleft()
+        if id(place.value) in wanted:
+            yield from [place] if id(place.value) not in seen else ()
+        elif id(place.value) not in seen and not _is_border(place.value):
+            seen.add(id(place.value))
+            for step, part in _all_parts(place.value):
+                if step and id(part) in wanted:
+                    seen.add(id(part))
+                    yield Place(part, step, place)
+                elif type(part) not in ATOMS:
+                    (queue if step else unnamed).append(Place(part, step, place))
+
+
+def first_places(start: Place, wanted: Collection[int], limit: int | None) -> dict[int, Place]:
+    found: dict[int, Place] = {}
+    for place in find(start, wanted, limit):
+        found.setdefault(id(place.value), place)
+        if len(found) == len(wanted):
+            break
+    return found
+
+
+def common_holder(places: Sequence[Place]) -> Place:
+    """Of places that one search has found."""
+    ways = ([*place.outwards()][::-1] for place in places)
+    return [first for first, *others in zip(*ways, strict=False) if all(one is first for one in others)][-1]
+
+
+def root_of(path: str) -> str:
+    return re.split(r"[.\[]", path, maxsplit=1)[0]
+
+
+def resolve(path: str, variables: Mapping[str, object]) -> Place:
+    """A path starts at a variable, or else at one of the user's modules."""
+    name = root_of(path)
+    if name not in variables and not (name != path and is_users(name)):
+        guess = closest(name, variables)
+        raise DeviceError(
+            f"there is no variable named {name}" + (f". Did you mean {guess}?" if guess else "")
+        )
+    place, rest = named(name, variables[name] if name in variables else sys.modules[name]), path[len(name) :]
+    while rest and type(place.value) is not Placeholder:
+        if not (match := _STEP.match(rest)):
+            raise DeviceError(f"cannot read the path {path}. Write it as in Python: model.log, cfg['log']")
+        attribute, _, quoted, bare = match.groups()
+        # The shell's way of splitting a line takes the quotes out of cfg['log'].
+        keys = [attribute or quoted] if bare is None else [*map(int, re.findall(r"^-?\d+$", bare)), bare]
+        place, rest = _enter(place, [Step(key, not attribute) for key in keys]), rest[match.end() :]
+    return place
+
+
+def _enter(place: Place, steps: Sequence[Step]) -> Place:
+    held = {step: part for step, part in parts(place.value) if step}
+    for step in steps:
+        if step in held:
+            return Place(held[step], step, place)
+        with contextlib.suppress(Exception):  # a submodule or a property, which is stored under another name
+            part = place.value[step.key] if step.is_item else getattr(place.value, step.key)
+            if type(part) not in ATOMS:
+                return next(find(place, {id(part)}, 10_000))
+    guess = closest(str(steps[-1]), map(str, itertools.islice(held, 1000)))
+    raise DeviceError(
+        f"there is no {place}{steps[-1]}" + (f". Did you mean {place}{guess}?" if guess else "")
+    )
+
+
+def cut(place: Place, why: str, variables: MutableMapping[str, Any]) -> Callable[[], object]:
+    """Put a placeholder there. Returns a function that puts the value back."""
+    place, new = place.cuttable(), Placeholder(why, "")
+    while place.holder and place.step and place.step.is_item and issubclass(type(place.holder.value), tuple):
+        old, at = place.holder.value, place.step.key
+        items = list(tuple.__iter__(old))
+        place, new = place.holder, tuple.__new__(type(old), [*items[:at], new, *items[at + 1 :]])
+    assert place.step
+    write = functools.partial(_write, place.holder.value if place.holder else variables, place.step)
+    write(new)
+    return functools.partial(write, place.value)
+
+
+def _write(holder: Any, step: Step, value: object) -> None:
+    kind = type(holder)
+    if step.is_item:
+        base: Any = next(one for one in (dict, *_SEQUENCES) if issubclass(kind, one))
+        base.__setitem__(holder, step.key, value)
+    elif issubclass(kind, type):
+        type.__setattr__(holder, step.key, value)
+    elif step.key in (own := own_dict(holder) or {}):
+        own[step.key] = value
+    else:
+        getattr(kind, step.key).__set__(holder, value)

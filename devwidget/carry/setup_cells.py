@@ -1,0 +1,47 @@
+"""The cells that the user has marked with `%%device setup`. They run again in each new process."""
+
+import traceback
+from collections.abc import Iterable
+from typing import Any
+
+from ..core.errors import DeviceError, describe
+from ..core.text import shortened
+
+
+class SetupCells:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._bound: dict[str, int] = {}
+        """The id of each value that they have given a name in this process."""
+
+    def run(self, text: str) -> None:
+        shell, namespace = self._shell, self._shell.user_ns
+        source, before = shell.transform_cell(text), dict(namespace)
+        code = shell.compile(source, shell.compile.cache(source, raw_code=text), "exec")
+        exec(code, namespace)
+        self._bound |= {
+            name: id(one) for name, one in namespace.items() if before.get(name, before) is not one
+        }
+
+    def run_again(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            try:
+                self.run(text)
+            except (Exception, SystemExit) as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                line = frames[2].line if len(frames) > 2 else None
+                raise DeviceError(
+                    f"a setup cell has failed there with {describe(error)}"
+                    + (f", in: {shortened(line)}" if line else "")
+                    + "\nMend that cell and run it again. To forget all setup cells, run: %device setup off"
+                ) from None
+
+    def made(self) -> dict[str, object]:
+        """The variables that are still as these cells have made them."""
+        namespace = self._shell.user_ns
+        return {
+            name: namespace[name] for name, key in self._bound.items() if id(namespace.get(name, self)) == key
+        }
+
+    def forget(self) -> None:
+        self._bound.clear()

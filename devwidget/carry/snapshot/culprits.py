@@ -1,0 +1,113 @@
+"""Naming the parts of a variable that cannot be saved or loaded, so that only those need stay behind."""
+
+import dataclasses
+import functools
+import io
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar
+
+from ...core.errors import describe
+from ...frameworks.carrier import Packing
+from .. import paths
+from ..pickler import Rules, StandIns
+from .groups import Groups
+
+_MAX_PATHS = 50
+_PYTHON_UNPICKLER: Any = pickle._Unpickler
+
+
+def of_saving(failures: Mapping[str, str], objects: Mapping[str, object], rules: Rules) -> dict[str, str]:
+    """From why each of some variables fails, why each of some paths does."""
+    packing, failing = Packing(), {name: objects[name] for name in failures}
+    still = Groups(failing, packing, dataclasses.replace(rules, stand_ins=StandIns.FOR_ALL)).failures
+    found = (one for stand_ins in packing.placeholders.values() for one in stand_ins.values())
+    reasons = {id(one.value): one.what for one in found if not one.is_alive}
+    return by_path(failures, {name: value for name, value in failing.items() if name not in still}, reasons)
+
+
+def by_path(
+    failures: Mapping[str, str], values: Mapping[str, object], reasons: Mapping[int, str]
+) -> dict[str, str]:
+    """`reasons` are by the id of each culprit. A variable in which none is found is named whole."""
+    found: dict[str, str] = {}
+    known: set[object] = set()
+    for name, why in failures.items():
+        places = list(paths.find(paths.named(name, values[name]), reasons)) if name in values else []
+        new = {}
+        for place in places:
+            cut = place.cuttable()
+            # Variables that share a holder share its cut.
+            edge = (
+                (id(cut.holder.value), cut.step)
+                if cut.holder and type(cut.holder.value) is not tuple
+                else str(cut)
+            )
+            if edge not in known:
+                known.add(edge)
+                new[str(cut)] = reasons[id(place.value)]
+        if len(new) > _MAX_PATHS:
+            new = {str(paths.common_holder(places).cuttable()): why}
+        found |= new if places else {name: why}
+    return found
+
+
+class _Broken:
+    """Stands for what could not be made."""
+
+
+class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
+    """Goes on after a failure, and notes by its id each object that has failed. It is slow."""
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_PYTHON_UNPICKLER.dispatch)
+
+    def __init__(self, stream: bytearray, buffers: Iterable[Any]) -> None:
+        super().__init__(io.BytesIO(stream), buffers=buffers)
+        self.reasons: dict[int, str] = {}
+        self._kept: list[object] = []
+
+    def _blame(self, culprit: object, error: BaseException, inputs: list[Any]) -> None:
+        parts = (part for one in inputs for part in (one, *(one if type(one) is tuple else ())))
+        earlier = (self.reasons[id(one)] for one in parts if type(one) is _Broken)
+        self.reasons.setdefault(id(culprit), next(earlier, explain(error)))
+        self._kept.append(culprit)
+
+    def _make(self, load: Callable[[Any], None], count: int) -> None:
+        below, inputs = len(self.stack) - count, self.stack[-count:]
+        try:
+            load(self)
+        except (Exception, SystemExit) as error:
+            self.stack[below:] = [_Broken()]
+            self._blame(self.stack[-1], error, inputs)
+            # A reduce value's own setter is called with the object, which is still on the stack.
+            if below and type(inputs[1]) is tuple and inputs[1] and inputs[1][0] is self.stack[below - 1]:
+                self._blame(inputs[1][0], error, inputs)
+
+    def _build(self) -> None:
+        below, subject = len(self.stack) - 1, self.stack[-2]
+        try:
+            self.load_build()
+        except (Exception, SystemExit) as error:
+            del self.stack[below:]
+            self._blame(subject, error, [])
+
+
+def _tolerating() -> Iterator[tuple[int, Callable[[Any], None]]]:
+    for opcode, count in (
+        (pickle.REDUCE, 2),
+        (pickle.NEWOBJ, 2),
+        (pickle.NEWOBJ_EX, 3),
+        (pickle.STACK_GLOBAL, 2),
+    ):
+        load = _PYTHON_UNPICKLER.dispatch[opcode[0]]
+        yield opcode[0], functools.partial(TolerantUnpickler._make, load=load, count=count)
+    yield pickle.BUILD[0], TolerantUnpickler._build
+
+
+TolerantUnpickler.dispatch.update(_tolerating())
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"it needs the module {error.name}, which cannot be imported there"
+    return describe(error)

@@ -1,0 +1,200 @@
+"""Widgets. Each keeps the id of its comm, so the front end goes on as if one kernel had it all along."""
+
+import contextlib
+import functools
+import pickle
+import re
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cloudpickle
+
+from ..core.walk import reachable
+from ..frameworks.carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
+from ..frameworks.libraries.traitlets import reduce_with_observers
+from .placeholders import Placeholder
+
+TARGET = "jupyter.widget"
+_STAYS, _SCREEN = "_devwidget_stays", "the widgets on screen"
+_COMM_CALLBACKS = ("_msg_callback", "_close_callback")
+_BINDINGS = (
+    types.FunctionType,
+    types.MethodType,
+    types.CellType,
+    functools.partial,
+    tuple,
+    dict,
+    Placeholder,
+)
+CALLBACK = re.compile(r"\._trait_notifiers\[|\._\w+\.callbacks\[")
+"""In a path that leads through a widget's callback."""
+
+
+def _module() -> Any:
+    return sys.modules["ipywidgets.widgets.widget"]
+
+
+def _open_widgets() -> list[Any]:
+    return list(_module()._instances.values())
+
+
+def _notebooks_widgets() -> list[Any]:
+    return [widget for widget in _open_widgets() if _STAYS not in vars(widget)]
+
+
+@contextlib.contextmanager
+def staying_in_host() -> Iterator[None]:
+    """The widgets that are made meanwhile are devwidget's own."""
+    before = set(_open_widgets())
+    yield
+    for widget in set(_open_widgets()) - before:
+        vars(widget)[_STAYS] = True
+
+
+def is_notebooks(comm_id: str) -> bool:
+    """Whether it is the comm of a widget that the user has made in this process."""
+    widget = _module()._instances.get(comm_id) if "ipywidgets.widgets.widget" in sys.modules else None
+    return widget is not None and _STAYS not in vars(widget)
+
+
+class WidgetsCarrier(Carrier):
+    is_notebooks_own = True
+
+    def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, _module().Widget):
+            return _reduce_widget
+        if kind is _Looks:
+            return _reduce_looks
+        return _reduce_comm if issubclass(kind, sys.modules["comm"].base_comm.BaseComm) else None
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        """Each is a piece, since the screen may show one that no variable holds."""
+        widgets = _notebooks_widgets()
+        pieces = {f"the widget {type(one).__name__} {one.model_id[:8]}": one for one in widgets}
+        return {**pieces, _SCREEN: {one.model_id: _Looks(one) for one in widgets}} if widgets else {}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        loading = LOADING.get()
+        if label == _SCREEN:
+            for comm_id in state.keys() - loading.comms.keys():
+                loading.duties.append(
+                    functools.partial(_show_disabled, _comm(comm_id, TARGET), state[comm_id])
+                )
+        elif state.has_trait("disabled") and not state.disabled and any(map(_is_broken, _callbacks(state))):
+            loading.duties.append(functools.partial(setattr, state, "disabled", True))
+            loading.remarks.setdefault("Disabled, since a callback could not follow", []).append(_name(state))
+
+    def release(self) -> list[str]:
+        closing = _notebooks_widgets()
+        # A finished progress bar is missed by nobody.
+        has_controls = any(hasattr(widget, "disabled") for widget in closing)
+        for widget in closing:
+            widget.close()
+        return [_SCREEN] if has_controls else []
+
+
+CARRIER = WidgetsCarrier()
+
+
+def _name(widget: Any) -> str:
+    description = getattr(widget, "description", "")
+    return f"the {type(widget).__name__}" + (f" {description!r}" if description else "")
+
+
+def _callbacks(widget: Any) -> list[Any]:
+    observers = [
+        one for kinds in widget._trait_notifiers.values() for listed in kinds.values() for one in listed
+    ]
+    held = (*vars(widget).values(), *widget._trait_values.values())
+    return [
+        *observers,
+        *(one for part in held if type(part) is _module().CallbackDispatcher for one in part.callbacks),
+    ]
+
+
+def _is_broken(callback: object) -> bool:
+    """Whether it is a placeholder, or has one bound to it. One deep inside an object may never be used."""
+
+    def is_beyond(part: object) -> bool:
+        return type(part) not in _BINDINGS
+
+    return any(type(one) is Placeholder for one in reachable(callback, skip=is_beyond))
+
+
+def _reduce_widget(widget: Any, packing: Packing) -> Any:
+    if _STAYS in vars(widget):
+        raise Alive("widget")
+    packing.destructible.append(widget)
+    if widget.comm is not None:
+        packing.after_load(_arrive, widget)
+    return reduce_with_observers(widget, packing)
+
+
+@rebuilder("ipywidgets.arrive")
+def _arrive(widget: Any) -> None:
+    LOADING.get().duties.append(functools.partial(_module()._instances.__setitem__, widget.model_id, widget))
+
+
+def _reduce_comm(comm: Any, packing: Packing) -> Any:
+    if comm._closed:
+        raise Alive("closed comm")
+    packing.on_release.append(functools.partial(_give_up, comm))
+    return _comm, (comm.comm_id, comm.target_name), {name: getattr(comm, name) for name in _COMM_CALLBACKS}
+
+
+def _give_up(comm: Any) -> None:
+    """Without a word to the front end."""
+    comm._closed = True
+    sys.modules["comm"].get_comm_manager().comms.pop(comm.comm_id, None)
+    if widget := _module()._instances.pop(comm.comm_id, None):
+        widget.comm = None
+
+
+@rebuilder("ipywidgets.comm")
+def _comm(comm_id: str, target: str) -> Any:
+    """Silent and deaf, until this process takes over."""
+    import comm as comms
+
+    loading = LOADING.get()
+    comm: Any = comms.create_comm(target_name=target, comm_id=comm_id, primary=False)
+    comm._closed, loading.comms[comm_id] = True, target
+
+    def take_over() -> None:
+        comm._closed = False
+        comm.kernel = getattr(sys.modules["IPython"].get_ipython(), "kernel", None)
+        comms.get_comm_manager().register_comm(comm)
+
+    loading.duties.append(take_over)
+    return comm
+
+
+class _Looks:
+    """Pickled, it is what the front end knows of a widget. That lasts even if the widget cannot follow."""
+
+    def __init__(self, widget: Any) -> None:
+        self.widget = widget
+
+
+def _reduce_looks(looks: _Looks, packing: Packing) -> Any:
+    packing.on_release.append(functools.partial(_give_up, looks.widget.comm))
+    # Pickled apart, so that it shares no object with the widget, and so no record.
+    return pickle.loads, (cloudpickle.dumps(looks.widget.get_state()),)
+
+
+def _show_disabled(comm: Any, looks: dict[str, Any]) -> None:
+    """A bare widget answers for the one that could not follow, also after a page reload."""
+    widget = _module().Widget.__new__(_module().Widget)
+    changes = {"disabled": True} if "disabled" in looks else {}
+    vars(widget)["get_state"] = functools.partial(_fixed_state, looks | changes)
+    widget._trait_values.update(
+        {name: value for name, value in looks.items() if name.startswith("_model")}, keys=[]
+    )
+    widget.comm = comm
+    widget._send({"method": "update", "state": changes, "buffer_paths": []})
+
+
+@rebuilder("ipywidgets.fixed_state")
+def _fixed_state(state: dict[str, Any], *_: object, **__: object) -> dict[str, Any]:
+    return dict(state)

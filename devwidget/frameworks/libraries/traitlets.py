@@ -1,0 +1,36 @@
+"""Objects with traits. Their own pickling would drop their observers and links."""
+
+from typing import Any
+
+from traitlets import BaseDescriptor, HasTraits
+
+from ...core.modules import is_library
+from ..carrier import Carrier, Packing, Reducer, blank, rebuilder
+
+
+class TraitletsCarrier(Carrier):
+    is_pure = True
+
+    def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, HasTraits) and kind.__getstate__ is HasTraits.__getstate__:
+            return reduce_with_observers
+        return _reduce_descriptor if issubclass(kind, BaseDescriptor) else None
+
+
+CARRIER = TraitletsCarrier()
+
+
+def reduce_with_observers(value: Any, packing: Packing) -> Any:
+    return blank, (type(value),), dict(vars(value)), None, None, _set_attributes
+
+
+@rebuilder("traitlets.set_attributes")
+def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)
+
+
+def _reduce_descriptor(descriptor: Any, packing: Packing) -> Any:
+    owner, name = descriptor.this_class, descriptor.name
+    if owner and is_library(owner.__module__) and vars(owner).get(name) is descriptor:
+        return getattr, (owner, name)
+    return NotImplemented
