@@ -243,3 +243,12 @@ def needs(*packages):
     """Skip unless the packages are installed. Does not import them."""
     missing = [name for name in packages if importlib.util.find_spec(name) is None]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def untrue(kernel, truths):
+    """Those of the expressions, one in each line, that are false or raise."""
+    lines = [line for line in truths.splitlines() if line.strip()]
+    asked = {line: f"not not ({line})" for line in lines}
+    answers = kernel.run("pass", silent=True, user_expressions=asked).reply["user_expressions"]
+    results = {line: one.get("evalue") or one["data"]["text/plain"] for line, one in answers.items()}
+    return {line: result for line, result in results.items() if result != "True"}

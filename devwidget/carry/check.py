@@ -109,7 +109,7 @@ class Notes:
         others = {
             key: path for key, path in self._paths.items() if key != id(value) and paths.root_of(path) != name
         }
-        found = paths.first_places(paths.named("", value), others, _MAX_WALKED) if others else {}
+        found = paths.first_places([paths.named("", value)], others, _MAX_WALKED) if others else {}
         return [(str(place), others[key]) for key, place in found.items() if "cache" not in str(place)]
 
     @functools.cached_property
@@ -128,7 +128,7 @@ def _is_array(value: object, present: Sequence[Carrier]) -> bool:
 
 def _public_parts(value: object) -> dict[Step, object]:
     """A private attribute or a cached property is its class's own business."""
-    found = {step: part for step, part in itertools.islice(paths.items(value), _MAX_PARTS) if step}
+    found = dict(itertools.islice(paths.items(value), _MAX_PARTS))
     for name, part in attributes(value).items():
         is_cached = isinstance(getattr(type(value), str(name), None), functools.cached_property)
         if not (str(name).startswith("_") or is_cached):
@@ -169,7 +169,7 @@ def differences(expectations: Iterable[Any], variables: Mapping[str, object]) ->
         changes = [*_changes(value, outline, present), *_lost_shares(value, shares, variables)]
         if changes and name in variables:
             start = paths.named(name, variables[name])
-            place = paths.first_places(start, {id(value)}, None).get(id(value))
+            place = paths.first_places([start], {id(value)}, None).get(id(value))
             for way, what in changes:
                 path = f"{place}{way}" if place and place.nameable() is place else str(place or start)
                 found.setdefault(path, f"it would not arrive as it is: {what}")
@@ -206,5 +206,5 @@ def _lost_shares(
     for way, path in shares:
         with contextlib.suppress(DeviceError):  # the other variable has not come along
             other = paths.resolve(path, variables).value
-            if not any(paths.find(paths.named("", root), {id(other)}, 10 * _MAX_WALKED)):
+            if not any(paths.find([paths.named("", root)], {id(other)}, 10 * _MAX_WALKED)):
                 yield way, f"it would be a copy of {path}, and no longer the same object"

@@ -218,7 +218,12 @@ class Notebook:
         result = report(manifest, reader.landings, plan, unloaded)
         result.comms = reader.comms
         result.remarks |= reader.remarks | {
-            "Sets in another order": remarks.reordered(reader.reordered, reader.values),
+            "Sets in another order": [
+                path
+                for name, sets in reader.reordered.items()
+                if sets
+                for path in remarks.reordered(sets, reader.sharing_with(name))
+            ],
             "Changed": [f"{path} ({why})" for path, why in changed.items()],
         }
         switch = f"the switch to {destination.name}" if destination.name else "a switch"

@@ -25,9 +25,12 @@ _STEP = re.compile(r"""\.(\w+)|\[\s*(?:(['"])(.*?)\2|([^\]]*?))\s*\]""")
 
 class Step(NamedTuple):
     key: Any
+    """For a dict's key that is neither text nor a number, its position in a tuple."""
     is_item: bool
 
     def __str__(self) -> str:
+        if type(self.key) is tuple:
+            return f"[#{self.key[0]}]"
         return f"[{self.key!r}]" if self.is_item else f".{self.key}"
 
 
@@ -71,12 +74,12 @@ def named(name: str, value: object) -> Place:
     return Place(value, Step(name, True))
 
 
-def items(value: Any) -> Iterator[tuple[Step | None, object]]:
+def items(value: Any) -> Iterator[tuple[Step, object]]:
     """What a dict or a sequence holds."""
     kind = type(value)
     if issubclass(kind, dict):
-        for key, part in dict.items(value):
-            yield (Step(key, True) if type(key) in (str, int) else None), part
+        for number, (key, part) in enumerate(dict.items(value)):
+            yield Step(key if type(key) in (str, int) else (number,), True), part
     elif base := next((one for one in _SEQUENCES if issubclass(kind, one)), None):
         yield from ((Step(number, True), part) for number, part in enumerate(base.__iter__(value)))
 
@@ -115,13 +118,10 @@ def _is_border(value: Any) -> bool:
     )
 
 
-def find(start: Place, wanted: Collection[int], limit: int | None = None) -> Iterator[Place]:
+def find(starts: Sequence[Place], wanted: Collection[int], limit: int | None = None) -> Iterator[Place]:
     """Each place that holds an object with one of these ids, nearest first, in up to `limit` objects."""
-    if id(start.value) in wanted:
-        yield start
-        return
     # What is reached by a step without a name waits, in case it also has a path.
-    queue, unnamed, seen = collections.deque([start]), collections.deque[Place](), set()
+    queue, unnamed, seen = collections.deque(starts), collections.deque[Place](), set()
     for _ in itertools.islice(itertools.count(), limit):
         if not (queue or unnamed):
             return
@@ -138,9 +138,9 @@ def find(start: Place, wanted: Collection[int], limit: int | None = None) -> Ite
                     (queue if step else unnamed).append(Place(part, step, place))
 
 
-def first_places(start: Place, wanted: Collection[int], limit: int | None) -> dict[int, Place]:
+def first_places(starts: Sequence[Place], wanted: Collection[int], limit: int | None) -> dict[int, Place]:
     found: dict[int, Place] = {}
-    for place in find(start, wanted, limit):
+    for place in find(starts, wanted, limit):
         found.setdefault(id(place.value), place)
         if len(found) == len(wanted):
             break
@@ -170,10 +170,19 @@ def resolve(path: str, variables: Mapping[str, object]) -> Place:
         if not (match := _STEP.match(rest)):
             raise DeviceError(f"cannot read the path {path}. Write it as in Python: model.log, cfg['log']")
         attribute, _, quoted, bare = match.groups()
-        # The shell's way of splitting a line takes the quotes out of cfg['log'].
-        keys = [attribute or quoted] if bare is None else [*map(int, re.findall(r"^-?\d+$", bare)), bare]
+        keys = [attribute or quoted] if bare is None else _readings(bare, place.value)
         place, rest = _enter(place, [Step(key, not attribute) for key in keys]), rest[match.end() :]
     return place
+
+
+def _readings(key: str, holder: Any) -> list[object]:
+    """Splitting a line into words takes the quotes out of cfg['log'], so a bare key may be text."""
+    if re.fullmatch(r"#\d+", key):
+        return [(int(key[1:]),), key]
+    if not re.fullmatch(r"-?\d+", key):
+        return [key]
+    is_from_end = int(key) < 0 and issubclass(type(holder), _SEQUENCES)
+    return [int(key) + (len(holder) if is_from_end else 0), key]
 
 
 def _enter(place: Place, steps: Sequence[Step]) -> Place:
@@ -184,11 +193,9 @@ def _enter(place: Place, steps: Sequence[Step]) -> Place:
         with contextlib.suppress(Exception):  # a submodule or a property, which is stored under another name
             part = place.value[step.key] if step.is_item else getattr(place.value, step.key)
             if type(part) not in ATOMS:
-                return next(find(place, {id(part)}, 10_000))
-    guess = closest(str(steps[-1]), map(str, itertools.islice(held, 1000)))
-    raise DeviceError(
-        f"there is no {place}{steps[-1]}" + (f". Did you mean {place}{guess}?" if guess else "")
-    )
+                return next(find([place], {id(part)}, 10_000))
+    guess = closest(str(steps[0]), map(str, itertools.islice(held, 1000)))
+    raise DeviceError(f"there is no {place}{steps[0]}" + (f". Did you mean {place}{guess}?" if guess else ""))
 
 
 def cut(place: Place, why: str, variables: MutableMapping[str, Any]) -> Callable[[], object]:
@@ -208,7 +215,8 @@ def _write(holder: Any, step: Step, value: object) -> None:
     kind = type(holder)
     if step.is_item:
         base: Any = next(one for one in (dict, *_SEQUENCES) if issubclass(kind, one))
-        base.__setitem__(holder, step.key, value)
+        key = list(dict.keys(holder))[step.key[0]] if type(step.key) is tuple else step.key
+        base.__setitem__(holder, key, value)
     elif issubclass(kind, type):
         type.__setattr__(holder, step.key, value)
     elif step.key in (own := own_dict(holder) or {}):

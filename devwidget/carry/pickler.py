@@ -182,11 +182,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._add_finalizers(value)
         if id(value) in rules.remade:
             return definitions.variable, (rules.remade[id(value)],)
-        if kind is types.FunctionType:
-            return self._reduce_function(value)
-        if issubclass(kind, type):
-            return self._reduce_class(value)
         try:
+            if kind is types.FunctionType:
+                return self._reduce_function(value)
+            if issubclass(kind, type):
+                return self._reduce_class(value)
             reduced = self._reduce_instance(value, rules.plan(kind))
             if reduced is NotImplemented and rules.stand_ins is StandIns.FOR_ALL:
                 return NotImplemented if kind in self.dispatch_table else value.__reduce_ex__(5)

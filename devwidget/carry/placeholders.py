@@ -56,4 +56,5 @@ for _use in _USES:
 
 @rebuilder("python.placeholder")
 def placeholder(what: str, where: str = "") -> Placeholder:
-    return Placeholder(what, where or LOADING.get().place)
+    loading = LOADING.get(None)  # none for `copy.deepcopy`
+    return Placeholder(what, where or (loading.place if loading else ""))

@@ -1,5 +1,6 @@
 """Paths for the summary: where the placeholders are, and which sets have changed their order."""
 
+import itertools
 from collections.abc import Collection, Mapping
 
 from ..core.modules import is_library
@@ -8,6 +9,7 @@ from . import paths
 
 _MAX_WALKED = 100_000  # beyond that, naming the variable will do
 _MAX_PER_VARIABLE = 20
+_DATA = (dict, list, tuple, set, frozenset)
 
 
 def placeholders(
@@ -19,7 +21,7 @@ def placeholders(
     for name, found in stand_ins.items():
         some = list(found)[:_MAX_PER_VARIABLE]
         places = (
-            paths.first_places(paths.named(name, values[name]), set(some), _MAX_WALKED)
+            paths.first_places([paths.named(name, values[name])], set(some), _MAX_WALKED)
             if name in values
             else {}
         )
@@ -32,21 +34,22 @@ def placeholders(
     return named
 
 
-def reordered(sets: Mapping[str, Collection[object]], values: Mapping[str, object]) -> list[str]:
-    """But for those that a library keeps to itself."""
-    named: list[str] = []
-    wanted = {id(one) for found in sets.values() for one in found}
-    for name, value in values.items() if wanted else ():
-        if id(value) in wanted:
-            named.append(name)
-        elif sets.get(name):
-            places = paths.first_places(paths.named(name, value), set(map(id, sets[name])), _MAX_WALKED)
-            shown = [str(place) for place in places.values() if not any(map(_is_private, place.outwards()))]
-            is_elsewhere = len(places) < len(sets[name]) and not (
-                places or is_library(type(value).__module__)
-            )
-            named += [f"sets in {name}"] if is_elsewhere or len(shown) > 3 else shown
-    return named
+def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[str]:
+    """The paths of sets in variables that share objects, but for the sets that a library keeps to itself."""
+    starts = [paths.named(*entry) for entry in values.items()]
+    wanted = set(map(id, itertools.islice(sets, _MAX_PER_VARIABLE)))
+    places = paths.first_places(starts, wanted, _MAX_WALKED // 10).values()
+    shown = [place for place in places if not any(map(_is_private, place.outwards()))]
+    if len(shown) > 3 or (shown and len(sets) > len(wanted)):
+        return list(dict.fromkeys(f"sets in {paths.root_of(str(place))}" for place in shown))
+    if places:
+        return list(map(str, shown))
+    own = (
+        name
+        for name, value in values.items()
+        if not is_library(type(value).__module__) or type(value) in _DATA
+    )
+    return [f"sets in {name}" for name in own]
 
 
 def _is_private(place: paths.Place) -> bool:

@@ -32,6 +32,8 @@ class StandardCarrier(Carrier):
     is_pure = True
 
     def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, ctypes.CDLL | ctypes._CFuncPtr):
+            return _refuse_native_code
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
@@ -95,6 +97,10 @@ def _reduce_stream(stream: Any, packing: Packing) -> Any:
         if is_usual and stream is getattr(sys, name) and stream.name in ("<stdout>", "<stderr>", "<stdin>")
     ]
     return (getattr, (sys, names[-1])) if names else NotImplemented
+
+
+def _refuse_native_code(value: object, packing: Packing) -> Any:
+    raise DeviceError("native code is loaded by each process for itself; do that under %%device setup")
 
 
 def _reduce_view(view: Any, packing: Packing) -> Any:

@@ -217,7 +217,7 @@ class Loading(Protocol):
     expectations: list[Any]
     """For the check on arrival."""
     reordered: dict[str, list[object]]
-    """For each variable, the sets in it whose order has changed."""
+    """For the first entry of each record, the sets whose order has changed."""
     remarks: dict[str, list[str]]
     """What the summary says of each of some things."""
     comms: dict[str, str]

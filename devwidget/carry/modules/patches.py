@@ -59,7 +59,7 @@ def _parts(values: Sequence[Any]) -> list[Any]:
     ]
 
 
-def attached(packages: Collection[str], closures: Mapping[int, frozenset[str]]) -> Iterator[Address]:
+def attached(packages: Collection[str], closures: Mapping[str, frozenset[str]]) -> Iterator[Address]:
     """The user's objects in the public modules of these packages and in their classes.
 
     Likewise the `closures` that a library's function has put there, and what it has assigned beside them.
@@ -79,7 +79,7 @@ def attached(packages: Collection[str], closures: Mapping[int, frozenset[str]]) 
     functions = (
         [one for one in (*in_modules, *in_classes) if type(one) is types.FunctionType] if closures else []
     )
-    made = {id(one): closures[id(one.__code__)] for one in functions if id(one.__code__) in closures}
+    made = {id(one): closures[name] for one in functions if (name := one.__code__.co_qualname) in closures}
     wanted = marked | made.keys()
     for owner in (*modules, *changeable) if wanted else ():
         scope = vars(owner)

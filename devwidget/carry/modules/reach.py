@@ -23,7 +23,7 @@ class _Names:
     used: frozenset[str]
     set_globals: frozenset[str]
     set_attributes: frozenset[str]
-    inner: tuple[types.CodeType, ...]
+    inner: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=8192)
@@ -40,7 +40,7 @@ def _names(code: types.CodeType) -> _Names:
         frozenset(code.co_names).union(*(one.used for one in inner)),
         stored_by("STORE_GLOBAL").union(*(one.set_globals for one in inner)),
         stored_by("STORE_ATTR").union(*(one.set_attributes for one in inner)),
-        (*nested, *(deeper for one in inner for deeper in one.inner)),
+        (*(one.co_qualname for one in nested), *(deeper for one in inner for deeper in one.inner)),
     )
 
 
@@ -52,8 +52,8 @@ class Reach:
     tables: set[Address] = field(default_factory=set)
     settings: set[Address] = field(default_factory=set)
     """The globals, and the attributes of global objects, that it assigns."""
-    patches: dict[int, frozenset[str]] = field(default_factory=dict)
-    """By the id of its code, each closure that it can make, with the attributes that its maker assigns."""
+    patches: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By its qualified name, each closure that it can make, with the attributes that its maker assigns."""
     other_packages: set[str] = field(default_factory=set)
     _seen: set[int] = field(default_factory=set)
 
@@ -81,7 +81,7 @@ class Reach:
         if module.package != self.called.package or module.module not in sys.modules:
             return
         self.settings.update(map(module.inside, names.set_globals))
-        self.patches |= dict.fromkeys(map(id, names.inner), names.set_attributes)
+        self.patches |= dict.fromkeys(names.inner, names.set_attributes)
         self.other_packages.update(name.partition(".")[0] for name in names.used if name in sys.modules)
         # A name may be a global, or an attribute of `self` or of a global that the function names.
         holders = [module, *([owner] if owner.path else [])]

@@ -33,7 +33,7 @@ def by_path(
     found: dict[str, str] = {}
     known: set[object] = set()
     for name, why in failures.items():
-        places = list(paths.find(paths.named(name, values[name]), reasons)) if name in values else []
+        places = list(paths.find([paths.named(name, values[name])], reasons)) if name in values else []
         new = {}
         for place in places:
             cut = place.cuttable()

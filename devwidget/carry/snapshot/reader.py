@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import ctypes
+import functools
 import io
 import itertools
 import mmap
@@ -186,6 +187,14 @@ class SnapshotReader:
                 carriers.restore(entry.carrier or "", entry.name, state, shell)
             except Exception as error:
                 self.failures[entry.name] = describe(error)
+
+    def sharing_with(self, first: str) -> dict[str, object]:
+        """The loaded values of the record that begins with this entry."""
+        return {name: self.values[name] for name in self._groups[first] if name in self.values}
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, list[str]]:
+        return {members[0]: members for members in self._members.values()}
 
     def take_over(self) -> None:
         for duty in self.duties:
