@@ -18,6 +18,8 @@ _REGISTRY = {
     "python": ("carry.standard",),
     "logging": ("carry.loggers",),
     "atexit": ("carry.clean_up",),
+    "multiprocessing": ("carry.resources.processes", "multiprocessing.context"),
+    "io": ("carry.resources.carrier",),
     "IPython": ("carry.shell", "IPython.core"),
 }
 

@@ -4,15 +4,12 @@ A snapshot's source gives these up once the move is certain, and only then does 
 """
 
 import ctypes
-import functools
 import gc
-import os
 import sys
 import tempfile
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import DeviceError
@@ -147,19 +144,3 @@ def _reduce_exit_handler(handler: ExitHandler, packing: Packing) -> Any:
 @rebuilder("atexit.exit_handler")
 def _exit_handler(function: Callable[..., object], arguments: Any, keywords: Any) -> None:
     LOADING.get().duties.append(ExitHandler(function, arguments, keywords).register_once)
-
-
-def temporary_files(left: Mapping[str, object]) -> dict[str, ExitHandler]:
-    """A variable may hold the path of a `NamedTemporaryFile` that stays behind, so the file must last."""
-    found = {}
-    for name, value in left.items():
-        closer = vars(value)["_closer"] if type(value) is tempfile._TemporaryFileWrapper else None
-        if closer and closer.delete and os.path.exists(closer.name):
-            keep = functools.partial(setattr, closer, "delete", False)
-            found[f"the removal of {name}'s file"] = ExitHandler(_remove, (closer.name,), {}, keep)
-    return found
-
-
-@rebuilder("atexit.remove")
-def _remove(path: str) -> None:
-    Path(path).unlink(missing_ok=True)

@@ -14,6 +14,7 @@ import psutil
 from .. import frameworks
 from ..core.modules import is_library, library_names
 from ..core.walk import is_plumbing, reachable
+from .resources import structs
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
@@ -22,17 +23,13 @@ _KINDS = {
     "shelve.Shelf codecs.StreamReaderWriter posix.DirEntry pandas.ExcelWriter pandas.HDFStore "
     "builtins.safe_open matplotlib.PdfPages",
     "socket": "_socket.socket zmq.Socket zmq.Context socketserver.BaseServer",
-    "lock": "_thread.lock _thread.RLock threading.Condition threading.Event threading.Semaphore "
-    "threading.Barrier multiprocessing.SemLock multiprocessing.Event asyncio._LoopBoundMixin",
-    "queue": "queue.Queue _queue.SimpleQueue multiprocessing.Queue",
-    "thread": "threading.Thread _thread._local concurrent.Executor",
+    "thread": "threading.Thread concurrent.Executor",
     "process": "subprocess.Popen multiprocessing.BaseProcess multiprocessing.Pool devwidget.Worker",
     "task": "concurrent.Future _asyncio.Future asyncio.AbstractEventLoop builtins.coroutine",
     "generator": "builtins.generator builtins.async_generator",
     "progress bar": "tqdm.tqdm rich.Progress",
     "widget": "ipywidgets.Widget comm.BaseComm",
     "log handler": "logging.Handler",
-    "regular expression match": "re.Match",
     "traceback": "builtins.traceback builtins.frame",
 }
 _BY_CLASS = {name: kind for kind, names in _KINDS.items() for name in names.split()}
@@ -95,8 +92,9 @@ def flush_open_files() -> None:
     """Wherever they are held, so that the next process finds on disk all that was written."""
     for value in files_being_written():
         if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(Exception):  # closed, detached or read-only
-                value.flush()
+            with contextlib.suppress(Exception):  # closed or detached
+                if value.writable():
+                    structs.flush(value)
 
 
 def files_being_written() -> list[Any]:

@@ -66,14 +66,10 @@ class Notebook:
         shell, present = self._shell, carriers.present().values()
         cells = shell.history_manager.input_hist_parsed
         handles.flush_open_files()
-        removals = clean_up.temporary_files(
-            {name: shell.user_ns[name] for name in left if left[name] != "--drop"}
-        )
         snapshot = Snapshot(
             {**moving, **imports.by_reference(cells, moving)},
             source,
-            state=carriers.capture(shell, moving)
-            | {label: ("atexit", one) for label, one in removals.items()},
+            state=carriers.capture(shell, moving),
             namespace=shell.user_ns,
             kept=[
                 facts.key for name in keep for _, _, facts in carriers.arrays_in(moving.get(name), present)

@@ -1,0 +1,1 @@
+"""Handing over the standard library's resources: files, locks, pools and databases."""

@@ -1,0 +1,73 @@
+"""What is left of finished work, and has no way of being pickled: matches, generators, commands, listings."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.errors import DeviceError
+from ...frameworks.carrier import LOADING, Alive, Packing, Reducer, rebuilder
+from ...frameworks.resources import by_attributes
+
+
+def _reduce_match(match: re.Match[Any], packing: Packing) -> Any:
+    return _match, (match.re, match.string, match.pos, match.endpos, match.regs)
+
+
+@rebuilder("io.match")
+def _match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any) -> re.Match[Any]:
+    """The matches in one text share one search, which goes only as far as they do."""
+    if spans[0] == (start, end) and (whole := pattern.fullmatch(text, start, end)) and whole.regs == spans:
+        return whole
+    seen: dict[Any, re.Match[Any]]
+    seen, search, _ = LOADING.get().once(
+        ("matches", pattern, id(text), start, end), lambda: ({}, pattern.finditer(text, start, end), text)
+    )
+    while spans not in seen:
+        if (found := next(search, None)) is None:
+            raise DeviceError("it holds a match whose text has changed since")
+        seen[found.regs] = found
+    return seen[spans]
+
+
+def _reduce_generator(generator: Any, packing: Packing) -> Any:
+    if generator.gi_frame is not None:
+        raise Alive("generator")
+    return _exhausted, (generator.__name__, generator.__qualname__)
+
+
+@rebuilder("io.exhausted")
+def _exhausted(name: str, qualified_name: str) -> Iterator[Any]:
+    generator: Any = (one for one in ())
+    generator.close()
+    generator.__name__, generator.__qualname__ = name, qualified_name
+    return iter(generator)
+
+
+def _reduce_command(process: Any, packing: Packing) -> Any:
+    if process.poll() is None:
+        raise Alive("process")
+    return by_attributes(process)
+
+
+def _reduce_entry(entry: os.DirEntry[Any], packing: Packing) -> Any:
+    folder = os.path.dirname(entry.path)
+    if not folder or not os.path.lexists(entry.path):  # only listing its folder can make one
+        raise Alive("folder entry")
+    return _entry, (folder, entry.name)
+
+
+@rebuilder("io.entry")
+def _entry(folder: Any, name: Any) -> Any:
+    entries = LOADING.get().once(("folder", folder), lambda: {one.name: one for one in os.scandir(folder)})
+    if name not in entries:
+        raise DeviceError(f"it holds an entry for {os.path.join(folder, name)}, which does not exist there")
+    return entries[name]
+
+
+REDUCERS: dict[str, Reducer] = {
+    "re.Match": _reduce_match,
+    "builtins.generator": _reduce_generator,
+    "subprocess.Popen": _reduce_command,
+    "posix.DirEntry": _reduce_entry,
+}

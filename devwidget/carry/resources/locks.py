@@ -1,0 +1,116 @@
+"""Locks and queues. Whoever waits for one stays behind, so they arrive with nobody waiting.
+
+Events, semaphores and `queue.Queue` are ordinary objects that hold these.
+"""
+
+import collections
+import gc
+import queue
+import re
+import sys
+import threading
+from typing import Any
+
+from ...core.modules import frames_outwards, is_users, module_of
+from ...core.walk import globals_read, reachable
+from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
+from ...frameworks.resources import built, by_attributes, new
+from .wrapping import require
+
+_MOMENT_SECONDS = 0.2
+_HELD = "lock that a thread holds"
+
+
+def _comes_free(lock: Any) -> bool:
+    if is_free := lock.acquire(timeout=_MOMENT_SECONDS):
+        lock.release()
+    return bool(is_free)
+
+
+def _is_in_a_threads_reach(lock: object) -> bool:
+    tops = [top for ident, top in sys._current_frames().items() if ident != threading.get_ident()]
+    frames = [frame for top in tops for frame in frames_outwards(top) if is_users(module_of(frame))]
+    roots = [
+        [*frame.f_locals.values(), *map(frame.f_globals.get, globals_read(frame.f_code))] for frame in frames
+    ]
+    return any(one is lock for one in reachable(roots))
+
+
+def _reduce_lock(lock: Any, packing: Packing) -> Any:
+    """It does not know its owner. Had a thread taken it, nobody would ever release it."""
+    if lock.locked() and _is_in_a_threads_reach(lock):
+        if not _comes_free(lock):
+            raise Alive(_HELD)
+        return _lock, (False, 0)
+    return _lock, (False, int(lock.locked()))
+
+
+def _reduce_reentrant(lock: Any, packing: Packing) -> Any:
+    if lock._is_owned():
+        return _lock, (True, int(re.findall(r"count=(\d+)", repr(lock))[0]))
+    if not _comes_free(lock):
+        raise Alive(_HELD)
+    return _lock, (True, 0)
+
+
+@rebuilder("io.lock")
+def _lock(is_reentrant: bool, count: int) -> Any:
+    lock = threading.RLock() if is_reentrant else threading.Lock()
+    for _ in range(count):
+        lock.acquire()
+    return lock
+
+
+def _reduce_condition(condition: Any, packing: Packing) -> Any:
+    require(condition._lock, packing)
+    return by_attributes(condition, _waiters=collections.deque())
+
+
+def _reduce_barrier(barrier: Any, packing: Packing) -> Any:
+    return by_attributes(barrier, _count=0)
+
+
+def _reduce_local(local: Any, packing: Packing) -> Any:
+    """With this thread's values. A subclass keeps the arguments with which it sets up each other thread."""
+    held = gc.get_referents(local)
+    arguments = next((one for one in held if type(one) is tuple), ())
+    tables = [one for one in held if type(one) is dict and one is not vars(local)]
+    keywords = next((one for one in tables if one and all(type(key) is str for key in one)), {})
+    return built(_local, (type(local), arguments, keywords), dict(vars(local)))
+
+
+@rebuilder("io.local")
+def _local(kind: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return threading.local.__new__(kind, *arguments, **keywords)
+
+
+def _reduce_simple_queue(waiting: Any, packing: Packing) -> Any:
+    """Only the collector can see its items without taking them. Before Python 3.13 they are in a list."""
+    held, count = [one for one in gc.get_referents(waiting) if one is not type(waiting)], waiting.qsize()
+    items = held[-1] if sys.version_info < (3, 13) else held
+    state = items[len(items) - count :], getattr(waiting, "__dict__", {})
+    return built(new, (type(waiting),), state, _fill)
+
+
+@rebuilder("io.fill_queue")
+def _fill(waiting: Any, state: tuple[list[Any], dict[str, Any]]) -> None:
+    getattr(waiting, "__dict__", {}).update(state[1])
+    for item in state[0]:
+        queue.SimpleQueue.put(waiting, item)
+
+
+def _reduce_loop_bound(value: Any, packing: Packing) -> Any:
+    """It binds itself to the new loop when it is first used."""
+    nobody = {name: collections.deque[Any]() for name in ("_waiters", "_getters", "_putters")}
+    return by_attributes(value, _loop=None, **nobody)
+
+
+REDUCERS: dict[str, Reducer] = {
+    "_thread.lock": _reduce_lock,
+    "_thread.RLock": _reduce_reentrant,
+    "_thread._local": _reduce_local,
+    "threading.Condition": _reduce_condition,
+    "threading.Barrier": _reduce_barrier,
+    "_queue.SimpleQueue": _reduce_simple_queue,
+    "asyncio._LoopBoundMixin": _reduce_loop_bound,
+}

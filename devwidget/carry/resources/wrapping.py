@@ -1,0 +1,12 @@
+"""An object that cannot be built around a placeholder becomes one itself."""
+
+from ...frameworks.carrier import Alive, Packing
+from .. import carriers, handles
+
+
+def require(part: object, packing: Packing) -> None:
+    """Raises `Alive` if that part stays behind."""
+    if reduce := carriers.named("io").reducer(type(part)):
+        reduce(part, Packing(trims_views=packing.trims_views))
+    elif (noun := handles.kind_of(part)) in ("file", "socket"):
+        raise Alive(noun)

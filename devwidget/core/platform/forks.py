@@ -1,0 +1,42 @@
+"""Looking ahead in a copy of this process, at what could be read here only by using it up."""
+
+import gc
+import os
+import pickle
+import signal
+import warnings
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+_SECONDS = 10
+
+
+def in_fork(function: Callable[[], T]) -> T:
+    """Raises `ChildProcessError` if it fails or takes too long. The copy shares this process's open files."""
+    reading, writing = os.pipe()
+    with warnings.catch_warnings(action="ignore"):  # of threads, whose locks the time limit is for
+        child = os.fork()
+    if not child:
+        try:
+            gc.disable()
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(_SECONDS)
+            with open(writing, "wb") as pipe:
+                pipe.write(pickle.dumps(function()))
+            os._exit(0)
+        finally:
+            os._exit(1)
+    os.close(writing)
+    try:
+        with open(reading, "rb") as answer:
+            data = answer.read()
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    finally:
+        _, status = os.waitpid(child, 0)
+    if status:
+        raise ChildProcessError("looking ahead has failed")
+    result: T = pickle.loads(data)
+    return result

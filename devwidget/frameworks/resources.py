@@ -1,0 +1,126 @@
+"""What the carriers of files, locks, databases and the like have in common.
+
+Saving leaves the original as it is, and loading touches nothing outside the process. The old process lets go
+in `on_release`, and only after that does the new one get to write.
+"""
+
+import contextlib
+import dis
+import pickle
+import tempfile
+import types
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from ..core.errors import DeviceError, DeviceWarning, describe
+from ..core.modules import library_names
+from ..core.platform import descriptors
+from .carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
+
+Location = tuple[str, descriptors.Identity]
+
+
+class TableCarrier(Carrier):
+    """Its reducers are listed under `package.Class`, which imports nothing. They also serve subclasses."""
+
+    def __init__(self, reducers: Mapping[str, Reducer]) -> None:
+        self._reducers = reducers
+
+    def reducer(self, kind: type) -> Reducer | None:
+        return next(filter(None, map(self._reducers.get, library_names(kind))), None)
+
+
+@dataclass(frozen=True)
+class Stays:
+    """A part of a resource that cannot follow it. Pickling this is what gets it named in the summary."""
+
+    noun: str
+
+
+def reduce_staying(part: Stays, packing: Packing) -> NoReturn:
+    raise Alive(part.noun)
+
+
+def by_attributes(value: object, packing: Packing | None = None, /, **changes: object) -> Any:
+    """Leaves out the class's own pickling, and changes those of the named attributes that it has."""
+    state = {name: changes.get(name, one) for name, one in vars(value).items()}
+    return built(new, (type(value),), state)
+
+
+def built(
+    make: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    state: Any,
+    finish: Callable[[Any, Any], object] | None = None,
+) -> Any:
+    """A reduce value. Only the state may lead back to the object, and by default it is the attributes."""
+    return make, arguments, state, None, None, finish or set_attributes
+
+
+@rebuilder("io.new")
+def new(kind: Any) -> Any:
+    """Runs no Python code of the class."""
+    makers = (vars(base).get("__new__") for base in kind.__mro__)
+    return next(one for one in makers if isinstance(one, types.BuiltinFunctionType))(kind)
+
+
+@rebuilder("io.set_attributes")
+def set_attributes(value: object, state: dict[str, Any]) -> None:
+    vars(value).update(state)
+
+
+def added_attributes(value: object, *bases: type) -> dict[str, Any]:
+    """Those that no method of `bases` sets, and so are a subclass's or the user's."""
+    methods = [one for base in bases for one in vars(base).values() if isinstance(one, types.FunctionType)]
+    steps = [step for method in methods for step in dis.get_instructions(method)]
+    theirs = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return {name: one for name, one in vars(value).items() if name not in theirs}
+
+
+def refuse_in_call(packing: Packing, noun: str) -> None:
+    """A call gets a copy, while what is being written can have only one owner."""
+    if packing.trims_views:
+        raise Alive(noun)
+
+
+def on_release(packing: Packing, let_go: Callable[[], object], *, first: bool = False) -> None:
+    def release() -> None:
+        with contextlib.suppress(Exception):  # the move is certain, so the others must still let go
+            let_go()
+
+    packing.on_release.insert(0 if first else len(packing.on_release), release)
+
+
+def on_take_over(what: str, duty: Callable[[], object], unsaved: object = None) -> None:
+    """By then there is no way back, so a failure is a warning, and puts the `unsaved` work in a file."""
+
+    def take_over() -> None:
+        try:
+            duty()
+        except Exception as error:
+            message = f"Not carried: {what} ({describe(error)})"
+            if unsaved:
+                with tempfile.NamedTemporaryFile(prefix="unsaved-", suffix=".pickle", delete=False) as file:
+                    pickle.dump(unsaved, file)
+                message += f". Its uncommitted data is in {file.name}"
+            warnings.warn(message, DeviceWarning, stacklevel=1)
+
+    LOADING.get().duties.append(take_over)
+
+
+def locate(path: str) -> Location:
+    return path, descriptors.identity(path)
+
+
+def find(location: Location) -> str:
+    """Its path, if that leads to the same file here."""
+    path, identity = location
+    try:
+        is_same = descriptors.is_same(identity, descriptors.identity(path))
+    except OSError:
+        raise DeviceError(f"it has {path} open, which does not exist there") from None
+    if not is_same:
+        raise DeviceError(f"it has {path} open, which is another file there")
+    return path
