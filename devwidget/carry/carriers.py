@@ -19,6 +19,7 @@ _REGISTRY = {
     "logging": ("carry.loggers",),
     "atexit": ("carry.clean_up",),
     "multiprocessing": ("carry.resources.processes", "multiprocessing.context"),
+    "sqlite3": ("carry.resources.sqlite", "sqlite3"),
     "io": ("carry.resources.carrier",),
     "IPython": ("carry.shell", "IPython.core"),
 }

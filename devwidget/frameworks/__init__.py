@@ -27,6 +27,11 @@ CARRIERS = {
     "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
     "sklearn": ("libraries.sklearn", "sklearn._config"),
     "ipywidgets": ("libraries.ipywidgets", "ipywidgets.widgets"),
+    "duckdb": ("libraries.duckdb", "duckdb"),
+    "h5py": ("libraries.h5py", "h5py._hl"),
+    "tensorboard": ("libraries.tensorboard", "torch.utils.tensorboard"),
+    "tensorboardX": ("libraries.tensorboard", "tensorboardX"),
+    "tqdm": ("libraries.tqdm", "tqdm.std"),
 }
 """For each library, our module with its `CARRIER`, and the modules that show that it is in use.
 

@@ -11,7 +11,7 @@ import torch
 from ...core.target import device_type
 from ...core.walk import reachable_by_code
 from ..carrier import LOADING, RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
-from . import holders, tensors
+from . import holders, iterators, tensors
 from .adapter import started_backend
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
@@ -39,7 +39,7 @@ class TorchCarrier(Carrier):
             return _reduce_parametrized
         if kind is torch.nn.utils.rnn.PackedSequence:
             return _note_packed_sequence
-        return holders.reducer(kind)
+        return iterators.reducer(kind) or holders.reducer(kind)
 
     def reduce_function(self, function: Any) -> Any:
         original = vars(function).get("_torchdynamo_orig_callable")

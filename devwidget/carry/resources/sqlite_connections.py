@@ -1,0 +1,239 @@
+"""SQLite connections. What is uncommitted is written again, into a transaction of the new connection."""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import os
+import sqlite3
+import types
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import DeviceError
+from ...core.platform import descriptors
+from ...core.platform.forks import in_fork
+from ...frameworks.carrier import LOADING, Alive, Packing, rebuilder
+from ...frameworks.resources import (
+    Stays,
+    built,
+    find,
+    locate,
+    new,
+    on_release,
+    on_take_over,
+    refuse_in_call,
+)
+from . import sqlite_content as content
+from .sqlite_content import ask, quoted
+
+_Connection = sqlite3.Connection
+_PRAGMAS = (
+    "analysis_limit automatic_index busy_timeout cell_size_check foreign_keys ignore_check_constraints "
+    "legacy_alter_table read_uncommitted recursive_triggers reverse_unordered_selects temp_store "
+    "trusted_schema wal_autocheckpoint"
+)
+_PRAGMAS_OF_EACH = "cache_size journal_mode locking_mode mmap_size secure_delete synchronous"
+_LARGEST_WITH_TRANSACTION = 256 << 20
+_LARGEST_UNSPILLED = 1 << 20
+"""A temporary database that is larger may have pages in a file, which a fork would share."""
+
+
+def _refusal(why: str) -> DeviceError:
+    return DeviceError(f"its open transaction cannot follow, since {why}; commit it or roll it back")
+
+
+def is_closed(connection: _Connection) -> bool:
+    try:
+        connection.total_changes  # noqa: B018
+    except sqlite3.ProgrammingError:
+        return True
+    return False
+
+
+def serves_this_thread(connection: _Connection) -> bool:
+    try:
+        sqlite3.Cursor(connection)
+    except sqlite3.ProgrammingError:
+        return False
+    return True
+
+
+def _detect_types(connection: _Connection) -> int:
+    """It has no attribute. The number follows two pointers."""
+    offset = object.__basicsize__ + 2 * ctypes.sizeof(ctypes.c_void_p)
+    return ctypes.c_int.from_address(id(connection) + offset).value & 3
+
+
+def _pragma(connection: _Connection, name: str) -> Any:
+    return next((row[0] for row in ask(connection, f"PRAGMA {name}")), None)
+
+
+def _size(connection: _Connection, schema: str) -> int:
+    pages, size = (_pragma(connection, f"{quoted(schema)}.{name}") for name in ("page_count", "page_size"))
+    return int(pages * size)
+
+
+def _callbacks(connection: _Connection) -> list[Stays]:
+    """SQLite tells their names, but does not give them back."""
+
+    def names(one: _Connection) -> set[str]:
+        functions = {f"function {row[0]}" for row in ask(one, "PRAGMA function_list") if not row[1]}
+        return functions | {f"collation {row[1]}" for row in ask(one, "PRAGMA collation_list")}
+
+    with contextlib.closing(sqlite3.connect(":memory:")) as plain:
+        found = sorted(names(connection) - names(plain))
+    factories = connection.row_factory, connection.text_factory, *getattr(connection, "__dict__", {}).values()
+    code = types.FunctionType | types.MethodType | types.BuiltinFunctionType
+    if any(isinstance(one, code) and one not in factories for one in gc.get_referents(connection)):
+        found.append("callback")
+    return [Stays(f"SQL {name}") for name in found]
+
+
+def _committed(connection: _Connection, files: dict[str, str]) -> tuple[bytes | None, dict[str, Any]]:
+    """The databases that have no file: the main one as an image, and the content of the others."""
+    schemas = [name for name, path in files.items() if not path]
+
+    def read() -> tuple[bytes | None, dict[str, Any]]:
+        image = connection.serialize() if "main" in schemas and _size(connection, "main") else None
+        return image, {name: content.read(connection, name) for name in schemas if name != "main"}
+
+    def roll_back_and_read() -> tuple[bytes | None, dict[str, Any]]:
+        ask(connection, "ROLLBACK")
+        return read()
+
+    if not (connection.in_transaction and schemas):
+        return read()
+    if any(files.values()):
+        raise _refusal("it has temporary tables beside a file")
+    for name in schemas:
+        is_in_memory = _pragma(connection, f"{quoted(name)}.journal_mode") == "memory"
+        if not is_in_memory and _size(connection, name) > _LARGEST_UNSPILLED:
+            raise _refusal("its temporary tables are too large")
+    try:
+        return in_fork(roll_back_and_read)
+    except ChildProcessError:
+        raise _refusal("the state before it cannot be read") from None
+
+
+def reduce_connection(connection: Any, packing: Packing) -> Any:
+    attributes = {name: getattr(connection, name) for name in ("row_factory", "text_factory")}
+    attributes |= getattr(connection, "__dict__", {})
+    if is_closed(connection):
+        return built(_closed, (type(connection),), attributes, set_attributes)
+    refuse_in_call(packing, "connection")
+    if not serves_this_thread(connection):
+        if connection.in_transaction:
+            raise _refusal("it belongs to another thread")
+        raise Alive("connection of another thread")
+    files = {name: path for _, name, path in ask(connection, "PRAGMA database_list")}
+    if "temp" in files and not content.definitions(connection, "temp"):
+        del files["temp"]
+    for name, path in files.items():
+        is_virtual = any(one[2].startswith("CREATE VIRTUAL") for one in content.definitions(connection, name))
+        if connection.in_transaction and is_virtual:
+            raise _refusal("the database has virtual tables")
+        if connection.in_transaction and _size(connection, name) > _LARGEST_WITH_TRANSACTION:
+            raise _refusal("the database is too large")
+        if is_virtual and not path and name != "main":
+            raise DeviceError(f"it has virtual tables in the temporary database {name}")
+        if path and not os.path.exists(path):
+            raise DeviceError(f"its database {path} has been moved or deleted")
+    with ThreadPoolExecutor(1) as other:
+        is_shared = other.submit(serves_this_thread, connection).result()
+    each = [
+        f"{quoted(name)}.{one}" for name, path in files.items() if path for one in _PRAGMAS_OF_EACH.split()
+    ]
+    saved = {
+        "files": {
+            name: path and (locate(path), descriptors.is_only_read(path)) for name, path in files.items()
+        },
+        "options": {"detect_types": _detect_types(connection), "check_same_thread": not is_shared},
+        "modes": {
+            one: getattr(connection, one)
+            for one in ("isolation_level", "autocommit")
+            if hasattr(connection, one)
+        },
+        "pragmas": {name: _pragma(connection, name) for name in (*_PRAGMAS.split(), *each)},
+        "query_only": _pragma(connection, "query_only"),
+        "ignores_case": ask(connection, "SELECT 'a' LIKE 'A'")[0][0],
+        "committed": _committed(connection, files),
+        "uncommitted": connection.in_transaction and {name: content.read(connection, name) for name in files},
+        "callbacks": _callbacks(connection),
+    }
+    on_release(packing, functools.partial(_Connection.close, connection))
+    return built(_connection, (type(connection), saved), attributes, set_attributes)
+
+
+@rebuilder("sqlite3.set_attributes")
+def set_attributes(value: object, attributes: dict[str, Any]) -> None:
+    for name, one in attributes.items():
+        object.__setattr__(value, name, one)
+
+
+@rebuilder("sqlite3.closed")
+def _closed(kind: type) -> Any:
+    connection = new(kind)
+    _Connection.__init__(connection, ":memory:")
+    _Connection.close(connection)
+    return connection
+
+
+def _address(file: Any) -> str:
+    """No mode of these creates a file."""
+    return f"{Path(find(file[0])).as_uri()}?mode={'ro' if file[1] else 'rw'}" if file else ":memory:"
+
+
+@rebuilder("sqlite3.connection")
+def _connection(kind: type, saved: dict[str, Any]) -> Any:
+    connection, addresses = new(kind), {name: _address(file) for name, file in saved["files"].items()}
+    _Connection.__init__(connection, addresses["main"], uri=True, isolation_level=None, **saved["options"])
+    fill = functools.partial(_fill, connection, addresses, saved)
+    if not any(saved["files"].values()):
+        fill()
+    elif not saved["uncommitted"] and "exclusive" not in saved["pragmas"].values():
+        fill()
+        ask(connection, "PRAGMA query_only = 1")
+        on_take_over("a database", lambda: ask(connection, f"PRAGMA query_only = {saved['query_only']}"))
+    else:  # the old process may hold a lock that keeps even readers out
+        connection.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
+        LOADING.get().once(("waits", id(connection)), lambda: connection)
+        on_take_over(f"the database {addresses['main']}", fill, saved["uncommitted"])
+    return connection
+
+
+def when_filled(connection: _Connection, step: Callable[[], None]) -> None:
+    if LOADING.get().once(("waits", id(connection)), lambda: None):
+        on_take_over("a cursor", step)
+    else:
+        step()
+
+
+def _fill(connection: _Connection, addresses: dict[str, str], saved: dict[str, Any]) -> None:
+    connection.set_authorizer(None)
+    image, temporary = saved["committed"]
+    if image:  # by way of another connection, since a database that was deserialized cannot grow as far
+        with contextlib.closing(sqlite3.connect(":memory:")) as other:
+            other.deserialize(image)
+            ask(connection, f"PRAGMA page_size = {_pragma(other, 'page_size')}")
+            other.backup(connection)
+    for name, address in addresses.items():
+        if name not in ("main", "temp"):
+            ask(connection, f"ATTACH ? AS {quoted(name)}", [address])
+    for name, value in saved["pragmas"].items():
+        if value != _pragma(connection, name):
+            ask(connection, f"PRAGMA {name} = {value}")
+    if not saved["ignores_case"]:
+        ask(connection, "PRAGMA case_sensitive_like = 1")
+    ask(connection, "BEGIN")
+    content.write(connection, temporary)
+    ask(connection, "COMMIT")
+    for name, value in saved["modes"].items():  # which may commit, or begin
+        setattr(connection, name, value)
+    if saved["uncommitted"]:
+        if not connection.in_transaction:
+            ask(connection, "BEGIN")
+        content.write(connection, saved["uncommitted"])
+    ask(connection, f"PRAGMA query_only = {saved['query_only']}")
