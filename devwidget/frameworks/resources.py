@@ -9,12 +9,11 @@ import dis
 import pickle
 import tempfile
 import types
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ..core.errors import DeviceError, DeviceWarning, describe
+from ..core.errors import DeviceError, describe
 from ..core.modules import library_names
 from ..core.platform import descriptors
 from .carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
@@ -94,18 +93,18 @@ def on_release(packing: Packing, let_go: Callable[[], object], *, first: bool = 
 
 
 def on_take_over(what: str, duty: Callable[[], object], unsaved: object = None) -> None:
-    """By then there is no way back, so a failure is a warning, and puts the `unsaved` work in a file."""
+    """By then there is no way back, so a failure is only reported, and puts the `unsaved` work in a file."""
 
     def take_over() -> None:
         try:
             duty()
         except Exception as error:
-            message = f"Not carried: {what} ({describe(error)})"
+            message = f"not carried: {what} ({describe(error)})"
             if unsaved:
                 with tempfile.NamedTemporaryFile(prefix="unsaved-", suffix=".pickle", delete=False) as file:
                     pickle.dump(unsaved, file)
                 message += f". Its uncommitted data is in {file.name}"
-            warnings.warn(message, DeviceWarning, stacklevel=1)
+            raise DeviceError(message) from None
 
     LOADING.get().duties.append(take_over)
 

@@ -87,12 +87,14 @@ def _raw(
 
     def take_over() -> None:
         with real:
+            if file.closed:
+                return
             real.seek(os.lseek(descriptor, 0, os.SEEK_CUR))
             os.dup2(real.fileno(), descriptor, inheritable=False)
         for lock in locks:
             descriptors.take_lock(descriptor, lock)
 
-    on_take_over(f"the file {source[0]}", lambda: file.closed or take_over())
+    on_take_over(f"the file {source[0]}", take_over)
     return file
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from ...core.errors import DeviceError
@@ -19,9 +18,9 @@ def _match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any
     """The matches in one text share one search, which goes only as far as they do."""
     if spans[0] == (start, end) and (whole := pattern.fullmatch(text, start, end)) and whole.regs == spans:
         return whole
-    seen: dict[Any, re.Match[Any]]
     seen, search, _ = LOADING.get().once(
-        ("matches", pattern, id(text), start, end), lambda: ({}, pattern.finditer(text, start, end), text)
+        ("matches", pattern, id(text), start, end),
+        lambda: (dict[Any, re.Match[Any]](), pattern.finditer(text, start, end), text),
     )
     while spans not in seen:
         if (found := next(search, None)) is None:
@@ -37,11 +36,11 @@ def _reduce_generator(generator: Any, packing: Packing) -> Any:
 
 
 @rebuilder("io.exhausted")
-def _exhausted(name: str, qualified_name: str) -> Iterator[Any]:
-    generator: Any = (one for one in ())
+def _exhausted(name: str, qualified_name: str) -> Any:
+    generator: Any = (one for one in range(0))
     generator.close()
     generator.__name__, generator.__qualname__ = name, qualified_name
-    return iter(generator)
+    return generator
 
 
 def _reduce_command(process: Any, packing: Packing) -> Any:

@@ -1,19 +1,18 @@
 """SQLite connections. What is uncommitted is written again, into a transaction of the new connection."""
 
 import contextlib
-import ctypes
 import functools
 import gc
 import os
 import sqlite3
 import types
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import DeviceError
-from ...core.platform import descriptors
 from ...core.platform.forks import in_fork
 from ...frameworks.carrier import LOADING, Alive, Packing, rebuilder
 from ...frameworks.resources import (
@@ -27,6 +26,7 @@ from ...frameworks.resources import (
     refuse_in_call,
 )
 from . import sqlite_content as content
+from . import sqlite_native as native
 from .sqlite_content import ask, quoted
 
 _Connection = sqlite3.Connection
@@ -39,6 +39,7 @@ _PRAGMAS_OF_EACH = "cache_size journal_mode locking_mode mmap_size secure_delete
 _LARGEST_WITH_TRANSACTION = 256 << 20
 _LARGEST_UNSPILLED = 1 << 20
 """A temporary database that is larger may have pages in a file, which a fork would share."""
+_IN_MEMORY: weakref.WeakKeyDictionary[Packing, dict[int, _Connection]] = weakref.WeakKeyDictionary()
 
 
 def _refusal(why: str) -> DeviceError:
@@ -59,12 +60,6 @@ def serves_this_thread(connection: _Connection) -> bool:
     except sqlite3.ProgrammingError:
         return False
     return True
-
-
-def _detect_types(connection: _Connection) -> int:
-    """It has no attribute. The number follows two pointers."""
-    offset = object.__basicsize__ + 2 * ctypes.sizeof(ctypes.c_void_p)
-    return ctypes.c_int.from_address(id(connection) + offset).value & 3
 
 
 def _pragma(connection: _Connection, name: str) -> Any:
@@ -92,7 +87,9 @@ def _callbacks(connection: _Connection) -> list[Stays]:
     return [Stays(f"SQL {name}") for name in found]
 
 
-def _committed(connection: _Connection, files: dict[str, str]) -> tuple[bytes | None, dict[str, Any]]:
+def _committed(
+    connection: _Connection, files: dict[str, str], written: list[str]
+) -> tuple[bytes | None, dict[str, Any]]:
     """The databases that have no file: the main one as an image, and the content of the others."""
     schemas = [name for name, path in files.items() if not path]
 
@@ -104,10 +101,10 @@ def _committed(connection: _Connection, files: dict[str, str]) -> tuple[bytes | 
         ask(connection, "ROLLBACK")
         return read()
 
-    if not (connection.in_transaction and schemas):
+    if set(schemas).isdisjoint(written):
         return read()
-    if any(files.values()):
-        raise _refusal("it has temporary tables beside a file")
+    if any(files[name] for name in written):  # the fork would roll that file back for both processes
+        raise _refusal("it has changed both a file and temporary tables")
     for name in schemas:
         is_in_memory = _pragma(connection, f"{quoted(name)}.journal_mode") == "memory"
         if not is_in_memory and _size(connection, name) > _LARGEST_UNSPILLED:
@@ -116,6 +113,21 @@ def _committed(connection: _Connection, files: dict[str, str]) -> tuple[bytes | 
         return in_fork(roll_back_and_read)
     except ChildProcessError:
         raise _refusal("the state before it cannot be read") from None
+
+
+def _check(connection: _Connection, name: str, path: str, is_written: bool, packing: Packing) -> None:
+    is_virtual = any(one[2].startswith("CREATE VIRTUAL") for one in content.definitions(connection, name))
+    if is_written and is_virtual:
+        raise _refusal("the database has virtual tables")
+    if is_written and _size(connection, name) > _LARGEST_WITH_TRANSACTION:
+        raise _refusal("the database is too large")
+    if is_virtual and not path and name != "main":
+        raise DeviceError(f"it has virtual tables in the temporary database {name}")
+    if path and not os.path.exists(path):
+        raise DeviceError(f"its database {path} has been moved or deleted")
+    storage = None if path else native.storage(connection, name)
+    if storage and _IN_MEMORY.setdefault(packing, {}).setdefault(storage, connection) is not connection:
+        raise DeviceError("it shares a database in memory with another connection; close one of them")
 
 
 def reduce_connection(connection: Any, packing: Packing) -> Any:
@@ -129,18 +141,9 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
             raise _refusal("it belongs to another thread")
         raise Alive("connection of another thread")
     files = {name: path for _, name, path in ask(connection, "PRAGMA database_list")}
-    if "temp" in files and not content.definitions(connection, "temp"):
-        del files["temp"]
+    written = [name for name in files if native.may_have_written(connection, name)]
     for name, path in files.items():
-        is_virtual = any(one[2].startswith("CREATE VIRTUAL") for one in content.definitions(connection, name))
-        if connection.in_transaction and is_virtual:
-            raise _refusal("the database has virtual tables")
-        if connection.in_transaction and _size(connection, name) > _LARGEST_WITH_TRANSACTION:
-            raise _refusal("the database is too large")
-        if is_virtual and not path and name != "main":
-            raise DeviceError(f"it has virtual tables in the temporary database {name}")
-        if path and not os.path.exists(path):
-            raise DeviceError(f"its database {path} has been moved or deleted")
+        _check(connection, name, path, name in written, packing)
     with ThreadPoolExecutor(1) as other:
         is_shared = other.submit(serves_this_thread, connection).result()
     each = [
@@ -148,9 +151,10 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
     ]
     saved = {
         "files": {
-            name: path and (locate(path), descriptors.is_only_read(path)) for name, path in files.items()
+            name: path and (locate(path), native.is_read_only(connection, name, path))
+            for name, path in files.items()
         },
-        "options": {"detect_types": _detect_types(connection), "check_same_thread": not is_shared},
+        "options": {"detect_types": native.detect_types(connection), "check_same_thread": not is_shared},
         "modes": {
             one: getattr(connection, one)
             for one in ("isolation_level", "autocommit")
@@ -159,8 +163,10 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
         "pragmas": {name: _pragma(connection, name) for name in (*_PRAGMAS.split(), *each)},
         "query_only": _pragma(connection, "query_only"),
         "ignores_case": ask(connection, "SELECT 'a' LIKE 'A'")[0][0],
-        "committed": _committed(connection, files),
-        "uncommitted": connection.in_transaction and {name: content.read(connection, name) for name in files},
+        "committed": _committed(connection, files, written),
+        "uncommitted": {name: content.read(connection, name) for name in written},
+        "in_transaction": connection.in_transaction,
+        "last_row": ask(connection, "SELECT last_insert_rowid()")[0][0],
         "callbacks": _callbacks(connection),
     }
     on_release(packing, functools.partial(_Connection.close, connection))
@@ -232,8 +238,8 @@ def _fill(connection: _Connection, addresses: dict[str, str], saved: dict[str, A
     ask(connection, "COMMIT")
     for name, value in saved["modes"].items():  # which may commit, or begin
         setattr(connection, name, value)
-    if saved["uncommitted"]:
-        if not connection.in_transaction:
-            ask(connection, "BEGIN")
-        content.write(connection, saved["uncommitted"])
+    if saved["in_transaction"] and not connection.in_transaction:
+        ask(connection, "BEGIN")
+    content.write(connection, saved["uncommitted"])
+    native.set_last_row(connection, saved["last_row"])
     ask(connection, f"PRAGMA query_only = {saved['query_only']}")

@@ -68,18 +68,18 @@ def write(connection: sqlite3.Connection, contents: Mapping[str, Content]) -> No
         return
     deferred = ask(connection, "PRAGMA defer_foreign_keys")[0][0]
     ask(connection, "PRAGMA defer_foreign_keys = 1")
-    for schema, (wanted, tables, _) in contents.items():
-        present = definitions(connection, schema)
-        is_same = present == wanted and not any(_missing(connection, schema, *one) for one in tables.items())
-        for one in reversed(present):
-            if one not in wanted or (one[0] == "trigger" and not (is_same and len(contents) == 1)):
+    # A temporary trigger may watch a table of any database.
+    goals = {"temp": definitions(connection, "temp")} | {name: one[0] for name, one in contents.items()}
+    for schema, wanted in goals.items():
+        for one in reversed(definitions(connection, schema)):
+            if one[0] == "trigger" or (one not in wanted and not one[1].startswith("sqlite_")):
                 ask(connection, f"DROP {one[0]} IF EXISTS {quoted(schema, one[1])}")
     for schema, (wanted, tables, version) in contents.items():
         _create(connection, schema, [one for one in wanted if one[0] == "table"])
         _write_rows(connection, schema, tables)
         if ask(connection, f"PRAGMA {quoted(schema)}.user_version") != [(version,)]:
             ask(connection, f"PRAGMA {quoted(schema)}.user_version = {version}")
-    for schema, (wanted, _, _) in contents.items():
+    for schema, wanted in reversed(goals.items()):
         _create(connection, schema, wanted)
     ask(connection, f"PRAGMA defer_foreign_keys = {deferred}")
 
@@ -97,11 +97,6 @@ def _lacking(rows: list[Row], others: list[Row]) -> list[Row]:
     """To Python, 1 and 1.0 are equal."""
     known = {(row, *map(type, row)) for row in others}
     return [row for row in rows if (row, *map(type, row)) not in known]
-
-
-def _missing(connection: sqlite3.Connection, schema: str, table: str, rows: list[Row]) -> bool:
-    present = _rows(connection, schema, table)
-    return len(present) != len(rows) or bool(_lacking(rows, present))
 
 
 def _write_rows(connection: sqlite3.Connection, schema: str, tables: dict[str, list[Row]]) -> None:

@@ -148,10 +148,16 @@ class SnapshotReader:
             except Exception as error:
                 self.failures[entry.name] = describe(error)
 
-    def take_over(self) -> None:
+    def take_over(self) -> list[str]:
+        """Returns remarks on the duties that have failed, since there is no way back."""
+        remarks = []
         for duty in self.duties:
-            duty()
+            try:
+                duty()
+            except DeviceError as error:
+                remarks.append(str(error))
         self._let_go()
+        return remarks
 
     def disown(self) -> None:
         """The objects' clean-up stays with their originals."""

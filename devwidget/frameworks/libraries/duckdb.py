@@ -7,7 +7,7 @@ import os
 import types
 import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
@@ -155,6 +155,8 @@ def _reduce_connection(connection: Any, packing: Packing) -> Any:
         settings, functions = _defaults(tuple(name for (name,) in ask(outsider, _EXTENSIONS)))
         lost = [f"SQL function {name}" for (name,) in sorted(set(ask(connection, _FUNCTIONS)) - functions)]
         lost += [f"registered view {name}" for name, frame in frames.items() if frame is None]
+        stored = content.definitions(connection, temporary=False)
+        lost += [f"view {name}" for (_, name), sql in stored.items() if "_scan()" in sql]  # of Python objects
         changed = [one for one in ask(connection, _SETTINGS) if one not in settings]
         variables = ask(connection, "SELECT name, value, type FROM duckdb_variables()")
         saved = {
@@ -215,17 +217,19 @@ def _replace(old: object, new: object) -> None:
     """Wherever it is held. A connection cannot be made first and opened later."""
     if old is duckdb.default_connection():
         duckdb.set_default_connection(new)
+    address = id(old)  # a closure over `old` would be among its holders
     for holder in gc.get_referrers(old):
         if isinstance(holder, tuple):
-            if not isinstance(old, tuple) or any(one is old for one in holder):
-                _replace(holder, tuple.__new__(type(holder), [new if one is old else one for one in holder]))
+            _replace(
+                holder, tuple.__new__(type(holder), [new if id(one) == address else one for one in holder])
+            )
         elif isinstance(holder, list):
-            holder[:] = [new if one is old else one for one in holder]
+            holder[:] = [new if id(one) == address else one for one in holder]
         elif isinstance(holder, types.CellType):
             holder.cell_contents = new
         else:
             table = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-            for key in [key for key, one in table.items() if one is old]:
+            for key in [key for key, one in table.items() if id(one) == address]:
                 table[key] = new
             for slot in (one for base in type(holder).__mro__ for one in vars(base).values()):
                 with contextlib.suppress(AttributeError):  # empty, or read-only
@@ -238,10 +242,14 @@ def _reduce_relation(relation: Any, packing: Packing) -> Any:
     if "_handles" not in vars(type(relation)):
         raise Alive("relation")
     slots = [name for name in type(relation).__slots__ if name != "__weakref__"]
-    state = {name: getattr(relation, name) for name in slots} | {"_version": -1}
+    state: dict[str, Any] = {name: getattr(relation, name) for name in slots}
+    state["_version"] = -1  # so that it looks its names up again
     handles, frames = state["_handles"], {}
     state["_handles"] = tuple(one for one in handles if isinstance(one, type(relation)))
     if sources := [one.name for one in handles if not isinstance(one, type(relation))]:
+        readable = {getattr(state["_step"], "name", None), *(source for _, source in state["_captured"])}
+        if _is_closed(relation._con) or not readable.issuperset(sources):
+            raise Alive("relation over a Python object")
         with _result_set_aside(relation._con):
             frames = {name: _frame(relation._con, quoted(name)) for name in sources}
         if any(frame is None for frame in frames.values()):
@@ -256,7 +264,11 @@ def _relation(kind: type, state: dict[str, Any], frames: dict[str, Any]) -> Any:
         object.__setattr__(relation, name, value)
 
     def register() -> None:
-        relation._handles += tuple(relation._con._register_source(one, name) for name, one in frames.items())
+        handles = {old: relation._con._register_source(frame) for old, frame in frames.items()}
+        relation._handles += tuple(handles.values())
+        relation._captured = tuple((name, handles[old].name) for name, old in relation._captured)
+        if handle := handles.get(getattr(relation._step, "name", "")):
+            relation._step = replace(relation._step, name=handle.name)
 
     if frames and _is_closed(relation._con):
         on_take_over("a relation's data", register)

@@ -39,7 +39,7 @@ def scratch_file(content: bytes | None = None) -> Iterator[Path]:
 
 
 def definitions(connection: Any, *, temporary: bool) -> Definitions:
-    found = {}
+    found: Definitions = {}
     for kind, function in _KINDS.items():
         own = "NOT internal" if kind in ("table", "view") else "true"
         columns = f"database_name, schema_name, {kind}_name, sql"

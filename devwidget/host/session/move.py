@@ -187,7 +187,7 @@ class Move:
         elif source and source is not executor and source.alive:
             remarks += source.release(self._progress)
         with contextlib.suppress(WorkerDied):  # the session hears of it
-            executor.ask(TakeOver(self._as_copy))
+            remarks += executor.ask(TakeOver(self._as_copy))
         for snapshot in filter(None, (self._saved, self._origin.parked)):
             snapshot.spool.close()
         return Arrived(self._destination.state(), reports, remarks)

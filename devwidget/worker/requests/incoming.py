@@ -169,17 +169,19 @@ def _check_hardware(target: Target) -> None:
             raise DeviceError(f"{adapter.name} started on {adapter.hardware()} instead")
 
 
-class TakeOver(WorkerRequest[None], frozen=True):
-    """What was loaded is here to stay."""
+class TakeOver(WorkerRequest[list[str]], frozen=True):
+    """What was loaded is here to stay. Replies with remarks for the summary."""
 
     as_copy: bool
     """The originals live on, and keep their clean-up."""
 
-    def perform(self, workspace: Workspace) -> None:
+    def perform(self, workspace: Workspace) -> list[str]:
+        remarks = []
         while workspace.incoming:
             reader = workspace.incoming.pop(0)
             atexit.unregister(reader.disown)
             if self.as_copy:
                 reader.disown()
             else:
-                reader.take_over()
+                remarks += reader.take_over()
+        return remarks

@@ -11,7 +11,7 @@ def switch(kernel, line):
         assert word not in text.lower(), text
 
 
-def fail_a_switch(kernel, line="%device cpu --count 2"):
+def fail_a_switch(kernel, line="%device cpu"):
     kernel.run(UNLOADABLE)
     assert "zz" in kernel.attempt(line).error
     kernel.run("del zz")

@@ -57,7 +57,7 @@ duckdb.sql("create table t as select 170141183460469231731687303715884105727::hu
 memory = duckdb.connect(); sibling = memory.cursor()
 memory.execute("create sequence ids; create table t(id int primary key default nextval('ids'), x int); create temp table scratch as select [0.1, null] as y; set default_order = 'desc'")
 memory.register("registered", frame)
-relations = memory.table("t").filter("x >= 0"), duckdb.sql("select sum(x) from frame")
+relations = memory.table("t").filter("x >= 0"), duckdb.sql("select sum(x) from frame"), memory.from_df(frame).filter("x > 1")
 sibling.execute("from range(5)")
 class Store:
     def __init__(self, name):
@@ -71,7 +71,7 @@ DUCKDB_TURN = """
 assert duckdb.sql("from t").fetchall() == [(2**127 - 1,)] and sibling.fetchone() == (n,)
 memory.execute("insert into t(x) values (?)", [n])
 assert memory.sql("select id from t order by id").fetchall()[0] == (n + 1,) and len(relations[0]) == n + 1
-assert relations[1].fetchall() == [(3,)] and memory.sql("select count(*), first(y)::double[] from registered, scratch").fetchall() == [(2, [0.1, None])]
+assert len(relations[2]) == 1 and relations[1].fetchall() == [(3,)] and memory.sql("select count(*), first(y)::double[] from registered, scratch").fetchall() == [(2, [0.1, None])]
 for store in stores: store.con.execute("insert into t values (?)", [n])
 assert held[0] is stores[0].con and len(on_file) == n + 3
 """
@@ -107,12 +107,14 @@ def test_sqlite_keeps_its_data_its_transactions_and_its_cursors(host):
 def test_what_sqlite_cannot_take_along_is_named(host):
     host.run(
         "import sqlite3\ncon = sqlite3.connect('a.db'); con.create_function('twice', 1, lambda x: 2 * x)\n"
-        "con.execute('create temp table t(x)'); con.execute('insert into t values (1)');"
+        "con.execute('create temp table t(x)'); con.execute('insert into t values (1)'); con.execute('create table u(x)');"
     )
     assert "commit it or roll it back" in host.attempt("%device cpu").error
     assert "SQL function twice" in host.run("con.commit()\n%device cpu").text
-    switch(host, "%device off")
+    switch(host, "con.execute('delete from t')\n%device off\ncon.rollback()")
     assert host.value("con.execute('select * from t').fetchall()") == [[1]]
+    host.run("pair = [sqlite3.connect('file:m?mode=memory&cache=shared', uri=True) for _ in 'ab']")
+    assert "shares a database in memory" in host.attempt("%device cpu").error
 
 
 @needs("duckdb", "pandas")

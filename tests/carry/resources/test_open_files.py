@@ -1,5 +1,7 @@
 """Files, and what reads and writes through them."""
 
+import gzip
+
 from handing_over import switch, take_turns
 
 FILES = r"""
@@ -128,3 +130,14 @@ def test_what_cannot_be_handed_over_is_named(host, tmp_path):
     assert "left behind" in host.attempt("next(rows)").error
     host.run("held[0].write(' too'); held[0].close()")
     assert (tmp_path / "moved").read_text() == "kept too"
+
+
+def test_copies_do_not_write_to_the_notebooks_files(worker, tmp_path):
+    worker.run(
+        "import devwidget, gzip, tempfile\nlog, packed = open('log', 'w'), gzip.open('log.gz', 'wt')\n"
+        "named = tempfile.NamedTemporaryFile(dir='.'); log.write('a'); packed.write('a')"
+    )
+    worker.run("%%device compare cpu cpu\nlog.write('copy'); packed.write('copy'); named.close(); 1")
+    assert "it holds a file" in worker.attempt("devwidget.run(print, log, on='cpu')").error
+    worker.run("log.close(); packed.close(); open(named.name)")
+    assert (tmp_path / "log").read_bytes() == gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"a"
