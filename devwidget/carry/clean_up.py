@@ -16,8 +16,9 @@ from ..core.errors import DeviceError
 from ..core.modules import is_users, users_modules
 from ..core.walk import is_plumbing, reachable
 from ..frameworks.carrier import LOADING, Carrier, Packing, Reducer, blank, rebuilder
-from . import exit_handlers, handles
+from . import exit_handlers
 from .exit_handlers import ExitHandler
+from .resources.wrapping import stays_behind
 
 
 class CleanUpCarrier(Carrier):
@@ -117,7 +118,7 @@ def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
 def reduce_finalizer(finalizer: Any, packing: Packing, can_move: Callable[[object], bool]) -> Any:
     """One that needs what cannot move stays, and runs when its process ends."""
     alive = finalizer.peek()
-    if alive is None or handles.kind_of(alive[0]) or not can_move(alive[1:]):
+    if alive is None or stays_behind(alive[0]) or not can_move(alive[1:]):
         return blank, (weakref.finalize,)
     packing.on_release.append(finalizer.detach)
     return blank, (weakref.finalize,), (*alive, finalizer.atexit), None, None, _set_finalizer

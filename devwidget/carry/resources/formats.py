@@ -8,6 +8,7 @@ from typing import Any
 from ...core.modules import library_names
 from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
 from ...frameworks.resources import by_attributes, refuse_in_call
+from ..placeholders import Placeholder
 from . import structs
 from .wrapping import require
 
@@ -31,6 +32,8 @@ def _reduce_reader(reader: Any, packing: Packing) -> Any:
 def _reader(lines: Any, dialect: dict[str, Any], count: int) -> Any:
     import csv
 
+    if type(lines) is Placeholder:
+        return lines
     if getattr(lines, "closed", False):  # which gives no iterator any more
         with io.StringIO() as lines:
             reader = csv.reader(lines, **dialect)

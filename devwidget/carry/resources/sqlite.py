@@ -3,6 +3,7 @@
 import functools
 import gc
 import sqlite3
+from collections.abc import Mapping
 from typing import Any
 
 from ...core.platform.forks import in_fork
@@ -105,6 +106,24 @@ def _row(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     return sqlite3.Row.__new__(kind, LOADING.get().once(("columns", names), describe), values)
 
 
-CARRIER = TableCarrier(
+class SqliteCarrier(TableCarrier):
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        added = {
+            table: {
+                key: one
+                for key, one in getattr(sqlite3, table).items()
+                if getattr(one, "__module__", None) != "sqlite3.dbapi2"
+            }
+            for table in ("adapters", "converters")
+        }
+        return {"sqlite3's adapters and converters": added} if any(added.values()) else {}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        sqlite3.converters.update(state["converters"])
+        for (kind, _), adapter in state["adapters"].items():
+            sqlite3.register_adapter(kind, adapter)
+
+
+CARRIER = SqliteCarrier(
     {"sqlite3.Connection": reduce_connection, "sqlite3.Cursor": _reduce_cursor, "sqlite3.Row": _reduce_row}
 )

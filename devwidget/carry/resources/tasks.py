@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
-from ...frameworks.resources import added_attributes, built, by_attributes, new, on_release
+from ...frameworks.resources import added_attributes, built, by_attributes, new
 
 BUSY = "pool with work under way"
 
@@ -54,7 +54,6 @@ def _reduce_thread_pool(pool: Any, packing: Packing) -> Any:
 
     if not soon(is_idle):
         raise Alive(BUSY)
-    on_release(packing, lambda: ThreadPoolExecutor.shutdown(pool))
     names = ("_thread_name_prefix", "_initializer", "_initargs", "_shutdown", "_broken")
     state = added_attributes(pool, ThreadPoolExecutor) | {name: getattr(pool, name) for name in names}
     return built(_thread_pool, (type(pool), pool._max_workers), state)

@@ -10,3 +10,14 @@ def require(part: object, packing: Packing) -> None:
         reduce(part, Packing(trims_views=packing.trims_views))
     elif (noun := handles.kind_of(part)) in ("file", "socket"):
         raise Alive(noun)
+
+
+def stays_behind(value: object) -> bool:
+    """True for a handle that no carrier takes."""
+    if not handles.kind_of(value):
+        return False
+    reducers = (carrier.reducer(type(value)) for carrier in carriers.present().values())
+    try:
+        return all(reduce(value, Packing()) is NotImplemented for reduce in reducers if reduce)
+    except Alive:
+        return True

@@ -5,6 +5,7 @@ from kernels import needs
 
 SQLITE = '''
 import sqlite3
+sqlite3.register_converter("b", lambda raw: raw * 2)
 SCHEMA = """
 create table parent(id integer primary key autoincrement, name text unique, twice as (id * 2));
 create table child(id references parent on delete cascade, tag primary key) without rowid;
@@ -33,7 +34,7 @@ closed = sqlite3.connect("closed.db"); closed_cursor = closed.cursor(); closed.c
 SQLITE_TURN = """
 assert store.cache == {"a": 1} and store.con.execute("select * from scratch, side.s").fetchone()["y"] == row["y"] == 5
 assert cursor.fetchone() == waiting.fetchone() == (n,) and cursor.description[0][0] == "x" and cursor.connection is memory
-assert inserted.lastrowid == 1 and memory.execute('select 1 as "a [b]"').description[0][0] == "a"
+assert inserted.lastrowid == 1 and memory.execute('select 1 as "a [b]"').fetchall() == [(b"11",)]
 store.con.execute("insert into t values (?)", [n]); assert read_only.execute("select count(*) from t").fetchall() == [(n + 2,)]
 for con in (*pending, twin):
     assert con.in_transaction and con.execute("pragma foreign_keys").fetchall() == [(1,)]

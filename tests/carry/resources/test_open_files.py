@@ -3,9 +3,10 @@
 import gzip
 
 from handing_over import switch, take_turns
+from kernels import needs
 
 FILES = r"""
-import codecs, csv, fcntl, io, mmap, os, shelve, sys, tempfile, dbm.dumb
+import codecs, csv, fcntl, io, mmap, os, shelve, sys, tempfile, weakref, dbm.dumb
 lines = [f"línea {i}\n" for i in range(5000)]
 for name, encoding in (("utf8", "utf-8"), ("utf16", "utf-16")):
     with open(name, "w", encoding=encoding, newline="\r\n") as leftover: leftover.writelines(lines)
@@ -17,6 +18,7 @@ for one in writers.values(): one.write("start\n")
 by_line = open("by-line", "w", 1, "ascii", "replace"); fcntl.flock(by_line, fcntl.LOCK_EX)
 binary = open("utf8", "rb"); binary.read(1)
 renamed = open("before", "wb", 0); os.rename("before", "after")
+weakref.finalize(renamed, os.remove, os.path.abspath("after"))
 deleted = open("deleted", "w+"); os.remove("deleted"); deleted.write("start")
 nameless, named, spooled = tempfile.TemporaryFile(), tempfile.NamedTemporaryFile("w", dir="."), tempfile.SpooledTemporaryFile(2)
 named.write("start")
@@ -132,12 +134,13 @@ def test_what_cannot_be_handed_over_is_named(host, tmp_path):
     assert (tmp_path / "moved").read_text() == "kept too"
 
 
+@needs("jax")
 def test_copies_do_not_write_to_the_notebooks_files(worker, tmp_path):
     worker.run(
         "import devwidget, gzip, tempfile\nlog, packed = open('log', 'w'), gzip.open('log.gz', 'wt')\n"
         "named = tempfile.NamedTemporaryFile(dir='.'); log.write('a'); packed.write('a')"
     )
-    worker.run("%%device compare cpu cpu\nlog.write('copy'); packed.write('copy'); named.close(); 1")
+    worker.run("%%device compare cpu interpreter\nlog.write('copy'); packed.write('copy'); named.close(); 1")
     assert "it holds a file" in worker.attempt("devwidget.run(print, log, on='cpu')").error
     worker.run("log.close(); packed.close(); open(named.name)")
     assert (tmp_path / "log").read_bytes() == gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"a"
