@@ -19,7 +19,6 @@ from ..resources import Stays, TableCarrier, find, locate, on_release, on_take_o
 from . import duckdb_content as content
 from .duckdb_content import ask, literal, quoted
 
-_SOURCE = "__duckdb_source_"
 _FUNCTIONS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE internal OR database_name = 'temp'"
 _SETTINGS = "SELECT name, value FROM duckdb_settings() WHERE value IS NOT NULL"
 _EXTENSIONS = "SELECT extension_name FROM duckdb_extensions() WHERE loaded"
@@ -126,6 +125,11 @@ def _result_set_aside(connection: Any) -> Iterator[Any]:
                 _give_result(connection, (columns, rows))
 
 
+def _reads_python(definition: str | None) -> bool:
+    """Before DuckDB 2, such a view has no definition."""
+    return not definition or "_scan()" in definition or "__duckdb_source_" in definition
+
+
 def _frame(connection: Any, name: str) -> Any:
     """A copy of the Python object that DuckDB reads under that name. None unless it has the same types."""
     with contextlib.suppress(duckdb.Error, ImportError), duckdb.connect() as other:
@@ -150,13 +154,13 @@ def _reduce_connection(connection: Any, packing: Packing) -> Any:
     with _result_set_aside(connection) as result, connection.cursor() as outsider:
         is_open = ask(connection, "SELECT txid_current()") == ask(connection, "SELECT txid_current()")
         temporary = content.definitions(connection, temporary=True)
-        views = [name for (kind, name), sql in temporary.items() if kind == "view" and _SOURCE in sql]
+        views = [name for (kind, name), sql in temporary.items() if kind == "view" and _reads_python(sql)]
         frames = {name: _frame(connection, name) for name in views}
         settings, functions = _defaults(tuple(name for (name,) in ask(outsider, _EXTENSIONS)))
         lost = [f"SQL function {name}" for (name,) in sorted(set(ask(connection, _FUNCTIONS)) - functions)]
         lost += [f"registered view {name}" for name, frame in frames.items() if frame is None]
         stored = content.definitions(connection, temporary=False)
-        lost += [f"view {name}" for (_, name), sql in stored.items() if "_scan()" in sql]  # of Python objects
+        lost += [f"view {name}" for (_, name), sql in stored.items() if _reads_python(sql)]
         changed = [one for one in ask(connection, _SETTINGS) if one not in settings]
         variables = ask(connection, "SELECT name, value, type FROM duckdb_variables()")
         saved = {
