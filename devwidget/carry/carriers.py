@@ -25,6 +25,9 @@ _REGISTRY = {
     "python": ("carry.standard",),
     "logging": ("carry.loggers",),
     "atexit": ("carry.clean_up",),
+    "multiprocessing": ("carry.resources.processes", "multiprocessing.context"),
+    "sqlite3": ("carry.resources.sqlite", "sqlite3"),
+    "io": ("carry.resources.carrier",),
 }
 _SUPPLIED = "supplied by "
 

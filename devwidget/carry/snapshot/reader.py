@@ -196,10 +196,16 @@ class SnapshotReader:
     def _groups(self) -> dict[str, list[str]]:
         return {members[0]: members for members in self._members.values()}
 
-    def take_over(self) -> None:
+    def take_over(self) -> list[str]:
+        """Returns remarks on the duties that have failed, since there is no way back."""
+        remarks = []
         for duty in self.duties:
-            duty()
+            try:
+                duty()
+            except DeviceError as error:
+                remarks.append(str(error))
         self._let_go()
+        return remarks
 
     def disown(self) -> None:
         """The objects' clean-up stays with their originals."""
