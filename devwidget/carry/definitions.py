@@ -15,6 +15,7 @@ _FUNCTION_ATTRIBUTES = (
     *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
     *({"__type_params__"} & vars(types.FunctionType).keys()),
 )
+_originals: dict[tuple[str, str], object] = {}
 
 
 def is_importable(definition: Any) -> bool:
@@ -112,4 +113,10 @@ def reduce_displaced(original: Any, packing: Packing) -> Any:
     if patch is original or not (is_builtin or is_users(getattr(patch, "__module__", None))):
         return NotImplemented
     packing.on_release.append(functools.partial(setattr, home, original.__qualname__, original))
-    return attribute, (home.__name__, original.__qualname__)
+    return _original, (home.__name__, original.__qualname__)
+
+
+@rebuilder("python.original")
+def _original(module: str, name: str) -> Any:
+    """A worker that calls functions may have been given the patch already."""
+    return _originals.setdefault((module, name), attribute(module, name))

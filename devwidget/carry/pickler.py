@@ -107,7 +107,9 @@ class Rules:
 
     def goes_by_name(self, definition: Any) -> bool:
         # functools.wraps gives a patch the name of what it replaces.
-        if type(definition) is types.FunctionType and id(definition.__globals__) in self.scopes:
+        if type(definition) is types.FunctionType and self._is_carried(
+            definition.__globals__.get("__name__")
+        ):
             return False
         module = getattr(definition, "__module__", None)
         by_value = cloudpickle.list_registry_pickle_by_value()

@@ -21,7 +21,6 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, rebuilder
 from . import definitions
-from .modules import own
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -45,7 +44,8 @@ class StandardCarrier(Carrier):
         elif label == _FILTERS:
             _set_filters(state)
         else:
-            own.restore_value(*state)
+            step, arguments = state  # for a module that was imported again
+            step(*arguments)
 
     def release(self) -> list[str]:
         # Classes that come back would be laid over these old ones.

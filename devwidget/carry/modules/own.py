@@ -16,6 +16,7 @@ from msgspec import Struct
 from ...core.modules import is_users
 from ...core.patches import Patches
 from ...core.walk import own_dict, reachable_by_code
+from ...frameworks.carrier import rebuilder
 from .. import carriers, clean_up
 
 Modules = dict[str, types.ModuleType]
@@ -168,12 +169,22 @@ def _home(definition: Any) -> object:
     return definition.__module__ if is_definition else (own_dict(definition) or {}).get("__module__")
 
 
+@rebuilder("python.restore_value")
 def restore_value(owner: str | type, name: str, value: object) -> None:
     """`owner` is a class, or the name of a module."""
     found = sys.modules[owner] if isinstance(owner, str) else owner
     if (twin := vars(found).get(name, value)) is not value:
         clean_up.disown(twin)
     setattr(found, name, value)
+
+
+@rebuilder("python.keep_only")
+def keep_only(module: str, names: Collection[str]) -> None:
+    """The import has brought back what a cell had deleted."""
+    scope = vars(sys.modules[module])
+    for name in scope.keys() - {*names}:
+        if not (name.startswith("_") or type(scope[name]) is types.ModuleType):
+            del scope[name]
 
 
 def forget(names: Collection[str]) -> None:

@@ -21,10 +21,15 @@ def pack_with(modules: Modules, pack: Pack, namespace: dict[str, Any] | None, *,
         carried = {key: module for key, module in modules.items() if key not in imported}
         rules, values = Rules(namespace, modules=carried), own.values_of(imported)
         movable = {path: one for path, one in values.items() if rules.can_move(one)}
+        state: dict[str, tuple[str, object]] = {
+            f"the value of {path}": ("python", (own.restore_value, one)) for path, one in movable.items()
+        }
+        state |= {
+            f"the names in {key}": ("python", (own.keep_only, (key, list(vars(one)))))
+            for key, one in imported.items()
+        }
         try:
-            snapshot = pack(
-                carried, {f"the value of {path}": ("python", one) for path, one in movable.items()}
-            )
+            snapshot = pack(carried, state)
         except UnmovableVariables as error:
             if not (blamed := _holders(error.reasons, carried)):
                 raise

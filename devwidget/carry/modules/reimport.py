@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any
 
 from ...core.modules import frames_outwards, is_users, module_of
@@ -49,8 +50,16 @@ def import_again(files: Mapping[str, ModuleFile]) -> None:
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))  # the user has seen it once
         _shield_files(patches)
         for name in missing:
-            with contextlib.suppress(Exception):  # a variable that needs it is named when it fails to load
+            # A variable that needs it is named when it fails to load.
+            with contextlib.suppress(Exception), contextlib.chdir(_folder_of_import(files[name])):
                 importlib.import_module(name)
+
+
+def _folder_of_import(module: ModuleFile) -> Path:
+    """If the search path no longer leads to it, it was found in the working folder of that time."""
+    depth = module.name.count(".") + (module.folders is not None)
+    root = Path(module.file).parents[depth] if module.file and os.path.exists(module.file) else Path.cwd()
+    return Path.cwd() if root in {Path(entry).absolute() for entry in sys.path} else root
 
 
 def _shield_files(patches: Patches) -> None:
