@@ -14,6 +14,7 @@ import duckdb
 
 from ...core import interrupts
 from ...core.errors import DeviceError
+from ...core.walk import reachable
 from ..carrier import LOADING, Alive, Packing, rebuilder
 from ..resources import Stays, TableCarrier, find, locate, on_release, on_take_over, refuse_in_call
 from . import duckdb_content as content
@@ -212,21 +213,31 @@ def _connection(opening: _Opening, saved: dict[str, Any]) -> Any:
 
     if not opening.waits:
         return connect()
-    stand_in = _closed()
-    on_take_over("a DuckDB connection", lambda: _replace(stand_in, connect()), saved["uncommitted"])
+    stand_in, namespace = _closed(), LOADING.get().namespace
+    on_take_over(
+        "a DuckDB connection", lambda: _replace(stand_in, connect(), namespace), saved["uncommitted"]
+    )
     return stand_in
 
 
-def _replace(old: object, new: object) -> None:
+def _holders(value: object, namespace: dict[str, Any]) -> list[Any]:
+    """The collector overlooks the tuples and dicts that hold nothing it tracks, as in DuckDB 1."""
+    address, found = id(value), gc.get_referrers(value)
+    for one in () if gc.is_tracked(value) else reachable(list(namespace.values())):
+        if not gc.is_tracked(one) and address in map(id, gc.get_referents(one)):
+            found.append(one)
+    return found
+
+
+def _replace(old: object, new: object, namespace: dict[str, Any]) -> None:
     """Wherever it is held. A connection cannot be made first and opened later."""
     if old is duckdb.default_connection():
         duckdb.set_default_connection(new)
     address = id(old)  # a closure over `old` would be among its holders
-    for holder in gc.get_referrers(old):
+    for holder in _holders(old, namespace):
         if isinstance(holder, tuple):
-            _replace(
-                holder, tuple.__new__(type(holder), [new if id(one) == address else one for one in holder])
-            )
+            parts = [new if id(one) == address else one for one in holder]
+            _replace(holder, tuple.__new__(type(holder), parts), namespace)
         elif isinstance(holder, list):
             holder[:] = [new if id(one) == address else one for one in holder]
         elif isinstance(holder, types.CellType):
