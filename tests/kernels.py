@@ -43,6 +43,9 @@ def is_running(pid):
 WAITING = "(print('wait' + 'ing', flush=True), [__import__('time').sleep(0.05) for _ in range(12_000)])"
 
 
+UNSAVEABLE = "__import__('ctypes').pointer(__import__('ctypes').c_int())"
+
+
 @dataclass
 class Result:
     reply: dict

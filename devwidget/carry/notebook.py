@@ -142,6 +142,13 @@ class Notebook:
             by_value=same_installation,
         )
         manifest, packing = snapshot.manifest, snapshot.packing
+        for label, why in manifest.unsaved.items():
+            if (
+                label in state
+                and carriers.named(state[label][0]).holds_work
+                and stand_ins is not StandIns.FOR_ALL
+            ):
+                raise DeviceError(f"{label} cannot move: {why}")
         values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
         self._note(snapshot, {**left, **remarks.placeholders(packing.placeholders, values)}, source, keep)
         manifest.setup = Setup(

@@ -51,13 +51,6 @@ def _set_collector(_: object, thresholds: tuple[int, ...]) -> None:
     gc.set_threshold(*thresholds)
 
 
-def _set_sqlite_types(sqlite: Any, tables: tuple[Mapping[Any, Any], ...]) -> None:
-    sqlite.adapters.update(tables[0])
-    for (kind, _), adapter in tables[0].items():
-        sqlite.register_adapter(kind, adapter)
-    sqlite.converters.update(tables[1])
-
-
 def _accessors(getter: str, setter: str) -> tuple[Callable[[Any], Any], Callable[[Any, Any], object]]:
     return (lambda module: getattr(module, getter)()), (lambda module, value: getattr(module, setter)(value))
 
@@ -84,11 +77,6 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], objec
     "the decimal context": ("decimal", *_accessors("getcontext", "setcontext")),
     "the csv field limit": ("csv", *_accessors("field_size_limit", "field_size_limit")),
     "the csv dialects": ("csv", _dialects, _set_dialects),
-    "sqlite's adapters": (
-        "sqlite3",
-        lambda one: (dict(one.adapters), dict(one.converters)),
-        _set_sqlite_types,
-    ),
     "the start method of processes": (
         "multiprocessing",
         lambda one: one.get_start_method(allow_none=True),

@@ -11,9 +11,8 @@ def is_library(name: str) -> bool:
     """True for a module of the standard library or of an installed package."""
     package = name.partition(".")[0]
     file = _file_of(name) or _file_of(package)
-    return (
-        package in sys.stdlib_module_names or "-packages" in file or _is_beside_installed(_file_of(package))
-    )
+    is_standard = package in sys.stdlib_module_names or package.startswith("_sysconfigdata")
+    return is_standard or "-packages" in file or _is_beside_installed(_file_of(package))
 
 
 def _file_of(name: str) -> str:

@@ -256,6 +256,8 @@ class Carrier:
     """True if its reducers note nothing in the packing but files, packages and remarks."""
     is_vouched_for = True
     """If not, what it rebuilds is checked on arrival like any other object."""
+    holds_work = False
+    """True if a switch must stop rather than go on without its state."""
     is_notebooks_own = False
     """True if a function that is called in another process should not get its state."""
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernels import needs
+from kernels import UNSAVEABLE, needs
 
 DEFINITIONS = """
 import abc, dataclasses, enum, functools, inspect, io, logging, os, random, sys, tempfile, typing, weakref
@@ -98,32 +98,11 @@ def test_the_host_lets_go_of_what_has_moved(host):
     assert host.value("get_ipython().watched() is None")
 
 
-def test_handles_are_left_behind_and_named(worker, tmp_path):
-    worker.run("""
-import ipywidgets, re, socket, sqlite3, threading
-with open("done.txt", "w") as f: f.write("finished")
-log = open("log.txt", "w"); log.write("unflushed")
-lock, numbers, steps, db = threading.Lock(), (n for n in [1]), iter([1]), sqlite3.connect(":memory:")
-plug, slider, thread, found = socket.socket(), ipywidgets.IntSlider(), threading.Thread(), re.match("a", "a")
-""")
-    summary = worker.run("%device interpreter").text
-    for entry in (
-        "f (file)",
-        "log (file)",
-        "lock (lock)",
-        "numbers (generator)",
-        "steps (iterator)",
-        "db (connection)",
-        "plug (socket)",
-        "slider (widget)",
-        "thread (thread)",
-    ):
-        assert entry in summary
-    assert [(tmp_path / name).read_text() for name in ("done.txt", "log.txt")] == ["finished", "unflushed"]
-    worker.run("%device cpu")
-    result = worker.attempt("log.write('more')")
+def test_a_dropped_variable_says_why_it_is_gone(worker):
+    worker.run("log = 1\n%device interpreter --drop log\n%device cpu")
+    result = worker.attempt("log + 1")
     assert result.reply["ename"] == "NameError"
-    assert "left behind by the switch to interpreter (file)" in result.error
+    assert "left behind by the switch to interpreter (--drop)" in result.error
     assert "left behind" in result.text
 
 
@@ -137,81 +116,117 @@ figure, axes = plt.subplots(); axes.plot([1, 2])
 for _ in (bar := tqdm.trange(2)): pass
 """)
     worker.attempt("1 / 0")
-    assert "bar (progress bar)" in worker.run("%device restart").text
+    assert "Left behind" not in worker.run("%device restart").text
     assert worker.value("[axes.figure is figure, plt.rcParams['lines.linewidth']]") == [True, 7]
     assert worker.run("logging.info('hello')").text.strip() == "<hello>"
 
 
 def test_what_cannot_be_saved_stops_the_switch(worker):
     pid = worker.status()["worker_pid"]
-    worker.run("import threading; good = 1; box = [threading.Lock()]; crate = {'box': box}")
+    worker.run(f"good = 1; box = [{UNSAVEABLE}]; crate = {{'box': box}}")
     error = worker.attempt("%device interpreter").error
-    assert error.endswith("run: %device interpreter --drop box,crate")
+    assert error.endswith("run: %device interpreter --drop 'box[0]'")
     assert worker.status()["worker_pid"] == pid and worker.value("crate['box'] is box")
-    assert "box (--drop)" in worker.run(error.rpartition("run: ")[2]).text
+    assert "box[0] (--drop)" in worker.run(error.rpartition("run: ")[2]).text
     assert worker.value("good") == 1
 
 
 def test_what_cannot_be_loaded_stops_the_switch(host, tmp_path):
-    (tmp_path / "gone.py").write_text("class Thing: pass")
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/gone.py").write_text("class Thing: pass")
     host.run(
+        "import sys; sys.path.append('site-packages')\n"
         "from gone import Thing\nclass Bomb:\n    def __reduce__(self): return int, ('x',)\nbomb, good = Bomb(), [1]; bombs = [bomb]"
     )
-    (tmp_path / "gone.py").unlink()
+    (tmp_path / "site-packages/gone.py").unlink()
     error = host.attempt("%device cpu").error
-    assert error.endswith("--drop Thing,bomb,bombs") and "needs the module gone" in error
+    assert error.endswith("--drop 'Thing,bomb,bombs[0]'") and "needs the module gone" in error
     assert host.status()["device"] is None and host.value("bombs[0] is bomb")
 
 
 def test_dry_run_and_fresh(worker):
     pid = worker.status()["worker_pid"]
-    text = worker.run("a = 1; f = open(__import__('os').devnull)\n%device interpreter --dry-run").text
-    assert "Would carry 1 variable" in text and "Would leave behind: f (file)" in text
+    text = worker.run("a = 1; f = __import__('socket').socket()\n%device interpreter --dry-run").text
+    assert "Would carry 1 variable" in text and "Would leave behind: f (socket)" in text
     assert worker.status()["worker_pid"] == pid
     assert "Carried no variables" in worker.run("%device cpu --fresh").text
     assert not worker.value("'a' in globals()")
 
 
 GRAPH = """
-import numpy
-class Node: pass
-def build(plan):
-    makers = {"list": list, "dict": dict, "node": Node, "array": lambda: numpy.arange(3), "bytes": bytearray}
-    nodes = [makers[kind]() for kind, _ in plan]
+import collections, enum, numpy, queue, sqlite3, threading
+def make_class(base, traits):
+    body = {"__module__": "__main__"}
+    if "init" in traits: body["__init__"] = lambda self: built.append(1)
+    if "getattr" in traits: body["__getattr__"] = lambda self, name: getattr(self.label, name)
+    if "setitem" in traits: body["__setitem__"] = body["append"] = lambda *_: built.append(1)
+    if "slots" in traits and base is not tuple: body["__slots__"] = ("label",)
+    if "hash" in traits: body["__hash__"] = lambda self: hash(self.label)
+    else: body["__hash__"] = object.__hash__
+    body["__eq__"] = lambda self, other: self is other
+    parent = type("Parent", (base,), {**body, "__init_subclass__": lambda cls: built.append(1)})
+    return type("Child", (parent,), {})
+def make_instance(base, traits, label):
+    node = make_class({one.__name__: one for one in BASES}[base], traits)(); node.label, node.held, node.keyed = label, [], {}
+    return node
+def make_file(label):
+    file = open(label, "w+"); file.write("abc"); file.seek(1)
+    return file
+def make_database(label):
+    connection = sqlite3.connect(":memory:"); connection.execute("create table t (x)"); connection.execute("insert into t values (?)", [label])
+    return connection
+BASES, built = (object, dict, list, set, tuple, Exception, collections.OrderedDict, collections.deque), []
+MAKERS = {"list": lambda _: [], "dict": lambda _: {}, "queue": lambda _: queue.Queue(), "array": lambda _: numpy.arange(3),
+          "bytes": lambda _: bytearray(), "lock": lambda _: threading.Lock(), "file": make_file, "database": make_database}
+def base_of(node): return type(node).__mro__[2] if type(node).__name__ == "Child" else None
+def build(plan, prefix):
+    nodes = [MAKERS[kind](f"{prefix}_{i}") if isinstance(kind, str) else make_instance(*kind, f"{prefix}_{i}") for i, (kind, _) in enumerate(plan)]
     for node, (kind, links) in zip(nodes, plan):
         for key, link in enumerate(links):
-            child = nodes[link % len(nodes)]
+            child, base = nodes[link % len(nodes)], base_of(node)
             if kind == "list": node.append((child,))
             elif kind == "dict": node[key] = child
-            elif kind == "node": setattr(node, f"edge{key}", lambda child=child: child)
+            elif kind == "queue": node.put(child)
+            elif kind == "lock": node.acquire(blocking=False)
+            elif base and issubclass(base, dict): base.__setitem__(node, child if base_of(child) else key, child)
+            elif base in (list, collections.deque): base.append(node, child)
+            elif base and base_of(child): node.keyed[child] = child
+            elif base: node.held.append(lambda child=child: child)
     return nodes
 def shape(nodes):
     number = lambda child: next(i for i, node in enumerate(nodes) if node is child)
-    def children(node):
-        if isinstance(node, Node): return [edge() for edge in vars(node).values()]
-        return [one for one, in node] if type(node) is list else list(node.values()) if type(node) is dict else []
-    return [[type(node).__name__, list(map(number, children(node)))] for node in nodes]
+    def children(node, kind, base):
+        if base and issubclass(base, dict): return [base.__getitem__(node, key) for key in base.keys(node)]
+        if base in (list, collections.deque): return list(base.__iter__(node))
+        if base: return [*(node.keyed[key] for key in node.keyed), *(edge() for edge in node.held)]
+        return [one for one, in node] if kind is list else list(node.values()) if kind is dict else list(node.queue) if kind is queue.Queue else []
+    def state(node):
+        if base_of(node): return node.label
+        if isinstance(node, sqlite3.Connection): return [node.in_transaction, *node.execute("select x from t").fetchone()]
+        return node.tell() if hasattr(node, "tell") else node.locked() if hasattr(node, "locked") else None
+    return [len(built), *([type(node).__name__, state(node), list(map(number, children(node, type(node), base_of(node))))] for node in nodes)]
 """
+classes = st.tuples(
+    st.sampled_from(["object", "dict", "list", "set", "tuple", "Exception", "OrderedDict", "deque"]),
+    st.sets(st.sampled_from(["init", "getattr", "setitem", "slots", "hash"])),
+)
+others = st.sampled_from(["list", "dict", "queue", "array", "bytes", "lock", "file", "database"])
 plans = st.lists(
-    st.tuples(
-        st.sampled_from(["list", "dict", "node", "array", "bytes"]), st.lists(st.integers(0, 30), max_size=4)
-    ),
-    min_size=1,
-    max_size=12,
+    st.tuples(classes | others, st.lists(st.integers(0, 30), max_size=4)), min_size=1, max_size=12
 )
 
 
 @settings(max_examples=4)
 @given(st.lists(plans, min_size=15, max_size=15))
-def test_random_graphs_keep_their_aliasing(shared_worker, graphs):
+def test_random_graphs_of_classes_and_resources_arrive_as_they_were(shared_worker, graphs):
     # Each node is a variable of its own, so the links cross from one variable to another.
     shared_worker.run(GRAPH + f"\nplans = __import__('pickle').loads({pickle.dumps(graphs)!r})")
     shared_worker.run(
-        "for g, plan in enumerate(plans): globals().update({f'n_{g}_{i}': one for i, one in enumerate(build(plan))})"
+        "for g, plan in enumerate(plans): globals().update({f'n_{g}_{i}': one for i, one in enumerate(build(plan, g))})"
     )
     shapes = "[shape([globals()[f'n_{g}_{i}'] for i in range(len(plan))]) for g, plan in enumerate(plans)]"
     before = shared_worker.value(shapes)
-    shared_worker.run("%device restart")
+    assert "Left behind" not in shared_worker.run("%device restart").text
     assert shared_worker.value(shapes) == before
 
 

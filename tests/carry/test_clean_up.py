@@ -24,7 +24,7 @@ nested, finalized, plain, folder = {"deep": [Destructs("__del__")]}, Finalized()
 _ = weakref.finalize(plain, note, "free finalizer"); del _
 atexit.register(note, "exit handler");
 """
-BOMB = "class Bad(Exception):\n    def __init__(self, a, b): super().__init__(a)\nerr = Bad(Destructs('in the bomb'), 2)"
+BOMB = "class Bad:\n    def __reduce__(self): return int, (self.part,)\nerr = Bad(); err.part = Destructs('in the bomb')"
 
 
 @pytest.fixture
@@ -129,7 +129,9 @@ def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(reque
         "cycle = [gzip.open('d.gz', 'wt')]; cycle.append(cycle); cycle[0].write('whole')"
     )
     old = kernel.status()["worker_pid"]
-    kernel.run("%device restart --drop cycle\nwith gzip.open('a.gz', 'wt') as new: new.write('new')")
+    kernel.run(
+        "%device restart --drop again,text,archive,cycle\nwith gzip.open('a.gz', 'wt') as new: new.write('new')"
+    )
     assert old is None or not is_running(old)
     assert [gzip.decompress((tmp_path / f"{name}.gz").read_bytes()) for name in "abd"] == [
         b"new",
@@ -140,13 +142,13 @@ def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(reque
         assert archive.read("name") == b"whole"
 
 
-def test_the_hosts_widgets_close_but_not_the_panel(host):
+def test_with_fresh_the_hosts_widgets_close_but_not_the_panel(host):
     panel = {one["comm_id"] for one in host.run("%device").of("comm_open")}
     host.run(
         "import ipywidgets\nbutton = ipywidgets.Button(); button.on_click(lambda _: open('clicked', 'w'))"
     )
     button = host.value("button.model_id")
-    result = host.run("%device cpu")
+    result = host.run("%device cpu --fresh")
     closed = {one["comm_id"] for one in result.of("comm_close")}
     assert button in closed and panel and not panel & closed
     assert "Stopped: the widgets on screen" in result.text
@@ -215,11 +217,11 @@ def test_a_destructor_still_finds_the_other_variables_at_fresh(worker, notes):
     assert notes() == ["[1, 2]"]
 
 
-def test_the_host_finishes_the_files_of_the_users_modules(host, tmp_path):
+def test_the_host_finishes_the_files_of_the_users_modules_that_stay(host, tmp_path):
     (tmp_path / "archive.py").write_text(
         "import os, zipfile; file = zipfile.ZipFile(f'{os.getpid()}.zip', 'w')"
     )
-    host.run("import archive; archive.file.writestr('name', 'whole')\n%device cpu")
+    host.run("import archive; archive.file.writestr('name', 'whole')\n%device cpu --fresh")
     with zipfile.ZipFile(tmp_path / f"{host.pid}.zip") as archive:
         assert archive.read("name") == b"whole"
 

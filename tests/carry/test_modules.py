@@ -234,9 +234,9 @@ shell.display_formatter.formatters["text/plain"].for_type(range, lambda one, pri
 %alias greet echo hello
 %alias_magic count tick
 %precision 2
+%config InteractiveShell.ast_node_interactivity = 'all'
 %xmode Minimal
 %config InlineBackend.figure_format = 'retina'
-%config PlainTextFormatter.max_seq_length = 3
 """
 SET = """
 (os.umask(0o077), sys.getrecursionlimit(), multiprocessing.get_start_method()) == (0o077, 5000, "spawn")
@@ -260,7 +260,7 @@ def test_settings_of_the_process_and_the_shell(host, route):
     assert untrue(host, SET) == {}
     shown = host.run("def f(x: Later): pass\n1 / 3, range(2), str(decimal.Decimal(1) / 3)").text
     assert shown == "(0.33, a range, '0.33333')"
-    assert "..." in host.run("[1, 2, 3, 4]").text
+    assert host.run("1; 2").text == "1\n2"
 
 
 @needs("matplotlib")

@@ -39,7 +39,7 @@ def test_a_task_that_finishes_after_the_save_is_named(worker):
         "    while not os.path.exists('loading'): await asyncio.sleep(0.01)\n"
         "    result = 42; open('done', 'w').close()\n"
         "def wait():\n    open('loading', 'w').close()\n    while not os.path.exists('done'): time.sleep(0.01)\n"
-        "class Slow:\n    def __reduce__(self): return wait, ()\n"
+        "class Slow:\n    def __reduce__(self): return (lambda: wait() or Slow()), ()\n"
         "slow, task = Slow(), asyncio.ensure_future(compute())"
     )
     assert "Stopped: the task compute." in worker.run("%device restart").text
@@ -67,7 +67,7 @@ def test_a_result_that_comes_after_the_save_is_not_lost(worker, tmp_path):
         "def compute():\n    global result\n    while not os.path.exists('loading'): time.sleep(0.01)\n"
         "    result = 42; open('done', 'w').close()\n"
         "def wait():\n    open('loading', 'w').close()\n    while not os.path.exists('done'): time.sleep(0.01)\n"
-        "class Slow:\n    def __reduce__(self): return wait, ()\n"
+        "class Slow:\n    def __reduce__(self): return (lambda: wait() or Slow()), ()\n"
         "slow, result = Slow(), None; threading.Thread(target=compute, name='late').start()"
     )
     assert "result: the thread late is changing it" in worker.attempt("%device restart").error

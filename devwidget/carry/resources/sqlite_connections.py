@@ -4,7 +4,9 @@ import contextlib
 import functools
 import gc
 import os
+import re
 import sqlite3
+import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -130,12 +132,20 @@ def _check(connection: _Connection, name: str, path: str, is_written: bool, pack
         raise DeviceError("it shares a database in memory with another connection; close one of them")
 
 
+def _may_have_savepoints() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    cells = shell.history_manager.input_hist_raw if shell else ()
+    return any(re.search(r"(?i)\bsavepoint \S|begin_nested", cell) for cell in cells)
+
+
 def reduce_connection(connection: Any, packing: Packing) -> Any:
     attributes = {name: getattr(connection, name) for name in ("row_factory", "text_factory")}
     attributes |= getattr(connection, "__dict__", {})
     if is_closed(connection):
         return built(_closed, (type(connection),), attributes, set_attributes)
     refuse_in_call(packing, "connection")
+    if connection.in_transaction and _may_have_savepoints():
+        raise _refusal("it may have savepoints, which SQLite does not list")
     if not serves_this_thread(connection):
         if connection.in_transaction:
             raise _refusal("it belongs to another thread")

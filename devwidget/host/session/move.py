@@ -181,7 +181,9 @@ class Move:
         drop |= dict.fromkeys(request.drop, "--drop")
         # Beside a parked notebook's library state, the host's is out of date.
         variables_only = bool(self._origin.parked) and not is_parked
-        load = Load(path, drop, list(request.keep), variables_only, self._leaves_failures, not is_parked)
+        source = self._origin.executor
+        can_save_again = not is_parked and source is not None and source.alive
+        load = Load(path, drop, list(request.keep), variables_only, self._leaves_failures, can_save_again)
         return executor.ask(load, listener=self._progress.show)
 
     def _commit(self, executor: Executor, reports: list[Report]) -> Arrived:

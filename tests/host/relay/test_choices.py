@@ -1,7 +1,7 @@
 """The dropdown and the toolbar's comm, as their front ends use them."""
 
 import pytest
-from kernels import LabComm, until
+from kernels import UNSAVEABLE, LabComm, until
 
 
 class Dropdown:
@@ -67,7 +67,7 @@ def test_a_choice_waits_for_the_running_cell_and_precedes_the_next(worker, tmp_p
 def test_after_a_failed_choice_the_dropdown_shows_why_and_the_true_device(worker):
     dropdown = Dropdown(worker)
     choose = dropdown.chooser()
-    worker.run("import threading; box = [threading.Lock()]")
+    worker.run(f"box = {UNSAVEABLE}")
     choose("interpreter")
     worker.wait_for_text("Cannot switch to interpreter: 1 variable cannot move")
     until(lambda: dropdown.value == "cpu")

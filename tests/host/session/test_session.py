@@ -1,7 +1,7 @@
 """What holds across the session's states: coming back, starting afresh, and what a switch says."""
 
 import pytest
-from kernels import LabComm, needs
+from kernels import UNSAVEABLE, LabComm, needs
 
 SETTINGS = """
 import jax, matplotlib, pandas, torch, warnings
@@ -52,14 +52,15 @@ def test_modules_beside_the_notebook_can_be_imported_in_an_empty_worker(worker, 
 def test_a_visit_always_comes_back_and_names_what_does_not(worker):
     result = worker.run(
         "%%device interpreter\n"
-        "import threading, types\n"
-        "trainer = types.SimpleNamespace(lock=threading.Lock(), log=open('log', 'w'), result=3)\n"
-        "class Bad(Exception):\n    def __init__(self, a, b): super().__init__(a)\n"
-        "error = Bad(1, 2)"
+        "import socket, types\n"
+        f"trainer = types.SimpleNamespace(plug=socket.socket(), pointer={UNSAVEABLE}, result=3)\n"
+        "class Bad:\n    def __reduce__(self): return int, (None,)\n"
+        "error = Bad()"
     )
-    assert "a part of trainer (lock, file)" in result.text and "error (TypeError" in result.text
+    for named in ("trainer.plug (socket)", "trainer.pointer (ValueError", "error (TypeError"):
+        assert named in result.text
     assert (worker.status()["device"], worker.value("trainer.result")) == ("cpu", 3)
-    assert "lock was left behind by a switch" in worker.attempt("with trainer.lock: pass").error
+    assert "left behind by the switch to cpu (socket)" in worker.attempt("with trainer.plug: pass").error
     assert "left behind by the switch to cpu" in worker.attempt("error").error
     worker.run("%device restart")
 
@@ -83,7 +84,7 @@ def test_a_crash_after_a_visit_names_the_device_that_the_cell_went_on_to(worker)
 
 
 def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
-    worker.run("import os, threading; box, kept, token = [threading.Lock()], 1, 'hunter' + '2222'")
+    worker.run(f"import os; box, kept, token = {UNSAVEABLE}, 1, 'hunter' + '2222'")
     options = "--strict --kernel local --env HF_TOKEN={token} --env 'XLA_FLAGS=' --keep kept"
     error = worker.attempt(f"%device interpreter {options}").error
     line = error.rpartition("run: ")[2]
@@ -95,12 +96,12 @@ def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
     worker.run(line)
     assert worker.value("os.environ['HF_TOKEN'] == token") and "hunter2222" not in str(worker.published)
     assert "stands for a value given earlier" in worker.attempt("%device cpu --env OTHER=@same").error
-    worker.run("box = [threading.Lock()]")
+    worker.run(f"box = {UNSAVEABLE}")
     assert worker.attempt("%%device cpu\npass").error.endswith("run: %%device cpu --drop box")
 
 
 @pytest.mark.parametrize("start", ["host", "worker"])
-def test_a_deep_object_under_a_high_recursion_limit_is_refused_without_a_crash(request, start):
+def test_a_deep_object_under_a_high_recursion_limit_moves_without_a_crash(request, start):
     kernel = request.getfixturevalue(start)
     kernel.run(
         "import sys; sys.setrecursionlimit(10**6)\nprecious, head, chain = 42, None, None\n"
@@ -108,23 +109,24 @@ def test_a_deep_object_under_a_high_recursion_limit_is_refused_without_a_crash(r
         "for _ in range(100_000): head, chain = Node(head), {'next': (chain,)}"
     )
     for line in ("%device restart --dry-run", "%device restart"):
-        assert "--drop head,chain" in kernel.attempt(line).error
-    assert kernel.value("[precious, sys.getrecursionlimit()]") == [42, 10**6]
+        assert "behind" not in kernel.run(line).text
+    assert kernel.value(
+        "[precious, sys.getrecursionlimit(), type(head.next) is Node, len(chain['next'])]"
+    ) == [42, 10**6, True, 1]
 
 
 def test_library_state_that_cannot_be_saved_is_named_and_stops_nothing(worker):
     worker.run(
-        "import logging, threading\nlogging.basicConfig(level='INFO')\n"
-        "logging.root.handlers[0].formatter.lock = threading.Lock()"
+        f"import logging\nlogging.basicConfig(level='INFO')\nlogging.root.handlers[0].formatter.part = {UNSAVEABLE}"
     )
-    assert "Left behind: the handlers of the logger root (TypeError" in worker.run("%device restart").text
+    assert "Left behind: the handlers of the logger root (ValueError" in worker.run("%device restart").text
     assert worker.value("logging.root.level") == 20
 
 
-def test_what_the_new_worker_prints_while_it_loads_is_shown(worker, tmp_path):
-    (tmp_path / "talks.py").write_text("import warnings; warnings.warn('at im' + 'port')")
+def test_what_the_new_worker_prints_while_it_loads_is_shown(worker):
+    worker.run("%%device setup\nimport warnings; warnings.warn('at im' + 'port')")
     worker.run(
-        "import talks\nclass Talks:\n    def __reduce__(self): return print, ('at lo' + 'ad',)\none = Talks()"
+        "class Talks:\n    def __setstate__(self, state): print('at lo' + 'ad')\none = Talks(); one._part = 1"
     )
     text = worker.run("%device restart").text
     assert "at import" in text and "at load" in text

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from kernels import needs
+from kernels import UNSAVEABLE, needs
 from lab import see
 from playwright.sync_api import expect
 
@@ -50,12 +50,35 @@ def test_the_panel_and_the_workers_widgets_work_before_and_after_a_reload(open_n
     assert "<table" in static["text/html"]
 
 
+def test_widgets_stay_alive_from_the_first_switch_on(open_notebook):
+    notebook = open_notebook(
+        "%load_ext devwidget\nimport ipywidgets, os, socket\nfrom tqdm.notebook import trange\nfor _ in trange(3): pass",
+        "@ipywidgets.interact(k=(0, 9))\ndef show(k=2): print('twice', 2 * k, 'in', os.getpid())",
+        "log, send = ipywidgets.Output(), ipywidgets.Button(description='Send')\n"
+        "send.on_click(lambda _, plug=socket.socket(): plug.close())\n"
+        "with log: print('first line')\ndisplay(log, send)",
+        "%device restart\nwith log: print('now in', os.getpid())\nprint('pid', os.getpid())",
+    )
+    notebook.run(0, 1, 2)
+    see(notebook.output(1), "twice 4")
+    for value, reloads in ((3, False), (4, True)):
+        pid = re.search(r"pid (\d+)", notebook.run(3).inner_text())[1]
+        if reloads:
+            notebook.save()
+            notebook.reload()
+        notebook.output(1).get_by_role("slider").press("ArrowRight")
+        see(notebook.output(1), f"twice {2 * value} in {pid}")
+        see(notebook.output(2), re.compile(f"first line.*now in {pid}", re.DOTALL))
+        see(notebook.output(0), "3/3")
+        expect(notebook.output(2).get_by_role("button", name="Send")).to_be_disabled()
+
+
 def test_the_panel_lists_variables_restarts_and_reports_a_failure(open_notebook):
     notebook = open_notebook(
         ON_CPU,
         "%device",
         "import numpy\ngrid = numpy.zeros(1024)",
-        "import threading; stuck = [threading.Lock()]",
+        f"stuck = [{UNSAVEABLE}]",
     )
     notebook.run(0, 1)
     see(notebook.panel.get_by_text(re.compile(r"iB of .* RAM")))
