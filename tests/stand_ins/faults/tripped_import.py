@@ -1,4 +1,4 @@
-"""A module whose import is a step of a switch."""
+"""A library whose import is a step of a switch."""
 
 import sitecustomize
 
