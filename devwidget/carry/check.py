@@ -10,13 +10,15 @@ import functools
 import itertools
 import reprlib
 import sys
+import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..core.errors import DeviceError
+from ..core.modules import is_users
 from ..core.walk import ATOMS, attributes
 from ..frameworks.carrier import LOADING, Carrier, Packing, rebuilder
-from . import carriers, instances, paths
+from . import carriers, handles, instances, paths
 from .paths import Place, Step
 from .placeholders import Placeholder
 
@@ -64,14 +66,17 @@ class Notes:
                 self._packing.after_load(_expect, name, value, self._outline(value, is_thorough), shares)
 
     def _outline(self, root: object, is_thorough: bool) -> Outline:
-        values, seen = [root], {id(root)}
+        # A library's helper objects have caches under any name, so inside those only arrays count.
+        values, seen = [(root, False)], {id(root)}
         outline: Outline = [(0, None, False, self._facts(root))]
-        for position, value in enumerate(values) if is_thorough else ():
+        for position, (value, in_helper) in enumerate(values) if is_thorough else ():
+            in_helper |= position > 0 and type(value) not in _CONTAINERS and not is_users(type(value).__module__)
             for step, part in _public_parts(value).items() if self._is_open(type(value)) else ():
                 if len(values) < _MAX_NODES and (type(part) in ATOMS or id(part) not in seen):
-                    values.append(part)
+                    values.append((part, in_helper))
                     seen.add(id(part))
-                    outline.append((position, *step, self._facts(part)))
+                    counts = not in_helper or _is_array(part, self._carriers)
+                    outline.append((position, *step, self._facts(part) if counts else {}))
         return outline
 
     def _is_open(self, kind: type) -> bool:
@@ -138,7 +143,8 @@ def _public_parts(value: object) -> dict[Step, object]:
 
 def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
     kind = type(value)
-    if kind is Placeholder:
+    # Whether a helper such as a lock or a callback is made anew, or only when needed, is no loss.
+    if kind is Placeholder or handles.kind_of(value) or kind in (types.FunctionType, types.MethodType):
         return {}
     if kind in ATOMS:
         return {"value": reprlib.repr(value) if kind is not int or value.bit_length() < 99 else "a large int"}
@@ -188,7 +194,7 @@ def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iter
         elif step in parts_of(holder):
             place = Place(parts_of(holder)[step], step, places[holder])
         else:
-            yield from [(f"{places[holder]}{step}", "it would be missing")] if before else []
+            yield from [(f"{places[holder]}{step}", "it would be missing")] if _is_something(before) else []
             continue
         if type(place.value) is Placeholder:
             continue
@@ -198,6 +204,11 @@ def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iter
             yield str(place), f"its {fact} would be {instead} instead of {before[fact]}"
         else:
             places[position] = place
+
+
+def _is_something(facts: Facts) -> bool:
+    """Libraries leave out attributes that are None or empty, and fall back on the same."""
+    return bool(facts) and facts.get("value") != "None" and facts.get("length") != "0"
 
 
 def _lost_shares(

@@ -30,6 +30,9 @@ CARRIERS = {
     "h5py": ("libraries.h5py", "h5py._hl"),
     "tensorboard": ("libraries.tensorboard", "torch.utils.tensorboard"),
     "tensorboardX": ("libraries.tensorboard", "tensorboardX"),
+    "PIL": ("libraries.pillow", "PIL.Image"),
+    "sqlalchemy": ("libraries.sqlalchemy", "sqlalchemy.engine"),
+    "nest_asyncio": ("libraries.nest_asyncio", "nest_asyncio"),
     "tqdm": ("libraries.tqdm", "tqdm.std"),
 }
 """For each library, our module with its `CARRIER`, and the modules that show that it is in use.

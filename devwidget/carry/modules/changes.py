@@ -104,7 +104,7 @@ class _Changes:
         closures = {key: names for reach in reaches for key, names in reach.patches.items() if names}
         patched = {name for reach in reaches if any(reach.patches.values()) for name in reach.other_packages}
         packages = {"builtins", *(name.partition(".")[0] for name in imported), *patched}
-        return patches.attached(packages - {"IPython", "ipykernel"}, closures)
+        return patches.attached(packages - {"IPython", "ipykernel", "asyncio"}, closures)
 
     def _note_call(self, reach: Reach, is_setter: bool) -> None:
         """Any call may register something of the user's. One that is named like a setter may store anything."""

@@ -65,9 +65,15 @@ def _reduce_raw(file: io.FileIO, packing: Packing) -> Any:
         refuse_in_call(packing, "file")
     if state.get("name") == descriptor:
         del state["name"]
-    on_release(packing, functools.partial(io.FileIO.close, file))  # the layers above can then write nothing
+    on_release(packing, functools.partial(_detach, file))
     flags, locks = descriptors.flags_of(descriptor), descriptors.locks_on(descriptor)
     return built(_raw, (type(file), file.mode, _source(descriptor), flags, file.tell(), locks), state)
+
+
+def _detach(file: io.FileIO) -> None:
+    """What the layers above or a library's exit handler still write goes nowhere, and raises no error."""
+    with io.FileIO(descriptors.nameless_file()) as nowhere:
+        os.dup2(nowhere.fileno(), file.fileno(), inheritable=False)
 
 
 @rebuilder("io.raw")

@@ -1,5 +1,6 @@
 """Objects with traits. Their own pickling would drop their observers and links."""
 
+import sys
 from typing import Any
 
 from traitlets import BaseDescriptor, HasTraits
@@ -31,6 +32,8 @@ def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
 
 def _reduce_descriptor(descriptor: Any, packing: Packing) -> Any:
     owner, name = descriptor.this_class, descriptor.name
-    if owner and is_library(owner.__module__) and vars(owner).get(name) is descriptor:
+    # `add_traits` makes a class of the same name for one object.
+    is_listed = owner and getattr(sys.modules.get(owner.__module__), owner.__name__, None) is owner
+    if is_listed and is_library(owner.__module__) and vars(owner).get(name) is descriptor:
         return getattr, (owner, name)
     return NotImplemented
