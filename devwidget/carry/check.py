@@ -1,4 +1,4 @@
-"""The check on arrival: cheap facts of the objects, noted before a switch and compared after it.
+"""The check of what has arrived: cheap facts of the objects, noted before a switch and compared after it.
 
 Pickle itself copies built-in containers and plain instances exactly, so those get a glance. An object that
 pickles itself in a way of its own is looked into.
@@ -70,7 +70,9 @@ class Notes:
         values, seen = [(root, False)], {id(root)}
         outline: Outline = [(0, None, False, self._facts(root))]
         for position, (value, in_helper) in enumerate(values) if is_thorough else ():
-            in_helper |= position > 0 and type(value) not in _CONTAINERS and not is_users(type(value).__module__)
+            in_helper |= (
+                position > 0 and type(value) not in _CONTAINERS and not is_users(type(value).__module__)
+            )
             for step, part in _public_parts(value).items() if self._is_open(type(value)) else ():
                 if len(values) < _MAX_NODES and (type(part) in ATOMS or id(part) not in seen):
                     values.append((part, in_helper))

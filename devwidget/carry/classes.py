@@ -1,8 +1,11 @@
 """Classes that go by value. One is made empty, and then given its attributes as they stand."""
 
 import abc
+import collections.abc
 import contextlib
 import importlib
+import numbers
+import os
 import sys
 import types
 import weakref
@@ -20,6 +23,15 @@ _EARLY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _MADE_WITH_CLASS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _METHODS = (types.FunctionType, property, staticmethod, classmethod)
 _REGISTRIES = (dict, weakref.WeakKeyDictionary, set, weakref.WeakSet)
+_STANDARD_ABSTRACT = [
+    *(
+        getattr(module, name)
+        for module in (collections.abc, numbers)
+        for name in module.__all__
+        if name != "ByteString"
+    ),
+    os.PathLike,
+]
 _sent: weakref.WeakSet[type] = weakref.WeakSet()
 
 
@@ -32,8 +44,7 @@ def reduce(cls: Any, carriers: Sequence[Carrier]) -> Any:
     if type(own.get("__dict__")) is property:
         early["__dict__"] = own.pop("__dict__")
     steps = [step for carrier in carriers for step in carrier.registrations(cls)]
-    if issubclass(type(cls), abc.ABCMeta):
-        steps += [(abc.ABCMeta.register, (cls, one())) for one in abc._get_dump(cls)[0] if one()]  # type: ignore[attr-defined]
+    steps += [(abc.ABCMeta.register, pair) for pair in _virtual_subclasses(cls)]
     libraries = _hooked_libraries(cls)
     runs_hooks = bool(libraries) and not any(carrier.skips_class_hooks(cls) for carrier in carriers)
     if not runs_hooks:
@@ -50,6 +61,14 @@ def _attributes(cls: type) -> dict[str, Any]:
         for name, value in vars(cls).items()
         if name != "_abc_impl" and not (type(value) in _MADE_WITH_CLASS and value.__objclass__ is cls)
     }
+
+
+def _virtual_subclasses(cls: type) -> Iterator[tuple[type, type]]:
+    """Each abstract class with a class that is registered there, where `cls` is one of the two."""
+    for abstract in (cls, *_STANDARD_ABSTRACT):
+        references = abc._get_dump(abstract)[0] if issubclass(type(abstract), abc.ABCMeta) else ()  # type: ignore[attr-defined]
+        registered = (found for one in references if (found := one()) is not None)
+        yield from ((abstract, one) for one in registered if abstract is cls or one is cls)
 
 
 def _hooked_libraries(cls: type) -> list[str]:

@@ -15,7 +15,7 @@ _FUNCTION_ATTRIBUTES = (
     *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
     *({"__type_params__"} & vars(types.FunctionType).keys()),
 )
-_originals: dict[tuple[str, str], object] = {}
+_originals: dict[tuple[str, ...], object] = {}
 
 
 def is_importable(definition: Any) -> bool:
@@ -101,7 +101,7 @@ def attribute(module: str, *names: str) -> Any:
 
 
 def reduce_displaced(original: Any, packing: Packing) -> Any:
-    """A library's class or built-in function, whose name a cell has given to a patch.
+    """A library's class or function, whose name a cell has given to a patch.
 
     In the next process the name is still the original's, since patches are applied last.
     """
@@ -109,14 +109,24 @@ def reduce_displaced(original: Any, packing: Packing) -> Any:
     home = original.__self__ if is_builtin else sys.modules.get(original.__module__)
     if type(home) is not types.ModuleType or not is_library(home.__name__):
         return NotImplemented
-    patch = vars(home).get(original.__qualname__, original)
-    if patch is original or not (is_builtin or is_users(getattr(patch, "__module__", None))):
+    *way, name = original.__qualname__.split(".")
+    holder: Any = home
+    for step in way:
+        holder = getattr(holder, "__dict__", {}).get(step)
+    patch = getattr(holder, "__dict__", {}).get(name, original)
+    made_in = (
+        patch.__globals__.get("__name__")
+        if type(patch) is types.FunctionType
+        else getattr(patch, "__module__", None)
+    )
+    if patch is original or not (is_builtin or is_users(made_in)):
         return NotImplemented
-    packing.on_release.append(functools.partial(setattr, home, original.__qualname__, original))
-    return _original, (home.__name__, original.__qualname__)
+    # In a host, the patch would go on being called without its globals.
+    packing.on_release.append(functools.partial(setattr, holder, name, original))
+    return _original, (home.__name__, *way, name)
 
 
 @rebuilder("python.original")
-def _original(module: str, name: str) -> Any:
+def _original(*path: str) -> Any:
     """A worker that calls functions may have been given the patch already."""
-    return _originals.setdefault((module, name), attribute(module, name))
+    return _originals.setdefault(path, attribute(*path))

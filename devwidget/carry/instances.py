@@ -51,6 +51,37 @@ def pickles_itself(kind: type) -> bool:
     return kind in copyreg.dispatch_table or any(HOOKS & vars(cls).keys() for cls in _written_in_python(kind))
 
 
+def inherits_standard_way(kind: type) -> bool:
+    """True for the user's subclass of a class such as `Path` or `date`, whose pickling would call it anew."""
+    owners = [cls for cls in kind.__mro__[:-1] if HOOKS & vars(cls).keys()]
+    is_standard = all(cls.__module__.partition(".")[0] in sys.stdlib_module_names for cls in owners)
+    return is_users(kind.__module__) and bool(owners) and is_standard and kind not in copyreg.dispatch_table
+
+
+def reduce_through_base(value: Any, packing: Packing) -> Any:
+    reduced = value.__reduce_ex__(5)
+    if reduced[0] is not type(value) or any(reduced[3:]):
+        return reduced
+    state = (reduced[2] if len(reduced) > 2 else None, state_of(value, packing, with_native=False))
+    return _through_base, (type(value), *reduced[1]), state, None, None, _set_both_states
+
+
+@rebuilder("python.through_base")
+def _through_base(kind: type, *arguments: Any) -> Any:
+    base: Any = next(cls for cls in kind.__mro__ if not is_users(cls.__module__))
+    value = base.__new__(kind, *arguments)
+    if base.__init__ is not object.__init__:
+        base.__init__(value, *arguments)
+    return value
+
+
+@rebuilder("python.set_both_states")
+def _set_both_states(value: Any, states: tuple[Any, Any]) -> None:
+    if states[0] is not None and hasattr(type(value), "__setstate__"):
+        value.__setstate__(states[0])
+    set_state(value, states[1])
+
+
 def reducer(kind: type) -> Reducer | None:
     """None leaves it to pickle."""
     classes = _written_in_python(kind)
@@ -89,7 +120,7 @@ def _made_from(value: Any, base: Any) -> tuple[Any, ...]:
     return tuple(base.__getnewargs__(value)) if base in _IMMUTABLE else ()
 
 
-def state_of(value: Any, packing: Packing) -> tuple[Any, ...]:
+def state_of(value: Any, packing: Packing, *, with_native: bool = True) -> tuple[Any, ...]:
     kind, own = type(value), own_dict(value)
     slots = {}
     for name, member in members(kind).items():
@@ -98,7 +129,9 @@ def state_of(value: Any, packing: Packing) -> tuple[Any, ...]:
         except AttributeError:
             continue
         # For a built-in member, None stands for unset, and setting it would show in an OSError's text.
-        if not is_native(member.__objclass__) or (slot is not None and name not in ("message", "exceptions")):
+        if not is_native(member.__objclass__) or (
+            with_native and slot is not None and name not in ("message", "exceptions")
+        ):
             slots[name] = slot
     is_aliased = own is not None and sys.getrefcount(own) > 3
     contents = _contents(value, native_base(kind), packing)
@@ -174,7 +207,7 @@ def holds_others(value: object) -> bool:
 
 
 def constants(kind: type) -> dict[int, tuple[str, str]]:
-    """By id, the module and name of a library's own instances that are compared by identity: its sentinels."""
+    """By id, the module and name of each of a library's sentinels of this class."""
     if kind is object:
         modules: Iterable[str] = filter(is_library, list(sys.modules))
     elif is_library(str(kind.__module__)) and native_base(kind) is object and reducer(kind):

@@ -149,8 +149,9 @@ def first_places(starts: Sequence[Place], wanted: Collection[int], limit: int | 
 
 def common_holder(places: Sequence[Place]) -> Place:
     """Of places that one search has found."""
-    ways = ([*place.outwards()][::-1] for place in places)
-    return [first for first, *others in zip(*ways, strict=False) if all(one is first for one in others)][-1]
+    ways = [[*place.outwards()][::-1] for place in places]
+    shared: list[Place] = [level[0] for level in zip(*ways, strict=False) if len(set(map(id, level))) == 1]
+    return shared[-1]
 
 
 def root_of(path: str) -> str:

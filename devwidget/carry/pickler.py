@@ -89,6 +89,8 @@ class Rules:
             )
         if kind in Pickler.dispatch_table or kind is weakref.finalize:
             return None
+        if instances.inherits_standard_way(kind):
+            return instances.reduce if instances.can_copy(kind) else instances.reduce_through_base
         has_own_way = instances.can_copy(kind) and instances.pickles_itself(kind)
         return self._reduce_own_way if has_own_way else instances.reducer(kind)
 
@@ -162,7 +164,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.is_plain = True
         """Whether what it has written is whole, and refers to nothing in `packing`."""
         self.samples: list[tuple[str, object]] = []
-        """Objects for the check on arrival, each with its variable."""
+        """Objects to check once they have arrived, each with its variable."""
         self.has_hashed_holders = False
         """Whether an object whose hash depends on its state holds others, and so may be in a cycle."""
 
@@ -270,6 +272,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(function.__globals__) in rules.scopes:
             return definitions.reduce_function(function, rules.scopes[id(function.__globals__)])
         module = definitions.live_module(function)
+        if (
+            module
+            and is_library(module)
+            and (reduced := self._reduce_displaced(function)) is not NotImplemented
+        ):
+            return reduced
         if module and (rules.namespace is not None or is_library(module)):
             return definitions.reduce_function(function, module)
         return self._dynamic_function_reduce(function)

@@ -11,14 +11,16 @@ import sys
 import types
 import warnings
 import weakref
+from _ctypes import CFuncPtr
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TextIO, TypeGuard
 
 import cloudpickle
 
 from ..core import walk
 from ..core.errors import DeviceError
+from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, rebuilder
 from . import definitions
 
@@ -31,7 +33,7 @@ class StandardCarrier(Carrier):
     is_pure = True
 
     def reducer(self, kind: type) -> Reducer | None:
-        if issubclass(kind, ctypes.CDLL | ctypes._CFuncPtr):
+        if issubclass(kind, ctypes.CDLL | CFuncPtr):
             return _refuse_native_code
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
@@ -51,6 +53,11 @@ class StandardCarrier(Carrier):
         # Classes that come back would be laid over these old ones.
         cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
         walk.members.cache_clear()
+        for name in ("stdout", "stderr"):  # a host goes on writing to these
+            stream = getattr(sys, name)
+            inside = walk.reachable(stream) if is_users(type(stream).__module__) else ()
+            if kernels := next((one for one in inside if _is_kernels_stream(one) and one.name == name), None):
+                setattr(sys, name, kernels)
         return []
 
 
@@ -86,9 +93,13 @@ def _reduce_module(module: types.ModuleType, packing: Packing) -> Any:
     return NotImplemented
 
 
+def _is_kernels_stream(value: Any) -> TypeGuard[TextIO]:
+    return type(value).__name__ == "OutStream" and type(value).__module__.startswith("ipykernel")
+
+
 def _reduce_stream(stream: Any, packing: Packing) -> Any:
     """The kernel's own counts even while a cell has put something else in its place."""
-    if type(stream).__module__.startswith("ipykernel"):
+    if _is_kernels_stream(stream):
         return getattr, (sys, stream.name)
     is_usual = type(stream) is io.TextIOWrapper
     names = [

@@ -123,7 +123,7 @@ class StepwisePickler(Pickler):
         return [contents, self._opcode(pickle.POP), _Then((self._fill, container, contents))]
 
     def _fill(self, container: object, contents: list[Any]) -> None:
-        """A key cannot be hashed before it has its state, so inside a cycle this waits for the cycle's end."""
+        """A key cannot be hashed before it has its state, so this waits for the end of a cycle."""
         if self._cycle_start is None:
             self._next(
                 container, *self._setter(instances.fill, container, contents), self._opcode(pickle.POP)

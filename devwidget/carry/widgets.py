@@ -13,7 +13,7 @@ import cloudpickle
 
 from ..core.walk import reachable
 from ..frameworks.carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
-from ..frameworks.libraries.traitlets import reduce_with_observers
+from ..frameworks.resources import by_attributes
 from .placeholders import Placeholder
 
 TARGET = "jupyter.widget"
@@ -129,7 +129,7 @@ def _reduce_widget(widget: Any, packing: Packing) -> Any:
     packing.destructible.append(widget)
     if widget.comm is not None:
         packing.after_load(_arrive, widget)
-    return reduce_with_observers(widget, packing)
+    return by_attributes(widget)
 
 
 @rebuilder("ipywidgets.arrive")

@@ -45,7 +45,9 @@ def is_users(name: object) -> bool:
 
 
 def users_modules() -> list[str]:
-    return sorted(name for name in list(sys.modules) if name != "__main__" and is_users(name))
+    is_installed = functools.cache(is_library)  # there are thousands of modules, in few packages
+    names = (name for name in list(sys.modules) if not is_installed(name.partition(".")[0]))
+    return sorted(name for name in names if name != "__main__" and is_users(name))
 
 
 def frames_outwards(frame: FrameType | None) -> Iterator[FrameType]:

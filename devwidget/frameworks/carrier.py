@@ -169,7 +169,7 @@ class Packing:
         self.remarks: dict[str, dict[str, None]] = {}
         """The variables of which the summary says something."""
         self.samples: collections.Counter[type] = collections.Counter()
-        """How many instances of each class will be checked on arrival."""
+        """How many instances of each class will be checked after loading."""
         self.cut_graphs: dict[str, None] = {}
         """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()
@@ -215,7 +215,7 @@ class Loading(Protocol):
     modules: dict[str, types.ModuleType]
     """Those that come by value."""
     expectations: list[Any]
-    """For the check on arrival."""
+    """For the check after loading."""
     reordered: dict[str, list[object]]
     """For the first entry of each record, the sets whose order has changed."""
     remarks: dict[str, list[str]]
@@ -255,7 +255,7 @@ class Carrier:
     is_pure = False
     """True if its reducers note nothing in the packing but files, packages and remarks."""
     is_vouched_for = True
-    """If not, what it rebuilds is checked on arrival like any other object."""
+    """If not, what it rebuilds is checked after loading like any other object."""
     holds_work = False
     """True if a switch must stop rather than go on without its state."""
     is_notebooks_own = False

@@ -110,6 +110,8 @@ def compute():
 def extend():
     def doubled(self): return 2 * self.size()
     Frame.doubled = doubled
+@functools.singledispatch
+def describe(value): return "anything"
 def attach(cls): return lambda function: setattr(cls, function.__name__, function)
 """
 PATCHES = """
@@ -122,6 +124,9 @@ shelf.LIMIT = None; FLAGS["c"] = 3; del FLAGS["a"]; del string.octdigits
 def hooked(): pass
 @shelf.attach(shelf.Frame)
 def tripled(self): return 3 * self.size()
+@shelf.describe.register(int)
+def _(value): return "a number"
+real_dumps = json.dumps; json.dumps = lambda *given, **named: real_dumps(*given, **named)
 class Child(shelf.Base): pass
 original, real_floor, RealFrame = shelf.helper, math.floor, fractions.Fraction
 @functools.wraps(original)
@@ -146,7 +151,7 @@ shelf.FLAGS == {"b": 2, "c": 3} and not hasattr(string, "octdigits")
 len(shelf.HOOKS) == 1 and (shelf.Frame().doubled(), shelf.Frame().tripled()) == (2, 3)
 shelf.helper() == "original patched" and math.floor(1.5) == 101 and __import__("builtins").everywhere == 1
 ssl._create_default_https_context is ssl._create_unverified_context and sys.argv == [""]
-mimetypes.guess_type("a.mine")[0] == "text/x-mine" and logging.getLevelName(5) == "TRACE"
+mimetypes.guess_type("a.mine")[0] == "text/x-mine" and logging.getLevelName(5) == "TRACE" and shelf.describe(1) == "a number"
 """
 SAME_OBJECTS = """
 shelf.HOOKS == [hooked] and shelf.FLAGS is FLAGS and shelf.Base.known == {"Child": Child} and Odd in copyreg.dispatch_table
@@ -179,15 +184,42 @@ class Mine:
     def __init__(self, series): self.first = series[0]
 matplotlib.colormaps.register(matplotlib.colors.ListedColormap(["red"], name="reds_only"))
 PIL.Image.MAX_IMAGE_PIXELS = None
-words = pd.Series(["a", "bb"])
+words = pd.Series(["a", "bb"]); words.source = "typed"
+PIL.Image.new("P", (2, 2)).save("a.gif", save_all=True, append_images=[PIL.Image.new("RGB", (2, 2), "red")])
+film, drawn = PIL.Image.open("a.gif"), PIL.Image.new("P", (1, 1)); drawn.putpalette([1, 2, 3])
 %device cpu
 %device restart""")
     truths = """
 words.progress_map(len).tolist() == [1, 2] and words.groupby([0, 0]).progress_apply(len).tolist() == [2]
-pd.Series([4]).mine.first == 4
+pd.Series([4]).mine.first == 4 and words.source == "typed"
+film.seek(1) or [one.convert("RGB").getpixel((0, 0)) for one in (film, drawn)] == [(255, 0, 0), (1, 2, 3)]
 matplotlib.colormaps["reds_only"].N == 1 and PIL.Image.MAX_IMAGE_PIXELS is None
 """
     assert untrue(host, truths) == {}
+
+
+@needs("sqlalchemy", "nest_asyncio")
+def test_engines_and_nested_event_loops(start_kernel):
+    kernel = start_kernel(
+        "%load_ext devwidget",
+        """
+import asyncio, nest_asyncio, sqlalchemy
+nest_asyncio.apply()
+engines = [sqlalchemy.create_engine(url) for url in ("sqlite:///a.db", "sqlite://")]
+def ask(engine, text):
+    with engine.begin() as connection:
+        result = connection.execute(sqlalchemy.text(text))
+        return result.returns_rows and result.scalar()
+for engine in engines: ask(engine, "create table t as select 7")
+%device cpu
+%device restart""",
+    )
+    assert (
+        kernel.run(
+            "print([ask(one, 'select * from t') for one in engines], asyncio.run(asyncio.sleep(0, 1)))"
+        ).stdout
+        == "[7, 7] 1\n"
+    )
 
 
 def test_loggers_keep_their_levels_filters_and_handlers(host, tmp_path):

@@ -5,7 +5,7 @@ from kernels import needs, untrue
 
 CLASSES = """
 import abc, argparse, collections, dataclasses as dc, enum, functools, inspect, pickle, types, typing, weakref
-import numpy as np
+import datetime, fractions, random, numpy as np
 calls = []
 
 @dc.dataclass
@@ -72,6 +72,15 @@ class AttrDict(dict):
     def __init__(self, **given): super().__init__(**given); self.__dict__ = self
 class Dotted(dict):
     __getattr__ = dict.__getitem__
+class Day(datetime.date):
+    def __new__(cls, text): return super().__new__(cls, *map(int, text.split("-")))
+class Dice(random.Random):
+    def __init__(self, sides): super().__init__(1); self.sides = sides
+class Ratio(fractions.Fraction):
+    def __new__(cls, percent): return super().__new__(cls, percent, 100)
+class Duck: pass
+collections.abc.Sequence.register(Duck)
+day, dice, ratio = Day("2020-1-2"), Dice(6), Ratio(50); day.label = "start"; dice.random()
 cache = LRU(100)
 for i in range(50): cache[i] = i
 cache.move_to_end(0)
@@ -159,6 +168,8 @@ doubling == {"a": 2} and (tally.name, tally["a"]) == ("n", 2) and tree == {1: {2
 logged == [1] and (list(window), window.maxlen, window.label) == ([1, 2], 3, "w") and tags == {"a", "b"}
 (vector, upper, celsius) == ((1, 2), "A!", 27) and type(celsius) is Celsius
 (sealed.a, sealed._Sealed__private, hasattr(sealed, "unset")) == (1, 2, False)
+(day.day, day.label, dice.sides, ratio * 2) == (2, "start", 6, 1) and isinstance(Duck(), collections.abc.Sequence)
+dice.random() == [one.random() for one in [random.Random(1)] * 2][1]
 wrapper.count(1) == 1 and dotted.a == 1
 args.lr == space.lr == attrs["lr"] == 2 and inside[0] is cfg and everything[0] is globals()
 list(map(str, errors)) == ["failed with 3", "[Errno 2] gone: 'p'", "both (1 sub-exception)", "5", "bare"]

@@ -50,6 +50,9 @@ class ChangesCarrier(Carrier):
             delattr(owner, path[-1])
         elif how in ("merge", "match") and type(current) in TABLES:
             _merge(current, value, removes=how == "match")
+        elif how == "register":
+            for _, kind, function in value:
+                owner.register(kind, function)
         elif how == "set" and current is not value:
             setattr(owner, path[-1], value)
 
@@ -69,7 +72,15 @@ class _Changes:
             self._note_call(
                 reach, reach.called in setters and reach.called.package not in frameworks.PACKAGES
             )
-        for address in self._addresses("mutated"):
+        for address in setters:
+            self._note_dispatch(address.holder)
+        # A variable that is a library's own table goes by name, so the table must be the same there.
+        held = (
+            codes[0].origin(name)
+            for name in variables.keys() & codes[0].imported_names()
+            if type(variables[name]) in TABLES
+        )
+        for address in (*self._addresses("mutated"), *filter(None, held)):
             if type(address.value()) in TABLES:
                 self._note_table(address, "match", self._entries(address.value(), with_plain=True))
         for address in self._attached(reaches):
@@ -104,10 +115,12 @@ class _Changes:
         closures = {key: names for reach in reaches for key, names in reach.patches.items() if names}
         patched = {name for reach in reaches if any(reach.patches.values()) for name in reach.other_packages}
         packages = {"builtins", *(name.partition(".")[0] for name in imported), *patched}
+        if not (closures or any(one.defines_code for code in self._codes for one in code.uses)):
+            return iter(())
         return patches.attached(packages - {"IPython", "ipykernel", "asyncio"}, closures)
 
     def _note_call(self, reach: Reach, is_setter: bool) -> None:
-        """Any call may register something of the user's. One that is named like a setter may store anything."""
+        """Any call may register what is the user's. One that is named like a setter may store anything."""
         tables = {one: one.value() for one in sorted(reach.tables) if not _NOT_SETTINGS.search(one.path[-1])}
         entries = {one: self._entries(table, with_plain=is_setter) for one, table in tables.items()}
         for address in tables:
@@ -118,8 +131,16 @@ class _Changes:
             if is_data and value is not MISSING and self._rules.can_move(value):
                 self._note(address, "set", value)
 
+    def _note_dispatch(self, function: Address) -> None:
+        """What is registered with a library's `functools.singledispatch`."""
+        registry = function.inside("registry")
+        if type(registry.value()) is types.MappingProxyType:
+            self._note_table(registry, "register", self._entries(registry.value(), with_plain=False))
+
     def _note_table(self, address: Address, how: str, entries: Collection[Any]) -> None:
-        if (entries or how == "match") and len(entries) >= len(self.found.get(address, ("", ()))[1] or ()):  # type: ignore[arg-type]
+        earlier: Any = self.found.get(address, ("", ()))[1]
+        # Of two calls that reach a table, one may see more of it.
+        if how == "match" or (entries and not (type(earlier) is list and len(earlier) > len(entries))):
             self._note(address, how, entries)
 
     def _entries(self, table: Any, *, with_plain: bool) -> list[tuple[Any, ...]]:

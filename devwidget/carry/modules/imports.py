@@ -10,9 +10,10 @@ import psutil
 
 from ... import frameworks
 from ...core import cache
+from ...core.errors import DeviceError
 from ...core.modules import users_modules
 from ...core.walk import ATOMS
-from ...frameworks.carrier import Call
+from ...frameworks.carrier import Call, rebuilder
 from .. import definitions, handles
 from . import own
 from .sources import Code
@@ -30,7 +31,15 @@ def by_reference(
         if type(value) not in ATOMS and (with_definitions or not is_definition):
             address = code.origin(name)
             if address and address not in patched:
-                found[name] = Call(definitions.attribute, address.module, *address.path)
+                found[name] = Call(_same_attribute, type(value).__name__, address.module, *address.path)
+    return found
+
+
+@rebuilder("python.same_attribute")
+def _same_attribute(kind: str, module: str, *names: str) -> object:
+    found = definitions.attribute(module, *names)
+    if type(found).__name__ != kind:
+        raise DeviceError(f"it is {'.'.join((module, *names))}, which is no {kind} until code has made it so")
     return found
 
 

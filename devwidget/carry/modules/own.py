@@ -13,11 +13,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...core.modules import is_users
+from ...core.modules import users_modules
 from ...core.patches import Patches
 from ...core.walk import own_dict, reachable_by_code
 from ...frameworks.carrier import rebuilder
-from .. import carriers, clean_up
+from .. import carriers, clean_up, definitions
 
 Modules = dict[str, types.ModuleType]
 """By their key, which is the name in `sys.modules` for those that are listed there."""
@@ -53,9 +53,9 @@ class ModuleFile(Struct, frozen=True, omit_defaults=True):
 def find(variables: Iterable[object]) -> Modules:
     """With those that were loaded by their path, or made by hand, if a variable holds them."""
     packages: dict[str, Modules] = collections.defaultdict(dict)
-    for name, module in list(sys.modules.items()):
-        if name != "__main__" and is_users(name) and vars(module).get("__name__") == name:
-            packages[name.partition(".")[0]][name] = module
+    for name in users_modules():
+        if vars(sys.modules[name]).get("__name__") == name:
+            packages[name.partition(".")[0]][name] = sys.modules[name]
     found: Modules = {}
     for package, modules in packages.items():
         if len(modules) <= _MAX_MODULES and not (package in _PART_OF_INSTALLATION or carriers.knows(package)):
@@ -101,7 +101,9 @@ def reached(roots: Iterable[object], modules: Modules) -> Modules:
         names: set[object] = set()
         for one in reachable_by_code(waiting.pop(), seen):
             if type(one) is types.FunctionType:
-                names |= {keys.get(id(one.__globals__)), *one.__code__.co_names}  # it may import one itself
+                names.update(one.__code__.co_names)  # it may import one itself
+                # A closure takes along the globals that it reads, and needs no module.
+                names.add(keys.get(id(one.__globals__)) if definitions.is_importable(one) else None)
             elif issubclass(type(one), type):
                 names.update(cls.__module__ for cls in one.__mro__)  # type: ignore[attr-defined]
             elif issubclass(type(one), types.ModuleType):

@@ -25,6 +25,7 @@ MISSING: Any = object()
 
 @dataclass
 class Uses:
+    defines_code: bool = False
     imports: list[str] = field(default_factory=list)
     scripts: list[str] = field(default_factory=list)
     star_imports: list[str] = field(default_factory=list)
@@ -45,6 +46,9 @@ def uses(text: str) -> Uses:
     found = Uses()
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         for node in _nodes(text):
+            found.defines_code |= isinstance(
+                node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
+            )
             _note_imports(node, found)
             _note_changes(node, found)
     return found
@@ -183,7 +187,7 @@ class Code:
                 yield found
 
     def origin(self, name: str, *, through_alias: bool = True) -> Address | None:
-        """Where a name's value is from. A name that is gone, or a function's own, may still be an import's."""
+        """Where a name's value is from. One that is not in the scope may be a function's own import."""
         value = self.scope.get(name, MISSING)
         candidates = [Address(module, (name,)) for module in reversed(self._star_imports)]
         if (way := self._imported_as.get(name)) and is_library(way[0]):

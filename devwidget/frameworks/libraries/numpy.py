@@ -20,6 +20,7 @@ from ..carrier import (
     memory_at,
     rebuilder,
 )
+from ..resources import built
 
 _RANDOM = f"NumPy's {RANDOM_STATE}"
 ALIGNMENT = 64  # JAX shares host memory only at this alignment
@@ -118,8 +119,8 @@ def _is_array_with_attributes(kind: type) -> bool:
 
 
 def _reduce_subclass(array: Any, packing: Packing) -> Any:
-    plain = np.ndarray.view(array, np.ndarray)
-    return _subclass, (type(array), plain), dict(vars(array)), None, None, _set_attributes
+    plain: Any = np.ndarray.view(array, np.ndarray)
+    return built(_subclass, (type(array), plain), dict(vars(array)))
 
 
 @rebuilder("numpy.subclass")
@@ -130,11 +131,6 @@ def _subclass(kind: type, plain: Any) -> Any:
         return plain.view(kind)
     finally:
         patches.undo()
-
-
-@rebuilder("numpy.set_attributes")
-def _set_attributes(array: Any, attributes: dict[str, Any]) -> None:
-    vars(array).update(attributes)
 
 
 @rebuilder("numpy.array")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..carrier import LOADING, Carrier, Packing, Reducer, rebuilder
+from ..resources import set_attributes
 
 
 class PandasCarrier(Carrier):
@@ -41,6 +42,12 @@ def _note_sharing(value: Any, packing: Packing) -> Any:
     else:
         records = {None: vars(value).get("_references")}  # type: ignore[dict-item]
     shared = {place: id(record) for place, record in records.items() if record and record.has_reference()}
+    # Its own pickling forgets an attribute such as `frame.name`.
+    added = {
+        name: one for name, one in vars(value).items() if name[0] != "_" and not hasattr(type(value), name)
+    }
+    if added:
+        packing.after_load(set_attributes, value, added)
     if shared:
         packing.after_load(_link, value, shared)
     return NotImplemented

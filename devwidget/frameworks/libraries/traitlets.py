@@ -6,7 +6,8 @@ from typing import Any
 from traitlets import BaseDescriptor, HasTraits
 
 from ...core.modules import is_library
-from ..carrier import Carrier, Packing, Reducer, blank, rebuilder
+from ..carrier import Carrier, Packing, Reducer
+from ..resources import by_attributes
 
 
 class TraitletsCarrier(Carrier):
@@ -14,20 +15,11 @@ class TraitletsCarrier(Carrier):
 
     def reducer(self, kind: type) -> Reducer | None:
         if issubclass(kind, HasTraits) and kind.__getstate__ is HasTraits.__getstate__:
-            return reduce_with_observers
+            return by_attributes
         return _reduce_descriptor if issubclass(kind, BaseDescriptor) else None
 
 
 CARRIER = TraitletsCarrier()
-
-
-def reduce_with_observers(value: Any, packing: Packing) -> Any:
-    return blank, (type(value),), dict(vars(value)), None, None, _set_attributes
-
-
-@rebuilder("traitlets.set_attributes")
-def _set_attributes(value: Any, attributes: dict[str, Any]) -> None:
-    vars(value).update(attributes)
 
 
 def _reduce_descriptor(descriptor: Any, packing: Packing) -> Any:

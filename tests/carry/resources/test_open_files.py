@@ -122,7 +122,7 @@ def test_what_cannot_be_handed_over_is_named(host, tmp_path):
     assert "close it first" in host.attempt("%device cpu").error
     host.run(
         "member.close()\n"
-        "def replace(): os.rename('log', 'moved'); open('log', 'w').close()\n"
+        "def replace(): os.path.exists('moved') or os.rename('log', 'moved'); open('log', 'w').close()\n"
         "class Replacing:\n    def __reduce__(self): return replace, ()\n"
         "held = [Replacing(), log]; del log"
     )

@@ -1,5 +1,6 @@
 """The snapshot as a container: its manifest, its records, its checksums, and reading a part of it."""
 
+import ctypes
 import io
 import json
 import os
@@ -134,7 +135,7 @@ def test_all_that_cannot_load_are_named_and_can_be_dropped_although_they_share_o
 
 
 def test_a_piece_of_library_state_fails_alone():
-    state = {"unsaved": ("python", threading.Lock()), "unloaded": ("python", Bomb())}
+    state = {"unsaved": ("python", ctypes.pointer(ctypes.c_int())), "unloaded": ("python", Bomb())}
     reader = SnapshotReader(io.BytesIO(saved(state, x=1)), {})
     reader.load(CPU)
     assert reader.namespace == {"x": 1}
