@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import gc
-import itertools
 import math
 import sys
 import weakref
@@ -30,8 +28,10 @@ from ..carrier import (
     rebuilder,
 )
 from ..libraries.numpy import aligned_bytes, as_bytes
+from . import contexts, programs, pytrees
 from .adapter import backend_name, backends
 
+_CONTEXTS, _PYTREES = "JAX's entered contexts", "the classes registered as pytrees"
 # By id, since arrays are not hashable: where each array came from, and the index it was committed to.
 _history: dict[int, tuple[Landing, int | None]] = {}
 # The shape and device indices that each shrunken mesh had.
@@ -64,12 +64,13 @@ class JaxCarrier(Carrier):
             jax.Device: lambda device, _: (_device, (backend_name(device.client), _position(device))),
             Mesh: _reduce_mesh,
             NamedSharding: lambda sharding, _: (NamedSharding, (sharding.mesh, sharding.spec)),
+            jax.tree_util.PyTreeDef: pytrees.reduce_structure,
         }
-        return reducers.get(kind)
+        return reducers.get(kind) or programs.reducer(kind)
 
     def skips_class_hooks(self, cls: type) -> bool:
         # flax and equinox register such a class's fields with JAX at once, and for good.
-        return dataclasses.is_dataclass(cls) and _registered(cls)
+        return dataclasses.is_dataclass(cls) and pytrees.is_registered(cls)
 
     def outline(self, value: Any) -> dict[str, str]:
         with contextlib.suppress(Exception):  # from the class's own function for flattening
@@ -78,27 +79,21 @@ class JaxCarrier(Carrier):
         return {}
 
     def registrations(self, cls: type) -> list[Step]:
-        steps: list[Step] = []
-        entry = _pytree_entry(cls)
-        if entry and callable(entry[0]):
-            flatten, unflatten = entry[:2]
-            names = getattr(getattr(flatten, "__code__", None), "co_freevars", ())
-            held = {name: flatten.__closure__[place].cell_contents for place, name in enumerate(names)}
-            keyed = held.get("flatten_with_keys") or getattr(cls, "tree_flatten_with_keys", None)
-            steps.append((_register_node, (cls, flatten, unflatten, keyed)))
-        elif entry is not None:
-            count = _count_data_fields(cls, entry)
-            steps.append((_register_dataclass, (cls, tuple(entry[:count]), tuple(entry[count:]))))
-        serialization = sys.modules.get("flax.serialization")
-        if serialization and (pair := getattr(serialization, "_STATE_DICT_REGISTRY", {}).get(cls)):
-            steps.append((serialization.register_serialization_state, (cls, *pair, True)))
-        return steps
+        return pytrees.registration(cls)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {"JAX's mesh": _mesh_in_use()}
+        return {
+            "JAX's mesh": _mesh_in_use(),
+            _CONTEXTS: contexts.entered(),
+            _PYTREES: pytrees.of_library_classes(variables.values()),
+        }
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
-        if state is not None:
+        if label == _CONTEXTS:
+            contexts.enter(state)
+        elif label == _PYTREES:
+            pytrees.register(state)
+        elif state is not None:
             jax.set_mesh(state)
         elif _mesh_in_use() is not None:
             jax.set_mesh(Mesh(np.empty((), object), ()))
@@ -128,52 +123,6 @@ CARRIER = JaxCarrier()
 def _mesh_in_use() -> Any:
     mesh = getattr(sys.modules["jax._src.mesh"], "get_concrete_mesh", lambda: None)()
     return None if mesh is None or mesh.empty else mesh
-
-
-def _pytree_entry(cls: type) -> list[Any] | None:
-    """A class's functions for flattening and unflattening, or else its data fields and then its static ones.
-
-    The registry has no getter, but it shows the garbage collector each class twice, followed by these.
-    """
-    held = gc.get_referents(jax.tree_util.default_registry)
-    starts = [
-        at
-        for at, pair in enumerate(itertools.pairwise(held))
-        if pair[0] is pair[1] and isinstance(pair[0], type)
-    ]
-    bounds = itertools.pairwise([*starts, len(held)])
-    return next((held[start + 2 : end] for start, end in bounds if held[start] is cls), None)
-
-
-def _count_data_fields(cls: Any, fields: list[str]) -> int:
-    """Only flattening an instance tells."""
-    if abstract := getattr(cls, "__abstractmethods__", None):
-        cls.__abstractmethods__ = frozenset()
-    try:
-        sample = object.__new__(cls)
-    finally:
-        if abstract:
-            cls.__abstractmethods__ = abstract
-    for name in fields:
-        object.__setattr__(sample, name, None)
-    return len(jax.tree_util.default_registry.flatten_one_level(sample)[0])
-
-
-def _registered(cls: type) -> bool:
-    return _pytree_entry(cls) is not None
-
-
-@rebuilder("jax.register_dataclass")
-def _register_dataclass(cls: Any, data: tuple[str, ...], meta: tuple[str, ...]) -> None:
-    if not _registered(cls):
-        dropped = [name for name in getattr(cls, "__dataclass_fields__", ()) if name not in (*data, *meta)]
-        jax.tree_util.register_dataclass(cls, data, meta, dropped)
-
-
-@rebuilder("jax.register_node")
-def _register_node(cls: type, flatten: Any, unflatten: Any, flatten_with_keys: Any) -> None:
-    if not _registered(cls):
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten, flatten_with_keys)
 
 
 def _position(device: Any) -> int:
@@ -239,7 +188,17 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
     # As plain data, since making a sharding would start JAX in a caller that only wants the values.
     named = isinstance(array.sharding, NamedSharding)
     sharding = (_reduce_mesh(array.sharding.mesh, packing)[1], array.sharding.spec) if named else None
-    return _array, (index, array.shape, array.dtype, array.weak_type, position, sharding)
+    made = _array, (index, array.shape, array.dtype, array.weak_type, position, sharding)
+    # Such as the mask that Keras attaches. The others are JAX's caches.
+    attached = {
+        name: one for name, one in getattr(array, "__dict__", {}).items() if not hasattr(type(array), name)
+    }
+    return (*made, attached, None, None, _attach) if attached else made
+
+
+@rebuilder("jax.attach")
+def _attach(array: Any, attributes: dict[str, Any]) -> None:
+    getattr(array, "__dict__", {}).update(attributes)  # a function's result is a NumPy array
 
 
 def _fetch(array: Any) -> memoryview:

@@ -2,6 +2,8 @@
 
 import copyreg
 import functools
+import pkgutil
+import types
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -10,13 +12,15 @@ import torch
 
 from ...core.target import device_type
 from ...core.walk import reachable_by_code
+from .. import residents
 from ..carrier import LOADING, RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
-from . import holders, tensors
+from . import graphs, holders, hooks, modes, operators, scripts, tensors
 from .adapter import started_backend
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
 
 _HOOK_IDS, _RANDOM = "torch's count of hooks", f"torch's {RANDOM_STATE}"
+_HOOKS, _AUTOCAST = "torch's global hooks", "torch's autocast"
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
@@ -39,7 +43,14 @@ class TorchCarrier(Carrier):
             return _reduce_parametrized
         if kind is torch.nn.utils.rnn.PackedSequence:
             return _note_packed_sequence
-        return holders.reducer(kind)
+        if issubclass(kind, torch.autograd.graph.Node | torch.autograd.function.BackwardCFunction):
+            return residents.alive("node of an autograd graph")
+        if kind is torch._C._profiler._ExperimentalConfig:  # torch cannot load what it pickles of one
+            return residents.alive("profiler's configuration")
+        if issubclass(kind, types.ModuleType) and kind.__module__.startswith("torch."):
+            return lambda module, _: (pkgutil.resolve_name, (module.__name__,))  # such as a config
+        found = (part.reducer(kind) for part in (holders, scripts, graphs, operators, hooks, modes))
+        return next(filter(None, found), None) or residents.native(kind, "torch._C", "torch")
 
     def reduce_function(self, function: Any) -> Any:
         original = vars(function).get("_torchdynamo_orig_callable")
@@ -69,11 +80,20 @@ class TorchCarrier(Carrier):
         return kind in (torch.dtype, torch.layout, torch.device)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {_HOOK_IDS: torch.utils.hooks.RemovableHandle.next_id, _RANDOM: self._random.read()}
+        return {
+            _HOOK_IDS: torch.utils.hooks.RemovableHandle.next_id,
+            _RANDOM: self._random.read(),
+            _HOOKS: hooks.read(),
+            _AUTOCAST: modes.read_autocast(),
+        }
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
         if label == _RANDOM:
             self._random.write(state)
+        elif label == _HOOKS:
+            hooks.write(state)
+        elif label == _AUTOCAST:
+            modes.write_autocast(state)
         else:
             _continue_hook_ids(state)
 

@@ -1,0 +1,80 @@
+"""Traced programs: jaxprs, their primitives, and the functions that JAX has wrapped."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import config, core
+
+from .. import residents
+from ..carrier import Call, Packing, Reducer, blank, rebuilder
+
+_WRAPPERS = ("custom_jvp", "custom_vjp", "PjitFunction", "ufunc", "PRNGImpl")
+_NOUNS = {
+    core.Tracer: "leaked tracer",
+    jax.stages.Lowered: "lowered computation",
+    jax.stages.Compiled: "compiled executable",
+}
+
+
+def reducer(kind: type) -> Reducer | None:
+    if issubclass(kind, core.Primitive):
+        return residents.by_name(kind, _reduce_own_primitive)
+    for base, noun in _NOUNS.items():
+        if issubclass(kind, base):
+            return residents.alive(noun)
+    if str(kind.__module__).partition(".")[0] not in ("jax", "jaxlib"):
+        return None
+    if kind.__name__ in _WRAPPERS or issubclass(kind, config.State):
+        return residents.by_name(kind, _reduce_copy if kind is jax.custom_vjp else None)
+    if kind.__name__ == "Traceback":  # of an equation, which may have none
+        return lambda traceback, _: (type(None), ())
+    if kind.__name__ == "TypedNdArray" and issubclass(kind, np.ndarray) and hasattr(kind, "aval"):
+        return lambda literal, _: (kind, (np.asarray(literal), literal.aval))  # its own way does not load
+    if kind is core.JaxprEqnContext:
+        return _reduce_copy
+    return residents.native(kind, "jaxlib", "JAX")
+
+
+def _reduce_copy(value: Any, packing: Packing) -> Any:
+    """Its class's `__new__` wants arguments, or hands out an instance that is in use."""
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    state = {name: getattr(value, name) for name in names if name != "__weakref__" and hasattr(value, name)}
+    return blank, (type(value),), state, None, None, _set_attributes
+
+
+@rebuilder("jax.set_attributes")
+def _set_attributes(value: object, state: dict[str, Any]) -> None:
+    for name, attribute in state.items():
+        object.__setattr__(value, name, attribute)
+
+
+def _reduce_own_primitive(primitive: Any, packing: Packing) -> Any:
+    """Its rules are in the tables of each transformation."""
+    rules = [
+        (place, table[primitive] if isinstance(table, dict) else None)
+        for place, table in _tables()
+        if primitive in table
+    ]
+    return blank, (type(primitive),), (dict(vars(primitive)), rules), None, None, _set_primitive_state
+
+
+def _tables() -> Iterator[tuple[Call, Any]]:
+    seen = set()
+    for module, scope in residents.library_globals("jax."):
+        for name, table in scope.items():
+            if isinstance(table, dict | set) and id(table) not in seen:
+                seen.add(id(table))
+                function, arguments = residents.global_of(module, name)
+                place = Call(function, *arguments)
+                yield place, table
+                if name == "_platform_specific_lowerings" and isinstance(table, dict):
+                    yield from ((Call(dict.setdefault, place, key, {}), one) for key, one in table.items())
+
+
+@rebuilder("jax.set_primitive_state")
+def _set_primitive_state(primitive: Any, state: tuple[dict[str, Any], list[tuple[Any, Any]]]) -> None:
+    vars(primitive).update(state[0])
+    for table, rule in state[1]:
+        table.update({primitive: rule} if isinstance(table, dict) else {primitive})

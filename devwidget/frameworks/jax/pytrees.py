@@ -1,0 +1,144 @@
+"""The classes that are registered as pytrees, and the structures that name them."""
+
+import contextlib
+import functools
+import gc
+import itertools
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+from jax._src import tree_util
+
+from ...core.modules import is_library
+from ..carrier import Packing, Step, rebuilder
+from ..residents import is_users_function
+
+
+def registration(cls: type) -> list[Step]:
+    entry = _entry(cls)
+    if entry is None:
+        return []
+    if entry and callable(entry[0]):
+        flatten, unflatten = entry[:2]
+        keyed = _flatten_with_keys(cls)
+        return [(_register_node, (cls, flatten, unflatten, None if keyed is flatten else keyed))]
+    count = _count_data_fields(cls, entry)
+    return [(_register_dataclass, (cls, tuple(entry[:count]), tuple(entry[count:])))]
+
+
+def of_library_classes(values: Iterable[object]) -> list[Step]:
+    """What cells may have registered, for `values` and their classes or with the user's own functions."""
+    in_use = {id(one) for value in values for one in (value, type(value))}
+
+    def may_be_users(cls: type, functions: Any) -> bool:
+        # JAX makes the functions for a dataclass or a static class, whoever registers it.
+        is_made = getattr(functions.from_iter, "__module__", None) == tree_util.__name__
+        return (is_made and id(cls) in in_use) or any(map(is_users_function, functions))
+
+    return [
+        step
+        for cls, functions in tree_util._registry.items()
+        if may_be_users(cls, functions) and is_library(cls.__module__)
+        for step in registration(cls)
+    ]
+
+
+def register(steps: Iterable[Step]) -> None:
+    for function, arguments in steps:
+        function(*arguments)
+
+
+def reduce_structure(structure: Any, packing: Packing) -> Any:
+    """Its classes must be registered before it loads, which is before the libraries' state does."""
+    state = structure.__getstate__()
+    classes = [part for node in state[1] for part in node if isinstance(part, type)]
+    steps = of_library_classes(classes) if classes else []
+    return (_structure, (steps,), state) if steps else NotImplemented
+
+
+@rebuilder("jax.structure")
+def _structure(steps: list[Step]) -> Any:
+    register(steps)
+    return jax.tree_util.PyTreeDef.__new__(jax.tree_util.PyTreeDef)
+
+
+def _entry(cls: type) -> list[Any] | None:
+    """A class's functions for flattening and unflattening, or else its data fields and then its static ones.
+
+    The registry has no getter, but it shows the garbage collector each class twice, followed by these.
+    """
+    held = gc.get_referents(jax.tree_util.default_registry)
+    starts = [
+        at
+        for at, pair in enumerate(itertools.pairwise(held))
+        if pair[0] is pair[1] and isinstance(pair[0], type)
+    ]
+    bounds = itertools.pairwise([*starts, len(held)])
+    return next((held[start + 2 : end] for start, end in bounds if held[start] is cls), None)
+
+
+def _sample(cls: Any) -> Any:
+    if abstract := getattr(cls, "__abstractmethods__", None):
+        cls.__abstractmethods__ = frozenset()
+    try:
+        base = next(one for one in cls.__mro__ if type(vars(one).get("__new__")) is types.BuiltinFunctionType)
+        return base.__new__(cls)
+    finally:
+        if abstract:
+            cls.__abstractmethods__ = abstract
+
+
+def _flatten_with_keys(cls: type) -> Any:
+    """The registry shows this function to nobody, so a call of it is stopped before its first line."""
+    frames: list[types.FrameType] = []
+
+    def stop(frame: types.FrameType, event: str, argument: object) -> None:
+        if event == "call" and any(one is sample for one in frame.f_locals.values()):
+            frames.append(frame)
+            raise InterruptedError
+
+    profiler = sys.getprofile()
+    with contextlib.suppress(Exception):
+        sample = _sample(cls)
+        try:
+            sys.setprofile(stop)
+            jax.tree_util.default_registry.flatten_one_level_with_keys(sample)
+        finally:
+            sys.setprofile(profiler)
+    if not frames:
+        return None
+    frame = frames.pop()
+    held = gc.get_referents(frame)
+    function = next(one for one in held if type(one) is types.FunctionType and one.__code__ is frame.f_code)
+    # What stands before the instance was bound by a method or a partial.
+    arguments = [frame.f_locals[name] for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]]
+    bound = list(itertools.takewhile(lambda one: one is not sample, arguments))
+    return functools.partial(function, *bound) if bound else function
+
+
+def _count_data_fields(cls: Any, fields: list[str]) -> int:
+    """Only flattening an instance tells."""
+    sample = _sample(cls)
+    for name in fields:
+        object.__setattr__(sample, name, None)
+    return len(jax.tree_util.default_registry.flatten_one_level(sample)[0])
+
+
+def is_registered(cls: type) -> bool:
+    return _entry(cls) is not None
+
+
+@rebuilder("jax.register_dataclass")
+def _register_dataclass(cls: Any, data: tuple[str, ...], meta: tuple[str, ...]) -> None:
+    if not is_registered(cls):
+        dropped = [name for name in getattr(cls, "__dataclass_fields__", ()) if name not in (*data, *meta)]
+        jax.tree_util.register_dataclass(cls, data, meta, dropped)
+
+
+@rebuilder("jax.register_node")
+def _register_node(cls: type, flatten: Any, unflatten: Any, flatten_with_keys: Any) -> None:
+    if not is_registered(cls):
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten, flatten_with_keys)

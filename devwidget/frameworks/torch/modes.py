@@ -1,0 +1,55 @@
+"""Autocast and inference mode, where a cell has entered them and not yet left."""
+
+from typing import Any
+
+import torch
+
+from ...core.target import device_type
+from ..carrier import LOADING, Packing, Reducer, blank, rebuilder
+
+_DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps", "xla")
+
+
+def read_autocast() -> tuple[dict[str, Any], int, bool]:
+    """The dtype for each type of device on which it is enabled, its depth, and whether it caches."""
+    dtypes = {
+        kind: torch.get_autocast_dtype(kind) for kind in _DEVICE_TYPES if torch.is_autocast_enabled(kind)
+    }
+    torch.autocast_increment_nesting()  # there is no getter
+    return dtypes, torch.autocast_decrement_nesting(), torch.is_autocast_cache_enabled()
+
+
+def write_autocast(state: tuple[dict[str, Any], int, bool]) -> None:
+    dtypes, depth, caches = dict(state[0]), *state[1:]
+    if loading := LOADING.get(None):  # it goes where the tensors have gone
+        source, destination = device_type(loading.source("torch")), device_type(loading.destination("torch"))
+        if source in dtypes and destination in _DEVICE_TYPES and destination not in dtypes:
+            dtypes[destination] = dtypes.pop(source)
+    for kind in _DEVICE_TYPES:
+        torch.set_autocast_enabled(kind, kind in dtypes)
+        if kind in dtypes:
+            torch.set_autocast_dtype(kind, dtypes[kind])
+    change = depth - read_autocast()[1]
+    for _ in range(abs(change)):
+        (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
+    torch.set_autocast_cache_enabled(caches)
+    torch.clear_autocast_cache()
+
+
+def reducer(kind: type) -> Reducer | None:
+    return _reduce_inference_mode if kind is torch.inference_mode else None
+
+
+def _reduce_inference_mode(context: Any, packing: Packing) -> Any:
+    """The mode lasts as long as the native guard that the context holds."""
+    state = dict(vars(context))
+    if state.pop("_inference_mode_context", None) and context.mode and torch.is_inference_mode_enabled():
+        packing.after_load(_enter_inference_mode, context)
+    return blank, (type(context),), state
+
+
+@rebuilder("torch.enter_inference_mode")
+def _enter_inference_mode(context: Any) -> None:
+    if not LOADING.get().to_host and not torch.is_inference_mode_enabled():
+        torch.set_grad_enabled(True)  # what leaving it goes back to
+        context.__enter__()

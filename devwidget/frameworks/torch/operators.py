@@ -1,0 +1,59 @@
+"""The operators in `torch.ops`, and those that the user has defined with `torch.library.custom_op`."""
+
+import functools
+from typing import Any
+
+import torch
+from torch._library.custom_ops import OPDEFS, CustomOpDef
+
+from .. import residents
+from ..carrier import Packing, Reducer, rebuilder
+
+_REGISTERED = ("_lib", "_opoverload")
+
+
+def reducer(kind: type) -> Reducer | None:
+    if issubclass(kind, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return lambda operator, _: (_operator, (str(operator), _users_definition(str(operator))))
+    if issubclass(kind, torch._ops.HigherOrderOperator):
+        return residents.by_name(kind)
+    if kind is CustomOpDef:
+        return residents.by_name(kind, _reduce_definition)
+    return residents.alive("library of torch operators") if kind is torch.library.Library else None
+
+
+def _users_definition(path: str) -> object:
+    definition = OPDEFS.get("::".join(path.split(".")[:2]))
+    return definition if definition and residents.is_users_function(definition._init_fn) else None
+
+
+@rebuilder("torch.operator")
+def _operator(path: str, definition: object) -> Any:
+    """Loading the `definition` has registered it."""
+    return functools.reduce(getattr, path.split("."), torch.ops)
+
+
+def _reduce_definition(definition: Any, packing: Packing) -> Any:
+    state = {name: value for name, value in vars(definition).items() if name not in _REGISTERED}
+    signature = (definition._namespace, definition._name, definition._schema, definition._tags)
+    return _definition, signature, state, None, None, _set_definition_state
+
+
+@rebuilder("torch.operator_definition")
+def _definition(namespace: str, name: str, schema: str, tags: Any) -> Any:
+    return CustomOpDef(namespace, name, schema, None, tags)
+
+
+@rebuilder("torch.set_operator_state")
+def _set_definition_state(definition: Any, state: dict[str, Any]) -> None:
+    """What the dispatcher is given looks up the user's functions in the definition at each call."""
+    for kind, kernel in state["_backend_fns"].items():
+        definition.register_kernel(kind, kernel)
+    for kind in ("cpu", "cuda"):
+        if dtype := state.get(f"_autocast_{kind}_dtype"):
+            definition.register_autocast(kind, dtype)
+    if state["_vmap_fn"]:
+        definition.register_vmap(state["_vmap_fn"])
+    for kind, rule in state["_torch_dispatch_fns"].items():
+        definition.register_torch_dispatch(kind, rule)
+    vars(definition).update(state)
