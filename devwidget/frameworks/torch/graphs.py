@@ -41,7 +41,7 @@ def _recompile(module: Any) -> None:
 
 def _reduce_node(node: Any, packing: Packing) -> Any:
     """Without the example values of an export, which belong to the tracer that made them."""
-    state = node.__getstate__()
+    state = node.__getstate__() | {"type": node.type}  # torch 2.9 gives its target instead
     symbolic = FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool
     state["meta"] = {
         name: value

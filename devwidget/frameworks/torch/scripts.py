@@ -133,11 +133,13 @@ def _make_function(archive: bytes, name: str, header: str | None, device: str) -
     module = _load(archive, device)
     graph = module.forward.inlined_graph
     graph.eraseInput(0)
-    function = body = torch._C._create_function_from_graph(f"{name}_body" if header else name, graph)
+    function = body = torch._C._create_function_from_graph(name, graph)
     if header:
         names = ", ".join(one.name for one in module.forward.schema.arguments[1:])
         unit = torch._C.CompilationUnit()
         unit.define(f"{header}:\n  return _body({names})\n", {"_body": body}.get)
         function = unit.find_function(name)
-    vars(function)[_MADE_FROM] = (module, body if header else None)  # its graph points into them
+        torch._C._jit_pass_inline(function.graph)  # or it could not be saved again
+        torch._C._jit_pass_dce(function.graph)
+    vars(function)[_MADE_FROM] = module  # which owns the types in its graph
     return function
