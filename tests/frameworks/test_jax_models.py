@@ -4,7 +4,7 @@ import pytest
 from kernels import needs
 from twins import Twins
 
-pytestmark = needs("equinox", "flax", "optax")
+pytestmark = [needs("equinox", "flax", "optax"), pytest.mark.slow]
 
 EQUINOX = """
 import abc, io, jax, jax.numpy as jnp, equinox as eqx, optax

@@ -45,13 +45,22 @@ doubling = jax.make_jaxpr(twice_p.bind)(x)
 class Pair:
     def __init__(self, a, b): self.a, self.b = a, b
 jtu.register_pytree_with_keys(Pair, lambda p: ([(jtu.GetAttrKey("a"), p.a), (jtu.GetAttrKey("b"), p.b)], None), lambda _, c: Pair(*c), lambda p: ([p.a, p.b], None))
+@jtu.register_pytree_node_class
+class Boxed:
+    def __init__(self, a): self.a = a
+    def tree_flatten(self): return (self.a,), None
+    @classmethod
+    def tree_unflatten(cls, _, children): return cls(*children)
+class Named(Boxed): pass
+def flatten(box, *, name=None): return [(jtu.GetAttrKey(name), box.a) if name else box.a], None
+jtu.register_pytree_with_keys(Named, functools.partial(flatten, name="a"), Named.tree_unflatten, flatten)
 @jtu.register_static
 @dataclasses.dataclass(frozen=True)
 class Mode: name: str
 jtu.register_pytree_node(argparse.Namespace, lambda n: (list(vars(n).values()), tuple(vars(n))), lambda k, v: argparse.Namespace(**dict(zip(k, v))))
 jtu.register_dataclass(pstats.StatsProfile, ["total_tt"], ["func_profiles"])
 profile = pstats.StatsProfile(1.0, None)
-tree = [Pair(1, argparse.Namespace(lr=2)), Mode("train"), profile]
+tree = [Pair(1, argparse.Namespace(lr=2)), Mode("train"), profile, Boxed(1), Named(2)]
 structure = jax.tree.structure(tree)
 
 lowered = jax.jit(smooth).lower(x)
@@ -76,7 +85,7 @@ PROBES = {
     "shapes": "shapes, shapes[0] == jax.typeof(x)",
     "own primitive": "twice_p.bind(x), jax.jit(jax.vmap(jax.grad(twice_p.bind)))(x), doubling.eqns[0].primitive is twice_p",
     "paths": "[jtu.keystr(path) for path, _ in jtu.tree_leaves_with_path(tree)]",
-    "structure": "structure == jax.tree.structure(tree), structure.unflatten([4, 5, 6])[0].b",
+    "structure": "structure == jax.tree.structure(tree), structure.unflatten(range(5))[0].b",
     "context": "inside = jax.numpy_rank_promotion.value; strict.__exit__(None, None, None); inside, jax.numpy_rank_promotion.value",
 }
 

@@ -9,6 +9,11 @@ pytestmark = needs("torch")
 CELL = """
 import pathlib, tempfile, warnings, torch
 from torch import nn
+# The newest torch no longer exports these.
+from torch.jit._freeze import freeze
+from torch.jit._script import script
+from torch.jit._serialization import load, save
+from torch.jit._trace import trace
 warnings.simplefilter("ignore")
 torch.manual_seed(0)
 x = torch.rand(4, 2)
@@ -26,20 +31,20 @@ def train(model, optimizer):
     return model(x).tolist()
 
 net = Net()
-scripted, traced = torch.jit.script(net), torch.jit.trace(nn.Sequential(nn.Linear(2, 2), nn.Tanh()), x)
+scripted, traced = script(net), trace(nn.Sequential(nn.Linear(2, 2), nn.Tanh()), x)
 optimizers = [torch.optim.SGD(one.parameters(), 0.1, momentum=0.9) for one in (scripted, traced)]
 train(scripted, optimizers[0]), train(traced, optimizers[1]), scripted.count()
-body, count, frozen = scripted.body, scripted.count, torch.jit.freeze(torch.jit.script(Net().eval()))
-@torch.jit.script
+body, count, frozen = scripted.body, scripted.count, freeze(script(Net().eval()))
+@script
 def power(x, times: int = 2):
     for _ in range(times): x = x * x
     return x
-shifted = torch.jit.trace(lambda v: v + x, x.clone())
+shifted = trace(lambda v: v + x, x.clone())
 class CallsPython(nn.Module):
     @torch.jit.ignore
     def helper(self, x): return x
     def forward(self, x): return self.helper(x)
-calls_python = torch.jit.script(CallsPython())
+calls_python = script(CallsPython())
 
 symbolic = torch.fx.symbolic_trace(net)
 graph, program = symbolic.graph, torch.export.export(Net().eval(), (x,))
@@ -79,8 +84,8 @@ PROBES = {
     "submodule": "body.eval(); body is scripted.body, scripted(x), list(scripted.state_dict())",
     "trace": "train(traced, optimizers[1]), traced, frozen(x)",
     "functions": "power(x), power(x=x, times=1), shifted(x), type(power), power.name",
-    "function in a new script": "@torch.jit.script\ndef more(x): return power(x) + 1\nmore(x)",
-    "saving a script": "torch.jit.save(traced, repo / 'm.pt'); torch.jit.load(repo / 'm.pt')(x)",
+    "function in a new script": "@script\ndef more(x): return power(x) + 1\nmore(x)",
+    "saving a script": "save(traced, repo / 'm.pt'); load(repo / 'm.pt')(x)",
     "fx": "symbolic(x), symbolic.graph is graph, str(graph), symbolic.code, type(symbolic).__name__",
     "export": "program.module()(x), unlifted(x)",
     "autograd function": "gradient(flip), gradient(Flip.apply)",

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import inspect
 import itertools
 import sys
 import types
@@ -10,7 +11,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-from jax._src import tree_util
 
 from ...core.modules import is_library
 from ..carrier import Packing, Step, rebuilder
@@ -18,13 +18,11 @@ from ..residents import is_users_function
 
 
 def registration(cls: type) -> list[Step]:
-    entry = _entry(cls)
+    entry = _entries().get(cls)
     if entry is None:
         return []
     if entry and callable(entry[0]):
-        flatten, unflatten = entry[:2]
-        keyed = _flatten_with_keys(cls)
-        return [(_register_node, (cls, flatten, unflatten, None if keyed is flatten else keyed))]
+        return [(_register_node, (cls, *entry[:2], _flatten_with_keys(cls)))]
     count = _count_data_fields(cls, entry)
     return [(_register_dataclass, (cls, tuple(entry[:count]), tuple(entry[count:])))]
 
@@ -33,15 +31,17 @@ def of_library_classes(values: Iterable[object]) -> list[Step]:
     """What cells may have registered, for `values` and their classes or with the user's own functions."""
     in_use = {id(one) for value in values for one in (value, type(value))}
 
-    def may_be_users(cls: type, functions: Any) -> bool:
-        # JAX makes the functions for a dataclass or a static class, whoever registers it.
-        is_made = getattr(functions.from_iter, "__module__", None) == tree_util.__name__
-        return (is_made and id(cls) in in_use) or any(map(is_users_function, functions))
+    def may_be_users(cls: type, entry: list[Any]) -> bool:
+        # A dataclass, a static class and one with `tree_flatten` do not show who has registered them.
+        is_anonymous = not all(type(one) is types.FunctionType for one in entry) or all(
+            one.__module__ == "jax._src.tree_util" for one in entry
+        )
+        return (is_anonymous and id(cls) in in_use) or any(map(is_users_function, entry))
 
     return [
         step
-        for cls, functions in tree_util._registry.items()
-        if may_be_users(cls, functions) and is_library(cls.__module__)
+        for cls, entry in _entries().items()
+        if entry and may_be_users(cls, entry) and is_library(cls.__module__)
         for step in registration(cls)
     ]
 
@@ -55,6 +55,7 @@ def reduce_structure(structure: Any, packing: Packing) -> Any:
     """Its classes must be registered before it loads, which is before the libraries' state does."""
     state = structure.__getstate__()
     classes = [part for node in state[1] for part in node if isinstance(part, type)]
+    classes = [cls for cls in classes if is_library(cls.__module__)]
     steps = of_library_classes(classes) if classes else []
     return (_structure, (steps,), state) if steps else NotImplemented
 
@@ -65,8 +66,8 @@ def _structure(steps: list[Step]) -> Any:
     return jax.tree_util.PyTreeDef.__new__(jax.tree_util.PyTreeDef)
 
 
-def _entry(cls: type) -> list[Any] | None:
-    """A class's functions for flattening and unflattening, or else its data fields and then its static ones.
+def _entries() -> dict[type, list[Any]]:
+    """Each class's functions for flattening and unflattening, or else its data fields and its static ones.
 
     The registry has no getter, but it shows the garbage collector each class twice, followed by these.
     """
@@ -77,7 +78,7 @@ def _entry(cls: type) -> list[Any] | None:
         if pair[0] is pair[1] and isinstance(pair[0], type)
     ]
     bounds = itertools.pairwise([*starts, len(held)])
-    return next((held[start + 2 : end] for start, end in bounds if held[start] is cls), None)
+    return {held[start]: held[start + 2 : end] for start, end in bounds}
 
 
 def _sample(cls: Any) -> Any:
@@ -92,7 +93,18 @@ def _sample(cls: Any) -> Any:
 
 
 def _flatten_with_keys(cls: type) -> Any:
-    """The registry shows this function to nobody, so a call of it is stopped before its first line."""
+    """None if it has no such function. The registry shows it to nobody, but it does call it."""
+    registry = jax.tree_util.default_registry
+    plain = _first_call(registry.flatten_one_level, cls)
+    keyed = _first_call(registry.flatten_one_level_with_keys, cls)
+    if keyed is None or keyed == plain:
+        return None
+    function, before, keywords = keyed
+    return functools.partial(function, *before, **keywords) if before or keywords else function
+
+
+def _first_call(flatten: Any, cls: type) -> tuple[Any, list[Any], dict[str, Any]] | None:
+    """The function that gets an instance, and its other arguments. It is stopped before its first line."""
     frames: list[types.FrameType] = []
 
     def stop(frame: types.FrameType, event: str, argument: object) -> None:
@@ -105,7 +117,7 @@ def _flatten_with_keys(cls: type) -> Any:
         sample = _sample(cls)
         try:
             sys.setprofile(stop)
-            jax.tree_util.default_registry.flatten_one_level_with_keys(sample)
+            flatten(sample)
         finally:
             sys.setprofile(profiler)
     if not frames:
@@ -113,10 +125,9 @@ def _flatten_with_keys(cls: type) -> Any:
     frame = frames.pop()
     held = gc.get_referents(frame)
     function = next(one for one in held if type(one) is types.FunctionType and one.__code__ is frame.f_code)
-    # What stands before the instance was bound by a method or a partial.
-    arguments = [frame.f_locals[name] for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]]
-    bound = list(itertools.takewhile(lambda one: one is not sample, arguments))
-    return functools.partial(function, *bound) if bound else function
+    arguments = [(name, frame.f_locals[name]) for name in inspect.getargs(frame.f_code).args]
+    at = next(place for place, (_, value) in enumerate(arguments) if value is sample)
+    return function, [value for _, value in arguments[:at]], dict(arguments[at + 1 :])
 
 
 def _count_data_fields(cls: Any, fields: list[str]) -> int:
@@ -128,7 +139,7 @@ def _count_data_fields(cls: Any, fields: list[str]) -> int:
 
 
 def is_registered(cls: type) -> bool:
-    return _entry(cls) is not None
+    return cls in _entries()
 
 
 @rebuilder("jax.register_dataclass")

@@ -2,8 +2,6 @@
 
 import copyreg
 import functools
-import pkgutil
-import types
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -47,8 +45,6 @@ class TorchCarrier(Carrier):
             return residents.alive("node of an autograd graph")
         if kind is torch._C._profiler._ExperimentalConfig:  # torch cannot load what it pickles of one
             return residents.alive("profiler's configuration")
-        if issubclass(kind, types.ModuleType) and kind.__module__.startswith("torch."):
-            return lambda module, _: (pkgutil.resolve_name, (module.__name__,))  # such as a config
         found = (part.reducer(kind) for part in (holders, scripts, graphs, operators, hooks, modes))
         return next(filter(None, found), None) or residents.native(kind, "torch._C", "torch")
 

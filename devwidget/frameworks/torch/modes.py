@@ -1,11 +1,16 @@
-"""Autocast and inference mode, where a cell has entered them and not yet left."""
+"""torch's modes: its configs, and an autocast or inference mode that a cell has entered and not left."""
 
+import functools
+import pkgutil
+import types
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
+from ...core.modules import library_names
 from ...core.target import device_type
-from ..carrier import LOADING, Packing, Reducer, blank, rebuilder
+from ..carrier import LOADING, Call, Packing, Reducer, blank, rebuilder
 
 _DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps", "xla")
 
@@ -37,7 +42,20 @@ def write_autocast(state: tuple[dict[str, Any], int, bool]) -> None:
 
 
 def reducer(kind: type) -> Reducer | None:
+    if issubclass(kind, types.ModuleType) and kind.__module__.startswith("torch."):  # such as a config
+        return lambda module, _: (pkgutil.resolve_name, (module.__name__,))
+    if "torch.ConfigPatch" in library_names(kind):
+        return _reduce_config_patch
     return _reduce_inference_mode if kind is torch.inference_mode else None
+
+
+def _reduce_config_patch(patch: Any, packing: Packing) -> Any:
+    """Newer versions keep what to undo in a context variable."""
+    prior = vars(patch).get("_prior")
+    if not isinstance(prior, ContextVar):
+        return NotImplemented
+    fresh = Call(functools.partial(ContextVar, default=()), prior.name)
+    return blank, (type(patch),), {**vars(patch), "_prior": fresh}
 
 
 def _reduce_inference_mode(context: Any, packing: Packing) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,7 +70,9 @@ def _reduce_module(module: Any, packing: Packing) -> Any:
 
 def _load(archive: bytes, device: object) -> Any:
     """Tensors that are constants of the code load onto `device`, which torch cannot do for XLA."""
-    return torch.jit.load(io.BytesIO(archive), "cpu" if device_type(str(device)) == "xla" else device)
+    place = "cpu" if device_type(str(device)) == "xla" else device
+    with warnings.catch_warnings(action="ignore"):  # newer versions deprecate it, and then hide it
+        return torch.jit._serialization.load(io.BytesIO(archive), place)
 
 
 def _destination() -> str:
