@@ -4,23 +4,21 @@ A snapshot's source gives these up once the move is certain, and only then does 
 """
 
 import ctypes
-import functools
 import gc
-import os
 import sys
 import tempfile
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import DeviceError
 from ..core.modules import is_users, users_modules
 from ..core.walk import is_plumbing, reachable
 from ..frameworks.carrier import LOADING, Carrier, Packing, Reducer, blank, rebuilder
-from . import exit_handlers, handles
+from . import exit_handlers
 from .exit_handlers import ExitHandler
+from .resources.wrapping import stays_behind
 
 
 class CleanUpCarrier(Carrier):
@@ -122,7 +120,7 @@ def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
 def reduce_finalizer(finalizer: Any, packing: Packing, can_move: Callable[[object], bool]) -> Any:
     """One that needs what cannot move stays, and runs when its process ends."""
     alive = finalizer.peek()
-    if alive is None or handles.kind_of(alive[0]) or not can_move(alive[1:]):
+    if alive is None or stays_behind(alive[0]) or not can_move(alive[1:]):
         return blank, (weakref.finalize,)
     packing.on_release.append(finalizer.detach)
     return blank, (weakref.finalize,), (*alive, finalizer.atexit), None, None, _set_finalizer
@@ -149,19 +147,3 @@ def _reduce_exit_handler(handler: ExitHandler, packing: Packing) -> Any:
 @rebuilder("atexit.exit_handler")
 def _exit_handler(function: Callable[..., object], arguments: Any, keywords: Any) -> None:
     LOADING.get().duties.append(ExitHandler(function, arguments, keywords).register_once)
-
-
-def temporary_files(left: Mapping[str, object]) -> dict[str, ExitHandler]:
-    """A variable may hold the path of a `NamedTemporaryFile` that stays behind, so the file must last."""
-    found = {}
-    for name, value in left.items():
-        closer = vars(value)["_closer"] if type(value) is tempfile._TemporaryFileWrapper else None
-        if closer and closer.delete and os.path.exists(closer.name):
-            keep = functools.partial(setattr, closer, "delete", False)
-            found[f"the removal of {name}'s file"] = ExitHandler(_remove, (closer.name,), {}, keep)
-    return found
-
-
-@rebuilder("atexit.remove")
-def _remove(path: str) -> None:
-    Path(path).unlink(missing_ok=True)

@@ -21,7 +21,6 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, rebuilder
 from . import definitions
-from .modules import own
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -32,6 +31,8 @@ class StandardCarrier(Carrier):
     is_pure = True
 
     def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, ctypes.CDLL | ctypes._CFuncPtr):
+            return _refuse_native_code
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
@@ -43,7 +44,8 @@ class StandardCarrier(Carrier):
         elif label == _FILTERS:
             _set_filters(state)
         else:
-            own.restore_value(*state)
+            step, arguments = state  # for a module that was imported again
+            step(*arguments)
 
     def release(self) -> list[str]:
         # Classes that come back would be laid over these old ones.
@@ -95,6 +97,10 @@ def _reduce_stream(stream: Any, packing: Packing) -> Any:
         if is_usual and stream is getattr(sys, name) and stream.name in ("<stdout>", "<stderr>", "<stdin>")
     ]
     return (getattr, (sys, names[-1])) if names else NotImplemented
+
+
+def _refuse_native_code(value: object, packing: Packing) -> Any:
+    raise DeviceError("native code is loaded by each process for itself; do that under %%device setup")
 
 
 def _reduce_view(view: Any, packing: Packing) -> Any:

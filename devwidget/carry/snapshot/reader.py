@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import ctypes
+import functools
 import io
 import itertools
 import mmap
@@ -187,10 +188,24 @@ class SnapshotReader:
             except Exception as error:
                 self.failures[entry.name] = describe(error)
 
-    def take_over(self) -> None:
+    def sharing_with(self, first: str) -> dict[str, object]:
+        """The loaded values of the record that begins with this entry."""
+        return {name: self.values[name] for name in self._groups[first] if name in self.values}
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, list[str]]:
+        return {members[0]: members for members in self._members.values()}
+
+    def take_over(self) -> list[str]:
+        """Returns remarks on the duties that have failed, since there is no way back."""
+        remarks = []
         for duty in self.duties:
-            duty()
+            try:
+                duty()
+            except DeviceError as error:
+                remarks.append(str(error))
         self._let_go()
+        return remarks
 
     def disown(self) -> None:
         """The objects' clean-up stays with their originals."""

@@ -12,7 +12,7 @@ from ...core.target import device_type
 from ...core.walk import reachable_by_code
 from .. import residents
 from ..carrier import LOADING, RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
-from . import graphs, holders, hooks, modes, operators, scripts, tensors
+from . import graphs, holders, hooks, iterators, modes, operators, scripts, tensors
 from .adapter import started_backend
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
@@ -45,7 +45,9 @@ class TorchCarrier(Carrier):
             return residents.alive("node of an autograd graph")
         if kind is torch._C._profiler._ExperimentalConfig:  # torch cannot load what it pickles of one
             return residents.alive("profiler's configuration")
-        found = (part.reducer(kind) for part in (holders, scripts, graphs, operators, hooks, modes))
+        found = (
+            part.reducer(kind) for part in (iterators, holders, scripts, graphs, operators, hooks, modes)
+        )
         return next(filter(None, found), None) or residents.native(kind, "torch._C", "torch")
 
     def reduce_function(self, function: Any) -> Any:
