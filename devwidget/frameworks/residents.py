@@ -55,9 +55,11 @@ def alive(noun: str) -> Reducer:
 
 def native(kind: type, extension: str, library: str) -> Reducer | None:
     """What a library's native code holds and cannot pickle stays behind."""
-    if kind in copyreg.dispatch_table or not any(
-        str(cls.__module__).startswith(extension) for cls in kind.__mro__
-    ):
+    exported = vars(sys.modules[extension])  # a class from there may claim to be from the public module
+    is_native = any(
+        str(cls.__module__).startswith(extension) or exported.get(cls.__name__) is cls for cls in kind.__mro__
+    )
+    if not is_native or kind in copyreg.dispatch_table or kind.__reduce__ is not object.__reduce__:
         return None
 
     def reduce(value: Any, packing: Packing) -> Any:

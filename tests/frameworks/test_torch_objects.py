@@ -68,6 +68,7 @@ repo = pathlib.Path(tempfile.mkdtemp(dir=".")).resolve()
 (repo / "hubconf.py").write_text("from hub_layers import Small\\ndef small(): return Small(2, 1)")
 from_hub = torch.hub.load(str(repo), "small", source="local")
 
+limits, code = torch.finfo(torch.half), scripted.graph
 node, own_node = net(x).grad_fn, flip(net(x)).grad_fn
 with torch.profiler.profile() as profile: x + x
 table = profile.key_averages().table()
@@ -90,6 +91,7 @@ PROBES = {
     "export": "program.module()(x), unlifted(x)",
     "autograd function": "gradient(flip), gradient(Flip.apply)",
     "operators": "triple(x), gradient(torch.ops.mine.triple), [one(x) for one in operators], triple(x.to('meta'))",
+    "limits": "limits",
     "hub": "from_hub(x), type(from_hub)",
     "profile": "profile.key_averages().table() == table",
 }
@@ -108,6 +110,7 @@ def test_the_result_is_as_without_a_switch(twins, probe):
 def test_what_torch_cannot_make_again_is_named(twins):
     assert "autograd graph" in twins.left_behind("node")
     assert "autograd graph" in twins.left_behind("own_node")
+    assert "torch Graph" in twins.left_behind("code")
     assert "TorchScript module" in twins.left_behind("calls_python")
 
 

@@ -43,6 +43,8 @@ class TorchCarrier(Carrier):
             return _note_packed_sequence
         if issubclass(kind, torch.autograd.graph.Node | torch.autograd.function.BackwardCFunction):
             return residents.alive("node of an autograd graph")
+        if kind in (torch.finfo, torch.iinfo):
+            return lambda limits, _: (kind, (getattr(torch, limits.dtype),))
         if kind is torch._C._profiler._ExperimentalConfig:  # torch cannot load what it pickles of one
             return residents.alive("profiler's configuration")
         found = (
