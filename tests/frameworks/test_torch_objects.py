@@ -11,7 +11,7 @@ import pathlib, tempfile, warnings, torch
 from torch import nn
 # The newest torch no longer exports these.
 from torch.jit._freeze import freeze
-from torch.jit._script import script
+from torch.jit._script import script, script_method
 from torch.jit._serialization import load, save
 from torch.jit._trace import trace
 warnings.simplefilter("ignore")
@@ -40,6 +40,14 @@ def power(x, times: int = 2):
     for _ in range(times): x = x * x
     return x
 shifted = trace(lambda v: v + x, x.clone())
+class Inherits(torch.jit.ScriptModule):
+    def __init__(self): super().__init__(); self.linear = nn.Linear(2, 2)
+    @script_method
+    def forward(self, x): return self.linear(x)
+class Recurrent(nn.Module):
+    def __init__(self): super().__init__(); self.lstm = nn.LSTM(2, 2)
+    def forward(self, x): return self.lstm(x)[0]
+inherits, recurrent = Inherits(), script(Recurrent())
 class CallsPython(nn.Module):
     @torch.jit.ignore
     def helper(self, x): return x
@@ -71,7 +79,8 @@ from_hub = torch.hub.load(str(repo), "small", source="local")
 limits, code = torch.finfo(torch.half), scripted.graph
 node, own_node = net(x).grad_fn, flip(net(x)).grad_fn
 with torch.profiler.profile() as profile: x + x
-table = profile.key_averages().table()
+averages = profile.key_averages()
+table = averages.table()
 seen = []
 hook = nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(type(module).__name__))
 casting, inferring = torch.autocast("cpu", dtype=torch.bfloat16), torch.inference_mode()
@@ -84,6 +93,8 @@ PROBES = {
     "script": "train(scripted, optimizers[0]), net.body[0].weight, net.body[1].running_mean, count(), scripted.count()",
     "submodule": "body.eval(); body is scripted.body, scripted(x), list(scripted.state_dict())",
     "trace": "train(traced, optimizers[1]), traced, frozen(x)",
+    "subclass of ScriptModule": "inherits(x)",
+    "list of parameters": "train(recurrent, torch.optim.SGD(recurrent.parameters(), 0.5))",
     "functions": "power(x), power(x=x, times=1), shifted(x), type(power), power.name",
     "function in a new script": "@script\ndef more(x): return power(x) + 1\nmore(x)",
     "saving a script": "save(traced, repo / 'm.pt'); load(repo / 'm.pt')(x)",
@@ -93,7 +104,7 @@ PROBES = {
     "operators": "triple(x), gradient(torch.ops.mine.triple), [one(x) for one in operators], triple(x.to('meta'))",
     "limits": "limits",
     "hub": "from_hub(x), type(from_hub)",
-    "profile": "profile.key_averages().table() == table",
+    "profile": "averages.table() == table",
 }
 
 

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.target import device_type
 from ..carrier import LOADING, Alive, Packing, Reducer, blank, rebuilder
 
 _Path = tuple[str, ...]
+_Tensors = list[tuple[_Path, Any]]
+"""Not a dict, since one whose keys are tuples may be filled only at the end of a cycle."""
 _MADE_FROM = "_devwidget_made_from"
 
 
@@ -34,28 +37,33 @@ def _update(script: Any, attributes: dict[str, Any]) -> None:
     vars(script).update(attributes)
 
 
+def _tensors_in(value: object) -> list[Any]:
+    """An RNN, for one, runs on a list of its parameters."""
+    return [one for one in tree_leaves(value) if isinstance(one, torch.Tensor)]
+
+
 def _parts(native: Any) -> Iterator[tuple[str, Any]]:
     """Of a native module, unless it saves itself in a way of its own."""
     if not native._has_method("__getstate__"):
         listed = torch._C._jit_debug_module_iterators(native)
         yield from listed["named_children"]
-        yield from (entry for entry in listed["named_attributes"] if isinstance(entry[1], torch.Tensor))
+        yield from (entry for entry in listed["named_attributes"] if _tensors_in(entry[1]))
 
 
-def _hollow(native: Any, tensors: dict[_Path, Any], path: _Path = ()) -> Any:
+def _hollow(native: Any, tensors: _Tensors, path: _Path = ()) -> Any:
     """A copy with empty tensors. The real ones are put in `tensors`."""
     twin = copy.copy(native)
     for name, part in _parts(native):
-        if isinstance(part, torch.Tensor):
-            tensors[(*path, name)] = part
-            twin.setattr(name, torch.empty(0, device="cpu"))
+        if _tensors_in(part):
+            tensors.append(((*path, name), part))
+            twin.setattr(name, tree_map_only(torch.Tensor, lambda _: torch.empty(0, device="cpu"), part))
         else:
             twin.setattr(name, _hollow(part, tensors, (*path, name)))
     return twin
 
 
 def _reduce_module(module: Any, packing: Packing) -> Any:
-    tensors: dict[_Path, Any] = {}
+    tensors: _Tensors = []
     try:
         archive = _hollow(module._c, tensors).save_to_buffer()
     except RuntimeError:  # as when it calls back into Python
@@ -81,9 +89,9 @@ def _destination() -> str:
 
 
 @rebuilder("torch.script_module")
-def _module(archive: bytes, tensors: dict[_Path, Any]) -> Any:
-    module = _load(archive, next((one.device for one in tensors.values()), _destination()))
-    for (*path, name), tensor in tensors.items():
+def _module(archive: bytes, tensors: _Tensors) -> Any:
+    module = _load(archive, next((one.device for one in _tensors_in(tensors)), _destination()))
+    for (*path, name), tensor in tensors:
         owner = module._c
         for step in path:
             owner = owner.getattr(step)
