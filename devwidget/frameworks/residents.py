@@ -53,7 +53,7 @@ def alive(noun: str) -> Reducer:
     return refuse
 
 
-def native(kind: type, extension: str, library: str) -> Reducer | None:
+def native(kind: Any, extension: str, library: str) -> Reducer | None:
     """What a library's native code holds and cannot pickle stays behind."""
     exported = vars(sys.modules[extension])  # a class from there may claim to be from the public module
     is_native = any(
