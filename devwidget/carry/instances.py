@@ -4,6 +4,7 @@ Pickle would call an exception's `__init__`, a dict's `__setitem__` or a wrapper
 """
 
 import collections
+import contextvars
 import copyreg
 import gc
 import importlib
@@ -208,7 +209,7 @@ def holds_others(value: object) -> bool:
 
 def constants(kind: type) -> dict[int, tuple[str, str]]:
     """By id, the module and name of each of a library's sentinels of this class."""
-    if kind is object:
+    if kind in (object, contextvars.ContextVar):
         modules: Iterable[str] = filter(is_library, list(sys.modules))
     elif is_library(str(kind.__module__)) and native_base(kind) is object and reducer(kind):
         modules = _with_parents(kind.__module__)

@@ -9,7 +9,7 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,9 +101,6 @@ class Rules:
             return instances.reduce(value, packing)
         return reduced
 
-    def may_hash_by_state(self, kind: type) -> bool:
-        return kind in (tuple, frozenset) or (kind in self._plans and self._plans[kind].hashes_by_state)
-
     def _is_carried(self, module: object) -> bool:
         return module == "__main__" or (isinstance(module, str) and module in self.modules)
 
@@ -145,7 +142,22 @@ def is_too_deep(error: BaseException) -> bool:
     return isinstance(error.__cause__ or error, RecursionError)  # cloudpickle wraps it
 
 
-def _hashes_by_state(kind: type) -> bool:
+def any_hashed_by_state(keys: Iterable[Any]) -> bool:
+    level = list(keys)
+    while level:
+        kinds = set(map(type, level))
+        if any(map(_hashes_by_state, kinds)):
+            return True
+        level = (
+            [part for one in level if type(one) in (tuple, frozenset) for part in one]
+            if kinds & {tuple, frozenset}
+            else []
+        )
+    return False
+
+
+@functools.lru_cache(maxsize=256)
+def _hashes_by_state(kind: Any) -> bool:
     owner = next(cls for cls in kind.__mro__ if "__hash__" in vars(cls))
     return kind.__hash__ is not None and is_users(owner.__module__)
 

@@ -1,5 +1,7 @@
 """The carrier of Python itself: its objects, `random`, the warning filters and the user's modules."""
 
+import contextlib
+import contextvars
 import ctypes
 import functools
 import gc
@@ -22,7 +24,7 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, rebuilder
-from . import definitions
+from . import definitions, instances
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -141,6 +143,27 @@ def _memoryview(owner: Any, start: int, nbytes: int, form: Any, shape: Any) -> m
     return part.cast(form, shape) if nbytes else part
 
 
+def _reduce_context_variable(variable: contextvars.ContextVar[Any], packing: Packing) -> Any:
+    if home := instances.constants(contextvars.ContextVar).get(id(variable)):
+        return definitions.attribute, home
+
+    def read() -> tuple[object, ...]:
+        with contextlib.suppress(LookupError):
+            return (variable.get(),)
+        return ()
+
+    value = (variable.get(),) if variable in contextvars.copy_context() else ()
+    return _context_variable, (variable.name, contextvars.Context().run(read), value)
+
+
+@rebuilder("python.context_variable")
+def _context_variable(name: str, default: tuple[Any, ...], value: tuple[Any, ...]) -> Any:
+    variable = contextvars.ContextVar(name, default=default[0]) if default else contextvars.ContextVar(name)
+    if value:
+        variable.set(*value)
+    return variable
+
+
 def _reduce_weak_proxy(proxy: Any, packing: Packing) -> Any:
     try:
         return weakref.proxy, (proxy.__getattribute__.__self__,)
@@ -173,6 +196,7 @@ _REDUCERS: dict[type, Reducer] = {
         for view in ("keys", "values", "items")
     },
     types.MappingProxyType: _reduce_mapping_proxy,
+    contextvars.ContextVar: _reduce_context_variable,
     memoryview: _reduce_memoryview,
     **dict.fromkeys(weakref.ProxyTypes, _reduce_weak_proxy),
     **dict.fromkeys((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _reduce_weak_mapping),

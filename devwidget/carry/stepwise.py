@@ -14,7 +14,7 @@ from typing import Any
 
 from ..frameworks.carrier import LOADING, Packing, rebuilder
 from . import instances
-from .pickler import Pickler, Rules
+from .pickler import Pickler, Rules, any_hashed_by_state
 
 _PYTHON_PICKLER: Any = pickle._Pickler
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, bytearray, pickle.PickleBuffer})
@@ -37,8 +37,10 @@ class StepwisePickler(Pickler):
         self._unmade: collections.Counter[int] = collections.Counter()
         self._unfilled: dict[int, int] = {}
         """The depth of each instance whose state is being written."""
+        self._calls_around: list[int] = []
+        """For each of them, how many objects were waiting for their arguments when it began."""
         self._cycle_start: int | None = None
-        """The outermost of them that something inside has referred to."""
+        """The depth of the outermost one that something inside has referred to."""
         self._postponed: list[tuple[object, list[Any]]] = []
         self._max_depth = 0
 
@@ -104,7 +106,7 @@ class StepwisePickler(Pickler):
 
     def _set(self, value: set[Any]) -> None:
         self._made(value, pickle.EMPTY_SET)
-        if any(map(self.rules.may_hash_by_state, set(map(type, value)))):
+        if any_hashed_by_state(value):
             self._next(*self._hashed(value, list(value)))
         else:
             self._next(*self._batch(value, pickle.ADDITEMS))
@@ -115,7 +117,7 @@ class StepwisePickler(Pickler):
 
     def _entries(self, mapping: object, pairs: list[tuple[Any, Any]]) -> list[object]:
         is_known = type(mapping) in (dict, collections.OrderedDict, collections.defaultdict)
-        if is_known and any(self.rules.may_hash_by_state(type(key)) for key, _ in pairs):
+        if is_known and any_hashed_by_state(key for key, _ in pairs):
             return self._hashed(mapping, pairs)
         return self._batch(itertools.chain.from_iterable(pairs), pickle.SETITEMS)
 
@@ -124,7 +126,8 @@ class StepwisePickler(Pickler):
 
     def _fill(self, container: object, contents: list[Any]) -> None:
         """A key cannot be hashed before it has its state, so this waits for the end of a cycle."""
-        if self._cycle_start is None:
+        # An argument of a call must be whole at once.
+        if self._cycle_start is None or len(self._unmade) > self._calls_around[self._cycle_start]:
             self._next(
                 container, *self._setter(instances.fill, container, contents), self._opcode(pickle.POP)
             )
@@ -180,15 +183,17 @@ class StepwisePickler(Pickler):
         if state is not None:
             things += self._setter(setter, value, state) if setter else [state, self._opcode(pickle.BUILD)]
         self._unfilled[id(value)] = len(self._unfilled)
+        self._calls_around.append(len(self._unmade))
         self._next(*things, _Then((self._filled,)))
 
     def _has_hashed_contents(self, value: object, contents: Any) -> bool:
         if not issubclass(type(value), dict | set):
             return False
         keys = (key for key, _ in contents) if issubclass(type(value), dict) else contents
-        return any(map(self.rules.may_hash_by_state, set(map(type, keys))))
+        return any_hashed_by_state(keys)
 
     def _filled(self) -> None:
+        self._calls_around.pop()
         if self._unfilled.popitem()[1] == self._cycle_start:
             waiting, self._postponed, self._cycle_start = self._postponed, [], None
             self._next(*(_Then((self._fill, *one)) for one in waiting))

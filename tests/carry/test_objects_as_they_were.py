@@ -5,7 +5,7 @@ from kernels import needs, untrue
 
 CLASSES = """
 import abc, argparse, collections, dataclasses as dc, enum, functools, inspect, pickle, types, typing, weakref
-import datetime, fractions, random, numpy as np
+import contextvars, datetime, fractions, random, numpy as np
 calls = []
 
 @dc.dataclass
@@ -138,6 +138,10 @@ cities = [City(name) for name in "abc"]
 for one in cities:
     for other in cities: one.near.add(other); one.roads[one, other] = 1; one.weights[other] += 1
 del one, other
+class Rebuilt(dict):
+    def __reduce__(self): return (lambda items: Rebuilt(items)), (dict(self),)
+cities[0].copied = Rebuilt({City("far"): 1, (1, 2): 2})
+request = contextvars.ContextVar("request", default=0)
 
 table = {"a": 1}
 keys, proxy, data = table.keys(), types.MappingProxyType(table), bytearray(b"abcd")
@@ -183,6 +187,7 @@ registry == [("first", First), ("second", Second)] and by_meta == ["Plugin", "Fi
 all(other in one.near and one.roads[one, other] and one.weights[other] == 1 for one in cities for other in cities)
 all(len(one.near) == len(one.roads) == 3 for one in cities)
 "b" in keys and proxy["b"] == 2 and data == b"a\\0cd" and weak.made == 1 and weak_values["it"] is counted
+len(cities[0].copied) == 2 and contextvars.Context().run(request.get) == 0
 list(steps) == [(1, 2), (2, 3)]
 (kind(Config(1)), kind(1)) == ("config", "other")
 pickle.loads(pickle.dumps(Config(1))) == Config(1)

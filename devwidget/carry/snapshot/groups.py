@@ -12,7 +12,7 @@ from typing import Any
 
 from ...core.errors import describe
 from ...frameworks.carrier import Packing
-from ..pickler import Pickler, Rules, is_too_deep
+from ..pickler import Pickler, Rules, any_hashed_by_state, is_too_deep
 from ..stepwise import StepwisePickler
 
 _SHORT_TEXT = 64  # Python promises no identity for a string, and a copy of a short one costs little
@@ -101,7 +101,7 @@ class Groups:
             for one in held
             if issubclass(type(one), dict | set)
         )
-        return any(map(self._rules.may_hash_by_state, set(map(type, itertools.chain.from_iterable(keys)))))
+        return any_hashed_by_state(itertools.chain.from_iterable(keys))
 
     def _try_stepwise(self, name: str, value: object) -> tuple[Pickler, _Trial]:
         pickler = StepwisePickler(self._packing, self._rules, self._owners)
