@@ -260,6 +260,26 @@ def carrying(peers):
         )
 
 
+def plain_data(peers):
+    """Without a spare and without imports, so that a switch is short and the data's share is large."""
+    shapes = {
+        "dicts": "data = [{'id': n, 'name': str(n), 'values': [n, n / 2]} for n in range(N)]",
+        "instances": "class Row: pass\ndata = [Row() for _ in range(N)]\nfor n, row in enumerate(data): row.id = n",
+        "nodes in a chain": "class Row: pass\ndata = None\nfor _ in range(N): row = Row(); row.next, data = data, row",
+    }
+
+    def switch(code):
+        kernel.time(f"%device restart --fresh\n{code}")
+        return kernel.time("%device restart")
+
+    with on_worker() as kernel:
+        for what, code in shapes.items():
+            sizes = {"none": "pass", "some": f"N = 100_000\n{code}", "many": f"N = 1_000_000\n{code}"}
+            times = interleaved(3, **{name: functools.partial(switch, one) for name, one in sizes.items()})
+            added = [times[name] - times["none"] for name in ("many", "some")]
+            report(f"1,000,000 {what}, added time", added[0], "100,000", added[1])
+
+
 def calls(peers):
     def nothing():
         pass
@@ -276,7 +296,9 @@ def calls(peers):
 
 
 def main():
-    groups = {group.__name__: group for group in (cells, bridging, loading, calls, switches, carrying)}
+    groups = {
+        group.__name__: group for group in (cells, bridging, loading, calls, switches, carrying, plain_data)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--peers", required=True, type=os.path.abspath, help="a Python that has ipyparallel, dill and torch"

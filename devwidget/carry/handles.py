@@ -2,7 +2,6 @@
 
 import collections.abc
 import contextlib
-import functools
 import gc
 import io
 import re
@@ -13,7 +12,7 @@ import psutil
 
 from .. import frameworks
 from ..core.modules import is_library, library_names
-from ..core.walk import is_plumbing, reachable
+from ..core.walk import for_each_class, is_plumbing, reachable
 from .resources import structs
 
 # By package and class name, so that telling a handle imports nothing.
@@ -38,7 +37,7 @@ _KERNELS_OWN = re.compile(r"/history\.sqlite[\w-]*$|/devwidget-\w{8}/(log|native
 _CONNECTION_ENDINGS = ("Connection", "Cursor", "connection", "cursor")
 
 
-@functools.lru_cache(maxsize=4096)
+@for_each_class
 def kind_of_type(cls: type) -> str | None:
     if issubclass(cls, io.StringIO | io.BytesIO):
         return None  # data, not a handle
@@ -57,7 +56,7 @@ def kind_of_type(cls: type) -> str | None:
 def kind_of(value: object) -> str | None:
     if value is sys.stdout or value is sys.stderr:
         return None
-    return kind_of_type(type(value))  # type: ignore[arg-type]
+    return kind_of_type(type(value))
 
 
 def files_in(value: object) -> list[Any]:

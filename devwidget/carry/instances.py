@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..core.modules import is_library, is_users
-from ..core.walk import ATOMS, attributes, members, own_dict
+from ..core.walk import ATOMS, attributes, for_each_class, members, own_dict
 from ..frameworks.carrier import Packing, Reducer, rebuilder
 
 HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
@@ -32,6 +32,7 @@ def is_native(cls: type) -> bool:
     return cls.__flags__ & (_IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE) != _IS_HEAP_TYPE or has_native_new
 
 
+@for_each_class
 def native_base(kind: type) -> Any:
     return next(filter(is_native, kind.__mro__))
 
@@ -89,6 +90,11 @@ def reducer(kind: type) -> Reducer | None:
     if not can_copy(kind) or pickles_itself(kind) or not (classes or issubclass(kind, BaseException)):
         return None
     makers = [cls for cls in classes if "__new__" in vars(cls)]
+    if makers and "_fields" in vars(makers[0]) and not kind.__dictoffset__:
+        return lambda value, _: (
+            _NEW,
+            (kind, *tuple.__iter__(value)),
+        )  # a named tuple, of which there are many
     if not all(is_users(cls.__module__) for cls in makers):
         return None  # a library's `__new__` may be handing out shared instances
     intercepts = any({"__getattr__", "__getattribute__", "__dict__"} & _overrides(cls) for cls in classes)

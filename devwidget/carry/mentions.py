@@ -110,7 +110,7 @@ class _Search:
         return issubclass(value if issubclass(type(value), type) else type(value), self._dataset)
 
     def _holds_model(self, values: Iterable[Any]) -> bool:
-        return any(issubclass(type(one), self._module) for one in values)
+        return any(issubclass(kind, self._module) for kind in set(map(type, values)))
 
     def _insides(
         self, value: Any, words: frozenset[str], is_settings: bool, write: Write
@@ -124,7 +124,8 @@ class _Search:
                     nested = {key: one for key, one in dict.items(value) if type(one) in (self._device, dict)}
                     yield _Entries(nested, value.__setitem__, False)
         elif kind in (list, tuple):
-            yield self._sequence(value, is_settings and not words & _HOST_WORDS, write)
+            if is_settings or self._holds_model(value[:_MAX_ENTRIES]):
+                yield self._sequence(value, is_settings and not words & _HOST_WORDS, write)
         elif kind in (types.FunctionType, staticmethod, classmethod):
             yield from _default_arguments(getattr(value, "__func__", value))
         elif kind is functools.partial:

@@ -97,10 +97,11 @@ def parts(value: Any) -> Iterator[tuple[Step | None, object]]:
             yield (Step(name, False) if type(name) is str and name.isidentifier() else None), part
 
 
-def _all_parts(value: Any) -> Iterator[tuple[Step | None, object]]:
-    found = list(parts(value))
+def _all_parts(value: Any, limit: int | None) -> Iterator[tuple[Step | None, object]]:
+    found = list(itertools.islice(parts(value), limit))
     yield from found
-    if type(value) not in (list, tuple, types.FunctionType) and not issubclass(type(value), type):
+    is_whole = len(found) != limit and type(value) not in (list, tuple, types.FunctionType)
+    if is_whole and not issubclass(type(value), type):
         known = {id(part) for _, part in found} | {id(own_dict(value))}
         yield from ((None, part) for part in gc.get_referents(value) if id(part) not in known)
 
@@ -130,7 +131,7 @@ def find(starts: Sequence[Place], wanted: Collection[int], limit: int | None = N
             yield from [place] if id(place.value) not in seen else ()
         elif id(place.value) not in seen and not _is_border(place.value):
             seen.add(id(place.value))
-            for step, part in _all_parts(place.value):
+            for step, part in _all_parts(place.value, limit):
                 if step and id(part) in wanted:
                     seen.add(id(part))
                     yield Place(part, step, place)

@@ -17,9 +17,12 @@ import cloudpickle
 
 from ..core.errors import DeviceError, describe
 from ..core.modules import is_library, is_users
+from ..core.walk import for_each_class
 from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Reducer, StandIn
 from . import carriers, check, classes, clean_up, definitions, handles, instances
 from .placeholders import placeholder
+
+_DEPEND_ON_RULES = (weakref.finalize, definitions.CACHED_FUNCTION, types.BuiltinFunctionType)
 
 
 class StandIns(enum.IntEnum):
@@ -41,6 +44,10 @@ class _Plan:
     samples_wanted: int
     hashes_by_state: bool
 
+    @property
+    def is_simple(self) -> bool:
+        return not (self.reducers or self.constants or self.handle or self.hashes_by_state)
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -58,6 +65,10 @@ class Rules:
     carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
     handled: set[type] = field(default_factory=set, init=False)
     """The classes of which a carrier has reduced an instance."""
+    samples: list[tuple[str, object]] = field(default_factory=list, init=False)
+    """Objects to check once they have arrived, each with its variable."""
+    shortcuts: dict[type, Reducer] = field(default_factory=dict, init=False)
+    """For the classes whose further instances need nothing but this."""
     _plans: dict[type, _Plan] = field(default_factory=dict, init=False)
 
     @functools.cached_property
@@ -87,12 +98,12 @@ class Rules:
             return (
                 None if self.goes_by_name(kind) or not instances.can_copy(kind) else instances.reduce_member
             )
-        if kind in Pickler.dispatch_table or kind is weakref.finalize:
+        if kind in Pickler.dispatch_table or kind in _DEPEND_ON_RULES:
             return None
         if instances.inherits_standard_way(kind):
             return instances.reduce if instances.can_copy(kind) else instances.reduce_through_base
         has_own_way = instances.can_copy(kind) and instances.pickles_itself(kind)
-        return self._reduce_own_way if has_own_way else instances.reducer(kind)
+        return self._reduce_own_way if has_own_way else instances.reducer(kind) or _reduce_as_usual
 
     def _reduce_own_way(self, value: Any, packing: Packing) -> Any:
         reduced = value.__reduce_ex__(5)
@@ -138,6 +149,10 @@ class Rules:
         return True
 
 
+def _reduce_as_usual(value: object, packing: Packing) -> Any:
+    return value.__reduce_ex__(5)
+
+
 def is_too_deep(error: BaseException) -> bool:
     return isinstance(error.__cause__ or error, RecursionError)  # cloudpickle wraps it
 
@@ -156,8 +171,8 @@ def any_hashed_by_state(keys: Iterable[Any]) -> bool:
     return False
 
 
-@functools.lru_cache(maxsize=256)
-def _hashes_by_state(kind: Any) -> bool:
+@for_each_class
+def _hashes_by_state(kind: type) -> bool:
     owner = next(cls for cls in kind.__mro__ if "__hash__" in vars(cls))
     return kind.__hash__ is not None and is_users(owner.__module__)
 
@@ -175,19 +190,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffers: list[int] = []
         self.is_plain = True
         """Whether what it has written is whole, and refers to nothing in `packing`."""
-        self.samples: list[tuple[str, object]] = []
-        """Objects to check once they have arrived, each with its variable."""
         self.has_hashed_holders = False
         """Whether an object whose hash depends on its state holds others, and so may be in a cycle."""
 
     def held(self) -> list[Any]:
         """The objects in its memo, and perhaps some of its own."""
         return gc.get_referents(self) if MEMO_IS_VISIBLE else [one for _, one in self.memo.copy().values()]
-
-    def may_hold_sets(self) -> bool:
-        """Judging by its bytes, which is quicker than going through its memo."""
-        written = self.stream.getvalue()
-        return any(opcode + pickle.MEMOIZE in written for opcode in (pickle.EMPTY_SET, pickle.FROZENSET))
 
     def reducer_override(self, value: Any) -> Any:
         kind, rules = type(value), self.rules
@@ -198,6 +206,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._add_finalizers(value)
         if id(value) in rules.remade:
             return definitions.variable, (rules.remade[id(value)],)
+        if shortcut := rules.shortcuts.get(kind):
+            return shortcut(value, self.packing)
         try:
             if kind is types.FunctionType:
                 return self._reduce_function(value)
@@ -245,9 +255,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             raise Alive(plan.handle)
         if id(value) in plan.constants:
             return instances.reduce_constant(value, plan.constants[id(value)], self.packing)
-        if plan.samples_wanted > self.packing.samples[type(value)]:
-            self.packing.samples[type(value)] += 1
-            self.samples.append((self.packing.variable, value))
+        if plan.samples_wanted:
+            plan.samples_wanted -= 1
+            self.rules.samples.append((self.packing.variable, value))
+        elif plan.fallback and plan.is_simple and self.rules.stand_ins is not StandIns.FOR_ALL:
+            self.rules.shortcuts[type(value)] = plan.fallback
         if plan.hashes_by_state and not self.has_hashed_holders:
             self.has_hashed_holders = instances.holds_others(value)
         return plan.fallback(value, self.packing) if plan.fallback else self._reduce_native(value)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..frameworks.carrier import LOADING, Packing, rebuilder
 
+SETS = frozenset({set, frozenset})
 _MAX_ARRANGED = 20_000  # elements in one snapshot, since arranging takes microseconds for each
 _MAX_SETS = 1000
 _SMALLEST_TABLE = 8
@@ -26,7 +27,7 @@ class Orders:
 
     def note(self, held: Sequence[Any]) -> None:
         packing, rest = self._packing, []
-        for one in itertools.compress(held, map({set, frozenset}.__contains__, map(type, held))):
+        for one in itertools.compress(held, map(SETS.__contains__, map(type, held))):
             if self._sets and 1 < len(one) <= self._elements and type(one) is set:
                 self._sets, self._elements, packing.subject = self._sets - 1, self._elements - len(one), one
                 packing.after_load(_arrange, packing.variable, one, tuple(one), _layout(one))

@@ -54,7 +54,7 @@ class StandardCarrier(Carrier):
     def release(self) -> list[str]:
         # Classes that come back would be laid over these old ones.
         cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
-        walk.members.cache_clear()
+        walk.forget_classes()
         for name in ("stdout", "stderr"):  # a host goes on writing to these
             stream = getattr(sys, name)
             inside = walk.reachable(stream) if is_users(type(stream).__module__) else ()

@@ -6,14 +6,16 @@ import functools
 import gc
 import types
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .modules import is_users
 
+T = TypeVar("T")
 ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
 _PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
+_class_caches: list[Any] = []
 
 
 def reachable(
@@ -91,7 +93,21 @@ def own_dict(value: object) -> dict[str, Any] | None:
     return found if issubclass(type(found), dict) else None
 
 
-def _members(kind: type) -> dict[str, Any]:
+def for_each_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Remembers its answers, until `forget_classes`."""
+    cached: Any = functools.lru_cache(maxsize=4096)(function)
+    _class_caches.append(cached)
+    return cast(Callable[[type], T], cached)
+
+
+def forget_classes() -> None:
+    """A class that is remembered keeps its attributes alive."""
+    for cached in _class_caches:
+        cached.cache_clear()
+
+
+@for_each_class
+def members(kind: type) -> dict[str, Any]:
     """The descriptors of a class's slots, and of the fields that its built-in bases show."""
     return {
         name: member
@@ -100,9 +116,6 @@ def _members(kind: type) -> dict[str, Any]:
         if type(member) is types.MemberDescriptorType
         and name not in ("__dict__", "__weakref__", "__globals__", "__builtins__", "__closure__")
     }
-
-
-members: Any = functools.lru_cache(maxsize=1024)(_members)
 
 
 def attributes(value: Any) -> Mapping[str, Any]:

@@ -4,7 +4,6 @@ Pickling writes only the skeleton of the object graph. The memory of each array 
 and is written afterwards, one item at a time.
 """
 
-import collections
 import contextvars
 import ctypes
 import types
@@ -168,8 +167,6 @@ class Packing:
         """For each variable, by the id of what is replaced."""
         self.remarks: dict[str, dict[str, None]] = {}
         """The variables of which the summary says something."""
-        self.samples: collections.Counter[type] = collections.Counter()
-        """How many instances of each class will be checked after loading."""
         self.cut_graphs: dict[str, None] = {}
         """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()

@@ -13,6 +13,7 @@ from typing import Any
 from ...core.errors import describe
 from ...frameworks.carrier import Packing
 from ..pickler import Pickler, Rules, any_hashed_by_state, is_too_deep
+from ..sets import SETS
 from ..stepwise import StepwisePickler
 
 _SHORT_TEXT = 64  # Python promises no identity for a string, and a copy of a short one costs little
@@ -36,6 +37,7 @@ class Groups:
         """The trials that need not be repeated."""
         self.stepwise: set[str] = set()
         """The entries that need the stepwise pickler."""
+        self.with_sets: set[str] = set()
         self.failures: dict[str, str] = {}
         self._packing, self._rules = packing, rules
         self._order = {name: place for place, name in enumerate(objects)}
@@ -71,6 +73,8 @@ class Groups:
             self.failures[name] = describe(error)
             return None
         self.leaders[name] = name
+        if not SETS.isdisjoint(map(type, trial.held)):
+            self.with_sets.add(name)
         if pickler.is_plain:
             self.finished[name] = pickler
         return trial

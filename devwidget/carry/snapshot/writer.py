@@ -164,16 +164,14 @@ def _pickle(
         if name == first:
             picklers[name] = kind(packing, rules)
         dump(name, objects[name])
-    orders = sets.Orders(packing)
+    orders, with_sets = sets.Orders(packing), set(map(groups.first_of, groups.with_sets))
     for first, pickler in picklers.items():
         packing.variable = first
         pickler.add_finalizers_of_sets()
-        if checked and first in checked and pickler.may_hold_sets():
+        if checked and first in checked and first in with_sets:
             orders.note(pickler.held())
     if checked:
-        check.Notes(checked, packing, rules.handled).note(
-            one for pickler in picklers.values() for one in pickler.samples
-        )
+        check.Notes(checked, packing, rules.handled).note(rules.samples)
     follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
     for one in packing.follow_ups:  # pickling one may add others
         dump(one.variable, (one.subject, *one.step))
