@@ -1,41 +1,33 @@
 """A notebook's variables, leaving one shell and arriving in another."""
 
 import contextlib
-import functools
 import gc
-import sys
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.modules import users_modules
 from ..core.target import device_type
-from ..core.walk import own_dict
-from ..frameworks.carrier import Call, DeviceHolder
+from ..frameworks.carrier import DeviceHolder
 from . import (
     carriers,
     check,
     clean_up,
     exit_handlers,
     handles,
-    options,
     paths,
     placement,
     remarks,
     retarget,
     threads,
-    widgets,
 )
 from . import shell as shell_state
 from .mentions import Mention
-from .modules import imports, own, sources
-from .modules.packing import pack_with
-from .pickler import Rules, StandIns
 from .placeholders import Placeholder
 from .placement import DeviceMap
 from .report import Report, moved_variables, report
-from .setup import Package, SearchPath, Setup, version_of
+from .saving import Saving
 from .setup_cells import SetupCells
 from .snapshot.format import Manifest, Notes
 from .snapshot.reader import SnapshotReader
@@ -78,111 +70,8 @@ class Notebook:
                     left[path] = "--drop"
         return moving, left
 
-    def pack(
-        self,
-        moving: Mapping[str, Any],
-        left: Mapping[str, str],
-        source: DeviceMap,
-        keep: Collection[str],
-        *,
-        stand_ins: StandIns = StandIns.FOR_ALIVE,
-        same_installation: bool = True,
-    ) -> Snapshot:
-        """A widget's callback that cannot be saved stops nothing: the widget is disabled instead."""
-        try:
-            with contextlib.ExitStack() as undo:
-                moving = dict(moving)
-                for path in left.keys() - self._shell.user_ns.keys():
-                    with contextlib.suppress(DeviceError):  # its variable is left whole
-                        undo.callback(paths.cut(paths.resolve(path, moving), left[path], moving))
-                return self._pack(moving, left, source, keep, stand_ins, same_installation)
-        except UnmovableVariables as error:
-            callbacks = {path: why for path, why in error.reasons.items() if widgets.CALLBACK.search(path)}
-            if callbacks.keys() <= left.keys():
-                raise
-        return self.pack(
-            moving,
-            {**left, **callbacks},
-            source,
-            keep,
-            stand_ins=stand_ins,
-            same_installation=same_installation,
-        )
-
-    def _pack(
-        self,
-        moving: dict[str, Any],
-        left: Mapping[str, str],
-        source: DeviceMap,
-        keep: Collection[str],
-        stand_ins: StandIns,
-        same_installation: bool,
-    ) -> Snapshot:
-        shell, modules = self._shell, own.find(moving.values())
-        codes = sources.of_notebook(shell, modules.values())
-        handles.flush_open_files()
-        made, rules = self.setup_cells.made(), Rules(shell.user_ns, modules=modules)
-        remade = {name: value for name, value in made.items() if name in moving and not rules.can_move(value)}
-        moving = {name: value for name, value in moving.items() if name not in remade}
-        save = functools.partial(
-            Snapshot,
-            {**moving, **_dicts_of_objects(moving), **imports.by_reference(codes, moving)},
-            source,
-            namespace=shell.user_ns,
-            remade={id(value): name for name, value in remade.items()},
-            kept=[key for path in keep for key in _arrays_at(path, moving)],
-            stand_ins=stand_ins,
-            is_checked=True,
-        )
-        state = carriers.capture(shell, moving)
-        snapshot = pack_with(
-            modules,
-            lambda carried, values: save(modules=carried, state=values | state),
-            shell.user_ns,
-            by_value=same_installation,
-        )
-        manifest, packing = snapshot.manifest, snapshot.packing
-        for label, why in manifest.unsaved.items():
-            if (
-                label in state
-                and carriers.named(state[label][0]).holds_work
-                and stand_ins is not StandIns.FOR_ALL
-            ):
-                raise DeviceError(f"{label} cannot move: {why}")
-        values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
-        self._note(snapshot, {**left, **remarks.placeholders(packing.placeholders, values)}, source, keep)
-        manifest.setup = Setup(
-            SearchPath.here(),
-            options.capture(),
-            sys.version_info[:2] if packing.files else None,
-            imports.libraries_in_use(codes, moving, modules),
-            shell_state.shell_setup(shell),
-            {
-                name: Package(user, version_of(name))
-                for name, user in packing.packages.items()
-                if user in moving and name not in ("__main__", *manifest.modules, *sys.stdlib_module_names)
-            },
-        )
-        return snapshot
-
-    def _note(
-        self, snapshot: Snapshot, left: dict[str, str], source: DeviceMap, keep: Collection[str]
-    ) -> None:
-        shell, manifest, packing, earlier = self._shell, snapshot.manifest, snapshot.packing, self.notes
-        mentions = self._mentions(manifest.variables, packing.device_holders)
-        manifest.notes = Notes(
-            left=left,
-            left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
-            cut_graphs=list(packing.cut_graphs),
-            remarks=manifest.notes.remarks
-            | {opening: list(names) for opening, names in packing.remarks.items()},
-            sources=shell_state.cell_sources(packing.files, shell),
-            deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
-            kept=retarget.inside(mentions, keep),
-            moved=earlier.moved,
-            retargeted=earlier.retargeted,
-            unselected_device=earlier.unselected_device if source.name else manifest.source.named,
-        )
+    def saving(self, source: DeviceMap, keep: Collection[str], *, same_installation: bool) -> Saving:
+        return Saving(self._shell, self.notes, self.setup_cells.made(), source, keep, same_installation)
 
     def preview(self, snapshot: Snapshot, destination: DeviceMap) -> tuple[Report, list[str]]:
         """And the variables that a switch would then have taken off the CPU."""
@@ -225,12 +114,7 @@ class Notebook:
         result = report(manifest, reader.landings, plan, unloaded)
         result.comms = reader.comms
         result.remarks |= reader.remarks | {
-            "Sets in another order": [
-                path
-                for name, sets in reader.reordered.items()
-                if sets
-                for path in remarks.reordered(sets, reader.sharing_with(name))
-            ],
+            "Sets in another order": _reordered(reader),
             "Changed": [f"{path} ({why})" for path, why in changed.items()],
         }
         switch = f"the switch to {destination.name}" if destination.name else "a switch"
@@ -298,19 +182,11 @@ def _is_shells_own(name: str) -> bool:
     )
 
 
-def _dicts_of_objects(variables: Mapping[str, object]) -> dict[str, Call]:
-    """As after `cfg = vars(args)`, whatever the class of `args` does when it is pickled."""
-    dicts = {id(value): name for name, value in variables.items() if type(value) is dict}
-    owners = {id(own_dict(value)): value for value in variables.values()} if dicts else {}
-    return {name: Call(vars, owners[key]) for key, name in dicts.items() if key in owners}
-
-
-def _arrays_at(path: str, variables: Mapping[str, object]) -> list[Hashable]:
-    try:
-        value = paths.resolve(path, variables).value
-    except DeviceError:  # it is in a snapshot, or was dropped
-        return []
-    return [facts.key for _, _, facts in carriers.arrays_in(value, carriers.present().values())]
+def _reordered(reader: SnapshotReader) -> list[str]:
+    found = (
+        remarks.reordered(sets, reader.sharing_with(name)) for name, sets in reader.reordered.items() if sets
+    )
+    return [path for named in found for path in named]
 
 
 def _unreadable(value: object) -> bool:

@@ -102,15 +102,9 @@ class Rules:
             return None
         if instances.inherits_standard_way(kind):
             return instances.reduce if instances.can_copy(kind) else instances.reduce_through_base
-        has_own_way = instances.can_copy(kind) and instances.pickles_itself(kind)
-        return self._reduce_own_way if has_own_way else instances.reducer(kind) or _reduce_as_usual
-
-    def _reduce_own_way(self, value: Any, packing: Packing) -> Any:
-        reduced = value.__reduce_ex__(5)
-        # A bare name would be looked up in a module that is not imported but carried.
-        if isinstance(reduced, str) and self._is_carried(getattr(value, "__module__", None)):
-            return instances.reduce(value, packing)
-        return reduced
+        if instances.can_copy(kind) and instances.pickles_itself(kind):
+            return functools.partial(_reduce_own_way, {"__main__", *self.modules})
+        return instances.reducer(kind) or _reduce_as_usual
 
     def _is_carried(self, module: object) -> bool:
         return module == "__main__" or (isinstance(module, str) and module in self.modules)
@@ -147,6 +141,13 @@ class Rules:
         except Exception as error:
             return is_too_deep(error)
         return True
+
+
+def _reduce_own_way(carried: Collection[str], value: Any, packing: Packing) -> Any:
+    reduced = value.__reduce_ex__(5)
+    # A bare name would be looked up in a module that is not imported but carried.
+    is_by_name = isinstance(reduced, str) and getattr(value, "__module__", None) in carried
+    return instances.reduce(value, packing) if is_by_name else reduced
 
 
 def _reduce_as_usual(value: object, packing: Packing) -> Any:

@@ -53,6 +53,11 @@ class ShellCarrier(Carrier):
         else:
             shell.push(state, interactive=False)
 
+    def release(self) -> list[str]:
+        if shell := _part():  # a host would go on calling them, without their globals
+            _set_hooks(shell, {})
+        return []
+
 
 CARRIER = ShellCarrier()
 

@@ -45,6 +45,9 @@ layer(1); weight.sum().backward(); hooked = weight.grad.tolist(); handle.remove(
 """).text
     assert "Without their autograd graph: doubled" in summary
     assert host.value("[calls, hooked, weight.grad.tolist()]") == [["old", "new", "new"], [0, 0], [1, 1]]
+    assert "autograd" not in host.run("%device restart").text
+    assert host.run("doubled").text == "tensor([2., 2.], grad_fn=<MulBackward0>)"
+    assert "left behind by a switch" in host.attempt("(doubled.mul_(2) * weight).sum().backward()").error
 
 
 @needs("torch")

@@ -48,11 +48,8 @@ class Snapshot:
         """`state` has each piece of library state with its carrier's name. A piece may fail alone."""
         in_modules = own.globals_of(modules)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **variables}
-        values = (
-            dict(sorted(values.items(), key=lambda entry: _rank(entry[1])))
-            if modules or namespace
-            else values
-        )
+        if modules or namespace:
+            values = dict(sorted(values.items(), key=lambda entry: _rank(entry[1])))
         objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
         rules = Rules(namespace, stand_ins, modules, remade, clean_up.users_finalizers(values.values()))
         trials, self.packing = Packing(trims_views=trims_views), Packing(trims_views=trims_views)

@@ -11,6 +11,7 @@ import torch
 from ...core.target import device_type
 from ...core.walk import is_plumbing, reachable
 from ..carrier import LOADING, ArrayFacts, Item, Landing, Memory, Packing, memory_at, rebuilder
+from . import lost_graphs
 
 _HISTORY = "_devwidget_history"
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
@@ -74,13 +75,19 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
         else:
             on_cpu = tensor.detach().cpu()
             rebuild, data = _special, (on_cpu, tensor.device.type)  # type: ignore[assignment]
-        # A graph cannot move. Cut off from it, a loss raises at backward() instead of training nothing.
         learns = tensor.requires_grad and tensor.is_leaf
         grad = tensor.grad if tensor.is_leaf else None
         if grad is not None:
             packing.follows[storage_key(grad)] = storage_key(tensor)
-        if tensor.grad_fn is not None and tensor.dim():
+        if tensor.grad_fn is not None and tensor.dim() and not lost_graphs.is_left_behind(tensor):
             packing.cut_graphs[packing.variable] = None
+        # What a call takes or returns is only a value.
+        if tensor.grad_fn is not None and type(tensor) is torch.Tensor and not packing.trims_views:
+            rebuild, data, learns = (
+                lost_graphs.without_graph,
+                (type(tensor.grad_fn).__name__, rebuild, data),
+                None,
+            )  # type: ignore[assignment]
         # The tables themselves, since a hook's handle removes it from there.
         hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
         state = (grad, dict(vars(tensor)), hooks)
@@ -168,8 +175,10 @@ def _is_whole(item: Item, dtype: Any, shape: tuple[int, ...], stride: tuple[int,
 
 
 @rebuilder("torch.tensor")
-def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any:
+def _tensor(kind: Any, learns: bool | None, rebuild: Any, data: tuple[Any, ...]) -> Any:
     tensor = rebuild(*data)
+    if learns is None:
+        return tensor
     return (
         tensor.requires_grad_(learns)
         if kind is torch.Tensor

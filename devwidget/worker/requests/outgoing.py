@@ -63,9 +63,8 @@ def _pack(
 ) -> Snapshot:
     # Another environment has other versions, for which the user's modules may define other things.
     is_same = not any(target and target.kernel for target in (agent.target, choice.target))
-    return agent.notebook.pack(
-        moving, left, _devices_here(agent), choice.keep, stand_ins=stand_ins, same_installation=is_same
-    )
+    saving = agent.notebook.saving(_devices_here(agent), choice.keep, same_installation=is_same)
+    return saving.pack(moving, left, stand_ins)
 
 
 def _devices_here(agent: Agent) -> DeviceMap:

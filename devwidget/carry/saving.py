@@ -1,0 +1,149 @@
+"""Making the snapshot of a whole notebook."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import DeviceError, UnmovableVariables
+from ..core.modules import users_modules
+from ..core.walk import own_dict
+from ..frameworks.carrier import Call
+from . import (
+    carriers,
+    handles,
+    options,
+    paths,
+    remarks,
+    retarget,
+    widgets,
+)
+from . import shell as shell_state
+from .modules import imports, own, sources
+from .modules.packing import pack_with
+from .pickler import Rules, StandIns
+from .placement import DeviceMap
+from .setup import Package, SearchPath, Setup, version_of
+from .snapshot.format import Notes
+from .snapshot.writer import Snapshot
+
+
+@dataclass(frozen=True)
+class Saving:
+    shell: Any
+    earlier: Notes
+    from_setup_cells: Mapping[str, object]
+    source: DeviceMap
+    keep: Collection[str]
+    same_installation: bool
+
+    def pack(self, moving: Mapping[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
+        """`left` says why each of some variables and paths stays behind."""
+        try:
+            with contextlib.ExitStack() as undo:
+                variables = dict(moving)
+                for path in left.keys() - self.shell.user_ns.keys():
+                    with contextlib.suppress(DeviceError):  # its variable is left whole
+                        undo.callback(paths.cut(paths.resolve(path, variables), left[path], variables))
+                return self._pack(variables, left, stand_ins)
+        except UnmovableVariables as error:
+            # A widget's callback stops nothing: the widget is disabled instead.
+            callbacks = {path: why for path, why in error.reasons.items() if widgets.CALLBACK.search(path)}
+            if callbacks.keys() <= left.keys():
+                raise
+        return self.pack(moving, {**left, **callbacks}, stand_ins)
+
+    def _pack(self, moving: dict[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
+        shell, modules = self.shell, own.find(moving.values())
+        codes, rules = sources.of_notebook(shell, modules.values()), Rules(shell.user_ns, modules=modules)
+        handles.flush_open_files()
+        remade = {
+            name: one
+            for name, one in self.from_setup_cells.items()
+            if name in moving and not rules.can_move(one)
+        }
+        moving = {name: value for name, value in moving.items() if name not in remade}
+        save = functools.partial(
+            Snapshot,
+            {**moving, **_dicts_of_objects(moving), **imports.by_reference(codes, moving)},
+            self.source,
+            namespace=shell.user_ns,
+            remade={id(value): name for name, value in remade.items()},
+            kept=[key for path in self.keep for key in _arrays_at(path, moving)],
+            stand_ins=stand_ins,
+            is_checked=True,
+        )
+        state = carriers.capture(shell, moving)
+        snapshot = pack_with(
+            modules,
+            lambda carried, values: save(modules=carried, state=values | state),
+            shell.user_ns,
+            by_value=self.same_installation,
+        )
+        if stand_ins is not StandIns.FOR_ALL:
+            _refuse_to_lose_work(snapshot.manifest.unsaved, state)
+        values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
+        self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, values)})
+        snapshot.manifest.setup = self._setup(snapshot, imports.libraries_in_use(codes, moving, modules))
+        return snapshot
+
+    def _setup(self, snapshot: Snapshot, libraries: list[str]) -> Setup:
+        manifest, packing = snapshot.manifest, snapshot.packing
+        variables, present = (
+            set(manifest.variables),
+            {"__main__", *manifest.modules, *sys.stdlib_module_names},
+        )
+        return Setup(
+            SearchPath.here(),
+            options.capture(),
+            sys.version_info[:2] if packing.files else None,
+            libraries,
+            shell_state.shell_setup(self.shell),
+            {
+                name: Package(user, version_of(name))
+                for name, user in packing.packages.items()
+                if user in variables and name not in present
+            },
+        )
+
+    def _note(self, snapshot: Snapshot, left: dict[str, str]) -> None:
+        shell, manifest, packing, earlier = self.shell, snapshot.manifest, snapshot.packing, self.earlier
+        mentions = retarget.mentions(
+            shell.user_ns, manifest.variables, packing.device_holders, users_modules()
+        )
+        manifest.notes = Notes(
+            left=left,
+            left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
+            cut_graphs=list(packing.cut_graphs),
+            remarks=manifest.notes.remarks
+            | {opening: list(names) for opening, names in packing.remarks.items()},
+            sources=shell_state.cell_sources(packing.files, shell),
+            deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
+            kept=retarget.inside(mentions, self.keep),
+            moved=earlier.moved,
+            retargeted=earlier.retargeted,
+            unselected_device=earlier.unselected_device if self.source.name else manifest.source.named,
+        )
+
+
+def _refuse_to_lose_work(unsaved: Mapping[str, str], state: Mapping[str, tuple[str, object]]) -> None:
+    for label in unsaved.keys() & state.keys():
+        if carriers.named(state[label][0]).holds_work:
+            raise DeviceError(f"{label} cannot move: {unsaved[label]}")
+
+
+def _dicts_of_objects(variables: Mapping[str, object]) -> dict[str, Call]:
+    """As after `cfg = vars(args)`, whatever the class of `args` does when it is pickled."""
+    dicts = {id(value): name for name, value in variables.items() if type(value) is dict}
+    owners = {id(own_dict(value)): value for value in variables.values()} if dicts else {}
+    return {name: Call(vars, owners[key]) for key, name in dicts.items() if key in owners}
+
+
+def _arrays_at(path: str, variables: Mapping[str, object]) -> list[Hashable]:
+    try:
+        value = paths.resolve(path, variables).value
+    except DeviceError:  # it is in a snapshot, or was dropped
+        return []
+    return [facts.key for _, _, facts in carriers.arrays_in(value, carriers.present().values())]
