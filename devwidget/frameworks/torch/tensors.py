@@ -81,17 +81,13 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
             packing.follows[storage_key(grad)] = storage_key(tensor)
         if tensor.grad_fn is not None and tensor.dim() and not lost_graphs.is_left_behind(tensor):
             packing.cut_graphs[packing.variable] = None
-        # What a call takes or returns is only a value.
-        if tensor.grad_fn is not None and type(tensor) is torch.Tensor and not packing.trims_views:
-            rebuild, data, learns = (
-                lost_graphs.without_graph,
-                (type(tensor.grad_fn).__name__, rebuild, data),
-                None,
-            )  # type: ignore[assignment]
         # The tables themselves, since a hook's handle removes it from there.
         hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
         state = (grad, dict(vars(tensor)), hooks)
-        made = (_tensor, (type(tensor), learns, rebuild, data))
+        made: tuple[Any, ...] = (_tensor, (type(tensor), learns, rebuild, data))
+        # What a call takes or returns is only a value.
+        if tensor.grad_fn is not None and type(tensor) is torch.Tensor and not packing.trims_views:
+            made = (lost_graphs.without_graph, (type(tensor.grad_fn).__name__, rebuild, data))
         return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
 
 
@@ -175,10 +171,8 @@ def _is_whole(item: Item, dtype: Any, shape: tuple[int, ...], stride: tuple[int,
 
 
 @rebuilder("torch.tensor")
-def _tensor(kind: Any, learns: bool | None, rebuild: Any, data: tuple[Any, ...]) -> Any:
+def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any:
     tensor = rebuild(*data)
-    if learns is None:
-        return tensor
     return (
         tensor.requires_grad_(learns)
         if kind is torch.Tensor
