@@ -40,19 +40,9 @@ def pack_call(
         raise DeviceError(
             f"Expected a function, got {type(fn).__name__}. Pass it uncalled: run(fn, x), not run(fn(x))."
         )
-    objects, shell = (
-        {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)},
-        current_agent().shell,
-    )
-    settings = settings and shell is not None
-    captured = (
-        carriers.capture(shell if settings else None, {}, for_call=True) if settings or random_states else {}
-    )
-    state = {
-        label: piece
-        for label, piece in captured.items()
-        if (random_states if label.endswith(RANDOM_STATE) else settings)
-    }
+    objects = {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)}
+    shell = current_agent().shell
+    state = _state(shell if settings else None, random_states)
     save = functools.partial(Snapshot, objects, DeviceMap(name="cpu"), trims_views=True)
     try:
         with _by_value_unless_importable(getattr(fn, "__module__", None)):
@@ -75,6 +65,15 @@ def pack_call(
         item.home = None
     snapshot.manifest.notes.sources = shell_state.cell_sources(snapshot.packing.files, shell)
     return snapshot.to_bytes()
+
+
+def _state(shell: Any, random_states: bool) -> dict[str, tuple[str, object]]:
+    """Without a shell, no settings."""
+    if not (shell or random_states):
+        return {}
+    shared = [name for name, carrier in carriers.present().items() if not carrier.is_notebooks_own]
+    pieces = carriers.capture(shell, {}, only=shared).items()
+    return {label: one for label, one in pieces if (random_states if label.endswith(RANDOM_STATE) else shell)}
 
 
 @contextlib.contextmanager

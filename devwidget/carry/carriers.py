@@ -65,12 +65,12 @@ _rebuilder.__module__ = "devwidget"
 
 
 def capture(
-    shell: Any, variables: Mapping[str, object], *, for_call: bool = False
+    shell: Any, variables: Mapping[str, object], *, only: Collection[str] | None = None
 ) -> dict[str, tuple[str, object]]:
     """Each piece of library state with its carrier's name. A carrier that fails gives its error."""
     pieces: dict[str, tuple[str, object]] = {}
     for name, carrier in present().items():
-        if for_call and carrier.is_notebooks_own:
+        if only is not None and name not in only:
             continue
         try:
             pieces |= {label: (name, state) for label, state in carrier.capture(shell, variables).items()}

@@ -8,11 +8,14 @@ import collections
 import contextlib
 import functools
 import itertools
+import re
 import reprlib
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import xxhash
 
 from ..core.errors import DeviceError
 from ..core.modules import is_users
@@ -24,7 +27,8 @@ from .placeholders import Placeholder
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _MAX_PARTS, _MAX_NODES, _MAX_WALKED, _MAX_VARIABLES = 50, 200, 500, 1000
-_MAX_SAMPLES = 50
+_MAX_SAMPLES, _MAX_COMPARED_BYTES = 50, 1 << 16
+_TRANSIENT = re.compile(r"(?i)cache|memo(?!ry)|timestamp|^_*pid$")
 
 Facts = dict[str, str]
 Outline = list[tuple[int, Any, bool, Facts]]
@@ -134,11 +138,14 @@ def _is_array(value: object, present: Sequence[Carrier]) -> bool:
 
 
 def _public_parts(value: object) -> dict[Step, object]:
-    """A private attribute or a cached property is its class's own business."""
+    """A cache, or a library's private attribute, is its class's own business."""
     found = dict(itertools.islice(paths.items(value), _MAX_PARTS))
+    owners = (cls for cls in type(value).__mro__[:-1] if cls not in _CONTAINERS)
+    is_own = all(is_users(cls.__module__) for cls in owners)
     for name, part in attributes(value).items():
         is_cached = isinstance(getattr(type(value), str(name), None), functools.cached_property)
-        if not (str(name).startswith("_") or is_cached):
+        is_hidden = _TRANSIENT.search(str(name)) or (str(name).startswith("_") and not is_own)
+        if not (is_hidden or is_cached):
             found[Step(name, False)] = part
     return found
 
@@ -146,8 +153,10 @@ def _public_parts(value: object) -> dict[Step, object]:
 def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
     kind = type(value)
     # Whether a helper such as a lock or a callback is made anew, or only when needed, is no loss.
-    if kind is Placeholder or handles.kind_of(value) or kind in (types.FunctionType, types.MethodType):
+    if kind is Placeholder or handles.kind_of(value) or kind in (types.MethodType, type(None)):
         return {}
+    if kind is types.FunctionType:
+        return {"type": "function"} if is_users(getattr(value, "__module__", None)) else {}
     if kind in ATOMS:
         return {"value": reprlib.repr(value) if kind is not int or value.bit_length() < 99 else "a large int"}
     found = {"type": kind.__name__} if kind in _CONTAINERS or kind.__module__ != "builtins" else {}
@@ -159,6 +168,8 @@ def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
         with contextlib.suppress(Exception):
             if hasattr(kind, name) and (name == "dtype" or all(type(one) is int for one in value.shape)):
                 found[name] = str(getattr(value, name))
+    if kind.__name__ == "ndarray" and value.nbytes <= _MAX_COMPARED_BYTES and value.dtype.kind in "biufc":
+        found["checksum"] = xxhash.xxh32_hexdigest(value.tobytes())
     for carrier in present if kind not in _CONTAINERS else ():
         found |= carrier.outline(value)
     return found
@@ -210,7 +221,7 @@ def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iter
 
 def _is_something(facts: Facts) -> bool:
     """Libraries leave out attributes that are None or empty, and fall back on the same."""
-    return bool(facts) and facts.get("value") != "None" and facts.get("length") != "0"
+    return bool(facts) and facts.get("length") != "0"
 
 
 def _lost_shares(

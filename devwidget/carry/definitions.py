@@ -4,13 +4,11 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 from ..core.modules import is_library, is_users
 from ..frameworks.carrier import LOADING, Packing, rebuilder
 
-CACHED_FUNCTION = type(functools.lru_cache(abs))
 _FUNCTION_ATTRIBUTES = (
     *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
     *({"__type_params__"} & vars(types.FunctionType).keys()),
@@ -71,15 +69,6 @@ def _fill_cell(cell: types.CellType, state: tuple[object]) -> None:
     cell.cell_contents = state[0]
 
 
-def reduce_cached_function(wrapper: Any) -> Any:
-    return _cached_function, (wrapper.__wrapped__, wrapper.cache_parameters())
-
-
-@rebuilder("python.cached_function")
-def _cached_function(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
 def reduce_module(module: types.ModuleType, key: str | None) -> Any:
     """Of one that goes by value, or of `__main__`."""
     return (_module, (key,)) if key else (importlib.import_module, (module.__name__,))
@@ -98,6 +87,14 @@ def variable(name: str) -> object:
 @rebuilder("python.attribute")
 def attribute(module: str, *names: str) -> Any:
     return functools.reduce(getattr, names, importlib.import_module(module))
+
+
+def reduce_native_class(cls: type) -> Any:
+    """An extension's class may not know its module."""
+    for module in filter(is_library, list(sys.modules)):
+        if getattr(sys.modules[module], "__dict__", {}).get(cls.__name__) is cls:
+            return attribute, (module, cls.__name__)
+    return NotImplemented
 
 
 def reduce_displaced(original: Any, packing: Packing) -> Any:

@@ -20,7 +20,10 @@ _KINDS = {
     "file": "_io._IOBase tempfile._TemporaryFileWrapper tempfile.SpooledTemporaryFile mmap.mmap "
     "zipfile.ZipFile tarfile.TarFile numpy.NpzFile h5py.HLObject _csv.writer _csv.reader csv.DictWriter "
     "shelve.Shelf codecs.StreamReaderWriter posix.DirEntry pandas.ExcelWriter pandas.HDFStore "
-    "builtins.safe_open matplotlib.PdfPages",
+    "builtins.safe_open matplotlib.PdfPages pyarrow.ParquetFile pyarrow.ParquetWriter pyarrow.NativeFile",
+    "view of pixels": "builtins.PixelAccess",
+    "profiler": "_lsprof.Profiler",
+    "context token": "_contextvars.Token",
     "socket": "_socket.socket zmq.Socket zmq.Context socketserver.BaseServer",
     "thread": "threading.Thread concurrent.Executor",
     "process": "subprocess.Popen multiprocessing.BaseProcess multiprocessing.Pool devwidget.Worker",

@@ -21,7 +21,7 @@ HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
 _IMMUTABLE = (tuple, frozenset, str, bytes, int, float, complex)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _BASES = (object, list, set, collections.deque, *_IMMUTABLE, *_MAPPINGS)
-_IS_HEAP_TYPE, _IS_IMMUTABLE_TYPE = 1 << 9, 1 << 8
+IS_HEAP_TYPE, _IS_IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _POINTER_BYTES = tuple.__itemsize__
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
@@ -29,7 +29,7 @@ _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 def is_native(cls: type) -> bool:
     """Whether C code has defined it."""
     has_native_new = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
-    return cls.__flags__ & (_IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE) != _IS_HEAP_TYPE or has_native_new
+    return cls.__flags__ & (IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE) != IS_HEAP_TYPE or has_native_new
 
 
 @for_each_class

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import types
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.modules import users_modules
 from ..core.target import device_type
+from ..core.walk import globals_read, reachable, reachable_by_code
 from ..frameworks.carrier import DeviceHolder
 from . import (
     carriers,
@@ -46,6 +48,8 @@ class Notebook:
         self.notes = Notes()
         """What earlier switches have done to it."""
         self.setup_cells = SetupCells(shell)
+        self._leftovers: dict[str, object] = {}
+        """In a host that it has left, the hidden variables that patches need."""
 
     def variables(self) -> dict[str, Any]:
         hidden = self._shell.user_ns_hidden
@@ -146,12 +150,36 @@ class Notebook:
         """
         stopped = threads.stop(self.variables(), is_ending=is_ending)
         exit_handlers.run_users()
-        self._delete(carried, is_ending=is_ending)
+        needed = {} if is_ending else self._read_by_patches()
+        self._delete(carried, needed, is_ending=is_ending)
         self.notes = Notes()
         self.setup_cells.forget()
         return stopped + [what for carrier in carriers.present().values() for what in carrier.release()]
 
-    def _delete(self, carried: Collection[str], *, is_ending: bool) -> None:
+    def _read_by_patches(self) -> dict[str, object]:
+        """A host goes on using the libraries that cells have patched, and so calls the user's functions."""
+        variables = self.variables()
+        pieces = carriers.capture(self._shell, variables, only=("changes", "logging"))
+        held = list(reachable(pieces))  # which enters loggers' handlers, as the next walk does not
+        functions = (
+            one for one in reachable_by_code([held, *map(type, held)]) if type(one) is types.FunctionType
+        )
+        own = (one for one in functions if one.__globals__ is self._shell.user_ns)
+        return {
+            name: variables[name] for one in own for name in globals_read(one.__code__) if name in variables
+        }
+
+    def forget_leftovers(self, arrived: Collection[str]) -> None:
+        """The notebook is back, and has brought its patches and their variables anew."""
+        for name, value in self._leftovers.items():
+            self._shell.user_ns_hidden.pop(name, None)
+            if name not in arrived and self._shell.user_ns.get(name) is value:
+                del self._shell.user_ns[name]
+        self._leftovers = {}
+
+    def _delete(self, carried: Collection[str], needed: dict[str, object], *, is_ending: bool) -> None:
+        self._leftovers |= needed
+        self._shell.user_ns_hidden.update(needed)
         names = [name for name in self.variables() if not (is_ending and name in carried)]
         namespace = self._shell.user_ns
         # Held meanwhile, since the collector would close a file before the one that writes through it.

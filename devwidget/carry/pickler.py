@@ -19,10 +19,20 @@ from ..core.errors import DeviceError, describe
 from ..core.modules import is_library, is_users
 from ..core.walk import for_each_class
 from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Reducer, StandIn
-from . import carriers, check, classes, clean_up, definitions, handles, instances
+from . import (
+    cached_functions,
+    carriers,
+    check,
+    classes,
+    clean_up,
+    definitions,
+    handles,
+    identities,
+    instances,
+)
 from .placeholders import placeholder
 
-_DEPEND_ON_RULES = (weakref.finalize, definitions.CACHED_FUNCTION, types.BuiltinFunctionType)
+_DEPEND_ON_RULES = (weakref.finalize, cached_functions.KIND, types.BuiltinFunctionType)
 
 
 class StandIns(enum.IntEnum):
@@ -252,7 +262,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if carrier.is_vouched_for:
                     self.rules.handled.add(type(value))
                 return reduced
-        if plan.handle and not (plan.handle == "iterator" and self._can_go_on(value)):
+        if plan.handle and not (plan.handle == "iterator" and self._can_move(value)):
             raise Alive(plan.handle)
         if id(value) in plan.constants:
             return instances.reduce_constant(value, plan.constants[id(value)], self.packing)
@@ -265,8 +275,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.has_hashed_holders = instances.holds_others(value)
         return plan.fallback(value, self.packing) if plan.fallback else self._reduce_native(value)
 
-    def _can_go_on(self, iterator: object) -> bool:
-        return self.rules.is_probe or self.rules.can_move(iterator)
+    def _can_move(self, value: object) -> bool:
+        """A probe just tries, or it would start probes without end."""
+        return self.rules.is_probe or self.rules.can_move(value)
 
     def _reduce_native(self, value: Any) -> Any:
         kind, rules = type(value), self.rules
@@ -275,8 +286,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return clean_up.reduce_finalizer(value, self.packing, rules.can_move)
         if kind is types.ModuleType and id(vars(value)) in rules.scopes:
             return definitions.reduce_module(value, rules.scopes[id(vars(value))])
-        if kind is definitions.CACHED_FUNCTION and not rules.goes_by_name(value):
-            return definitions.reduce_cached_function(value)
+        if kind is cached_functions.KIND and not rules.goes_by_name(value):
+            return cached_functions.reduce(value, self.packing, self._can_move)
         return self._reduce_displaced(value) if kind is types.BuiltinFunctionType else NotImplemented
 
     def _reduce_displaced(self, definition: Any) -> Any:
@@ -308,6 +319,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._dynamic_function_reduce(function)
 
     def _reduce_class(self, cls: type) -> Any:
+        is_lost = (
+            instances.is_native(cls)
+            and cls.__flags__ & instances.IS_HEAP_TYPE
+            and not definitions.is_importable(cls)
+        )
+        if is_lost and (reduced := definitions.reduce_native_class(cls)) is not NotImplemented:
+            return reduced
         if instances.is_native(cls) or self.rules.goes_by_name(cls):
             self.packing.note_package(cls.__module__)
             return super().reducer_override(cls)
@@ -321,6 +339,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         raw, packing, self.is_plain = buffer.raw(), self.packing, False
         key = ("buffer", len(packing.items))
         self.buffers.append(packing.add(key, Item("buffer", raw.nbytes), Memory(buffer, fetch=lambda: raw)))
+
+
+class ExactPickler(Pickler):
+    """Keeps the identity of `np.nan` and the like, at the cost of a call for every value."""
+
+    def __init__(self, packing: Packing, rules: Rules, stops_at: Collection[int] = ()) -> None:
+        self.identities = identities.here()
+        super().__init__(packing, rules, stops_at)
+
+    def persistent_id(self, value: object) -> str | None:
+        return self.identities.get(id(value))
 
 
 def _memo_is_visible() -> bool:

@@ -1,6 +1,7 @@
 """Paths for the summary: where the placeholders are, and which sets have changed their order."""
 
 import itertools
+import sys
 from collections.abc import Collection, Mapping
 
 from ..core.modules import is_library
@@ -53,8 +54,8 @@ def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[st
 
 
 def _is_private(place: paths.Place) -> bool:
-    holder = place.holder and place.holder.value
-    kind = holder if issubclass(type(holder), type) else type(holder)
-    is_hidden = place.step is None or (not place.step.is_item and place.step.key.startswith("_"))
-    owners = (one for one in kind.__mro__[:-1] if one.__module__ != "builtins")  # type: ignore[union-attr]
-    return is_hidden and any(is_library(one.__module__) for one in owners)
+    """Whether an object of an installed library holds it."""
+    kind = type(place.holder and place.holder.value)
+    packages = {str(cls.__module__).partition(".")[0] for cls in kind.__mro__} - sys.stdlib_module_names
+    is_hidden = place.step is None or str(place.step).startswith("._")
+    return any(map(is_library, packages)) and (is_hidden or is_library(str(kind.__module__)))

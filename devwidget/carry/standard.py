@@ -209,5 +209,6 @@ _REDUCERS: dict[type, Reducer] = {
     random.Random: lambda one, _: (
         (getattr, (random, "_inst")) if one is vars(random)["_inst"] else NotImplemented
     ),
+    random.SystemRandom: lambda *_: (random.SystemRandom, ()),
     weakref.ReferenceType: _reduce_weak_reference,
 }

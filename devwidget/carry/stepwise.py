@@ -14,7 +14,7 @@ from typing import Any
 
 from ..frameworks.carrier import LOADING, Packing, rebuilder
 from . import instances
-from .pickler import Pickler, Rules, any_hashed_by_state
+from .pickler import ExactPickler, Rules, any_hashed_by_state
 
 _PYTHON_PICKLER: Any = pickle._Pickler
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, bytearray, pickle.PickleBuffer})
@@ -27,7 +27,7 @@ class _Then(tuple[Any, ...]):
     """On the stack of things to write, a function and its arguments."""
 
 
-class StepwisePickler(Pickler):
+class StepwisePickler(ExactPickler):
     def __init__(self, packing: Packing, rules: Rules, stops_at: Collection[int] = ()) -> None:
         super().__init__(packing, rules, stops_at)
         self._atoms = _PYTHON_PICKLER(self.stream, 5, buffer_callback=self.buffer_callback)
@@ -58,6 +58,8 @@ class StepwisePickler(Pickler):
                 kind = type(value)
                 if kind is _Then:
                     value[0](*value[1:])
+                elif id(value) in self.identities:
+                    self._next(self.identities[id(value)], self._opcode(pickle.BINPERSID))
                 elif id(value) in memo:
                     self._refer_to(value)
                 elif kind in _ATOMS or (kind is tuple and not value):

@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from ..core.walk import reachable
+from ..core.walk import own_dict, reachable
 from ..frameworks.carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
 from ..frameworks.resources import by_attributes
 from .placeholders import Placeholder
@@ -114,13 +114,16 @@ def _callbacks(widget: Any) -> list[Any]:
     ]
 
 
-def _is_broken(callback: object) -> bool:
+def _is_broken(callback: Any) -> bool:
     """Whether it is a placeholder, or has one bound to it. One deep inside an object may never be used."""
 
     def is_beyond(part: object) -> bool:
         return type(part) not in _BINDINGS
 
-    return any(type(one) is Placeholder for one in reachable(callback, skip=is_beyond))
+    is_method = type(callback) is types.MethodType
+    owner, code = (callback.__self__, getattr(callback, "__code__", None)) if is_method else (None, None)
+    used = [one for name, one in (own_dict(owner) or {}).items() if code and name in code.co_names]
+    return any(type(one) is Placeholder for one in reachable((callback, *used), skip=is_beyond))
 
 
 def _reduce_widget(widget: Any, packing: Packing) -> Any:

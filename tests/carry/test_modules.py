@@ -138,6 +138,12 @@ fractions.Fraction = Fraction
 builtins.everywhere = 1
 ssl._create_default_https_context = ssl._create_unverified_context
 mimetypes.add_type("text/x-mine", ".mine"); logging.addLevelName(5, "TRACE"); sys.argv = [""]
+usual_factory = logging.getLogRecordFactory()
+logging.setLogRecordFactory(lambda *given, **named: usual_factory(*given, **named))
+for name in ("first", "second"): setattr(string, name, 1)
+from unittest import mock
+mock.patch("platform.node", lambda: "mocked").start()
+sys.modules["old_name"], sys.modules["by_hand"] = shelf, (by_hand := type(sys)("by_hand"))
 class Odd: pass
 copyreg.pickle(Odd, lambda _: (Odd, ()))
 class Tee:
@@ -155,6 +161,8 @@ mimetypes.guess_type("a.mine")[0] == "text/x-mine" and logging.getLevelName(5) =
 """
 SAME_OBJECTS = """
 shelf.HOOKS == [hooked] and shelf.FLAGS is FLAGS and shelf.Base.known == {"Child": Child} and Odd in copyreg.dispatch_table
+string.second == 1 and __import__("platform").node() == "mocked" and __import__("old_name") is shelf and __import__("by_hand") is by_hand
+logging.getLogRecordFactory().__module__ == "__main__"
 fractions.Fraction is Fraction and Fraction.__base__ is RealFrame and RealFrame.__module__ == "fractions"
 """
 
@@ -173,7 +181,7 @@ def test_changes_to_libraries_follow_and_their_caches_do_not(start_kernel, tmp_p
     assert kernel.run("print('once', end='')").stdout == "once" == kernel.value("tee.seen[0]")
 
 
-@needs("pandas", "tqdm", "matplotlib")
+@needs("pandas", "tqdm", "matplotlib", "yaml")
 def test_real_libraries_patches_and_registrations(host):
     host.run("""
 import matplotlib, pandas as pd, PIL.Image
@@ -183,7 +191,10 @@ tqdm.pandas(disable=True)
 class Mine:
     def __init__(self, series): self.first = series[0]
 matplotlib.colormaps.register(matplotlib.colors.ListedColormap(["red"], name="reds_only"))
-PIL.Image.MAX_IMAGE_PIXELS = None
+PIL.Image.MAX_IMAGE_PIXELS = None; matplotlib.colors.get_named_colors_mapping()["brand"] = "#123456"
+import PIL.ImageDraw, PIL.ImageFont, yaml
+yaml.add_representer(range, lambda dumper, one: dumper.represent_str("a range"))
+canvas = PIL.Image.new("L", (9, 9)); pen, font = PIL.ImageDraw.Draw(canvas), PIL.ImageFont.load_default()
 words = pd.Series(["a", "bb"]); words.source = "typed"
 PIL.Image.new("P", (2, 2)).save("a.gif", save_all=True, append_images=[PIL.Image.new("RGB", (2, 2), "red")])
 film, drawn = PIL.Image.open("a.gif"), PIL.Image.new("P", (1, 1)); drawn.putpalette([1, 2, 3])
@@ -193,6 +204,8 @@ film, drawn = PIL.Image.open("a.gif"), PIL.Image.new("P", (1, 1)); drawn.putpale
 words.progress_map(len).tolist() == [1, 2] and words.groupby([0, 0]).progress_apply(len).tolist() == [2]
 pd.Series([4]).mine.first == 4 and words.source == "typed"
 film.seek(1) or [one.convert("RGB").getpixel((0, 0)) for one in (film, drawn)] == [(255, 0, 0), (1, 2, 3)]
+matplotlib.colors.to_hex("brand") == "#123456" and yaml.dump(range(2)).startswith("a range")
+pen.text((0, 0), "X", 255, font) or canvas.getbbox()
 matplotlib.colormaps["reds_only"].N == 1 and PIL.Image.MAX_IMAGE_PIXELS is None
 """
     assert untrue(host, truths) == {}
@@ -219,6 +232,24 @@ for engine in engines: ask(engine, "create table t as select 7")
             "print([ask(one, 'select * from t') for one in engines], asyncio.run(asyncio.sleep(0, 1)))"
         ).stdout
         == "[7, 7] 1\n"
+    )
+
+
+@needs("torch", "safetensors")
+def test_a_frameworks_own_setters_and_an_extensions_class(host):
+    host.run("""
+import torch
+from safetensors import safe_open
+torch.hub.set_dir("hub"); torch.distributions.Distribution.set_default_validate_args(False)
+%device cpu""")
+    assert (
+        untrue(
+            host,
+            """
+torch.hub.get_dir() == "hub" and not torch.distributions.Distribution._validate_args
+safe_open is __import__("safetensors").safe_open""",
+        )
+        == {}
     )
 
 

@@ -151,6 +151,12 @@ steps = enumerate(iter([1, 2, 3])); next(steps)
 def kind(value): return "other"
 @kind.register
 def _(value: Config): return "config"
+gaps, column, parser = ["a", np.nan, float("nan")], np.array(["a", np.nan], object), argparse.ArgumentParser()
+@functools.lru_cache(2, typed=True)
+def bounded(a, b=0): calls.append("computed"); return [a, b]
+@functools.cache
+def unbounded(*given, **named): calls.append("computed"); return [given, named]
+cached = [bounded(0), bounded(1, b=2), bounded(3), unbounded(), unbounded(1), unbounded((1, 2), x=3)][1:]
 calls.clear()
 """
 CHANGES = """
@@ -161,6 +167,8 @@ class Second(Plugin, key="second"): pass
 cfg["lr"] = space_dict["lr"] = attrs.lr = 2; raw[0] = 5; table["b"] = 2; part[0] = 0; tree[7][8] = 9
 """
 TRUTHS = """
+[one is np.nan for one in (*gaps, *column)] == [False, True, False, False, True] and vars(parser.parse_args([])) == {}
+list(map(id, cached)) == list(map(id, [bounded(1, b=2), bounded(3), unbounded(), unbounded(1), unbounded((1, 2), x=3)]))
 calls == [] and Counted.made == 1
 Bigger(1).lr == 0.1 and Bigger(1).y == [] and [one.name for one in dc.fields(Bigger)] == ["x", "lr", "y", "z"]
 dc.fields(Config)[0].default is dc.MISSING and dc.replace(Frozen(), a=2).a == 2

@@ -130,6 +130,13 @@ deep = {"runs": [None] * 500 + [badly.Resets(), badly.Shrinks([1])]}; deep["runs
     assert error.endswith(',flat"')
     retry(kernel, error)
     assert kernel.value("careful.weights") == [1]
+    kernel.run("""
+class Lossy:
+    def __init__(self): self._count, self.weights = 0, np.zeros(2)
+    def __reduce__(self): return Lossy, ()
+lossy = Lossy(); lossy._count += 1; lossy.weights += 1""")
+    assert kernel.attempt("%device restart").error.endswith("--drop lossy._count,lossy.weights")
+    kernel.run("del lossy")
     # Nothing stops the way back from a visit.
     assert "Changed: late.weights (" in kernel.run("%%device interpreter\nlate = badly.Forgets()").text
 

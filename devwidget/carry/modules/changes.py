@@ -7,11 +7,13 @@ change counts only if the user's code has caused it. The next process, as the ba
 import functools
 import importlib
 import re
+import sys
 import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from ... import frameworks
+from ... import frameworks, hardware
+from ...core.modules import is_users
 from ...core.walk import ATOMS
 from ...frameworks.carrier import Carrier
 from ..pickler import Rules
@@ -19,8 +21,11 @@ from . import own, patches, sources
 from .reach import TABLES, Reach
 from .sources import MISSING, Address, Code
 
-_SETTER = re.compile(
-    r"_?(?:register|add|set|enable|disable|install|configure|config|use)(?![a-z])|.*_register$"
+_SETTER = re.compile(r"_?(?:register|add|set|enable|disable|install|config|use)|.*_register$")
+_ABOUT_DEVICES = re.compile(
+    "|".join(
+        ("device", "accelerator", "_src", *hardware.VENDORS, *frameworks.XLA.packages, frameworks.XLA.name)
+    )
 )
 _NOT_SETTINGS = re.compile(r"(?i)cache|lock$|seed|^__")
 # Other carriers have these, or they belong to one process.
@@ -74,6 +79,9 @@ class _Changes:
             )
         for address in setters:
             self._note_dispatch(address.holder)
+            if address.package in frameworks.PACKAGES and not _ABOUT_DEVICES.search(str(address)):
+                self._note_frameworks_setter(address)
+        self._note_import_system()
         # A variable that is a library's own table goes by name, so the table must be the same there.
         held = (
             codes[0].origin(name)
@@ -84,7 +92,10 @@ class _Changes:
             if type(address.value()) in TABLES:
                 self._note_table(address, "match", self._entries(address.value(), with_plain=True))
         for address in self._attached(reaches):
-            self._note(address, "set", address.value())
+            if type(address.value()) in TABLES:
+                self._note_table(address, "merge", self._entries(address.value(), with_plain=False))
+            else:
+                self._note(address, "set", address.value())
         for address in self._addresses("assigned"):
             self._note_assignment(address)
         for address in self._addresses("deleted"):
@@ -131,6 +142,20 @@ class _Changes:
             if is_data and value is not MISSING and self._rules.can_move(value):
                 self._note(address, "set", value)
 
+    def _note_frameworks_setter(self, setter: Address) -> None:
+        """Only what it stores itself. The functions that it calls may start a runtime, and note that."""
+        for address in Reach(setter, max_depth=0).settings:
+            if type(address.value()) in ATOMS:
+                self._note(address, "set", address.value())
+
+    def _note_import_system(self) -> None:
+        names = {name for code in self._codes for one in code.uses for name in one.listed_modules}
+        if listed := [(True, name, sys.modules[name]) for name in sorted(names & sys.modules.keys())]:
+            self.found[Address("sys", ("modules",))] = ("merge", listed)
+        finders = [one for one in sys.meta_path if is_users(getattr(one, "__module__", None))]
+        if finders:
+            self.found[Address("sys", ("meta_path",))] = ("merge", [(True, one) for one in finders])
+
     def _note_dispatch(self, function: Address) -> None:
         """What is registered with a library's `functools.singledispatch`."""
         registry = function.inside("registry")
@@ -175,13 +200,13 @@ def _merge(table: Any, entries: Sequence[tuple[Any, ...]], *, removes: bool) -> 
     if hasattr(table, "items"):
         for key in gone:
             del table[key]
-        for is_users, key, value in entries:
+        for is_own, key, value in entries:
             current = table.get(key, MISSING)
-            if is_users or current is MISSING or _is_plain(value):
+            if is_own or current is MISSING or _is_plain(value):
                 table[key] = value
     elif type(table) is list:
         # An earlier visit may have left copies of the user's.
-        stale = patches.holding_users_objects(table, 3)
+        stale = patches.holding_users_objects(table, 0 if table is sys.meta_path else 3)
         others = [one for one in table if id(one) not in stale and one not in gone]
         table[:] = (
             keys

@@ -133,6 +133,8 @@ def make_empty(files: Mapping[str, ModuleFile], patches: Patches) -> Modules:
             patches.later(_restorer(vars(module)))
         else:
             module = importlib.util.module_from_spec(one.spec())
+            if not (one.file or one.folders is not None):
+                module.__spec__ = None  # it was made by hand
             vars(module)["__builtins__"] = vars(sys.modules["builtins"])
             if one.is_listed:
                 patches.set(sys.modules, one.name, module)

@@ -76,6 +76,7 @@ def attached(packages: Collection[str], closures: Mapping[str, frozenset[str]]) 
     in_classes = _values(changeable)
     wrappers = [one for one in in_classes if type(one) not in _NO_WRAPPERS and hasattr(type(one), "__get__")]
     marked = users_objects([*in_modules, *in_classes]) | holding_users_objects(wrappers, 2)
+    marked |= holding_users_objects([one for one in in_classes if type(one) in (dict, list) and one], 1)
     functions = (
         [one for one in (*in_modules, *in_classes) if type(one) is types.FunctionType] if closures else []
     )
@@ -84,7 +85,7 @@ def attached(packages: Collection[str], closures: Mapping[str, frozenset[str]]) 
     for owner in (*modules, *changeable) if wanted else ():
         scope = vars(owner)
         if not wanted.isdisjoint(map(id, scope.values())) and (address := address_of(owner)):
-            names = {name for name, value in scope.items() if id(value) in marked}
+            names = {name for name, value in scope.items() if id(value) in marked and "cache" not in name}
             for name, value in scope.items():
                 if name in made.get(id(value), ()):
                     names |= made[id(value)] & scope.keys()

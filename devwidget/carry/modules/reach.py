@@ -15,7 +15,7 @@ TABLES = (
     *(dict, collections.OrderedDict, collections.defaultdict, weakref.WeakKeyDictionary),
     *(list, set, weakref.WeakSet),
 )
-_MAX_DEPTH, _MAX_FUNCTIONS = 3, 100
+_MAX_FUNCTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Reach:
     """It stays within the function's own package."""
 
     called: Address
+    max_depth: int = 3
     tables: set[Address] = field(default_factory=set)
     settings: set[Address] = field(default_factory=set)
     """The globals, and the attributes of global objects, that it assigns."""
@@ -95,7 +96,11 @@ class Reach:
                     self.tables.add(address)
                 elif holder is module and self._is_own_object(found):
                     holders.append(address_of(found) or address)
-                elif depth < _MAX_DEPTH and type(found) in (types.FunctionType, classmethod, staticmethod):
+                elif depth < self.max_depth and type(found) in (
+                    types.FunctionType,
+                    classmethod,
+                    staticmethod,
+                ):
                     self._waiting.append((address, depth + 1))
 
     def _is_own_object(self, value: Any) -> bool:

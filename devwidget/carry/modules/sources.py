@@ -5,6 +5,7 @@ import contextlib
 import functools
 import linecache
 import os
+import re
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,6 +28,8 @@ MISSING: Any = object()
 class Uses:
     defines_code: bool = False
     imports: list[str] = field(default_factory=list)
+    listed_modules: list[str] = field(default_factory=list)
+    """The names that it puts in `sys.modules`."""
     scripts: list[str] = field(default_factory=list)
     star_imports: list[str] = field(default_factory=list)
     imported_as: dict[str, Dotted] = field(default_factory=dict)
@@ -50,7 +53,7 @@ def uses(text: str) -> Uses:
                 node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
             )
             _note_imports(node, found)
-            _note_changes(node, found)
+            _note_changes(node, found, text)
     return found
 
 
@@ -91,16 +94,23 @@ def _note_imports(node: ast.AST, found: Uses) -> None:
             found.aliases[name] = dotted
 
 
-def _note_changes(node: ast.AST, found: Uses) -> None:
+def _note_changes(node: ast.AST, found: Uses, text: str) -> None:
     match node:
         case ast.Attribute(ctx=ast.Store()):
             found.assigned.append(_dotted(node))
         case ast.Attribute(ctx=ast.Del()):
             found.deleted.append(_dotted(node))
+        case ast.Subscript(ast.Attribute(attr="modules"), ast.Constant(str(name)), ast.Store()):
+            found.listed_modules.append(name)
         case ast.Subscript(value, ctx=ast.Store() | ast.Del()):
             found.mutated.append(_container(value))
-        case ast.Call(ast.Name("setattr"), [owner, ast.Constant(str(name)), _]) if dotted := _dotted(owner):
-            found.assigned.append((*dotted, name))
+        case ast.Call(ast.Name("setattr") | ast.Attribute(attr="object" | "setattr"), [owner, name, *_]):
+            # A name that is computed is likely to be among the strings around it.
+            names = [name.value] if isinstance(name, ast.Constant) else re.findall(r"""['"](\w+)['"]""", text)
+            found.assigned += [(*_dotted(owner), str(one)) for one in names if _dotted(owner)]
+        case ast.Call(ast.Name("patch") | ast.Attribute(attr="patch"), [ast.Constant(str(target)), *_]):
+            found.assigned.append(tuple(target.split(".")))
+            found.imported_as.setdefault(found.assigned[-1][0], found.assigned[-1][:1])
         case ast.Call(function):
             found.called.append(_dotted(function))
             if isinstance(function, ast.Attribute) and function.attr in _MUTATORS:

@@ -4,16 +4,18 @@ import dataclasses
 import functools
 import io
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.errors import describe
 from ...frameworks.carrier import Packing
-from .. import paths
+from .. import identities, paths, widgets
 from ..pickler import Rules, StandIns
 from .groups import Groups
 
-_MAX_PATHS = 50
+_MAX_PATHS, _MAX_INTERNAL_PATHS = 50, 3
+_PRIVATE = re.compile(r"\._(?!modules)")
 _PYTHON_UNPICKLER: Any = pickle._Unpickler
 
 
@@ -46,8 +48,10 @@ def by_path(
             if edge not in known:
                 known.add(edge)
                 new[str(cut)] = reasons[id(place.value)]
-        if len(new) > _MAX_PATHS:
-            new = {str(paths.common_holder(places).cuttable()): why}
+        # Many parts of a library's insides are no choice that the user could make.
+        is_internal = all(_PRIVATE.search(path) and not widgets.CALLBACK.search(path) for path in new)
+        if len(new) > (_MAX_INTERNAL_PATHS if is_internal else _MAX_PATHS):
+            new = {_PRIVATE.split(str(paths.common_holder(places).cuttable()))[0]: why}
         found |= new if places else {name: why}
     return found
 
@@ -65,6 +69,8 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
         super().__init__(io.BytesIO(stream), buffers=buffers)
         self.reasons: dict[int, str] = {}
         self._kept: list[object] = []
+
+    persistent_load = staticmethod(identities.load)
 
     def _blame(self, culprit: object, error: BaseException, inputs: list[Any]) -> None:
         parts = (part for one in inputs for part in (one, *(one if type(one) is tuple else ())))

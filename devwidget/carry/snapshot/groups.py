@@ -12,7 +12,8 @@ from typing import Any
 
 from ...core.errors import describe
 from ...frameworks.carrier import Packing
-from ..pickler import Pickler, Rules, any_hashed_by_state, is_too_deep
+from .. import identities
+from ..pickler import ExactPickler, Pickler, Rules, any_hashed_by_state, is_too_deep
 from ..sets import SETS
 from ..stepwise import StepwisePickler
 
@@ -35,8 +36,8 @@ class Groups:
         """For each entry that can be pickled, an earlier one of its group, or itself."""
         self.finished: dict[str, Pickler] = {}
         """The trials that need not be repeated."""
-        self.stepwise: set[str] = set()
-        """The entries that need the stepwise pickler."""
+        self.picklers: dict[str, type[Pickler]] = {}
+        """For the entries that need more than pickle's own."""
         self.with_sets: set[str] = set()
         self.failures: dict[str, str] = {}
         self._packing, self._rules = packing, rules
@@ -61,6 +62,14 @@ class Groups:
             self.leaders[name] = self.leaders[self.leaders[name]]
             name = self.leaders[name]
         return name
+
+    def pickler_of_each(self) -> dict[str, type[Pickler]]:
+        """By the first entry of each group, the one that can write all of it."""
+        found: dict[str, type[Pickler]] = {}
+        for name, kind in self.picklers.items():
+            if issubclass(kind, found.get(self.first_of(name), Pickler)):
+                found[self.first_of(name)] = kind
+        return found
 
     def _try(self, name: str, value: object) -> _Trial | None:
         if id(value) in self._owners and self._is_shared(value):
@@ -97,6 +106,8 @@ class Groups:
         held = pickler.held()
         if has_met_namespace() or (pickler.has_hashed_holders and self._has_hashed_keys(held)):
             return None
+        if identities.are_in(pickler.stream.getvalue(), value, held):
+            self.picklers[name], pickler.is_plain = ExactPickler, False
         return pickler, _Trial(name, held, strangers)
 
     def _has_hashed_keys(self, held: list[Any]) -> bool:
@@ -110,7 +121,7 @@ class Groups:
     def _try_stepwise(self, name: str, value: object) -> tuple[Pickler, _Trial]:
         pickler = StepwisePickler(self._packing, self._rules, self._owners)
         pickler.dump(value)
-        self.stepwise.add(name)
+        self.picklers[name] = StepwisePickler
         return pickler, _Trial(name, pickler.held())
 
     def _is_shared(self, value: Any) -> bool:

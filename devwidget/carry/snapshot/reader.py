@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.patches import Patches
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing
-from .. import carriers, clean_up, placement
+from .. import carriers, clean_up, identities, placement
 from ..modules import own, reimport
 from ..placement import DeviceMap
 from . import blocks, culprits
@@ -53,7 +53,7 @@ class SnapshotReader:
         """Why each entry that failed to load did so."""
         self._on_cpu: collections.Counter[int] = collections.Counter()
         self._unpicklers: dict[int, pickle.Unpickler] = {}
-        self._patches = Patches()
+        self._patches, self._names = Patches(), list[str]()
         self._made: dict[Hashable, Any] = {}
 
     def load(
@@ -133,7 +133,11 @@ class SnapshotReader:
         if entry.module:
             vars(self.modules[entry.module])[entry.name[len(entry.module) + 1 :]] = value
         else:
-            self.namespace[entry.name] = value
+            if entry.name in self.namespace:  # a host's patches may need it again, if the move fails
+                self._patches.set(self.namespace, entry.name, value)
+            else:
+                self.namespace[entry.name] = value
+                self._names.append(entry.name)
 
     def _find_culprits(self, failed: Mapping[str, str]) -> dict[str, str]:
         values, reasons = dict[str, object](), dict[int, str]()
@@ -168,7 +172,7 @@ class SnapshotReader:
         record, chosen = self.manifest.records[number], [name in wanted for name in self._members[number]]
         stream = self._read(number)
         applying = [True] * len(record.follow_ups) if all(chosen) else prune(stream, chosen)
-        self._unpicklers[number] = pickle.Unpickler(
+        self._unpicklers[number] = identities.Unpickler(
             io.BytesIO(stream), buffers=map(self._buffer, record.buffers)
         )
         return applying
@@ -214,7 +218,7 @@ class SnapshotReader:
         self._let_go()
 
     def unload(self) -> None:
-        names, patches = list(self.values), self._patches
+        names, patches = self._names, self._patches
         self.disown()
         self.device_holders, self.comms = [], {}
         self._made.clear()
@@ -223,7 +227,7 @@ class SnapshotReader:
         patches.undo()
 
     def _let_go(self) -> None:
-        self._unpicklers, self.duties, self._patches = {}, [], Patches()
+        self._unpicklers, self.duties, self._patches, self._names = {}, [], Patches(), []
         self.values, self.expectations, self.reordered = {}, [], {}
 
     def _buffer(self, index: int) -> bytearray:

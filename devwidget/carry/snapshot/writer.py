@@ -19,7 +19,6 @@ from ..modules import own
 from ..modules.own import ModuleFile
 from ..pickler import Pickler, Rules, StandIns
 from ..placement import DeviceMap
-from ..stepwise import StepwisePickler
 from . import blocks, culprits
 from .blocks import Sink
 from .format import Block, Entry, Manifest, Record, body_bytes
@@ -152,9 +151,9 @@ def _pickle(
         except Exception as error:
             raise UnmovableVariables({name: describe(error)}) from None
 
-    stepwise = set(map(groups.first_of, groups.stepwise))
+    kinds = groups.pickler_of_each()
     for name in groups.leaders:
-        first, kind = groups.first_of(name), StepwisePickler if name in stepwise else Pickler
+        first, kind = groups.first_of(name), kinds.get(name, Pickler)
         if name == first and type(trial := groups.finished.get(name)) is kind:
             picklers[name], trial.packing, trial.stops_at = trial, packing, ()
             continue

@@ -1,11 +1,12 @@
 """Images. Their own pickling would read a lazy one, and forget its file, its format and its frames."""
 
+import io
 from typing import Any
 
 from PIL import Image
 
 from ..carrier import Packing, rebuilder
-from ..resources import TableCarrier, by_attributes
+from ..resources import TableCarrier, built, by_attributes, new
 
 
 def _reduce_pixels(core: Any, packing: Packing) -> Any:
@@ -20,4 +21,28 @@ def _pixels(state: Any) -> Any:
     return image.im
 
 
-CARRIER = TableCarrier({"PIL.Image": by_attributes, "builtins.ImagingCore": _reduce_pixels})
+def _reduce_drawing(drawing: Any, packing: Packing) -> Any:
+    return built(new, (type(drawing),), {**vars(drawing), "draw": None}, _finish_drawing)
+
+
+@rebuilder("PIL.finish_drawing")
+def _finish_drawing(drawing: Any, state: dict[str, Any]) -> None:
+    blends = int(state["mode"] != state["im"].mode)
+    vars(drawing).update(state, draw=vars(Image)["core"].draw(state["im"], blends))
+
+
+def _reduce_font(font: Any, packing: Packing) -> Any:
+    """One that was read from a stream has used that up."""
+    if not hasattr(font, "font_bytes"):
+        return NotImplemented
+    return type(font), (io.BytesIO(font.font_bytes), font.size, font.index, font.encoding, font.layout_engine)
+
+
+CARRIER = TableCarrier(
+    {
+        "PIL.Image": by_attributes,
+        "builtins.ImagingCore": _reduce_pixels,
+        "PIL.ImageDraw": _reduce_drawing,
+        "PIL.FreeTypeFont": _reduce_font,
+    }
+)

@@ -194,4 +194,5 @@ class TakeOver(WorkerRequest[list[str]], frozen=True):
                 reader.disown()
             else:
                 remarks += reader.take_over()
+                workspace.agent.notebook.forget_leftovers(reader.manifest.variables)
         return remarks

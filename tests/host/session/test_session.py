@@ -126,7 +126,7 @@ def test_library_state_that_cannot_be_saved_is_named_and_stops_nothing(worker):
 def test_what_the_new_worker_prints_while_it_loads_is_shown(worker):
     worker.run("%%device setup\nimport warnings; warnings.warn('at im' + 'port')")
     worker.run(
-        "class Talks:\n    def __setstate__(self, state): print('at lo' + 'ad')\none = Talks(); one._part = 1"
+        "class Talks:\n    def __setstate__(self, state): print('at lo' + 'ad')\none = Talks(); one._cache = 1"
     )
     text = worker.run("%device restart").text
     assert "at import" in text and "at load" in text

@@ -1,0 +1,35 @@
+"""The numbers and strings that code compares with `is`. Pickle writes those by value, and asks nobody."""
+
+import gc
+import importlib
+import pickle
+import sys
+from typing import Any
+
+_NAN = pickle.dumps(float("nan"), 2)[2:-1]
+_KNOWN = {"numpy.nan": _NAN, "math.nan": _NAN, "argparse.SUPPRESS": b"==SUPPRESS=="}
+"""Each with the bytes that stand for it in a pickle."""
+
+
+def here() -> dict[int, str]:
+    """Their names by their ids."""
+    homes = ((name, sys.modules.get(name.partition(".")[0])) for name in _KNOWN)
+    return {id(getattr(home, name.partition(".")[2], name)): name for name, home in homes if home}
+
+
+def are_in(stream: bytes, root: object, held: list[Any]) -> bool:
+    """Whether a pickle of `root`, with these objects in its memo, has copied one."""
+    if not any(written in stream for written in (_NAN, _KNOWN["argparse.SUPPRESS"])):
+        return False
+    parts = gc.get_referents(*(one for one in held if type(one) in (list, tuple, dict, set, frozenset)))
+    return not here().keys().isdisjoint(map(id, (root, *parts)))
+
+
+def load(name: str) -> object:
+    module, _, attribute = name.partition(".")
+    return getattr(importlib.import_module(module), attribute)
+
+
+class Unpickler(pickle.Unpickler):
+    def persistent_load(self, name: str) -> object:
+        return load(name)
