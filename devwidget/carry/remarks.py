@@ -39,7 +39,7 @@ def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[st
     """The paths of sets in variables that share objects, but for the sets that a library keeps to itself."""
     starts = [paths.named(*entry) for entry in values.items()]
     wanted = set(map(id, itertools.islice(sets, _MAX_PER_VARIABLE)))
-    places = paths.first_places(starts, wanted, _MAX_WALKED // 10).values()
+    places = paths.first_places(starts, wanted, _MAX_WALKED // 50).values()
     shown = [place for place in places if not any(map(_is_private, place.outwards()))]
     if len(shown) > 3 or (shown and len(sets) > len(wanted)):
         return list(dict.fromkeys(f"sets in {paths.root_of(str(place))}" for place in shown))

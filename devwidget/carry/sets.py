@@ -26,8 +26,9 @@ class Orders:
         self._packing, self._sets, self._elements = packing, _MAX_SETS, _MAX_ARRANGED
 
     def note(self, held: Sequence[Any]) -> None:
-        packing, rest = self._packing, []
-        for one in itertools.compress(held, map(SETS.__contains__, map(type, held))):
+        found = list(itertools.compress(held, map(SETS.__contains__, map(type, held))))
+        packing, rest = self._packing, found[_MAX_SETS:]
+        for one in found[:_MAX_SETS]:
             if self._sets and 1 < len(one) <= self._elements and type(one) is set:
                 self._sets, self._elements, packing.subject = self._sets - 1, self._elements - len(one), one
                 packing.after_load(_arrange, packing.variable, one, tuple(one), _layout(one))

@@ -5,6 +5,7 @@ import functools
 import linecache
 import re
 import sys
+import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -125,14 +126,10 @@ def _set_config(shell: Any, sections: Mapping[str, Any]) -> None:
 
 
 def _users(values: Iterable[Any]) -> list[Any]:
-    listed = list(values)
-    # A method of one of the shell's parts holds the whole shell, and with it all that is the user's.
+    # The shell's own parts hold the whole shell, and with it all that is the user's.
+    kinds = ((one, type(one.__self__ if type(one) is types.MethodType else one)) for one in values)
     own = [
-        one
-        for one in listed
-        if not type(getattr(one, "__self__", one)).__module__.startswith(
-            ("IPython", "ipykernel", "devwidget")
-        )
+        one for one, kind in kinds if not kind.__module__.startswith(("IPython", "ipykernel", "devwidget"))
     ]
     users = holding_users_objects(own, 2)
     return [one for one in own if id(one) in users]

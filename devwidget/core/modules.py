@@ -45,8 +45,13 @@ def is_users(name: object) -> bool:
 
 
 def users_modules() -> list[str]:
+    return list(_users_among(tuple(sys.modules)))
+
+
+@functools.lru_cache(maxsize=1)
+def _users_among(modules: tuple[str, ...]) -> list[str]:
     is_installed = functools.cache(is_library)  # there are thousands of modules, in few packages
-    names = (name for name in list(sys.modules) if not is_installed(name.partition(".")[0]))
+    names = (name for name in modules if not is_installed(name.partition(".")[0]))
     return sorted(name for name in names if name != "__main__" and is_users(name))
 
 

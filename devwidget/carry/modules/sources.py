@@ -20,6 +20,7 @@ _MUTATORS = frozenset(
     {"append", "extend", "insert", "update", "add", "setdefault", "pop", "remove", "discard", "clear"}
 )
 _RUNS_CODE = ("time", "timeit", "capture", "prun", "device")
+_LEAVES = frozenset({ast.Name, ast.Load, ast.Store, ast.Constant})  # most nodes, and of no interest alone
 _PYLAB = ("numpy", "matplotlib.pylab", "IPython.core.pylabtools")
 MISSING: Any = object()
 
@@ -60,6 +61,8 @@ def uses(text: str) -> Uses:
 def _nodes(text: str) -> Iterator[ast.AST]:
     """Also of the code that a magic such as %%time runs."""
     for node in ast.walk(ast.parse(text)):
+        if type(node) in _LEAVES:
+            continue
         yield node
         match node:
             case ast.Call(
