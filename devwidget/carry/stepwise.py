@@ -7,6 +7,7 @@ import collections
 import copyreg
 import itertools
 import pickle
+import struct
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable
@@ -19,8 +20,8 @@ from .pickler import ExactPickler, Rules, any_hashed_by_state
 _PYTHON_PICKLER: Any = pickle._Pickler
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, bytearray, pickle.PickleBuffer})
 _SHORT_TUPLES = {1: pickle.TUPLE1, 2: pickle.TUPLE2, 3: pickle.TUPLE3}
+_GET = struct.Struct("<cI").pack
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
-_MAX_REENTRIES = 100
 
 
 class _Then(tuple[Any, ...]):
@@ -34,7 +35,8 @@ class StepwisePickler(ExactPickler):
         self._write = self._atoms.write = self.stream.write
         self._opcodes: dict[bytes, _Then] = {}
         self._todo: list[Any] = []
-        self._unmade: collections.Counter[int] = collections.Counter()
+        self._unmade: list[int] = []
+        """The ids of the objects whose arguments are being written."""
         self._unfilled: dict[int, int] = {}
         """The depth of each instance whose state is being written."""
         self._calls_around: list[int] = []
@@ -79,18 +81,19 @@ class StepwisePickler(ExactPickler):
         return self._opcodes.get(code) or self._opcodes.setdefault(code, _Then((self._write, code)))
 
     def _refer_to(self, value: object) -> None:
-        self._write(self._atoms.get(self._atoms.memo[id(value)][0]))
+        self._write(_GET(pickle.LONG_BINGET, self._atoms.memo[id(value)][0]))
         depth = self._unfilled.get(id(value))
         if depth is not None and (self._cycle_start is None or depth < self._cycle_start):
             self._cycle_start = depth
 
     def _made(self, value: object, opcode: bytes) -> None:
-        self._write(opcode)
-        if id(value) in self._atoms.memo:  # it is among its own parts, and was made there
-            self._write(pickle.POP)
+        memo = self._atoms.memo
+        if id(value) in memo:  # it is among its own parts, and was made there
+            self._write(opcode + pickle.POP)
             self._refer_to(value)
         else:
-            self._atoms.memoize(value)
+            self._write(opcode + pickle.MEMOIZE)
+            memo[id(value)] = (len(memo), value)
 
     def _tuple(self, value: Any) -> None:
         opcode = pickle.FROZENSET if type(value) is frozenset else _SHORT_TUPLES.get(len(value), pickle.TUPLE)
@@ -104,7 +107,13 @@ class StepwisePickler(ExactPickler):
 
     def _dict(self, value: dict[Any, Any]) -> None:
         self._made(value, pickle.EMPTY_DICT)
-        self._next(*self._entries(value, list(value.items())))
+        if not _ATOMS.issuperset(map(type, value)):
+            self._next(*self._entries(value, list(value.items())))
+        elif value:  # nearly every dict, and so worth a way of its own
+            self._write(pickle.MARK)
+            self._todo.append(self._opcode(pickle.SETITEMS))
+            for key, item in reversed(value.items()):
+                self._todo += (item, key)
 
     def _set(self, value: set[Any]) -> None:
         self._made(value, pickle.EMPTY_SET)
@@ -153,11 +162,8 @@ class StepwisePickler(ExactPickler):
             self._call(value, *reduced)
 
     def _call(self, value: object, function: Any, arguments: tuple[Any, ...], *rest: Any) -> None:
-        self._unmade[id(value)] += 1
-        if (
-            self._unmade[id(value)] > _MAX_REENTRIES
-            or len(self._unmade) + len(self._unfilled) > self._max_depth
-        ):
+        self._unmade.append(id(value))
+        if len(self._unmade) + len(self._unfilled) > self._max_depth:
             raise RecursionError(f"the way in which a {type(value).__name__} pickles itself has no end")
         call = (arguments[0], arguments[1:]) if function is _NEW else (function, arguments)
         self._next(*call, _Then((self._give_state, value, function is _NEW, *rest)))
@@ -171,9 +177,7 @@ class StepwisePickler(ExactPickler):
         pairs: Any = None,
         setter: Any = None,
     ) -> None:
-        self._unmade[id(value)] -= 1
-        if not self._unmade[id(value)]:
-            del self._unmade[id(value)]
+        self._unmade.pop()
         is_first = id(value) not in self._atoms.memo
         self._made(value, pickle.NEWOBJ if is_new else pickle.REDUCE)
         if not is_first or (state is None and items is None and pairs is None):

@@ -28,7 +28,7 @@ def _reduce_drawing(drawing: Any, packing: Packing) -> Any:
 @rebuilder("PIL.finish_drawing")
 def _finish_drawing(drawing: Any, state: dict[str, Any]) -> None:
     blends = int(state["mode"] != state["im"].mode)
-    vars(drawing).update(state, draw=vars(Image)["core"].draw(state["im"], blends))
+    vars(drawing).update(state, draw=Image.core.draw(state["im"], blends))
 
 
 def _reduce_font(font: Any, packing: Packing) -> Any:
