@@ -265,7 +265,6 @@ def plain_data(peers):
     shapes = {
         "dicts": "data = [{'id': n, 'name': str(n), 'values': [n, n / 2]} for n in range(N)]",
         "instances": "class Row: pass\ndata = [Row() for _ in range(N)]\nfor n, row in enumerate(data): row.id = n",
-        "nodes in a chain": "class Row: pass\ndata = None\nfor _ in range(N): row = Row(); row.next, data = data, row",
     }
 
     def switch(code):

@@ -67,7 +67,8 @@ class Place:
     def __str__(self) -> str:
         steps = [one.step for one in self.nameable().outwards()][::-1]
         text = str(steps[0] and steps[0].key) + "".join(map(str, steps[1:]))
-        return re.sub(r"\._modules\['([A-Za-z]\w*)'\]", r".\1", text)  # as one writes a submodule
+        # As one writes a submodule or a trait.
+        return re.sub(r"\._(?:modules|trait_values)\['([A-Za-z]\w*)'\]", r".\1", text)
 
 
 def named(name: str, value: object) -> Place:

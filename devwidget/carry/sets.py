@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import heapq
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from ..frameworks.carrier import LOADING, Packing, rebuilder
 
 SETS = frozenset({set, frozenset})
 _MAX_ARRANGED = 20_000  # elements in one snapshot, since arranging takes microseconds for each
-_MAX_SETS = 1000
+_MAX_SETS, _MAX_COMPARED = 1000, 100_000
 _SMALLEST_TABLE = 8
 _LINEAR_PROBES = 9
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -36,7 +38,11 @@ class Orders:
                 rest.append(one)
         if rest:
             packing.subject = []  # which nothing holds, so this is skipped if the record is loaded in part
-            packing.after_load(_compare, packing.variable, rest, _fingerprints(rest))
+            if sum(map(len, rest)) <= _MAX_COMPARED:
+                packing.after_load(_compare, packing.variable, rest, _fingerprints(rest))
+            else:  # with so many, some order is all but sure to change
+                largest = heapq.nlargest(_MAX_SETS, rest, key=len)
+                packing.after_load(_compare, packing.variable, largest, None)
 
 
 def _fingerprints(sets: Sequence[Any]) -> list[int]:
@@ -44,11 +50,10 @@ def _fingerprints(sets: Sequence[Any]) -> list[int]:
 
 
 @rebuilder("python.compare_sets")
-def _compare(variable: str, sets: Sequence[Any], before: Sequence[int]) -> None:
-    pairs = zip(sets, before, _fingerprints(sets), strict=True)
-    LOADING.get().reordered.setdefault(variable, []).extend(
-        one for one, old, new in pairs if old != new and len(one) > 1
-    )
+def _compare(variable: str, sets: Sequence[Any], before: Sequence[int] | None) -> None:
+    if before is not None:
+        sets = list(itertools.compress(sets, map(operator.ne, before, _fingerprints(sets))))
+    LOADING.get().reordered.setdefault(variable, []).extend(one for one in sets if len(one) > 1)
 
 
 def _layout(elements: set[Any]) -> Layout:

@@ -68,10 +68,11 @@ import ctypes, ipywidgets as w, socket
 alive, unsaved, fine = w.Button(description="Send"), w.IntSlider(), w.Button()
 alive.on_click(lambda _, plug=socket.socket(): plug.close())
 unsaved.observe(lambda _, pointer=ctypes.pointer(ctypes.c_int()): pointer)
+clicked = w.Button(); clicked.on_click(lambda _, pointer=ctypes.pointer(ctypes.c_int()): pointer)
 def hidden():
     made = w.Text("typed"); made.pointer = ctypes.pointer(ctypes.c_int())
     return made.model_id
-ids = [alive.model_id, unsaved.model_id, hidden()]""")
+ids = [alive.model_id, unsaved.model_id, hidden(), clicked.model_id]""")
     ids, result = kernel.value("ids"), kernel.run("%device restart")
     disabled = {one["comm_id"] for one in result.of("comm_msg") if one["data"]["state"] == {"disabled": True}}
     assert disabled == set(ids) and not result.of("comm_close")
@@ -79,7 +80,7 @@ ids = [alive.model_id, unsaved.model_id, hidden()]""")
     assert "the widget Text" in result.text
     assert "Left behind" not in kernel.run("%device restart").text
     states = states_after_a_reload(kernel)
-    assert [states[one]["disabled"] for one in ids] == [True] * 3 and states[ids[2]]["value"] == "typed"
+    assert [states[one]["disabled"] for one in ids] == [True] * 4 and states[ids[2]]["value"] == "typed"
     assert not kernel.value("fine.disabled")
 
 

@@ -270,7 +270,11 @@ def test_a_set_of_objects_that_are_hashed_by_address_is_named(shared_worker):
     shared_worker.run("class Thing: pass\nholder = Thing(); holder.things = {Thing() for _ in range(200)}")
     assert "Sets in another order: holder.things." in shared_worker.run("%device restart").text
     assert not shared_worker.value("'PYTHONHASHSEED' in __import__('os').environ")
-    shared_worker.run("del holder")
+    assert (
+        "another order: words."
+        in shared_worker.run("del holder; words = set(map(str, range(200_000)))\n%device restart").text
+    )
+    shared_worker.run("del words")
 
 
 @needs("torch")
