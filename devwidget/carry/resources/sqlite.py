@@ -112,7 +112,7 @@ class SqliteCarrier(TableCarrier):
             table: {
                 key: one
                 for key, one in getattr(sqlite3, table).items()
-                if getattr(one, "__module__", None) != "sqlite3.dbapi2"
+                if not str(getattr(one, "__module__", "")).startswith(("sqlite3.", "IPython."))
             }
             for table in ("adapters", "converters")
         }
