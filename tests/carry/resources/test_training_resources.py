@@ -47,3 +47,18 @@ def test_a_training_loop_goes_on(host):
     fail_a_switch(host, "%device off")
     switch(host, "%device off")
     assert "3/3" in host.run(CHECK).text
+
+
+@needs("torch", "tensorboard")
+def test_tensorboard_reads_steps_in_order_after_switches_within_a_second(host):
+    host.run(
+        "import time\nfrom torch.utils.tensorboard import SummaryWriter\n"
+        "from tensorboard.backend.event_processing.event_accumulator import EventAccumulator"
+    )
+    switch(host, "%device cpu")
+    host.run(
+        "time.sleep(1 - time.time() % 1); writer = SummaryWriter('runs'); writer.add_scalar('loss', 1, 1)"
+    )
+    switch(host, "%device off")
+    host.run("writer.add_scalar('loss', 2, 2); writer.close()")
+    assert host.value("[one.step for one in EventAccumulator('runs').Reload().Scalars('loss')]") == [1, 2]
