@@ -43,7 +43,7 @@ def pack_call(
     objects = {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)}
     shell = current_agent().shell
     state = _state(shell if settings else None, random_states)
-    save = functools.partial(Snapshot, objects, DeviceMap(name="cpu"), trims_views=True)
+    save = functools.partial(Snapshot, objects, DeviceMap(name="cpu"), is_call=True)
     try:
         with _by_value_unless_importable(getattr(fn, "__module__", None)):
             modules = own.find(())

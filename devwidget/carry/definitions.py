@@ -89,11 +89,14 @@ def attribute(module: str, *names: str) -> Any:
     return functools.reduce(getattr, names, importlib.import_module(module))
 
 
-def reduce_native_class(cls: type) -> Any:
-    """An extension's class may not know its module."""
-    for module in filter(is_library, list(sys.modules)):
-        if getattr(sys.modules[module], "__dict__", {}).get(cls.__name__) is cls:
-            return attribute, (module, cls.__name__)
+def reduce_exported(definition: Any) -> Any:
+    """By the name that a library gives it. Native code and wrappers may not know their module or name."""
+    home, own_name = str(definition.__module__), definition.__name__
+    for module in filter(is_library, [home, *sys.modules]):
+        scope = getattr(sys.modules.get(module), "__dict__", {})
+        for name in (own_name, *(scope if module == home else ())):
+            if scope.get(name) is definition:
+                return attribute, (module, name)
     return NotImplemented
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..core.modules import is_library, is_users
 from ..core.walk import ATOMS, attributes, for_each_class, members, own_dict
-from ..frameworks.carrier import Packing, Reducer, rebuilder
+from ..frameworks.carrier import Packing, Reducer, blank, rebuilder
 
 HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
 _IMMUTABLE = (tuple, frozenset, str, bytes, int, float, complex)
@@ -116,7 +116,7 @@ def _reduce_simple(value: Any, packing: Packing) -> Any:
 def reduce(value: Any, packing: Packing) -> Any:
     base = native_base(type(value))
     arguments = (type(value), *_made_from(value, base))
-    return _blank, arguments, state_of(value, packing), None, None, set_state
+    return blank, arguments, state_of(value, packing), None, None, set_state
 
 
 def _made_from(value: Any, base: Any) -> tuple[Any, ...]:
@@ -159,11 +159,6 @@ def _contents(value: Any, base: Any, packing: Packing) -> Any:
     return None
 
 
-@rebuilder("python.instance")
-def _blank(kind: type, *arguments: Any) -> Any:
-    return native_base(kind).__new__(kind, *arguments)
-
-
 @rebuilder("python.set_state")
 def set_state(value: Any, state: tuple[Any, ...]) -> None:
     contents, own, is_aliased, slots = state
@@ -203,7 +198,7 @@ def reduce_member(member: Any, packing: Packing) -> Any:
 @rebuilder("python.member")
 def _member(kind: Any, name: str | None, value: object, *arguments: Any) -> Any:
     if "_member_map_" not in vars(kind):
-        member = _blank(kind, *arguments)
+        member = blank(kind, *arguments)
         vars(member).update(_name_=name, _value_=value)
         return member
     return kind[name] if name in kind._member_map_ else kind(value)
@@ -240,6 +235,6 @@ def reduce_constant(value: object, home: tuple[str, str], packing: Packing) -> A
 @rebuilder("python.constant")
 def _constant(module: str, name: str, kind: type, state: tuple[Any, ...]) -> object:
     """The library may have made it at run time, or a cell may have changed it. Then the copy is right."""
-    found, copy = getattr(importlib.import_module(module), name, None), _blank(kind)
+    found, copy = getattr(importlib.import_module(module), name, None), blank(kind)
     set_state(copy, state)
     return found if type(found) is kind and attributes(found) == attributes(copy) else copy

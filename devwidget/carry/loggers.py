@@ -92,7 +92,7 @@ def _set_levels(levels: Mapping[str, tuple[int, bool, bool]], threshold: int) ->
 
 
 def _reduce_handler(handler: Any, packing: Packing) -> Any:
-    if packing.trims_views and isinstance(handler, logging.FileHandler):
+    if packing.is_call and isinstance(handler, logging.FileHandler):
         # The file stays the caller's, so a call's lines come back as its output.
         return logging.StreamHandler, (), {"level": handler.level, "formatter": handler.formatter}
     state = {name: value for name, value in vars(handler).items() if name != "lock"}

@@ -288,7 +288,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return definitions.reduce_module(value, rules.scopes[id(vars(value))])
         if kind is cached_functions.KIND and not rules.goes_by_name(value):
             return cached_functions.reduce(value, self.packing, self._can_move)
-        return self._reduce_displaced(value) if kind is types.BuiltinFunctionType else NotImplemented
+        if kind is not types.BuiltinFunctionType:
+            return NotImplemented
+        # A binding's function has a module, and is a method of some record of the binding's.
+        is_binding = value.__module__ and not isinstance(value.__self__, types.ModuleType | None)
+        return definitions.reduce_exported(value) if is_binding else self._reduce_displaced(value)
 
     def _reduce_displaced(self, definition: Any) -> Any:
         reduced = definitions.reduce_displaced(definition, self.packing)
@@ -308,6 +312,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(function.__globals__) in rules.scopes:
             return definitions.reduce_function(function, rules.scopes[id(function.__globals__)])
         module = definitions.live_module(function)
+        is_guards = module and module.startswith("devwidget.guard") and "__wrapped__" in vars(function)
+        if is_guards and (reduced := definitions.reduce_exported(function)) is not NotImplemented:
+            return reduced
         if (
             module
             and is_library(module)
@@ -319,12 +326,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._dynamic_function_reduce(function)
 
     def _reduce_class(self, cls: type) -> Any:
+        # pybind11's classes look like Python's own, and only their base tells.
         is_lost = (
-            instances.is_native(cls)
-            and cls.__flags__ & instances.IS_HEAP_TYPE
+            instances.native_base(cls).__flags__ & instances.IS_HEAP_TYPE
             and not definitions.is_importable(cls)
+            and (instances.is_native(cls) or is_library(str(cls.__module__)))
         )
-        if is_lost and (reduced := definitions.reduce_native_class(cls)) is not NotImplemented:
+        if is_lost and (reduced := definitions.reduce_exported(cls)) is not NotImplemented:
             return reduced
         if instances.is_native(cls) or self.rules.goes_by_name(cls):
             self.packing.note_package(cls.__module__)

@@ -13,6 +13,8 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from ..core.walk import for_each_class
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Reducer = Callable[[Any, "Packing"], Any]
@@ -141,9 +143,9 @@ class Call:
 class Packing:
     """What the reducers collect while one snapshot is pickled."""
 
-    def __init__(self, *, trims_views: bool = False) -> None:
-        self.trims_views = trims_views
-        """Whether a view takes along only the part of its base that it covers."""
+    def __init__(self, *, is_call: bool = False) -> None:
+        self.is_call = is_call
+        """A call's arguments and results are copies. So a view takes along only the part that it covers."""
         self.items: list[Item] = []
         self.sources: list[Memory] = []
         self.index: dict[Hashable, int] = {}
@@ -310,6 +312,12 @@ def memory_at(address: int, nbytes: int) -> memoryview:
 
 
 @rebuilder("python.blank")
-def blank(kind: type) -> Any:
-    """For a reduce value that leaves out a class's own pickling, and its `__init__`."""
-    return object.__new__(kind)
+def blank(kind: type, *arguments: Any) -> Any:
+    """An instance that no Python code of its class has seen. `arguments` are an immutable one's contents."""
+    return _native_new(kind)(kind, *arguments)
+
+
+@for_each_class
+def _native_new(kind: type) -> Callable[..., Any]:
+    makers = (vars(base).get("__new__") for base in kind.__mro__)
+    return next(one for one in makers if isinstance(one, types.BuiltinFunctionType))

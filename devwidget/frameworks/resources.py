@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from ..core.errors import DeviceError, describe
 from ..core.modules import library_names
 from ..core.platform import descriptors
-from .carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
+from .carrier import LOADING, Alive, Carrier, Packing, Reducer, blank, rebuilder
 
 Location = tuple[str, descriptors.Identity]
 
@@ -45,7 +45,7 @@ def reduce_staying(part: Stays, packing: Packing) -> NoReturn:
 def by_attributes(value: object, packing: Packing | None = None, /, **changes: object) -> Any:
     """Leaves out the class's own pickling, and changes those of the named attributes that it has."""
     state = {name: changes.get(name, one) for name, one in vars(value).items()}
-    return built(new, (type(value),), state)
+    return built(blank, (type(value),), state)
 
 
 def built(
@@ -56,13 +56,6 @@ def built(
 ) -> Any:
     """A reduce value. Only the state may lead back to the object, and by default it is the attributes."""
     return make, arguments, state, None, None, finish or set_attributes
-
-
-@rebuilder("io.new")
-def new(kind: Any) -> Any:
-    """Runs no Python code of the class."""
-    makers = (vars(base).get("__new__") for base in kind.__mro__)
-    return next(one for one in makers if isinstance(one, types.BuiltinFunctionType))(kind)
 
 
 @rebuilder("io.set_attributes")
@@ -80,7 +73,7 @@ def added_attributes(value: object, *bases: type) -> dict[str, Any]:
 
 def refuse_in_call(packing: Packing, noun: str) -> None:
     """A call gets a copy, while what is being written can have only one owner."""
-    if packing.trims_views:
+    if packing.is_call:
         raise Alive(noun)
 
 

@@ -7,8 +7,8 @@ import zlib
 from typing import Any
 
 from ...core.errors import DeviceError
-from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
-from ...frameworks.resources import built, by_attributes, new, on_release, on_take_over
+from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
+from ...frameworks.resources import built, by_attributes, on_release, on_take_over
 from .wrapping import require
 
 _UNFINISHED = "it is in the middle of writing {}, which only this process can finish; close it first"
@@ -21,7 +21,7 @@ def _without(value: object, *names: str) -> dict[str, Any]:
 def _reduce_compressed(file: Any, packing: Packing) -> Any:
     state = _without(file, "_buffer", "compress", "_compressor")
     if file.closed:
-        return built(new, (type(file),), state)
+        return built(blank, (type(file),), state)
     under = file.fileobj if "fileobj" in state else file._fp
     if file.readable():
         require(under, packing)
@@ -31,7 +31,7 @@ def _reduce_compressed(file: Any, packing: Packing) -> Any:
         recipe: Any = (), {}
         if "fileobj" not in state:
             recipe = (reader._decomp_factory, reader._trailing_error), reader._decomp_args
-        return built(new, (type(file),), (state, under, type(reader), recipe, file.tell()), _finish_reader)
+        return built(blank, (type(file),), (state, under, type(reader), recipe, file.tell()), _finish_reader)
     return _reduce_gzip_writer(file, packing) if "fileobj" in state else _reduce_stream_writer(file, packing)
 
 
@@ -48,7 +48,7 @@ def _reduce_gzip_writer(file: Any, packing: Packing) -> Any:
     file.flush()
     require(file.fileobj, packing)
     on_release(packing, lambda: vars(file).update(fileobj=None))  # closed, without a trailer
-    return built(new, (type(file),), _without(file, "_buffer", "compress"), _finish_gzip_writer)
+    return built(blank, (type(file),), _without(file, "_buffer", "compress"), _finish_gzip_writer)
 
 
 @rebuilder("io.finish_gzip_writer")
@@ -69,7 +69,7 @@ def _reduce_stream_writer(file: Any, packing: Packing) -> Any:
     require(under, packing)
     on_release(packing, lambda: (file.close(), under.flush()), first=True)
     state = _without(file, "_compressor")
-    return built(new, (type(file),), (state, type(file._compressor)), _finish_stream_writer)
+    return built(blank, (type(file),), (state, type(file._compressor)), _finish_stream_writer)
 
 
 @rebuilder("io.finish_stream_writer")
@@ -94,11 +94,11 @@ def _reduce_zip_writer(member: Any, packing: Packing) -> Any:
 def _reduce_zip_reader(member: Any, packing: Packing) -> Any:
     state = _without(member, "_decompressor", "_decrypter")
     if member.closed:
-        return built(new, (type(member),), state | {"_fileobj": None})
+        return built(blank, (type(member),), state | {"_fileobj": None})
     require(member._fileobj._file, packing)
     if member._decrypter or not member.seekable():
         raise Alive("stream")
-    return built(new, (type(member),), (state, member.tell()), _finish_zip_reader)
+    return built(blank, (type(member),), (state, member.tell()), _finish_zip_reader)
 
 
 @rebuilder("io.finish_zip_reader")
@@ -130,7 +130,9 @@ def _reduce_tar_member(member: Any, packing: Packing) -> Any:
 
 def _reduce_arrays(arrays: Any, packing: Packing) -> Any:
     require(arrays.zip, packing)
-    return built(new, (type(arrays),), (_without(arrays, "f"), arrays.zip and type(arrays.f)), _finish_arrays)
+    return built(
+        blank, (type(arrays),), (_without(arrays, "f"), arrays.zip and type(arrays.f)), _finish_arrays
+    )
 
 
 @rebuilder("io.finish_arrays")

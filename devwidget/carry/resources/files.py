@@ -13,16 +13,8 @@ from typing import Any
 
 from ...core.modules import is_users
 from ...core.platform import descriptors
-from ...frameworks.carrier import LOADING, Alive, Packing, Reducer, rebuilder
-from ...frameworks.resources import (
-    built,
-    by_attributes,
-    find,
-    new,
-    on_release,
-    on_take_over,
-    refuse_in_call,
-)
+from ...frameworks.carrier import LOADING, Alive, Packing, Reducer, blank, rebuilder
+from ...frameworks.resources import built, by_attributes, find, on_release, on_take_over, refuse_in_call
 from . import structs
 from .wrapping import require
 
@@ -80,7 +72,7 @@ def _detach(file: io.FileIO) -> None:
 def _raw(
     kind: type, mode: str, source: Source, flags: int, position: int, locks: list[descriptors.FileLock]
 ) -> Any:
-    file, real = new(kind), io.FileIO(_open(source, flags))
+    file, real = blank(kind), io.FileIO(_open(source, flags))
     # Until it is this process's own, nothing that is written or closed here reaches the file.
     if not source[0] or flags & os.O_ACCMODE == os.O_RDONLY:
         descriptor = os.dup(real.fileno())
@@ -106,7 +98,7 @@ def _raw(
 
 @rebuilder("io.closed_raw")
 def _closed_raw(kind: type, mode: str) -> Any:
-    file = new(kind)
+    file = blank(kind)
     io.FileIO.__init__(file, os.open(os.devnull, os.O_RDWR), mode)
     io.FileIO.close(file)
     return file
@@ -139,7 +131,7 @@ def _reduce_buffer(file: Any, packing: Packing) -> Any:
 
 @rebuilder("io.buffer")
 def _buffer(kind: type, base: Any, raw: Any, size: int, position: int | None) -> Any:
-    file = new(kind)
+    file = blank(kind)
     if position is not None:
         raw.seek(position)
     with _as_if_open(raw):
@@ -149,7 +141,7 @@ def _buffer(kind: type, base: Any, raw: Any, size: int, position: int | None) ->
 
 @rebuilder("io.detached")
 def _detached(kind: type, base: Any) -> Any:
-    file = new(kind)
+    file = blank(kind)
     base.__init__(file, io.BytesIO())
     base.detach(file)
     return file
@@ -179,7 +171,7 @@ def _reduce_text(file: Any, packing: Packing) -> Any:
 def _text(kind: type, buffer: Any, options: tuple[Any, ...], place: dict[str, Any]) -> Any:
     if not structs.knows_text_fields():
         raise OSError("an open text file cannot be rebuilt in this version of Python")
-    file = new(kind)
+    file = blank(kind)
     with _as_if_open(buffer):
         io.TextIOWrapper.__init__(file, buffer, *options)
     fields = structs.text_fields(file)
@@ -200,7 +192,7 @@ def _reduce_in_memory(file: Any, packing: Packing) -> Any:
 
 @rebuilder("io.closed_in_memory")
 def _closed_in_memory(kind: type) -> Any:
-    file, base = new(kind), io.BytesIO if issubclass(kind, io.BytesIO) else io.StringIO
+    file, base = blank(kind), io.BytesIO if issubclass(kind, io.BytesIO) else io.StringIO
     base.__init__(file)
     base.close(file)
     return file
@@ -222,12 +214,12 @@ def _reduce_temporary(wrapper: Any, packing: Packing) -> Any:
     require(wrapper.file, packing)
     # The others are the file's attributes and methods, which it has looked up.
     state = {name: one for name, one in vars(wrapper).items() if not hasattr(one, "_closer")}
-    return built(new, (type(wrapper),), state)
+    return built(blank, (type(wrapper),), state)
 
 
 def _reduce_remover(closer: Any, packing: Packing) -> Any:
     on_release(packing, lambda: vars(closer).update(delete=False))
-    return built(new, (type(closer),), dict(vars(closer)), _finish_remover)
+    return built(blank, (type(closer),), dict(vars(closer)), _finish_remover)
 
 
 @rebuilder("io.finish_remover")

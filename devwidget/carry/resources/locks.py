@@ -13,8 +13,8 @@ from typing import Any
 
 from ...core.modules import frames_outwards, is_users, module_of
 from ...core.walk import globals_read, reachable
-from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
-from ...frameworks.resources import built, by_attributes, new
+from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
+from ...frameworks.resources import built, by_attributes
 from .wrapping import require
 
 _MOMENT_SECONDS = 0.2
@@ -89,7 +89,7 @@ def _reduce_simple_queue(waiting: Any, packing: Packing) -> Any:
     held, count = [one for one in gc.get_referents(waiting) if one is not type(waiting)], waiting.qsize()
     items = held[-1] if sys.version_info < (3, 13) else held
     state = items[len(items) - count :], getattr(waiting, "__dict__", {})
-    return built(new, (type(waiting),), state, _fill)
+    return built(blank, (type(waiting),), state, _fill)
 
 
 @rebuilder("io.fill_queue")

@@ -10,13 +10,12 @@ from typing import Any
 
 from ...core.errors import DeviceError
 from ...core.platform import descriptors
-from ...frameworks.carrier import Alive, Packing, rebuilder
+from ...frameworks.carrier import Alive, Packing, blank, rebuilder
 from ...frameworks.resources import (
     TableCarrier,
     added_attributes,
     built,
     by_attributes,
-    new,
     on_release,
     on_take_over,
     refuse_in_call,
@@ -46,7 +45,7 @@ def _reduce_semaphore(lock: Any, packing: Packing) -> Any:
 
 @rebuilder("multiprocessing.semaphore")
 def _semaphore(kind: type, sort: int, value: int, limit: int, taken: int, method: str) -> Any:
-    lock = new(kind)
+    lock = blank(kind)
     _own_classes(kind)[-1].__init__(lock, sort, value, limit, ctx=multiprocessing.get_context(method))
     for _ in range(taken):
         lock.acquire()
@@ -120,7 +119,7 @@ def _reduce_queue(waiting: Any, packing: Packing) -> Any:
 
 @rebuilder("multiprocessing.queue")
 def _queue(kind: type, options: list[int], method: str, data: bytes, count: int, is_closed: bool) -> Any:
-    waiting = new(kind)
+    waiting = blank(kind)
     _own_classes(kind)[0].__init__(waiting, *options, ctx=multiprocessing.get_context(method))
     os.write(waiting._writer.fileno(), data)
     for _ in range(count if options else 0):
@@ -138,14 +137,14 @@ def _reduce_process(process: Any, packing: Packing) -> Any:
     names = ("_target", "_args", "_kwargs", "_name", "_closed")
     state = _added(process) | {name: one for name, one in vars(process).items() if name in names}
     if child := process._popen:
-        state["_popen"] = new(type(child))
+        state["_popen"] = blank(type(child))
         vars(state["_popen"]).update(pid=child.pid, returncode=child.returncode, finalizer=None)
     return built(_process, (type(process), process.daemon), state)
 
 
 @rebuilder("multiprocessing.process")
 def _process(kind: type, daemon: bool) -> Any:
-    process = new(kind)
+    process = blank(kind)
     multiprocessing.process.BaseProcess.__init__(process, daemon=daemon)
     return process
 
@@ -157,7 +156,7 @@ def _reduce_pool(pool: Any, packing: Packing) -> Any:
     on_release(packing, pool.terminate)
     names = ("_processes", "_initializer", "_initargs", "_maxtasksperchild", "_ctx", "_state")
     state = _added(pool) | {name: getattr(pool, name) for name in names}
-    return built(new, (type(pool),), state, _finish_pool)
+    return built(blank, (type(pool),), state, _finish_pool)
 
 
 @rebuilder("multiprocessing.finish_pool")
@@ -189,7 +188,7 @@ def _reduce_executor(pool: Any, packing: Packing) -> Any:
 
 @rebuilder("multiprocessing.executor")
 def _executor(kind: type, size: int, context: Any) -> Any:
-    pool = new(kind)
+    pool = blank(kind)
     _own_classes(kind)[0].__init__(pool, size, context)
     return pool
 

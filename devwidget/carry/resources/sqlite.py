@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...core.platform.forks import in_fork
-from ...frameworks.carrier import LOADING, Alive, Packing, rebuilder
-from ...frameworks.resources import TableCarrier, built, new, on_release, refuse_in_call
+from ...frameworks.carrier import LOADING, Alive, Packing, blank, rebuilder
+from ...frameworks.resources import TableCarrier, built, on_release, refuse_in_call
 from .sqlite_connections import is_closed, reduce_connection, serves_this_thread, set_attributes, when_filled
 from .sqlite_content import ask
 from .structs import set_read_only
@@ -68,7 +68,7 @@ def _reduce_cursor(cursor: Any, packing: Packing) -> Any:
 
 @rebuilder("sqlite3.cursor")
 def _cursor(kind: type, connection: sqlite3.Connection) -> Any:
-    cursor = new(kind)
+    cursor = blank(kind)
     sqlite3.Cursor.__init__(cursor, connection)
     return cursor
 
@@ -99,7 +99,7 @@ def _reduce_row(row: sqlite3.Row, packing: Packing) -> Any:
 @rebuilder("sqlite3.row")
 def _row(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     def describe() -> sqlite3.Cursor:
-        cursor: sqlite3.Cursor = new(sqlite3.Cursor)
+        cursor: sqlite3.Cursor = blank(sqlite3.Cursor)
         set_read_only(cursor, sqlite3.Cursor, "description", tuple((one, *[None] * 6) for one in names))
         return cursor
 

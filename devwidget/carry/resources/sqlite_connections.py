@@ -16,17 +16,8 @@ from typing import Any
 
 from ...core.errors import DeviceError
 from ...core.platform.forks import in_fork
-from ...frameworks.carrier import LOADING, Alive, Packing, rebuilder
-from ...frameworks.resources import (
-    Stays,
-    built,
-    find,
-    locate,
-    new,
-    on_release,
-    on_take_over,
-    refuse_in_call,
-)
+from ...frameworks.carrier import LOADING, Alive, Packing, blank, rebuilder
+from ...frameworks.resources import Stays, built, find, locate, on_release, on_take_over, refuse_in_call
 from . import sqlite_content as content
 from . import sqlite_native as native
 from .sqlite_content import ask, quoted
@@ -191,7 +182,7 @@ def set_attributes(value: object, attributes: dict[str, Any]) -> None:
 
 @rebuilder("sqlite3.closed")
 def _closed(kind: type) -> Any:
-    connection = new(kind)
+    connection = blank(kind)
     _Connection.__init__(connection, ":memory:")
     _Connection.close(connection)
     return connection
@@ -204,7 +195,7 @@ def _address(file: Any) -> str:
 
 @rebuilder("sqlite3.connection")
 def _connection(kind: type, saved: dict[str, Any]) -> Any:
-    connection, addresses = new(kind), {name: _address(file) for name, file in saved["files"].items()}
+    connection, addresses = blank(kind), {name: _address(file) for name, file in saved["files"].items()}
     _Connection.__init__(connection, addresses["main"], uri=True, isolation_level=None, **saved["options"])
     fill = functools.partial(_fill, connection, addresses, saved)
     if not any(saved["files"].values()):

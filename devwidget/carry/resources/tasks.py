@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
-from ...frameworks.resources import added_attributes, built, by_attributes, new
+from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
+from ...frameworks.resources import added_attributes, built, by_attributes
 
 BUSY = "pool with work under way"
 
@@ -61,7 +61,7 @@ def _reduce_thread_pool(pool: Any, packing: Packing) -> Any:
 
 @rebuilder("io.thread_pool")
 def _thread_pool(kind: type, size: int) -> Any:
-    pool = new(kind)
+    pool = blank(kind)
     ThreadPoolExecutor.__init__(pool, size)
     return pool
 
@@ -95,7 +95,7 @@ def _future_class(kind: type) -> Any:
 def _awaitable(kind: Any, name: str | None) -> Any:
     async def finished() -> None: ...
 
-    future = new(kind)
+    future = blank(kind)
     if name is not None:  # a task schedules its first step as it is made, so it gets a loop that does nothing
         idle = types.SimpleNamespace(get_debug=bool, call_soon=lambda *_, **__: None)
         task = next(base for base in reversed(kind.__mro__) if base.__name__ == "Task")

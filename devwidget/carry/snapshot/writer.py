@@ -40,7 +40,7 @@ class Snapshot:
         modules: Mapping[str, types.ModuleType] = {},
         remade: Mapping[int, str] = {},
         kept: Iterable[Hashable] = (),
-        trims_views: bool = False,
+        is_call: bool = False,
         stand_ins: StandIns = StandIns.NONE,
         is_checked: bool = False,
     ) -> None:
@@ -51,7 +51,7 @@ class Snapshot:
             values = dict(sorted(values.items(), key=lambda entry: _rank(entry[1])))
         objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
         rules = Rules(namespace, stand_ins, modules, remade, clean_up.users_finalizers(values.values()))
-        trials, self.packing = Packing(trims_views=trims_views), Packing(trims_views=trims_views)
+        trials, self.packing = Packing(is_call=is_call), Packing(is_call=is_call)
         for shared in ("files", "packages", "remarks"):
             setattr(self.packing, shared, getattr(trials, shared))
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):

@@ -10,8 +10,8 @@ import h5py
 
 from ...core.errors import DeviceError
 from ...core.platform import descriptors
-from ..carrier import LOADING, Alive, Packing, rebuilder
-from ..resources import TableCarrier, find, locate, new, on_release, on_take_over, refuse_in_call
+from ..carrier import LOADING, Alive, Packing, blank, rebuilder
+from ..resources import TableCarrier, find, locate, on_release, on_take_over, refuse_in_call
 
 
 @dataclass
@@ -61,7 +61,7 @@ def _reduce(value: Any, packing: Packing) -> Any:
 
 @rebuilder("h5py.member")
 def _member(kind: type, name: bytes | None, file: tuple[Any, ...]) -> Any:
-    member, opening = new(kind), LOADING.get().once(("h5py", file[0]), lambda: _open(*file[1:]))
+    member, opening = blank(kind), LOADING.get().once(("h5py", file[0]), lambda: _open(*file[1:]))
     opening.members.append((member, name))
     opening.bind(member, name)
     return member
@@ -101,7 +101,7 @@ def _closed(kind: type) -> Any:
     with h5py.File(io.BytesIO(), "w") as file:
         file["type"] = file.create_dataset("data", (0,), "i1").dtype
         samples = file, file["/"], file["data"], file["type"], file.attrs
-    closed = new(kind)
+    closed = blank(kind)
     vars(closed).update(vars(next(one for one in samples if issubclass(kind, type(one)))))
     return closed
 

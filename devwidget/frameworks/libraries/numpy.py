@@ -87,7 +87,7 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
     layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
     if (mapped := _map_behind(array)) is not None:
         return _view, (mapped, address - mapped.ctypes.data, *layout)
-    if not packing.trims_views and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
+    if not packing.is_call and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
         return _view, (base, address - base.ctypes.data, *layout)
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)

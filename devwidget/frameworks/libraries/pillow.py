@@ -5,8 +5,8 @@ from typing import Any
 
 from PIL import Image
 
-from ..carrier import Packing, rebuilder
-from ..resources import TableCarrier, built, by_attributes, new
+from ..carrier import Packing, blank, rebuilder
+from ..resources import TableCarrier, built, by_attributes
 
 
 def _reduce_pixels(core: Any, packing: Packing) -> Any:
@@ -22,7 +22,7 @@ def _pixels(state: Any) -> Any:
 
 
 def _reduce_drawing(drawing: Any, packing: Packing) -> Any:
-    return built(new, (type(drawing),), {**vars(drawing), "draw": None}, _finish_drawing)
+    return built(blank, (type(drawing),), {**vars(drawing), "draw": None}, _finish_drawing)
 
 
 @rebuilder("PIL.finish_drawing")

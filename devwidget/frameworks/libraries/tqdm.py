@@ -4,8 +4,8 @@ from typing import Any
 
 from tqdm.utils import DisableOnWriteError
 
-from ..carrier import Packing, rebuilder
-from ..resources import TableCarrier, built, new, on_release
+from ..carrier import Packing, blank, rebuilder
+from ..resources import TableCarrier, built, on_release
 
 
 def _reduce_bar(bar: Any, packing: Packing) -> Any:
@@ -19,7 +19,7 @@ def _reduce_bar(bar: Any, packing: Packing) -> Any:
     if is_wrapped := type(state.get("fp")) is DisableOnWriteError:
         state["fp"] = bar.fp._wrapped
     prints = state.pop("sp", None) is not None
-    return built(new, (type(bar),), (state, is_wrapped, prints), _finish_bar)
+    return built(blank, (type(bar),), (state, is_wrapped, prints), _finish_bar)
 
 
 @rebuilder("tqdm.finish_bar")

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, IterableDataset, dataloader
 
 from ...core.platform.forks import in_fork
 from ...core.walk import reachable
-from ..carrier import Alive, Packing, Reducer, rebuilder
-from ..resources import built, new, on_release
+from ..carrier import Alive, Packing, Reducer, blank, rebuilder
+from ..resources import built, on_release
 from .tensors import storage_key
 
 _NOUN = "data loader's iterator"
@@ -96,11 +96,11 @@ def _reduce_iterator(iterator: Any, packing: Packing) -> Any:
     if isinstance(stream, types.GeneratorType) and stream.gi_frame:
         if inspect.getgeneratorstate(stream) != inspect.GEN_CREATED:
             raise Alive(f"{_NOUN} over a running generator")
-        fetcher, restarts = new(type(fetcher)), True
+        fetcher, restarts = blank(type(fetcher)), True
         vars(fetcher).update(vars(iterator._dataset_fetcher), dataset_iter=None)
     state = vars(iterator) | {"_sampler_iter": _rest_of(iterator), "_dataset_fetcher": fetcher}
     packing.after_load(_begin, iterator, restarts)
-    return built(new, (type(iterator),), state)
+    return built(blank, (type(iterator),), state)
 
 
 @rebuilder("torch.begin_epoch")
@@ -142,7 +142,7 @@ def _reduce_with_workers(iterator: Any, packing: Packing) -> Any:
     for value in reachable(state["_ready"]):
         if isinstance(value, torch.Tensor):
             packing.host_data[storage_key(value)] = "Dataset contents stay on the host"
-    return built(new, (type(iterator),), state, _finish_with_workers)
+    return built(blank, (type(iterator),), state, _finish_with_workers)
 
 
 @rebuilder("torch.finish_iterator_with_workers")

@@ -86,7 +86,7 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
         state = (grad, dict(vars(tensor)), hooks)
         made: tuple[Any, ...] = (_tensor, (type(tensor), learns, rebuild, data))
         # What a call takes or returns is only a value.
-        if tensor.grad_fn is not None and type(tensor) is torch.Tensor and not packing.trims_views:
+        if tensor.grad_fn is not None and type(tensor) is torch.Tensor and not packing.is_call:
             made = (lost_graphs.without_graph, (type(tensor.grad_fn).__name__, rebuild, data))
         return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
 

@@ -107,7 +107,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
 
 def _pack(name: str, value: object, target: Target) -> memoryview:
     """What the function has made is the caller's from now on."""
-    snapshot = Snapshot({name: value}, DeviceMap.of(target), trims_views=True)
+    snapshot = Snapshot({name: value}, DeviceMap.of(target), is_call=True)
     data = snapshot.to_bytes()
     snapshot.give_up()
     return memoryview(data)

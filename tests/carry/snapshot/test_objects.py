@@ -21,7 +21,7 @@ CPU, CUDA = DeviceMap(name="cpu"), DeviceMap({"torch": "cuda:0", "jax": "cuda"},
 
 def moved(**objects):
     loaded = {}
-    SnapshotReader(io.BytesIO(Snapshot(objects, CPU, trims_views=True).to_bytes()), loaded).load(CPU)
+    SnapshotReader(io.BytesIO(Snapshot(objects, CPU, is_call=True).to_bytes()), loaded).load(CPU)
     return loaded
 
 
