@@ -29,6 +29,7 @@ CARRIERS = {
     "pandas": ("libraries.pandas", "pandas.core"),
     "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
     "sklearn": ("libraries.sklearn", "sklearn._config"),
+    "joblib": ("libraries.joblib", "joblib.parallel"),
     "duckdb": ("libraries.duckdb", "duckdb"),
     "h5py": ("libraries.h5py", "h5py._hl"),
     "tensorboard": ("libraries.tensorboard", "torch.utils.tensorboard"),

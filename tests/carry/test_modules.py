@@ -235,22 +235,39 @@ for engine in engines: ask(engine, "create table t as select 7")
     )
 
 
-@needs("torch", "safetensors")
-def test_a_frameworks_own_setters_and_an_extensions_class(host):
-    host.run("""
-import torch
+SETTERS = """
+import argparse, os, joblib, torch, transformers, huggingface_hub.utils
 from safetensors import safe_open
+from torch.nn.attention import SDPBackend
+class Saved: pass
+natives = [torch.fork, os.putenv, SDPBackend.MATH]
 torch.hub.set_dir("hub"); torch.distributions.Distribution.set_default_validate_args(False)
-%device cpu""")
-    assert (
-        untrue(
-            host,
-            """
+torch.backends.cuda.enable_flash_sdp(False); torch.set_warn_always(True); flushes = torch.set_flush_denormal(True)
+torch.sparse.check_sparse_tensor_invariants.enable(); torch.compiler.set_stance("force_eager")
+torch.serialization.add_safe_globals([argparse.Namespace, Saved])
+transformers.utils.logging.disable_progress_bar()
+outer = joblib.parallel_config(backend="threading"); inner = joblib.parallel_config(n_jobs=2)
+"""
+SETTERS_SEEN = """
 torch.hub.get_dir() == "hub" and not torch.distributions.Distribution._validate_args
-safe_open is __import__("safetensors").safe_open""",
-        )
-        == {}
-    )
+safe_open is __import__("safetensors").safe_open and SDPBackend is torch.nn.attention.SDPBackend
+natives == [torch.fork, os.putenv, SDPBackend.MATH]
+not torch.backends.cuda.flash_sdp_enabled() and torch.backends.cuda.math_sdp_enabled()
+torch.is_warn_always_enabled() and torch.sparse.check_sparse_tensor_invariants.is_enabled()
+(torch.tensor(1e-40).item() == 0) == flushes
+torch.compile(lambda: torch.compiler.is_compiling(), backend="eager")() is False
+{argparse.Namespace, Saved} <= set(torch.serialization.get_safe_globals())
+huggingface_hub.utils.are_progress_bars_disabled() and not transformers.utils.logging.is_progress_bar_enabled()
+joblib.Parallel()(joblib.delayed(os.getpid)() for _ in "ab") == [os.getpid()] * 2 and joblib.Parallel().n_jobs == 2
+inner.unregister() or joblib.Parallel().n_jobs == 1
+"""
+
+
+@needs("torch", "safetensors", "joblib", "transformers")
+def test_libraries_setters_and_native_definitions(host):
+    host.run(SETTERS)
+    assert "Not carried" not in host.run("%device cpu").text
+    assert untrue(host, SETTERS_SEEN) == {}
 
 
 def test_loggers_keep_their_levels_filters_and_handlers(host, tmp_path):
@@ -278,12 +295,12 @@ for text in ("two", "secret"): logging.getLogger("app.part").info(text)""")
 
 
 SETTINGS = """
-import csv, decimal, locale, multiprocessing, os, signal, socket, sys, time
+import csv, decimal, gc, locale, multiprocessing, os, signal, socket, sys, time
 from getpass import getpass
 from IPython.core.magic import Magics, line_magic, magics_class
 os.umask(0o077); sys.setrecursionlimit(5000); multiprocessing.set_start_method("spawn")
 locale.setlocale(locale.LC_ALL, "C.UTF-8"); decimal.getcontext().prec = 5; socket.setdefaulttimeout(70)
-csv.field_size_limit(10**7); csv.register_dialect("pipes", delimiter="|")
+csv.field_size_limit(10**7); csv.register_dialect("pipes", delimiter="|"); gc.disable()
 caught, cells = [], []
 signal.signal(signal.SIGUSR1, lambda *_: caught.append(1))
 @magics_class
@@ -304,7 +321,7 @@ shell.display_formatter.formatters["text/plain"].for_type(range, lambda one, pri
 SET = """
 (os.umask(0o077), sys.getrecursionlimit(), multiprocessing.get_start_method()) == (0o077, 5000, "spawn")
 locale.setlocale(locale.LC_ALL) == "C.UTF-8" and socket.getdefaulttimeout() == 70
-csv.field_size_limit() == 10**7 and csv.get_dialect("pipes").delimiter == "|"
+csv.field_size_limit() == 10**7 and csv.get_dialect("pipes").delimiter == "|" and not gc.isenabled()
 signal.raise_signal(signal.SIGUSR1) or caught == [1]
 shell.run_line_magic("count", "") == 2 and shell.InteractiveTB.mode == "Minimal" and callable(getpass)
 shell.config.InlineBackend.figure_format == "retina" and cells.count("%greet") == 1

@@ -289,3 +289,15 @@ only_view = np.asarray(np.memmap("x.dat", "f8", "r", shape=(4, 2000)))[3]
 plain[:] = 1; windows[:] = 2; tensor += 3; whole[3] = 4""")
     assert worker.value("np.fromfile('x.dat').reshape(4, -1).sum(1).tolist()") == [2000, 4, 6000, 8000]
     assert worker.value("only_view.sum()") == 8000
+
+
+@needs("numpy")
+def test_a_row_stays_a_view_and_an_array_over_a_bytearray_is_named(worker):
+    worker.run("""
+import gc, numpy as np
+table = np.zeros(3, "i4,f4"); records = np.rec.array(table); rows = [table[1], records[2], table[::2][1]]
+raw = bytearray(8); over, alone = np.frombuffer(raw, "u1"), np.frombuffer(bytearray(8), "u1")""")
+    assert "No longer sharing memory with its bytearray: over." in worker.run("%device restart").text
+    worker.run("rows[0]['f0'] = 1; rows[1].f0 = 2; rows[2]['f0'] = 3")
+    assert worker.value("[table['f0'].tolist(), records.f0.tolist()]") == [[0, 1, 3], [0, 0, 2]]
+    assert worker.value("gc.isenabled()")

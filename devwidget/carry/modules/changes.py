@@ -71,6 +71,13 @@ class _Changes:
         self.found: dict[Address, tuple[str, object]] = {}
         """What to do at each address, and with what."""
         setters = {one for one in self._addresses("called") if one.path and _SETTER.match(one.path[-1])}
+        # As transformers' `disable_progress_bar` calls the hub's.
+        delegates = {one for setter in setters for one in Reach(setter, max_depth=0).delegates}
+        setters |= {
+            sources.through_lazy_package(one)
+            for one in delegates
+            if _SETTER.match(one.path[-1]) and one.package not in sys.stdlib_module_names
+        }
         callers = {*setters, *self._addresses("for_effect")}
         reaches = [Reach(one) for one in sorted(callers) if one.path and one.package not in _OTHERS_PACKAGES]
         for reach in reaches:

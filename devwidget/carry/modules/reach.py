@@ -56,6 +56,8 @@ class Reach:
     patches: dict[str, frozenset[str]] = field(default_factory=dict)
     """By its qualified name, each closure that it can make, with the attributes that its maker assigns."""
     other_packages: set[str] = field(default_factory=set)
+    delegates: set[Address] = field(default_factory=set)
+    """What the function itself may call in other packages."""
     _seen: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -84,6 +86,8 @@ class Reach:
         self.settings.update(map(module.inside, names.set_globals))
         self.patches |= dict.fromkeys(names.inner, names.set_attributes)
         self.other_packages.update(name.partition(".")[0] for name in names.used if name in sys.modules)
+        if not depth:
+            self.delegates.update(self._in_other_packages(function.__globals__, names.used))
         # A name may be a global, or an attribute of `self` or of a global that the function names.
         holders = [module, *([owner] if owner.path else [])]
         for holder in holders:
@@ -102,6 +106,12 @@ class Reach:
                     staticmethod,
                 ):
                     self._waiting.append((address, depth + 1))
+
+    def _in_other_packages(self, scope: dict[str, Any], names: frozenset[str]) -> list[Address]:
+        named = filter(None, (address_of(scope[name]) for name in names & scope.keys()))
+        found = [one for one in named if one.package != self.called.package]
+        modules = [one for one in found if not one.path]
+        return [*(set(found) - set(modules)), *(module.inside(name) for module in modules for name in names)]
 
     def _is_own_object(self, value: Any) -> bool:
         is_module = issubclass(type(value), types.ModuleType)

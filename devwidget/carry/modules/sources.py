@@ -180,6 +180,17 @@ def address_of(definition: Any) -> Address | None:
     return found if is_library(found.module) and found.value() is definition else None
 
 
+def through_lazy_package(address: Address) -> Address:
+    """A package's `__getattr__` may hand out a submodule's definition without ever storing it."""
+    scope = getattr(sys.modules.get(address.module), "__dict__", {})
+    if len(address.path) != 1 or address.path[0] in scope or "__getattr__" not in scope:
+        return address
+    inside = (
+        Address(name, address.path) for name in list(sys.modules) if name.startswith(f"{address.module}.")
+    )
+    return next((one for one in inside if address_of(one.value()) == one), address)
+
+
 class Code:
     """Texts that run with the same globals."""
 
@@ -197,7 +208,7 @@ class Code:
         """Those in libraries, among one of the lists of `Uses`."""
         for dotted in dict.fromkeys(dotted for one in self.uses for dotted in getattr(one, kind) if dotted):
             if found := self._follow(self.origin(dotted[0]), dotted[1:]):
-                yield found
+                yield through_lazy_package(found) if kind in ("called", "for_effect") else found
 
     def origin(self, name: str, *, through_alias: bool = True) -> Address | None:
         """Where a name's value is from. One that is not in the scope may be a function's own import."""

@@ -42,6 +42,8 @@ class NumpyCarrier(Carrier):
         reducers: dict[type, Reducer] = {np.ndarray: _reduce_array, np.memmap: _reduce_memmap}
         if issubclass(kind, np.ndarray) and kind not in reducers:
             return _reduce_subclass if _is_array_with_attributes(kind) else None
+        if issubclass(kind, np.void):
+            return _reduce_row
         return _reduce_generator if kind.__name__ == "RandomState" else reducers.get(kind)
 
     def facts(self, value: Any) -> ArrayFacts | None:
@@ -89,12 +91,31 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
         return _view, (mapped, address - mapped.ctypes.data, *layout)
     if not packing.is_call and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
         return _view, (base, address - base.ctypes.data, *layout)
+    # Two references are the memoryview's and the count's own.
+    if type(base) is memoryview and not base.readonly and sys.getrefcount(base.obj) > 2:
+        packing.remark(f"No longer sharing memory with its {type(base.obj).__name__}")
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     extent = sum(map(abs, reaches)) + array.itemsize
     index = packing.add(("numpy", id(array)), Item("numpy", extent), Memory(array, address + low))
     order = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else None
     return _array, (index, order, -low, *layout)
+
+
+def _reduce_row(row: Any, packing: Packing) -> Any:
+    """A row of a structured array is a view of it, unlike other scalars."""
+    table = row.base
+    while isinstance(table, np.ndarray) and not table.flags.forc:
+        table = table.base
+    if packing.is_call or not isinstance(table, np.ndarray) or table.dtype.hasobject:
+        return NotImplemented
+    offset = np.asarray(row).ctypes.data - table.ctypes.data
+    return _row, (np.asarray(table), offset, row.dtype, row.flags.writeable)
+
+
+@rebuilder("numpy.row")
+def _row(table: Any, offset: int, dtype: Any, writeable: bool) -> Any:
+    return _view(table, offset, (1,), dtype, None, writeable)[0]
 
 
 def _map_behind(array: Any) -> Any:

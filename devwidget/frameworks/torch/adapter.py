@@ -8,6 +8,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from operator import attrgetter
 from typing import Any
 
 from ...core.import_hooks import when_imported
@@ -31,6 +32,17 @@ _FUNCTIONS = {
     "grad_enabled": ("is_grad_enabled", "set_grad_enabled"),
     "anomaly": ("is_anomaly_enabled", "set_anomaly_enabled"),
     "matmul_precision": ("get_float32_matmul_precision", "set_float32_matmul_precision"),
+    "warn_always": ("is_warn_always_enabled", "set_warn_always"),
+    "sparse_checks": ("_C._check_sparse_tensor_invariants", "_C._set_check_sparse_tensor_invariants"),
+    "onednn_fusion": ("jit.onednn_fusion_enabled", "jit.enable_onednn_fusion"),
+    **{
+        f"{kernel}_sdp": (f"backends.cuda.{kernel}_sdp_enabled", f"backends.cuda.enable_{kernel}_sdp")
+        for kernel in ("flash", "mem_efficient", "math", "cudnn")
+    },
+    "sdp_reduction": (
+        "backends.cuda.fp16_bf16_reduction_math_sdp_allowed",
+        "backends.cuda.allow_fp16_bf16_reduction_math_sdp",
+    ),
 }
 # torch.compile counts from 0 in each process, and fails if it finds one of its names taken.
 _COMPILERS_GLOBAL = re.compile(
@@ -209,16 +221,19 @@ class Torch(Adapter):
                 torch.are_deterministic_algorithms_enabled(),
                 torch.is_deterministic_algorithms_warn_only_enabled(),
             ],
+            "flush_denormal": sys.float_info.min / 2 == 0,  # there is no getter, but Python obeys it too
             "print": dict(vars(sys.modules["torch._tensor_str"].PRINT_OPTS)),
         }
-        readers = {name: getattr(torch, getter) for name, (getter, _) in _FUNCTIONS.items()}
+        readers: dict[str, Callable[..., Any]] = {
+            name: lambda way=way: attrgetter(way)(torch)() for name, (way, _) in _FUNCTIONS.items()
+        }
         readers |= {f"cudnn.{name}": lambda name=name: getattr(torch.backends.cudnn, name) for name in _CUDNN}
         for name, read in readers.items():
             try:
                 with warnings.catch_warnings(action="ignore"):  # 2.9 warns of the old precision getters
                     found[name] = read()
-            except RuntimeError:
-                continue  # torch refuses the old precision getters once the new setters were used
+            except (AttributeError, RuntimeError):
+                continue  # this build lacks it, or refuses the old precision getters after the new setters
         return found
 
     def set_option(self, name: str, value: Any) -> None:
@@ -227,12 +242,14 @@ class Torch(Adapter):
             torch.set_default_dtype(getattr(torch, value))
         elif name == "deterministic":
             torch.use_deterministic_algorithms(value[0], warn_only=value[1])
+        elif name == "flush_denormal":
+            torch.set_flush_denormal(value)
         elif name == "print":
             torch.set_printoptions(**value)
         elif name.startswith("cudnn."):
             setattr(torch.backends.cudnn, name.removeprefix("cudnn."), value)
         else:
-            getattr(torch, _FUNCTIONS[name][1])(value)
+            attrgetter(_FUNCTIONS[name][1])(torch)(value)
 
     def synchronize(self, arrays: list[object]) -> None:
         torch = self.module

@@ -2,8 +2,9 @@
 
 import copyreg
 import functools
+import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -17,14 +18,21 @@ from .adapter import started_backend
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
 
-_HOOK_IDS, _RANDOM = "torch's count of hooks", f"torch's {RANDOM_STATE}"
-_HOOKS, _AUTOCAST = "torch's global hooks", "torch's autocast"
+_ALLOWS_ITS_OWN = re.compile(r"torch\.(nested|distributed|_dynamo)\b")
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 class TorchCarrier(Carrier):
     def __init__(self) -> None:
-        self._random = RandomStates()
+        random = RandomStates()
+        self._pieces: dict[str, tuple[Callable[[], object], Callable[[Any], object]]] = {
+            "torch's count of hooks": (lambda: torch.utils.hooks.RemovableHandle.next_id, _continue_hook_ids),
+            f"torch's {RANDOM_STATE}": (random.read, random.write),
+            "torch's global hooks": (hooks.read, hooks.write),
+            "torch's autocast": (modes.read_autocast, modes.write_autocast),
+            "torch.compile's stance": (modes.read_stance, modes.write_stance),
+            "the classes that torch.load allows": (_safe_globals, torch.serialization.add_safe_globals),
+        }
 
     def reducer(self, kind: type) -> Reducer | None:
         if issubclass(kind, torch.Tensor):
@@ -80,22 +88,10 @@ class TorchCarrier(Carrier):
         return kind in (torch.dtype, torch.layout, torch.device)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {
-            _HOOK_IDS: torch.utils.hooks.RemovableHandle.next_id,
-            _RANDOM: self._random.read(),
-            _HOOKS: hooks.read(),
-            _AUTOCAST: modes.read_autocast(),
-        }
+        return {label: read() for label, (read, _) in self._pieces.items()}
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _RANDOM:
-            self._random.write(state)
-        elif label == _HOOKS:
-            hooks.write(state)
-        elif label == _AUTOCAST:
-            modes.write_autocast(state)
-        else:
-            _continue_hook_ids(state)
+        self._pieces[label][1](state)
 
     def release(self) -> list[str]:
         if (found := started_backend(torch)) and hasattr(found[1], "empty_cache"):
@@ -109,13 +105,19 @@ class TorchCarrier(Carrier):
         array.detach().reshape(-1)[:1].cpu()
 
 
-CARRIER = TorchCarrier()
-
-
 def _continue_hook_ids(next_id: int) -> None:
     """Hooks are stored by a counter's value. Counted from 0 again, a new hook would replace an old one."""
     handle = torch.utils.hooks.RemovableHandle
     handle.next_id = max(handle.next_id, next_id)
+
+
+def _safe_globals() -> list[object]:
+    """Besides those that parts of torch add at their import, which naming them would bring about."""
+    allowed = torch.serialization.get_safe_globals()
+    return [one for one in allowed if not _ALLOWS_ITS_OWN.match(str(getattr(one, "__module__", "")))]
+
+
+CARRIER = TorchCarrier()
 
 
 @rebuilder("torch.compile")

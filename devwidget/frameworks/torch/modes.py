@@ -1,7 +1,8 @@
-"""torch's modes: its configs, and an autocast or inference mode that a cell has entered and not left."""
+"""torch's modes: its configs, its compiler's stance, and an autocast or inference mode not yet left."""
 
 import functools
 import pkgutil
+import sys
 import types
 from contextvars import ContextVar
 from typing import Any
@@ -39,6 +40,19 @@ def write_autocast(state: tuple[dict[str, Any], int, bool]) -> None:
         (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
     torch.set_autocast_cache_enabled(caches)
     torch.clear_autocast_cache()
+
+
+def read_stance() -> dict[str, Any]:
+    """The arguments of `torch.compiler.set_stance`, or none for the default."""
+    stance: Any = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+    if stance is None or stance == type(stance)():
+        return {}
+    return {"force_backend" if name == "backend" else name: one for name, one in vars(stance).items()}
+
+
+def write_stance(arguments: dict[str, Any]) -> None:
+    if arguments != read_stance():  # the call imports the compiler
+        torch.compiler.set_stance(**arguments)
 
 
 def reducer(kind: type) -> Reducer | None:

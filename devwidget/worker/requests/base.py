@@ -1,9 +1,6 @@
 """A request, and what lasts from one to the next."""
 
-import contextlib
-import gc
 import os
-from collections.abc import Iterator
 from typing import Any, Generic, TypeVar, get_type_hints
 
 from msgspec import Struct
@@ -59,15 +56,3 @@ class WorkerRequest(Struct, Generic[R], frozen=True, tag=True):
     @classmethod
     def reply_type(cls) -> Any:
         return get_type_hints(cls.perform)["return"]
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """Making many objects that all stay alive would set off one useless collection after another."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

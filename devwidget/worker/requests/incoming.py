@@ -10,6 +10,7 @@ from typing import Any
 from ... import frameworks
 from ...carry import options
 from ...carry import shell as shell_state
+from ...carry.collector import without_collections
 from ...carry.modules import imports
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
@@ -22,7 +23,7 @@ from ...core.target import Target
 from ...frameworks.selection import select
 from ...selection.preferences import Preferences
 from ..history import ShellHistory
-from .base import WorkerRequest, Workspace, without_collections
+from .base import WorkerRequest, Workspace
 
 
 def _enter(folder: str | None, path: SearchPath | None) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from ...carry import clean_up, exit_handlers, handles, paths, threads
+from ...carry.collector import without_collections
 from ...carry.modules import imports, own
 from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
@@ -22,7 +23,7 @@ from ...core.platform import processes
 from ...core.target import Target
 from ...frameworks.bridge.control import is_wanted
 from ..agent import Agent
-from .base import WorkerRequest, Workspace, without_collections
+from .base import WorkerRequest, Workspace
 
 _CHILDRENS_SECONDS = 2
 
