@@ -110,12 +110,12 @@ def _reduce_row(row: Any, packing: Packing) -> Any:
     if packing.is_call or not isinstance(table, np.ndarray) or table.dtype.hasobject:
         return NotImplemented
     offset = np.asarray(row).ctypes.data - table.ctypes.data
-    return _row, (np.asarray(table), offset, row.dtype, row.flags.writeable)
+    return _row, (table, offset, row.dtype, row.flags.writeable)
 
 
 @rebuilder("numpy.row")
 def _row(table: Any, offset: int, dtype: Any, writeable: bool) -> Any:
-    return _view(table, offset, (1,), dtype, None, writeable)[0]
+    return _view(np.asarray(table), offset, (1,), dtype, None, writeable)[0]
 
 
 def _map_behind(array: Any) -> Any:
