@@ -1,10 +1,12 @@
 """Telling the user's own code from that of libraries."""
 
 import functools
+import linecache
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 
 def is_library(name: str) -> bool:
@@ -53,6 +55,13 @@ def _users_among(modules: tuple[str, ...]) -> list[str]:
     is_installed = functools.cache(is_library)  # there are thousands of modules, in few packages
     names = (name for name in modules if not is_installed(name.partition(".")[0]))
     return sorted(name for name in names if name != "__main__" and is_users(name))
+
+
+def users_code(shell: Any) -> str:
+    """The text of the cells, if there is a shell, and of the user's modules."""
+    cells = shell.history_manager.input_hist_raw if shell else ()
+    files = ("".join(linecache.getlines(_file_of(name))) for name in users_modules())
+    return "\n".join((*cells, *files))
 
 
 def frames_outwards(frame: FrameType | None) -> Iterator[FrameType]:

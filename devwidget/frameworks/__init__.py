@@ -30,6 +30,7 @@ CARRIERS = {
     "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
     "sklearn": ("libraries.sklearn", "sklearn._config"),
     "joblib": ("libraries.joblib", "joblib.parallel"),
+    "threadpoolctl": ("libraries.threadpoolctl", "threadpoolctl"),
     "duckdb": ("libraries.duckdb", "duckdb"),
     "h5py": ("libraries.h5py", "h5py._hl"),
     "tensorboard": ("libraries.tensorboard", "torch.utils.tensorboard"),

@@ -270,6 +270,39 @@ def test_libraries_setters_and_native_definitions(host):
     assert untrue(host, SETTERS_SEEN) == {}
 
 
+@needs("threadpoolctl", "scipy")
+def test_a_lasting_limit_on_threads_follows_and_a_passing_one_does_not(host):
+    host.run("""
+import numpy
+from threadpoolctl import threadpool_info, threadpool_limits
+def sizes():
+    import scipy.linalg
+    return sorted({one["num_threads"] for one in threadpool_info()})
+with threadpool_limits(5): assert 5 in sizes()""")
+    host.run("%device cpu --env OMP_NUM_THREADS=1 --env OPENBLAS_NUM_THREADS=1")
+    assert host.value("sizes()") == [1]
+    host.run("limiter = threadpool_limits(3)")
+    assert "Not carried" not in host.run("%device restart").text
+    assert host.value("sizes()") == [3]
+    assert host.value("limiter.restore_original_limits() or sizes()") == [1]
+
+
+OPERATOR = """
+import torch
+torch.library.define("mine::twice", "(Tensor x) -> Tensor")
+torch.library.impl("mine::twice", "cpu")(lambda x: x * 2)
+"""
+
+
+@needs("torch")
+def test_an_operator_that_only_the_dispatcher_holds_is_named_until_a_setup_cell_makes_it(host):
+    host.run(OPERATOR)
+    assert "register mine::twice again" in host.run("%device cpu").text
+    host.run(f"%%device setup{OPERATOR}")
+    assert "mine::twice" not in host.run("%device restart").text
+    assert host.value("torch.ops.mine.twice(torch.ones(1)).item()") == 2
+
+
 def test_loggers_keep_their_levels_filters_and_handlers(host, tmp_path):
     host.run("""
 import logging, logging.handlers

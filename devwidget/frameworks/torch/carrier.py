@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...core.modules import users_code
 from ...core.target import device_type
 from ...core.walk import reachable_by_code
 from .. import residents
@@ -19,6 +20,7 @@ from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
 
 _ALLOWS_ITS_OWN = re.compile(r"torch\.(nested|distributed|_dynamo)\b")
+_OPERATORS = "your operators from torch.library"
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
@@ -88,10 +90,12 @@ class TorchCarrier(Carrier):
         return kind in (torch.dtype, torch.layout, torch.device)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {label: read() for label, (read, _) in self._pieces.items()}
+        pieces = {label: read() for label, (read, _) in self._pieces.items()}
+        return pieces | {_OPERATORS: operators.users_registrations(users_code(shell))}
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
-        self._pieces[label][1](state)
+        write = operators.expect_registrations if label == _OPERATORS else self._pieces[label][1]
+        write(state)
 
     def release(self) -> list[str]:
         if (found := started_backend(torch)) and hasattr(found[1], "empty_cache"):

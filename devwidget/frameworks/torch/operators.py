@@ -1,11 +1,13 @@
-"""The operators in `torch.ops`, and those that the user has defined with `torch.library.custom_op`."""
+"""The operators in `torch.ops`, and those that the user has defined through `torch.library`."""
 
 import functools
+import re
 from typing import Any
 
 import torch
 from torch._library.custom_ops import OPDEFS, CustomOpDef
 
+from ...core.errors import DeviceError
 from .. import residents
 from ..carrier import Packing, Reducer, rebuilder
 
@@ -20,6 +22,24 @@ def reducer(kind: type) -> Reducer | None:
     if kind is CustomOpDef:
         return residents.by_name(kind, _reduce_definition)
     return residents.alive("library of torch operators") if kind is torch.library.Library else None
+
+
+def users_registrations(code: str) -> dict[str, str]:
+    """The operator of each definition and kernel that only the dispatcher holds, by torch's key for it.
+
+    Libraries register theirs in the same way, so it takes `code` that names the operator.
+    """
+    named = set(re.findall(r"""['"](\w+::\w+)""", code))
+    keys = (key for library in torch.library._keep_alive for key in (*library._op_defs, *library._op_impls))
+    operators = {key: "::".join(re.split(r"::|[/.]", key)[:2]) for key in keys}
+    return {key: operator for key, operator in operators.items() if operator in named}
+
+
+def expect_registrations(registrations: dict[str, str]) -> None:
+    """The dispatcher does not give back its kernels, so only a setup cell can have made them here."""
+    present = torch.library._defs | torch.library._impls
+    if missing := sorted({operator for key, operator in registrations.items() if key not in present}):
+        raise DeviceError(f"register {', '.join(missing)} again, best in a `%%device setup` cell")
 
 
 def _users_definition(path: str) -> object:
