@@ -270,19 +270,17 @@ def test_libraries_setters_and_native_definitions(host):
     assert untrue(host, SETTERS_SEEN) == {}
 
 
-@needs("threadpoolctl", "scipy")
+@needs("threadpoolctl", "numpy")
 def test_a_lasting_limit_on_threads_follows_and_a_passing_one_does_not(host):
     host.run("""
 import numpy
 from threadpoolctl import threadpool_info, threadpool_limits
-def sizes():
-    import scipy.linalg
-    return sorted({one["num_threads"] for one in threadpool_info()})
+def sizes(): return sorted({one["num_threads"] for one in threadpool_info()})
 with threadpool_limits(5): assert 5 in sizes()""")
     host.run("%device cpu --env OMP_NUM_THREADS=1 --env OPENBLAS_NUM_THREADS=1")
     assert host.value("sizes()") == [1]
     host.run("limiter = threadpool_limits(3)")
-    assert "Not carried" not in host.run("%device restart").text
+    assert "Left behind" not in host.run("%device restart").text
     assert host.value("sizes()") == [3]
     assert host.value("limiter.restore_original_limits() or sizes()") == [1]
 
