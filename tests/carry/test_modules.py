@@ -266,7 +266,7 @@ inner.unregister() or joblib.Parallel().n_jobs == 1
 @needs("torch", "safetensors", "joblib", "transformers")
 def test_libraries_setters_and_native_definitions(host):
     host.run(SETTERS)
-    assert "Not carried" not in host.run("%device cpu").text
+    assert "Left behind" not in host.run("%device cpu").text
     assert untrue(host, SETTERS_SEEN) == {}
 
 
