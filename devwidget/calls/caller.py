@@ -24,6 +24,7 @@ from ..selection.preferences import Preferences
 from ..selection.request import OWN_ENVIRONMENT, Request
 from ..worker.agent import current_agent
 from ..worker.requests.calling import Call, Measurements, Returned
+from ..worker.requests.outgoing import Release
 from .packing import unpack_result
 
 _STOP_SECONDS = 2
@@ -97,7 +98,7 @@ class Caller:
         # A call that is still under way, on another thread, would hold up the worker's clean-up.
         if self._worker and self._worker.alive and self._lock.acquire(blocking=False):
             try:
-                self._worker.release(Progress(), is_copy=True)
+                self._worker.release(Progress(), Release(is_copy=True))
             finally:
                 self._lock.release()
         self._destination.abandon()

@@ -4,6 +4,7 @@ A snapshot's source gives these up once the move is certain, and only then does 
 """
 
 import ctypes
+import functools
 import gc
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from typing import Any
 from ..core.errors import DeviceError
 from ..core.modules import is_users, users_modules
 from ..core.walk import is_plumbing, reachable
-from ..frameworks.carrier import LOADING, Carrier, Packing, Reducer, blank, rebuilder
+from ..frameworks.carrier import LOADING, Carrier, Loading, Packing, Purpose, Reducer, blank, rebuilder
 from . import exit_handlers
 from .exit_handlers import ExitHandler
 from .resources.wrapping import stays_behind
@@ -83,14 +84,19 @@ def _living_finalizers() -> Iterator[tuple[Any, object, object]]:
             yield finalizer, alive[0], exit_handlers.unwrapped(alive[1])
 
 
-def disown(twin: object) -> None:
-    """For what an import has made a second time, while the notebook has the first."""
+def disown(twin: object, *, is_exact: bool = False) -> None:
+    """For what an import or a load has made a second time, while the notebook has the first.
+
+    The temporary files of an import have names of their own, so they are nobody else's unless it `is_exact`.
+    """
     parts = {id(one): one for one in reachable(twin, skip=is_plumbing)}
     disarm(parts.values())
     for finalizer, subject, _ in _living_finalizers():
-        # A temporary folder has a name of its own, so it is nobody else's.
-        if id(subject) in parts and not isinstance(subject, tempfile.TemporaryDirectory):
+        if id(subject) in parts and (is_exact or not isinstance(subject, tempfile.TemporaryDirectory)):
             finalizer.detach()
+    for part in parts.values() if is_exact else ():
+        if type(part).__name__ == "_TemporaryFileCloser":
+            vars(part)["delete"] = False
     for handler in exit_handlers.users():
         bound_to = getattr(exit_handlers.unwrapped(handler.function), "__self__", None)
         if any(id(one) in parts for one in (bound_to, *(handler.arguments or ()))):
@@ -146,4 +152,20 @@ def _reduce_exit_handler(handler: ExitHandler, packing: Packing) -> Any:
 
 @rebuilder("atexit.exit_handler")
 def _exit_handler(function: Callable[..., object], arguments: Any, keywords: Any) -> None:
-    LOADING.get().duties.append(ExitHandler(function, arguments, keywords).register_once)
+    loading, handler = LOADING.get(), ExitHandler(function, arguments, keywords)
+    if loading.purpose is Purpose.SAVE:
+        loading.once("exit handlers' names", functools.partial(_replace_namesakes, loading)).add(handler.name)
+    loading.duties.append(handler.register_once)
+
+
+def _replace_namesakes(loading: Loading) -> set[str]:
+    """A save's handlers take the place of the notebook's own. Returns the set for their names."""
+    names: set[str] = set()
+
+    def withdraw() -> None:
+        for handler in exit_handlers.users():
+            if handler.name in names:
+                handler.withdraw()
+
+    loading.duties.append(withdraw)
+    return names

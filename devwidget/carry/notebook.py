@@ -11,7 +11,7 @@ from ..core.errors import DeviceError, UnmovableVariables
 from ..core.modules import users_modules
 from ..core.target import device_type
 from ..core.walk import globals_read, reachable, reachable_by_code
-from ..frameworks.carrier import DeviceHolder
+from ..frameworks.carrier import DeviceHolder, Purpose
 from . import (
     carriers,
     check,
@@ -26,6 +26,7 @@ from . import (
 )
 from . import shell as shell_state
 from .mentions import Mention
+from .modules import sources
 from .placeholders import Placeholder
 from .placement import DeviceMap
 from .report import Report, moved_variables, report
@@ -40,6 +41,8 @@ _SHELLS_OWN = (
     *("__session__", "__warningregistry__", "__annotations__", "_exit_code", "_ih", "_oh", "_dh"),
 )
 _MISSING = object()
+REPLACED = "replaced by the save"
+"""Why a variable is dropped, if the summary need not say so."""
 
 
 class Notebook:
@@ -59,9 +62,18 @@ class Notebook:
             if isinstance(name, str) and not _is_shells_own(name) and hidden.get(name, _MISSING) is not value
         }
 
-    def sort_out(self, drop: Collection[str], *, salvage: bool) -> tuple[dict[str, Any], dict[str, str]]:
-        """The variables that move, and why each other variable or path does not."""
+    def definitions(self) -> list[str]:
+        """The modules, functions and classes, which loading any other variable may need."""
+        kinds = types.ModuleType | types.FunctionType | type
+        return [name for name, value in self.variables().items() if issubclass(type(value), kinds)]
+
+    def sort_out(
+        self, drop: Collection[str], replaced: Collection[str], *, salvage: bool
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """The variables that move, and why each other variable or path does not, unless it is `replaced`."""
         variables = self.variables()
+        for name in set(replaced).difference(self.definitions() if replaced else ()):
+            variables.pop(name, None)
         left = {
             name: "unreadable on its device"
             for name, value in variables.items()
@@ -74,8 +86,11 @@ class Notebook:
                     left[path] = "--drop"
         return moving, left
 
-    def saving(self, source: DeviceMap, keep: Collection[str], *, same_installation: bool) -> Saving:
-        return Saving(self._shell, self.notes, self.setup_cells.made(), source, keep, same_installation)
+    def saving(
+        self, source: DeviceMap, keep: Collection[str], purpose: Purpose, *, same_installation: bool
+    ) -> Saving:
+        made = self.setup_cells.made()
+        return Saving(self._shell, self.notes, made, source, keep, same_installation, purpose)
 
     def preview(self, snapshot: Snapshot, destination: DeviceMap) -> tuple[Report, list[str]]:
         """And the variables that a switch would then have taken off the CPU."""
@@ -97,6 +112,7 @@ class Notebook:
         """`drop` says why each of some variables or paths is not to be loaded."""
         manifest, notes, earlier = reader.manifest, reader.manifest.notes, self.notes
         shell_state.restore_sources(notes.sources, self._shell)
+        sources.EARLIER_CELLS.add(notes.earlier_cells or sources.Uses())
         pick = manifest.variables if variables_only else None
         reader.load(
             destination,
@@ -117,12 +133,15 @@ class Notebook:
         plan.carry_out()
         result = report(manifest, reader.landings, plan, unloaded)
         result.comms = reader.comms
+        result.left = {name: why for name, why in (result.left | reader.left).items() if why != REPLACED}
         result.remarks |= reader.remarks | {
             "Sets in another order": _reordered(reader),
             "Changed": [f"{path} ({why})" for path, why in changed.items()],
         }
-        switch = f"the switch to {destination.name}" if destination.name else "a switch"
-        gone = {name: f"it was left behind by {switch} ({why})" for name, why in result.left.items()}
+        gone = {
+            name: f"it was left behind by {reader.occasion} ({why}). Run the code that makes it again."
+            for name, why in result.left.items()
+        }
         self.notes = Notes(
             left={**earlier.left, **notes.left_earlier, **gone},
             deliberate=[*earlier.deliberate, *_deliberate(manifest, destination)],
@@ -134,11 +153,16 @@ class Notebook:
 
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
         """Why each of some paths is not as it was. A snapshot may be older than the wish to drop a path."""
-        changed = check.differences(reader.expectations, reader.values)
+        changed, salvaged = check.differences(reader.expectations, reader.values), _roots(reader.left)
         for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
             with contextlib.suppress(DeviceError):
                 paths.cut(paths.resolve(path, reader.values), drop[path], self._shell.user_ns)
-        return {path: why for path, why in changed.items() if path not in drop}
+                reader.left[path] = drop[path]
+        return {
+            path: why
+            for path, why in changed.items()
+            if path not in drop and paths.root_of(path) not in salvaged
+        }
 
     def _mentions(self, names: Collection[str], holders: Sequence[DeviceHolder]) -> list[Mention]:
         return retarget.mentions(self._shell.user_ns, names, holders, users_modules())
@@ -201,13 +225,17 @@ class Notebook:
         """Add why the name is gone."""
         why = self.notes.left.get(error.name or "")
         if why and why not in str(error):
-            error.args = (f"{error}: {why}. Run the code that makes it again.",)
+            error.args = (f"{error}: {why}",)
 
 
 def _is_shells_own(name: str) -> bool:
     return name.startswith("_") and (
         name in _SHELLS_OWN or any(adapter.owns_global(name) for adapter in frameworks.imported())
     )
+
+
+def _roots(left: Collection[str]) -> set[str]:
+    return {paths.root_of(path.removeprefix("a part of ")) for path in left}
 
 
 def _reordered(reader: SnapshotReader) -> list[str]:

@@ -18,7 +18,7 @@ import cloudpickle
 from ..core.errors import DeviceError, describe
 from ..core.modules import is_library, is_users
 from ..core.walk import for_each_class
-from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Reducer, StandIn
+from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Purpose, Reducer, StandIn
 from . import (
     cached_functions,
     carriers,
@@ -71,6 +71,7 @@ class Rules:
     remade: Mapping[int, str] = field(default_factory=dict)
     """By id, the objects that the next process makes for itself, with the names that they have there."""
     finalizers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    purpose: Purpose = Purpose.SWITCH
     is_probe: bool = False
     carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
     handled: set[type] = field(default_factory=set, init=False)
@@ -147,7 +148,7 @@ class Rules:
         """Whether all of it can, with no placeholder."""
         rules = dataclasses.replace(self, stand_ins=StandIns.NONE, finalizers={}, is_probe=True)
         try:
-            Pickler(Packing(), rules).dump(value)
+            Pickler(Packing(self.purpose), rules).dump(value)
         except Exception as error:
             return is_too_deep(error)
         return True
@@ -188,6 +189,18 @@ def _hashes_by_state(kind: type) -> bool:
     return kind.__hash__ is not None and is_users(owner.__module__)
 
 
+class _Frames:
+    """Pickle writes through this every 64 KiB. Only then can a signal be handled amid plain data."""
+
+    __slots__ = ("_stream",)
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        self._stream = stream
+
+    def write(self, data: bytes) -> int:
+        return self._stream.write(data)
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Writes one record. It does not enter the objects in `stops_at`, which makes the record useless."""
 
@@ -196,7 +209,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # A strong reference would make a cycle, which keeps all that was pickled alive.
         weak_self = weakref.proxy(self)
         self.buffer_callback = lambda one: weak_self._add_buffer(one)
-        super().__init__(self.stream, protocol=5, buffer_callback=self.buffer_callback)
+        super().__init__(_Frames(self.stream), protocol=5, buffer_callback=self.buffer_callback)
         self.packing, self.stops_at, self.rules = packing, stops_at, rules
         self.buffers: list[int] = []
         self.is_plain = True

@@ -19,25 +19,23 @@ class LeftBehind(DeviceError, NameError):
 class Placeholder:
     """Says what was there whenever it is used."""
 
-    __slots__ = ("__weakref__", "_what", "_where")
+    __slots__ = ("__weakref__", "_occasion", "_what")
 
-    def __init__(self, what: str, where: str) -> None:
+    def __init__(self, what: str, occasion: str) -> None:
         object.__setattr__(self, "_what", what)
-        object.__setattr__(self, "_where", where)
+        object.__setattr__(self, "_occasion", occasion)
 
     def __repr__(self) -> str:
         return f"<placeholder for what was {self._story()}>"
 
     def __reduce__(self) -> Any:
-        return placeholder, (self._what, self._where)
+        return placeholder, (self._what, self._occasion)
 
     def __bool__(self) -> bool:
         return True
 
     def _story(self) -> str:
-        return (
-            f"left behind by {f'the switch to {self._where}' if self._where else 'a switch'} ({self._what})"
-        )
+        return f"left behind by {self._occasion or 'a switch'} ({self._what})"
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise LeftBehind(f"This was {self._story()}. Run the code that makes it again.")
@@ -55,6 +53,6 @@ for _use in _USES:
 
 
 @rebuilder("python.placeholder")
-def placeholder(what: str, where: str = "") -> Placeholder:
+def placeholder(what: str, occasion: str = "") -> Placeholder:
     loading = LOADING.get(None)  # none for `copy.deepcopy`
-    return Placeholder(what, where or (loading.place if loading else ""))
+    return Placeholder(what, occasion or (loading.occasion if loading else ""))

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..core.platform import processes
 from ..frameworks.carrier import Carrier
-from . import collector
+from . import collector, pace
 from .modules.patches import holding_users_objects
 
 
@@ -72,7 +72,11 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], objec
     ),
     "the recursion limit": ("sys", *_accessors("getrecursionlimit", "setrecursionlimit")),
     "the limit on digits": ("sys", *_accessors("get_int_max_str_digits", "set_int_max_str_digits")),
-    "the switch interval": ("sys", *_accessors("getswitchinterval", "setswitchinterval")),
+    "the switch interval": (
+        "sys",
+        lambda _: pace.users_interval(),
+        lambda _, one: sys.setswitchinterval(one),
+    ),
     "whether the collector is on": ("gc", lambda _: collector.is_on(), lambda _, on: collector.turn(on)),
     "the collector's thresholds": ("gc", lambda _: gc.get_threshold(), _set_collector),
     "the sockets' timeout": ("socket", *_accessors("getdefaulttimeout", "setdefaulttimeout")),

@@ -75,5 +75,10 @@ def report(
     )
 
 
+def at_rest(manifest: Manifest) -> Report:
+    """Of a snapshot that nobody is loading."""
+    return report(manifest, [Landing(item.origin) for item in manifest.items], retarget.Plan("cpu"), {})
+
+
 def _owners(items: Iterable[Item]) -> list[str]:
     return list(dict.fromkeys(item.variable for item in items))

@@ -10,7 +10,7 @@ from typing import Any
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.modules import users_modules
 from ..core.walk import own_dict
-from ..frameworks.carrier import Call
+from ..frameworks.carrier import Call, Purpose
 from . import (
     carriers,
     handles,
@@ -38,6 +38,7 @@ class Saving:
     source: DeviceMap
     keep: Collection[str]
     same_installation: bool
+    purpose: Purpose
 
     def pack(self, moving: Mapping[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
         """`left` says why each of some variables and paths stays behind."""
@@ -57,7 +58,10 @@ class Saving:
 
     def _pack(self, moving: dict[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
         shell, modules = self.shell, own.find(moving.values())
-        codes, rules = sources.of_notebook(shell, modules.values()), Rules(shell.user_ns, modules=modules)
+        codes, rules = (
+            sources.of_notebook(shell, modules.values()),
+            Rules(shell.user_ns, modules=modules, purpose=self.purpose),
+        )
         handles.flush_open_files()
         remade = {
             name: one
@@ -74,8 +78,9 @@ class Saving:
             kept=[key for path in self.keep for key in _arrays_at(path, moving)],
             stand_ins=stand_ins,
             is_checked=True,
+            purpose=self.purpose,
         )
-        state = carriers.capture(shell, moving)
+        state = self._state(moving)
         snapshot = pack_with(
             modules,
             lambda carried, values: save(modules=carried, state=values | state),
@@ -88,6 +93,14 @@ class Saving:
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, values)})
         snapshot.manifest.setup = self._setup(snapshot, imports.libraries_in_use(codes, moving, modules))
         return snapshot
+
+    def _state(self, moving: Mapping[str, Any]) -> dict[str, tuple[str, object]]:
+        state = carriers.capture(self.shell, moving)
+        if self.purpose is Purpose.SAVE:  # the screen stays with this kernel
+            return {label: one for label, one in state.items() if one[0] != "ipywidgets"}
+        if self.purpose is Purpose.PARKING:  # nobody has asked to lose them
+            state |= {label: ("IPython", one) for label, one in shell_state.results(self.shell).items()}
+        return state
 
     def _setup(self, snapshot: Snapshot, libraries: list[str]) -> Setup:
         manifest, packing = snapshot.manifest, snapshot.packing
@@ -125,6 +138,7 @@ class Saving:
             moved=earlier.moved,
             retargeted=earlier.retargeted,
             unselected_device=earlier.unselected_device if self.source.name else manifest.source.named,
+            earlier_cells=sources.EARLIER_CELLS,
         )
 
 

@@ -34,6 +34,14 @@ class SearchPath(Struct, frozen=True):
         front = [entry for entry in added if entries.index(entry) < first_own]
         return cls(_installation(), entries, front, added[len(front) :])
 
+    def extended(self, other: "SearchPath") -> "SearchPath":
+        """With the folders that the user has added to another."""
+        front, back = (
+            [one for one in added if one not in self.entries] for added in (other.front, other.back)
+        )
+        entries = [*front, *self.entries, *back]
+        return SearchPath(self.installation, entries, [*front, *self.front], [*self.back, *back])
+
     @property
     def is_foreign(self) -> bool:
         return self.installation != _installation()
@@ -59,6 +67,10 @@ class ShellSetup(Struct, frozen=True):
     extensions: list[str]
     widget_plots: bool
 
+    def extended(self, other: "ShellSetup | None") -> "ShellSetup":
+        extensions = list(dict.fromkeys([*self.extensions, *(other.extensions if other else ())]))
+        return ShellSetup(extensions, self.widget_plots)
+
 
 class Package(Struct, frozen=True):
     needed_by: str
@@ -73,9 +85,13 @@ class Setup(Struct, frozen=True):
     modules: list[str] = []
     shell: ShellSetup | None = None
     packages: dict[str, Package] = {}
+    is_saved: bool = False
+    """A save has the source of its code, and any time may have passed."""
 
     def check(self, install_as: Mapping[str, str]) -> None:
         """Raise if another installation's snapshot could not load in this one."""
+        if self.is_saved:  # loading names the parts that fail, which can then be dropped
+            return
         if self.python and self.python != sys.version_info[:2]:
             raise DeviceError(
                 "functions and classes cannot move from Python {}.{} to {}.{}. ".format(
@@ -100,7 +116,11 @@ class Setup(Struct, frozen=True):
 
     def version_differences(self) -> list[str]:
         imports.import_all(self.packages)
-        return [
+        is_other = self.python and self.python != sys.version_info[:2]
+        python = (
+            ["Python {}.{} \u2192 {}.{}".format(*self.python or (), *sys.version_info)] if is_other else []
+        )
+        return python + [
             f"{name} {package.version} \u2192 {version_of(name)}"
             for name, package in self.packages.items()
             if name in sys.modules and version_of(name) != package.version

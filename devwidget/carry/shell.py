@@ -51,6 +51,8 @@ class ShellCarrier(Carrier):
     def restore(self, label: str, state: Any, shell: Any) -> None:
         if label in _PIECES:
             _PIECES[label][1](shell, *state)
+        elif is_result(label):
+            _set_result(shell, *state)
         else:
             shell.push(state, interactive=False)
 
@@ -278,6 +280,26 @@ def set_up_shell(setup: ShellSetup, shell: Any) -> list[str]:
         with contextlib.suppress(Exception):
             shell.enable_matplotlib("widget")
     return missing
+
+
+def results(shell: Any) -> dict[str, object]:
+    """As pieces of state, each with the names that it has besides."""
+    hidden = {name: shell.user_ns_hidden.get(name, shell) for name in ("_", "__", "___")}
+    return {
+        f"Out[{number}]": (number, value, [name for name, one in hidden.items() if one is value])
+        for number, value in shell.history_manager.output_hist.items()
+    }
+
+
+def is_result(label: str) -> bool:
+    return label.startswith("Out[")
+
+
+def _set_result(shell: Any, number: int, value: object, names: Iterable[str]) -> None:
+    shell.history_manager.output_hist[number] = value
+    free = [name for name in names if shell.user_ns.get(name) is shell.user_ns_hidden.get(name)]
+    vars(shell.displayhook).update(dict.fromkeys(free, value))
+    shell.push(dict.fromkeys((f"_{number}", *free), value), interactive=False)
 
 
 def forget_results(shell: Any) -> None:

@@ -23,8 +23,8 @@ import cloudpickle
 from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
-from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, rebuilder
-from . import definitions, instances
+from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
+from . import code_sources, definitions, instances
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -86,7 +86,11 @@ def _set_filters(filters: list[Any]) -> None:
 
 def _reduce_code(code: types.CodeType, packing: Packing) -> Any:
     packing.files.add(code.co_filename)  # cloudpickle would erase the name, and tracebacks their source
-    return marshal.loads, (marshal.dumps(code, _WITHOUT_REFERENCES),)
+    data = marshal.dumps(code, _WITHOUT_REFERENCES)
+    if packing.purpose is not Purpose.SAVE:
+        return marshal.loads, (data,)
+    packing.codes.setdefault(data, (code, packing.variable))
+    return code_sources.load, (data,)
 
 
 def _reduce_module(module: types.ModuleType, packing: Packing) -> Any:

@@ -169,6 +169,11 @@ def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
     return [*(f"the thread {name}" for name in names), *tasks]
 
 
+def running(variables: Mapping[str, object]) -> list[str]:
+    """The threads and tasks that would end with this process."""
+    return [*(f"the thread {one.thread.name}" for one in _users_threads(variables)), *_users_tasks().values()]
+
+
 def _users_tasks() -> dict[asyncio.Task[Any], str]:
     found = {}
     with contextlib.suppress(RuntimeError):  # no loop is running

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import pickle
 import re
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from ..core.walk import own_dict, reachable
-from ..frameworks.carrier import LOADING, Alive, Carrier, Packing, Reducer, rebuilder
+from ..frameworks.carrier import LOADING, Alive, Carrier, Packing, Purpose, Reducer, rebuilder
 from ..frameworks.resources import by_attributes
 from .placeholders import Placeholder
 
@@ -30,6 +31,8 @@ _BINDINGS = (
 )
 CALLBACK = re.compile(r"\._trait_notifiers\[|\._\w+\.callbacks\[")
 """In a path that leads through a widget's callback."""
+_unopened: dict[int, Any] = {}
+"""By their id, the widgets that a save has brought, of which the front end does not know yet."""
 
 
 def _module() -> Any:
@@ -131,7 +134,7 @@ def _reduce_widget(widget: Any, packing: Packing) -> Any:
         raise Alive("widget")
     packing.destructible.append(widget)
     if widget.comm is not None:
-        packing.after_load(_arrive, widget)
+        packing.after_load(_await_opening if packing.purpose is Purpose.SAVE else _arrive, widget)
     return by_attributes(widget)
 
 
@@ -140,9 +143,35 @@ def _arrive(widget: Any) -> None:
     LOADING.get().duties.append(functools.partial(_module()._instances.__setitem__, widget.model_id, widget))
 
 
+@rebuilder("ipywidgets.await_opening")
+def _await_opening(widget: Any) -> None:
+    LOADING.get().duties.append(functools.partial(_unopened.__setitem__, id(widget), widget))
+
+
+def open_loaded() -> None:
+    """Each under a new id, since its original may still be on screen."""
+    while _unopened:
+        _open(_unopened.popitem()[1])
+
+
+def _open(widget: Any) -> None:
+    """A front end must know a widget's parts before the widget."""
+    held = [getattr(widget, name) for name in widget.keys]
+    containers = reachable(held, skip=lambda one: type(one) not in (list, tuple, dict))
+    for part in gc.get_referents(*containers):
+        if _unopened.pop(id(part), None) is not None:
+            _open(part)
+    widget._model_id = None
+    widget.open()
+
+
 def _reduce_comm(comm: Any, packing: Packing) -> Any:
     if comm._closed:
         raise Alive("closed comm")
+    if packing.purpose is Purpose.SAVE:
+        if comm.target_name != TARGET:
+            raise Alive("comm")
+        return type(None), ()
     packing.on_release.append(functools.partial(_give_up, comm))
     return _comm, (comm.comm_id, comm.target_name), {name: getattr(comm, name) for name in _COMM_CALLBACKS}
 

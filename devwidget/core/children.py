@@ -1,5 +1,6 @@
-"""Child processes and folders that never outlive this process."""
+"""Child processes, folders and files that never outlive this process."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -69,6 +70,16 @@ def private_folder(parent: str | None = None) -> Path:
 def remove_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     _REAPER.tell(False, str(folder))
+
+
+def own_file(path: str) -> None:
+    _REAPER.tell(True, path)
+
+
+def remove_file(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+    _REAPER.tell(False, path)
 
 
 def python_command(module: str) -> list[str]:

@@ -64,6 +64,14 @@ class Status:
     memory_policy: str | None = None
     spare: Mapping[str, Any] | None = None
     bridging: bool = False
+    parked: bool = False
+    idle_seconds: float | None = None
+    why_not_parked: str | None = None
+    autosave: bool = False
+    checkpoint: Mapping[str, Any] | None = None
+    """The last one's `cell`, `time` and `size`, and the paths that it is `without`."""
+    why_no_checkpoint: str | None = "autosave is off"
+    """Or why none has been written since."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "frameworks": {name: one.to_dict() for name, one in self.frameworks.items()}}

@@ -1,6 +1,7 @@
 """Wording helpers for messages."""
 
 import html
+import time
 from collections.abc import Iterable, Sequence
 
 MimeBundle = dict[str, object]
@@ -13,6 +14,21 @@ def size(count: float) -> str:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1024
     return f"{count:.1f} TiB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= length * (2 if unit == "days" else 1):
+            return f"{round(seconds / length, 1 if seconds < 10 * length else 0):g} {unit}"
+    return f"{round(max(seconds, 0), 1 if seconds < 1 else 0):g} s"
+
+
+def moment(timestamp: float) -> str:
+    """For a text that stays on screen, where an age would go out of date."""
+    try:
+        return time.strftime("%H:%M:%S %Z on %d %b %Y", time.localtime(timestamp))
+    except (OverflowError, OSError, ValueError):
+        return "an unknown time"
 
 
 def plural(count: int, noun: str) -> str:

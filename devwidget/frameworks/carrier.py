@@ -6,6 +6,7 @@ and is written afterwards, one item at a time.
 
 import contextvars
 import ctypes
+import enum
 import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from ..core.errors import DeviceError
 from ..core.walk import for_each_class
 
 T = TypeVar("T")
@@ -28,6 +30,25 @@ LOADERS_MODEL = "a data loader runs this model, on the host"
 
 class Alive(Exception):
     """Raised by a reducer, with a noun, for what lives in this process. A placeholder takes its place."""
+
+
+class Gone(DeviceError):
+    """Raised by a rebuilder, for what has vanished since it was saved. A placeholder takes its place."""
+
+
+class Purpose(enum.StrEnum):
+    """What a snapshot is for."""
+
+    SWITCH = "switch"
+    PARKING = "parking"
+    """It is loaded once, but later."""
+    SAVE = "save"
+    """It is a copy, which any kernel may load at any time. A checkpoint is one too."""
+
+    @property
+    def lasts(self) -> bool:
+        """Whether files and databases may change before it is loaded."""
+        return self is not Purpose.SWITCH
 
 
 def rebuilder(name: str) -> Callable[[F], F]:
@@ -143,7 +164,8 @@ class Call:
 class Packing:
     """What the reducers collect while one snapshot is pickled."""
 
-    def __init__(self, *, is_call: bool = False) -> None:
+    def __init__(self, purpose: Purpose = Purpose.SWITCH, *, is_call: bool = False) -> None:
+        self.purpose = purpose
         self.is_call = is_call
         """A call's arguments and results are copies. So a view takes along only the part that it covers."""
         self.items: list[Item] = []
@@ -173,6 +195,10 @@ class Packing:
         """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()
         """The files of the code that is pickled by value."""
+        self.codes: dict[bytes, tuple[types.CodeType, str]] = {}
+        """For a save, that code by its bytes, with a variable that holds it."""
+        self.ties: dict[str, str] = {}
+        """What each of some variables has that parking would cost it, although the variable is kept."""
         self.packages: dict[str, str] = {}
         """The packages that loading will import, each with a variable that needs it."""
 
@@ -228,8 +254,17 @@ class Loading(Protocol):
     """True for a function's results, which must not start a runtime in the caller."""
 
     @property
-    def place(self) -> str:
-        """What messages call the destination."""
+    def purpose(self) -> Purpose: ...
+    @property
+    def occasion(self) -> str:
+        """What messages call this move."""
+
+    @property
+    def is_other_python(self) -> bool:
+        """Whether its bytecode is another version's."""
+
+    def code_sources(self) -> bytearray:
+        """A save's, as JSON."""
 
     def destination(self, framework: str) -> str: ...
     def source(self, framework: str) -> str: ...
@@ -252,7 +287,7 @@ class Carrier:
     """How one library's objects are pickled and described, and how its global state moves."""
 
     is_pure = False
-    """True if its reducers note nothing in the packing but files, packages and remarks."""
+    """True if its reducers note nothing in the packing but code, packages and remarks."""
     is_vouched_for = True
     """If not, what it rebuilds is checked after loading like any other object."""
     holds_work = False

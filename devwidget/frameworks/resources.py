@@ -6,6 +6,7 @@ in `on_release`, and only after that does the new one get to write.
 
 import contextlib
 import dis
+import os
 import pickle
 import tempfile
 import types
@@ -16,7 +17,7 @@ from typing import Any, NoReturn
 from ..core.errors import DeviceError, describe
 from ..core.modules import library_names
 from ..core.platform import descriptors
-from .carrier import LOADING, Alive, Carrier, Packing, Reducer, blank, rebuilder
+from .carrier import LOADING, Alive, Carrier, Gone, Packing, Reducer, blank, rebuilder
 
 Location = tuple[str, descriptors.Identity]
 
@@ -77,6 +78,12 @@ def refuse_in_call(packing: Packing, noun: str) -> None:
         raise Alive(noun)
 
 
+def refuse_later_replay(packing: Packing) -> None:
+    """For an open transaction on a file. Written again later, it would undo what others have committed."""
+    if packing.purpose.lasts:
+        raise DeviceError("its open transaction cannot be kept for later; commit it or roll it back")
+
+
 def on_release(packing: Packing, let_go: Callable[[], object], *, first: bool = False) -> None:
     def release() -> None:
         with contextlib.suppress(Exception):  # the move is certain, so the others must still let go
@@ -107,8 +114,12 @@ def locate(path: str) -> Location:
 
 
 def find(location: Location) -> str:
-    """Its path, if that leads to the same file here."""
+    """Its path, if that leads to the same file here. For a snapshot that lasts, any file will do."""
     path, identity = location
+    if LOADING.get().purpose.lasts:
+        if not os.path.exists(path):
+            raise Gone(f"the file {path} is missing")
+        return path
     try:
         is_same = descriptors.is_same(identity, descriptors.identity(path))
     except OSError:

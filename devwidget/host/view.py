@@ -30,6 +30,7 @@ class View:
             "queued": None,
             "error": None,
             "summary": None,
+            "recovery": None,
             "notices": [],
         }
         self.listeners: list[Callable[[Json], None]] = []

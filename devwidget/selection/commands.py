@@ -1,5 +1,6 @@
 """The commands that the host carries out. Each is parsed once, where it is typed or chosen."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +8,16 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ..core.errors import DeviceError
-from .preferences import COMMANDS, Preferences
-from .request import Request, parse_request
+from ..core.errors import DeviceError, closest
+from .preferences import COMMANDS, LATER_COMMANDS, Preferences
+from .request import Request, parse_request, take_options
 from .settings import SETTINGS
 
 SAME_AS_BEFORE = "@same"
 """In a suggested line, it stands for a value of --env that may be secret."""
+_ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "never", "0")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_AMOUNT = r"(\d{1,9}(?:[.,]\d{1,9})?|\.\d{1,9}) ?((?:second|sec|minute|min|hour|hr|day)s?|[smhd]) ?"
 
 
 class _Switch(Struct, frozen=True, tag=True):
@@ -23,7 +27,7 @@ class _Switch(Struct, frozen=True, tag=True):
     def line(self) -> str:
         """What follows `%device` to give this command again."""
         request = self.request
-        words = [self.word or request.spec]
+        words = [self.word or request.spec, *filter(None, [getattr(self, "path", "")])]
         for name in ("count", "default_device", "strict", "kernel", "fresh", "dry_run"):
             if value := getattr(request, name):
                 option = "--" + name.replace("_", "-")
@@ -60,6 +64,42 @@ class Off(_Switch, frozen=True):
 Switch = Select | Restart | Apply | Off
 
 
+class SaveTo(_Switch, frozen=True):
+    word = "save"
+    path: str = ""
+
+
+class LoadFrom(_Switch, frozen=True):
+    word = "load"
+    path: str = ""
+
+
+class Recover(_Switch, frozen=True):
+    word = "recover"
+
+
+class Park(_Switch, frozen=True):
+    word = "park"
+
+
+class SetAutosave(Struct, frozen=True, tag=True):
+    on: bool | None
+    """None only asks."""
+
+
+class SetIdle(Struct, frozen=True, tag=True):
+    seconds: float | None
+    """0 turns it off, and None only asks."""
+
+
+class ShowSaves(Struct, frozen=True, tag=True):
+    pass
+
+
+Moving = Switch | SaveTo | LoadFrom | Recover | Park
+Keeping = SaveTo | LoadFrom | Recover | Park | SetAutosave | SetIdle | ShowSaves
+
+
 class NameGroups(Struct, frozen=True, tag=True):
     """The names count only if the notebook reaches their default."""
 
@@ -75,7 +115,7 @@ class ShowDevices(Struct, frozen=True, tag=True):
     as_json: bool
 
 
-Command = Switch | NameGroups | ShowDevices
+Command = Switch | Keeping | NameGroups | ShowDevices
 
 
 def switch_for(request: Request, preferences: Preferences) -> Switch:
@@ -90,3 +130,53 @@ def switch_for(request: Request, preferences: Preferences) -> Switch:
 
 def parse_switch(words: Sequence[str], preferences: Preferences) -> Switch:
     return switch_for(parse_request(words), preferences)
+
+
+def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | Keeping:
+    word, rest = words[0].lower() if words else "", words[1:]
+    if word not in LATER_COMMANDS or preferences.has_named(word):
+        return parse_switch(words, preferences)
+    if word == "autosave":
+        return SetAutosave(_on_or_off(" ".join(rest).lower()))
+    if word == "idle":
+        return SetIdle(parse_duration(" ".join(rest), "%device idle ") if rest else None)
+    if word == "saves":
+        _without_path(word, take_options(rest)[0])
+        return ShowSaves()
+    is_loading = word in ("load", "recover")
+    plain, options = take_options(rest, ["--fresh"] * is_loading, ["--drop", *["--keep"] * is_loading])
+    listed = (f"{name}={value}" for name, values in options.items() for value in values)
+    request = parse_request([*listed, *options.keys() & {"--fresh"}])
+    if word in ("save", "load"):
+        return (SaveTo if word == "save" else LoadFrom)(request, " ".join(plain))
+    _without_path(word, plain)
+    return Recover(request) if word == "recover" else Park(request)
+
+
+def _without_path(word: str, plain: Sequence[str]) -> None:
+    advice = {
+        "recover": "To load one checkpoint of several, run: %device load PATH",
+        "park": "To park after some idle time, run: %device idle 30m",
+    }
+    if plain:
+        raise DeviceError(f"%device {word} does not take {plain[0]!r}. {advice.get(word, 'Write it alone.')}")
+
+
+def _on_or_off(text: str) -> bool | None:
+    if text and text not in (*_ON, *_OFF):
+        raise DeviceError(
+            f"Autosave is on or off, not {text!r}. Run: %device autosave {closest(text, ['off']) or 'on'}"
+        )
+    return text in _ON if text else None
+
+
+def parse_duration(text: str, example: str) -> float:
+    """Seconds, from `30m`, `1 h 30 min` or `off`. The advice in an error begins with `example`."""
+    cleaned = text.strip().lower()
+    if cleaned in _OFF:
+        return 0
+    parts = re.findall(_AMOUNT, cleaned) if re.fullmatch(f"(?:{_AMOUNT})+", cleaned) else []
+    seconds = sum(float(number.replace(",", ".")) * _UNITS[unit[0]] for number, unit in parts)
+    if not parts or seconds > 1e8:
+        raise DeviceError(f"{text.strip()!r} is not a length of time. Write {example}30m, or 90s, 2h or off")
+    return seconds

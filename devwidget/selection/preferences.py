@@ -18,6 +18,8 @@ COMMANDS = (
     *("status", "list", "where", "doctor", "restart", "apply", "off"),
     *("guard", "plugin", "groups", "compare", "help"),
 )
+LATER_COMMANDS = ("save", "load", "saves", "autosave", "recover", "park", "idle")
+"""Notebooks may have given these names to groups or plugins, which win."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class Preferences:
     """From --env. A cell's write does not count, as it does not in a plain kernel."""
     setup_cells: dict[str, str] = field(default_factory=dict)
     """The text of each, by its id."""
+
+    def has_named(self, word: str) -> bool:
+        return word in self.groups or word in self.plugins
 
     def user_env(self) -> dict[str, str | None]:
         if self.env is None:

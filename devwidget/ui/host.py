@@ -1,11 +1,14 @@
 """devwidget in a host kernel. The relay, which is slow to import, is set up when first needed."""
 
+import contextlib
 import json
+import os
 import threading
 from typing import TYPE_CHECKING, Any
 
 from ..core import interrupts
 from ..core.errors import DeviceError
+from ..host.stored.place import NotebookPlace
 from ..host.view import TARGET, View, announcement
 from ..selection.commands import ShowDevices
 from ..worker.agent import replace_agent
@@ -26,6 +29,7 @@ class Host:
         self._relay: Relay | None = None
         self._panel: Panel | None = None
         self._lock = threading.RLock()
+        self._has_looked = False
 
     def install(self) -> None:
         kernel, patches = self._kernel, self.agent.patches
@@ -36,7 +40,11 @@ class Host:
             if threading.current_thread() is threading.main_thread() and (
                 handover := self.agent.handovers.take()
             ):
+                self._look_for_earlier_work()
                 self.relay.finish_host_cell(request, reply, handover)
+            self._look_for_earlier_work()
+            if self._relay:
+                self._relay.tell_news(request)
             return finish_metadata(request, metadata, reply)
 
         async def announce(stream: Any, ident: Any, request: dict[str, Any]) -> None:
@@ -63,6 +71,14 @@ class Host:
                 relay.install(self.agent.patches)
                 self._relay = relay
             return self._relay
+
+    def _look_for_earlier_work(self) -> None:
+        """Once. It only offers: nothing is ever loaded unasked."""
+        if not self._has_looked:
+            self._has_looked = True
+            if os.path.isdir(NotebookPlace.of(self.agent.shell).checkpoints(os.environ)):
+                with contextlib.suppress(DeviceError):  # this kernel cannot switch, nor recover
+                    self.relay.keep.offer_earlier_checkpoint()
 
     def wants_state(self) -> bool:
         return self._relay is not None and self._relay.session.runs_in_host
@@ -101,6 +117,7 @@ class Host:
         from .lab import serve
 
         try:
+            self._look_for_earlier_work()
             serve(comm, message, self.relay.choices, self._view)
         except DeviceError as error:
             comm.close({"error": str(error)})

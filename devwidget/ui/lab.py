@@ -56,5 +56,15 @@ def _act(data: object, choices: Choices, view: View) -> None:
             choices.choose(str(action))
         case {"action": "dismiss", "id": int() | None as notice_id}:
             view.dismiss(notice_id)
+        case {"action": "recover"}:
+            choices.recover()
+        case {"action": "dismiss_recovery"}:
+            choices.dismiss_recovery()
+        case {"action": "park"}:
+            choices.park()
+        case {"action": "wake"}:
+            choices.wake()
+        case {"action": "autosave", "on": bool(on)}:
+            choices.follow_setting(on)
         case {"action": "refresh"}:
             choices.refresh()

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.errors import DeviceError, closest
 from ..core.text import MimeBundle, plural
-from ..selection.commands import Apply, Command, NameGroups, Restart, ShowDevices, parse_switch
+from ..selection.commands import Command, NameGroups, Off, Select, ShowDevices, parse_command, parse_switch
 from ..selection.preferences import GUARD_MODES, Preferences
 from ..selection.request import split_words, take_options
 from ..worker.agent import Agent
@@ -39,6 +39,12 @@ or the name of a plugin or group.
 %device restart              a new worker on the same device
 %device apply                restart with the settings that came too late
 %device off                  bring the variables back to the host kernel
+%device save [PATH]          store the variables, for a later kernel or another machine
+%device load [PATH]          bring them onto the current device. It runs code from that file
+%device saves                what is stored for this notebook
+%device autosave on|off      keep a checkpoint while idle; %device recover loads it
+%device park                 give the device back until the next cell
+%device idle 30m|off         park after that much idle time
 %device guard warn|error|off what a late write does
 %device plugin NAME PATH     declare a PJRT plugin
 %device groups a=cpu b=xla default=b
@@ -85,7 +91,7 @@ class DeviceMagic:
         elif command == "compare":
             raise DeviceError("compare runs a cell, so it takes two percent signs: %%device compare cpu xla")
         elif words:
-            self._hand_over(parse_switch(words, self._agent.preferences))
+            self._hand_over(parse_command(words, self._agent.preferences))
         else:
             self._panel()
         return None
@@ -100,9 +106,9 @@ class DeviceMagic:
             self._set_up(cell)
             return None
         switch = (
-            parse_switch(words, self._agent.preferences) if words and command not in self._commands else None
+            parse_command(words, self._agent.preferences) if words and command not in self._commands else None
         )
-        if switch is None or isinstance(switch, Restart | Apply) or switch.request.dry_run:
+        if not isinstance(switch, Select | Off) or switch.request.dry_run:
             raise DeviceError(
                 "%%device runs a cell on a device, as in: %%device xla\nFor the rest, use %device."
             )
@@ -115,8 +121,7 @@ class DeviceMagic:
 
     def _is_setup(self, command: str) -> bool:
         """A group or a plugin of that name wins."""
-        preferences = self._agent.preferences
-        return command == "setup" and command not in (*preferences.groups, *preferences.plugins)
+        return command == "setup" and not self._agent.preferences.has_named(command)
 
     def _set_up(self, text: str) -> None:
         agent, running = self._agent, self._agent.cells.current
@@ -145,8 +150,8 @@ class DeviceMagic:
     def _hand_over(self, command: Command, body: str | None = None) -> None:
         if self._agent.owner is None:
             raise DeviceError(
-                "A switch needs a Jupyter kernel, and this is a terminal. Use jupyter console,\n"
-                "or start on a device with: devwidget run SPEC -- ipython"
+                "A switch, like a save, needs a Jupyter kernel, and this is a terminal.\n"
+                "Use jupyter console, or start on a device with: devwidget run SPEC -- ipython"
             )
         if not self._agent.is_worker:
             from ..worker.internals import check_relay_support

@@ -81,6 +81,8 @@ class Panel:
         self._memory_text = widgets.Label()
         self._apply = _button("Apply and keep variables", "Restart so that the late settings take effect")
         self._apply.button_style = "primary"
+        self._recover = _button("Recover", "Load the checkpoint")
+        self._recover.button_style = "primary"
         self._dismiss = _button("Dismiss", "Hide the notices")
         self._restart = _button("Restart worker", "A new worker on the same device, with your variables")
         self._where = widgets.ToggleButton(
@@ -90,12 +92,15 @@ class Panel:
             [
                 widgets.HBox([self._dropdown, self._badge, self._memory, self._memory_text], layout=_ROW),
                 *(self._activity, self._alerts, self._details),
-                widgets.HBox([self._apply, self._dismiss, self._restart, self._where], layout=_ROW),
+                widgets.HBox(
+                    [self._apply, self._recover, self._dismiss, self._restart, self._where], layout=_ROW
+                ),
                 self._variables,
             ]
         ).add_class("devwidget-panel")
         self._apply.on_click(lambda _: choices.choose("apply"))
-        self._dismiss.on_click(lambda _: self._view.update(error=None, notices=[]))
+        self._recover.on_click(lambda _: choices.recover())
+        self._dismiss.on_click(lambda _: self._dismiss_all())
         self._restart.on_click(lambda _: choices.choose("restart"))
         self._where.observe(lambda _: self._list_variables(), "value")
         self._view.listeners.append(self._draw)
@@ -110,6 +115,10 @@ class Panel:
         view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
         return {**static, "application/vnd.jupyter.widget-view+json": view}
 
+    def _dismiss_all(self) -> None:
+        self._choices.dismiss_recovery()
+        self._view.update(error=None, notices=[])
+
     def _chosen(self, spec: str) -> None:
         self._choices.choose(spec)
         self._draw(self._view.data)
@@ -121,15 +130,20 @@ class Panel:
         if memory := data["memory"]:
             self._memory.value = memory["used"] / memory["total"]
             self._memory_text.value = f"{size(memory['used'])} of {size(memory['total'])} {memory['of']}"
+        _show(self._memory, not status.parked)
+        _show(self._memory_text, not status.parked)
         alerts = [banner("Error", data["error"])] if data["error"] else []
+        if data["recovery"] and data["recovery"] not in (data["error"] or ""):
+            alerts.append(banner("Earlier work", data["recovery"]))
         alerts += [banner(one["title"], f"{one['message']}\n{one['advice']}") for one in data["notices"]]
         _fill(self._alerts, f'<div role="alert">{"".join(alerts)}</div>' if alerts else "")
         activity = paragraph(_activity(data))
         _fill(self._activity, activity and f'<div class="devwidget-aside" role="status">{activity}</div>')
         self._details.value = _STYLE + str(render.status_table(status, with_headline=False)["text/html"])
         _show(self._apply, status.pending)
+        _show(self._recover, data["recovery"])
         _show(self._dismiss, alerts)
-        self._restart.disabled = status.device is None and status.worker_pid is None
+        self._restart.disabled = status.device is None and status.worker_pid is None and not status.parked
 
     def _draw_dropdown(self, data: Json, status: Status) -> None:
         options = _options(data, status)
@@ -182,6 +196,8 @@ def _options(data: Json, status: Status) -> dict[str, str]:
 def _badge(status: Status) -> str:
     word, modifier = ("\u2744\ufe0e frozen", " devwidget-mod-frozen") if status.frozen else ("not frozen", "")
     worker = f"worker {status.worker_pid}" if status.worker_pid else ""
+    if status.parked:
+        word, worker = "parked", "until the next cell"
     return (
         f'<span class="devwidget-badge{modifier}">{word}</span><span class="devwidget-aside">{worker}</span>'
     )
@@ -191,5 +207,5 @@ def _activity(data: Json) -> str:
     if data["queued"]:
         return f"Queued: {data['queued']}, once the running cell has ended."
     if switching := data["switching"]:
-        return f"Switching to {switching['spec']}: {switching['step']}\u2026"
+        return f"{switching['doing']}: {switching['step']}\u2026"
     return data["summary"] or ""

@@ -1,16 +1,21 @@
 """The status, the inventory and the variables as tables."""
 
+import time
 from collections.abc import Sequence
 
 from ..carry.where import Location
 from ..core.status import FrameworkStatus, Status
-from ..core.text import MimeBundle, size, some, table
+from ..core.text import MimeBundle, duration, moment, size, some, table
 from ..hardware.device import Device
 
 _STATES = {"absent": "not installed", "unloaded": "not imported", "imported": "imported, not frozen"}
 
 
 def headline(status: Status) -> str:
+    if status.parked:
+        return (
+            f"Parked: no worker holds {status.device or 'a device'}. The next cell brings the variables back."
+        )
     if status.device is None:
         where = f"worker {status.worker_pid}" if status.worker_pid else "the host kernel"
         return f"No device selected: cells run in {where}."
@@ -41,8 +46,25 @@ def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
     if spare := status.spare:
         detail = spare.get("reason") or some(spare["modules"]) or "no slow library imported"
         notes.append(f"Spare worker: {spare['state']} ({detail})")
+    notes += _keeping(status, is_live=not with_headline)
     above = headline(status) if with_headline else ""
     return table(["Framework", "State", "Runs on", "Frozen by"], rows, above, "\n".join(notes))
+
+
+def _keeping(status: Status, *, is_live: bool) -> list[str]:
+    """A live view is not drawn again as time passes, so it gives the time in place of the age."""
+    notes, why = [], status.why_no_checkpoint
+    if last := status.checkpoint:
+        when = f"at {moment(last['time'])}" if is_live else f"{duration(time.time() - last['time'])} ago"
+        without = f", without {some(last['without'])}" if last["without"] else ""
+        notes.append(f"Checkpoint: written {when}, after cell {last['cell']} ({size(last['size'])}){without}")
+    if why:
+        notes.append(f"No {'newer ' if last else ''}checkpoint: {why}")
+    if status.why_not_parked:
+        notes.append(f"Not parked: {status.why_not_parked}")
+    elif status.idle_seconds and not status.parked:
+        notes.append(f"Parks after {duration(status.idle_seconds)} without a cell")
+    return notes
 
 
 def _cause(framework: FrameworkStatus) -> str:

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .. import frameworks
@@ -22,7 +23,7 @@ from ..guard.cells import Cell, Cells
 from ..guard.guard import Guard
 from ..selection.preferences import Preferences
 from ..selection.settings import CHOOSERS
-from .events import NoticeRaised, Owner, ProcessState, StateChanged
+from .events import NamesChanged, NoticeRaised, Owner, ProcessState, StateChanged
 from .handover import Handovers
 from .status import read_status
 
@@ -36,7 +37,11 @@ class Agent:
     def __init__(self, shell: Any = None, owner: Owner | None = None) -> None:
         self.shell, self.owner = shell, owner
         self.is_worker = bool(owner and owner.is_worker)
-        self.spare: dict[str, Any] | None = None
+        self.from_host: dict[str, Any] = {}
+        """The parts of the status that only the host's session knows."""
+        self.parked_status: Status | None = None
+        """In a host, the notebook's own while it is parked."""
+        self._names: set[str] = set()
         self.cells = Cells(shell)
         self.handovers = Handovers(shell, self.cells)
         self.guard = Guard(self._show, self.cells.here, self.publish, in_notebook=shell is not None)
@@ -161,7 +166,8 @@ class Agent:
 
     def status(self) -> Status:
         worker_pid = os.getpid() if self.is_worker else None
-        return read_status(self.guard, worker_pid, self.spare, bridging=self.bridging.is_on)
+        own = self.parked_status or read_status(self.guard, worker_pid, bridging=self.bridging.is_on)
+        return replace(own, **self.from_host)
 
     def state(self) -> ProcessState:
         guard = self.guard
@@ -187,7 +193,16 @@ class Agent:
             self.guard.timeline.broken,
         )
 
+    def _publish_names(self) -> None:
+        """So that, after a crash, the host can say of a name that it was lost."""
+        names = self.shell.user_ns.keys() - self.shell.user_ns_hidden.keys()
+        if self.owner and names != self._names:
+            self._names = names
+            self.owner.tell(NamesChanged([name for name in names if isinstance(name, str)]))
+
     def publish_if_changed(self) -> None:
+        if self.is_worker:
+            self._publish_names()
         if self._published != self._fingerprint():
             self.publish()
 

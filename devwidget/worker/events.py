@@ -30,7 +30,7 @@ class ProcessState(Struct, frozen=True):
         return [name for name, one in self.status.frameworks.items() if one.state in ("imported", "frozen")]
 
     def without_process(self) -> "ProcessState":
-        """What still holds once the process has died."""
+        """What still holds once the process has ended."""
         states = {
             name: FrameworkStatus("absent" if one.state == "absent" else "unloaded")
             for name, one in self.status.frameworks.items()
@@ -38,11 +38,15 @@ class ProcessState(Struct, frozen=True):
         status = replace(
             self.status, worker_pid=None, frozen=False, pending={}, frameworks=states, bridging=False
         )
-        return msgspec.structs.replace(self, status=status, preloadable=[])
+        return msgspec.structs.replace(self, status=status)
 
 
 class StateChanged(Struct, frozen=True, tag=True):
     state: ProcessState
+
+
+class NamesChanged(Struct, frozen=True, tag=True):
+    variables: list[str]
 
 
 class NoticeRaised(Struct, frozen=True, tag=True):
@@ -53,7 +57,7 @@ class PanelRequested(Struct, frozen=True, tag=True):
     pass
 
 
-Event = StateChanged | NoticeRaised | PanelRequested
+Event = StateChanged | NamesChanged | NoticeRaised | PanelRequested
 
 
 class Owner(Protocol):

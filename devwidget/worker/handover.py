@@ -20,7 +20,8 @@ from ..guard.cells import Cells
 from ..selection.commands import Command
 
 _MISPLACED = (
-    "A switch must be a top-level statement of a cell, or the last action of a top-level if or try. "
+    "A switch must be a top-level statement of a cell, or the last action of a top-level if or try, "
+    "and so must a save, a load or parking. "
     "It cannot be in a loop, a function or another magic, whose code lives in the process being replaced.\n"
     'To run code on several devices, use: devwidget.run(fn, on="cpu")'
 )
@@ -53,7 +54,8 @@ class CellContext(Struct, frozen=True):
     """The host sends it in the metadata of each cell."""
 
     number: int = 0
-    spare: dict[str, Any] | None = None
+    status: dict[str, Any] = {}
+    """The parts of the status that only the host knows."""
     resume: Resume | None = None
 
 

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,38 @@ def filter_status(kernel: Any, allow: Callable[[str, dict[str, Any]], bool], pat
             publish(status, channel, parent)
 
     patches.set(kernel, "_publish_status", filtered)
+
+
+@contextlib.contextmanager
+def watching_requests(kernel: Any) -> Iterator[Callable[[float], bool]]:
+    """For the main thread, while it is busy. Another thread may then wait some seconds for a request."""
+    channel, patches, in_subshell = (
+        getattr(kernel, "shell_channel_thread", None),
+        Patches(),
+        threading.Event(),
+    )
+    stream = (
+        channel.manager.get_shell_channel_to_subshell_pair(None).to_stream if channel else kernel.shell_stream
+    )
+
+    def note_subshell(state: str, request: dict[str, Any]) -> bool:
+        if state == "busy":
+            in_subshell.set()
+        return True
+
+    def has_come(seconds: float) -> bool:
+        if lock := getattr(kernel, "_main_asyncio_lock", None):
+            is_queued = bool(lock._waiters)
+        else:
+            is_queued = not kernel.msg_queue.empty()
+        return is_queued or in_subshell.is_set() or bool(stream.socket.poll(seconds * 1000))
+
+    filter_status(kernel, note_subshell, patches)
+    try:
+        yield has_come
+    finally:
+        patches.undo()
+        stream._rebuild_io_state()  # polling has used up the socket's one signal to the event loop
 
 
 def skip_execute_sleep(kernel: Any) -> None:

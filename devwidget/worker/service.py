@@ -25,6 +25,7 @@ class Service:
         self.agent = replace_agent(shell, self)
         self._kernel = kernel = shell.kernel
         self._workspace = Workspace(self.agent)
+        self._last_cell: Json | None = None
         self._execute = kernel.shell_handlers["execute_request"]
         self._finish_metadata = kernel.finish_metadata
         kernel.shell_handlers[protocol.REQUEST] = kernel.control_handlers[protocol.REQUEST] = self._answer
@@ -55,6 +56,12 @@ class Service:
             request: WorkerRequest[object] = protocol.decode(
                 AnyRequest, message["content"], message["buffers"]
             )
+            if (
+                request.is_unasked
+                and self._last_cell
+                and threading.current_thread() is threading.main_thread()
+            ):
+                self.agent.shell.set_parent(self._last_cell)
             reply, buffers = protocol.encode(request.perform(self._workspace))
             reply["status"] = "ok"
         except BaseException as error:
@@ -63,7 +70,8 @@ class Service:
 
     async def _execute_request(self, stream: Any, ident: Any, request: Json) -> None:
         context = msgspec.convert(request["metadata"].pop(protocol.METADATA, {}), CellContext)
-        self.agent.spare, handovers = context.spare, self.agent.handovers
+        self.agent.from_host, handovers = context.status, self.agent.handovers
+        self._last_cell = request
         try:
             with (
                 handovers.resuming(context.resume, context.number)

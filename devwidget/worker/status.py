@@ -1,8 +1,6 @@
 """Reading this process's status. Nothing here imports or starts a framework."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from msgspec import Struct
 
@@ -13,9 +11,7 @@ from ..guard.guard import Guard
 from ..selection.preferences import Preferences
 
 
-def read_status(
-    guard: Guard, worker_pid: int | None, spare: Mapping[str, Any] | None, *, bridging: bool
-) -> Status:
+def read_status(guard: Guard, worker_pid: int | None, *, bridging: bool) -> Status:
     guard.poll()
     guard.forget_what_came_true()
     installed, target = frameworks.installed(), guard.target
@@ -35,7 +31,6 @@ def read_status(
         kernel=target.kernel if target else None,
         guard=guard.preferences.guard,
         memory_policy=next(filter(None, policies), None),
-        spare=spare,
         bridging=bridging,
     )
 

@@ -44,6 +44,15 @@ class Uses:
     for_effect: list[Dotted] = field(default_factory=list)
     """The decorators, and the calls whose result is not used."""
 
+    def add(self, other: "Uses") -> None:
+        for name, own in vars(self).items():
+            theirs = getattr(other, name)
+            setattr(self, name, list(dict.fromkeys(own + theirs)) if type(own) is list else own | theirs)
+
+
+EARLIER_CELLS = Uses()
+"""Those of other kernels, whose work a save has brought. Without them, their patches would be overlooked."""
+
 
 @functools.lru_cache(maxsize=4096)
 def uses(text: str) -> Uses:
@@ -194,8 +203,8 @@ def through_lazy_package(address: Address) -> Address:
 class Code:
     """Texts that run with the same globals."""
 
-    def __init__(self, texts: Iterable[str], scope: Mapping[str, object]) -> None:
-        self.uses, self.scope = list(map(uses, texts)), scope
+    def __init__(self, texts: Iterable[str], scope: Mapping[str, object], *earlier: Uses) -> None:
+        self.uses, self.scope = [*earlier, *map(uses, texts)], scope
         self._imported_as = {name: way for one in self.uses for name, way in one.imported_as.items()}
         self._aliases = {name: way for one in self.uses for name, way in one.aliases.items()}
         self._star_imports = [name for one in self.uses for name in one.star_imports if is_library(name)]
@@ -233,10 +242,14 @@ class Code:
 
 def of_notebook(shell: Any, modules: Iterable[types.ModuleType]) -> list[Code]:
     """The cells come first."""
-    cells = list(shell.history_manager.input_hist_parsed)
-    scripts = [_text(os.path.abspath(file)) for cell in cells for file in uses(cell).scripts]
     files = [Code([_text(str(scope.get("__file__")))], scope) for scope in map(vars, modules)]
-    return [Code([*cells, *scripts], shell.user_ns), *files]
+    return [Code(notebooks_texts(shell), shell.user_ns, EARLIER_CELLS), *files]
+
+
+def notebooks_texts(shell: Any) -> list[str]:
+    """The cells, and the scripts that they have run."""
+    cells = list(shell.history_manager.input_hist_parsed)
+    return [*cells, *(_text(os.path.abspath(file)) for cell in cells for file in uses(cell).scripts)]
 
 
 def _text(file: str) -> str:

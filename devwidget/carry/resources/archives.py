@@ -18,6 +18,12 @@ def _without(value: object, *names: str) -> dict[str, Any]:
     return {name: None if name in names else one for name, one in vars(value).items()}
 
 
+def _refuse_unfinished(packing: Packing) -> None:
+    """Its file has no end yet, and nobody may ever load this to write one."""
+    if packing.purpose.lasts:
+        raise Alive("archive that is being written")
+
+
 def _reduce_compressed(file: Any, packing: Packing) -> Any:
     state = _without(file, "_buffer", "compress", "_compressor")
     if file.closed:
@@ -32,6 +38,7 @@ def _reduce_compressed(file: Any, packing: Packing) -> Any:
         if "fileobj" not in state:
             recipe = (reader._decomp_factory, reader._trailing_error), reader._decomp_args
         return built(blank, (type(file),), (state, under, type(reader), recipe, file.tell()), _finish_reader)
+    _refuse_unfinished(packing)
     return _reduce_gzip_writer(file, packing) if "fileobj" in state else _reduce_stream_writer(file, packing)
 
 
@@ -81,6 +88,8 @@ def _finish_stream_writer(file: Any, saved: tuple[dict[str, Any], type]) -> None
 def _reduce_zip(archive: Any, packing: Packing) -> Any:
     if archive._writing:
         raise DeviceError(_UNFINISHED.format("a member of a zip file"))
+    if archive.fp and archive.mode != "r" and not isinstance(archive.fp, io.BytesIO):
+        _refuse_unfinished(packing)
     require(archive.fp, packing)
     return by_attributes(archive)
 
@@ -113,6 +122,8 @@ def _finish_zip_reader(member: Any, saved: tuple[dict[str, Any], int]) -> None:
 
 
 def _reduce_tar(archive: Any, packing: Packing) -> Any:
+    if not archive.closed and archive.mode != "r" and not isinstance(archive.fileobj, io.BytesIO):
+        _refuse_unfinished(packing)
     require(archive.fileobj, packing)
     return by_attributes(archive)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...core.modules import is_users
 from ...core.platform import descriptors
-from ...frameworks.carrier import LOADING, Alive, Packing, Reducer, blank, rebuilder
+from ...frameworks.carrier import LOADING, Alive, Gone, Packing, Reducer, blank, rebuilder
 from ...frameworks.resources import built, by_attributes, find, on_release, on_take_over, refuse_in_call
 from . import structs
 from .wrapping import require
@@ -59,6 +59,8 @@ def _reduce_raw(file: io.FileIO, packing: Packing) -> Any:
         del state["name"]
     on_release(packing, functools.partial(_detach, file))
     flags, locks = descriptors.flags_of(descriptor), descriptors.locks_on(descriptor)
+    if locks:
+        packing.ties[packing.variable] = "holds a lock on a file"
     return built(_raw, (type(file), file.mode, _source(descriptor), flags, file.tell(), locks), state)
 
 
@@ -68,10 +70,26 @@ def _detach(file: io.FileIO) -> None:
         os.dup2(nowhere.fileno(), file.fileno(), inheritable=False)
 
 
+def _check_changes(source: Source, flags: int, position: int) -> bool:
+    """Nothing that was written since the save may be overwritten. Returns whether writing follows the end."""
+    (path, saved, _), loading = source, LOADING.get()
+    if not (path and loading.purpose.lasts) or path == os.devnull:
+        return False
+    writes, size = flags & os.O_ACCMODE != os.O_RDONLY, saved[3]
+    follows_end = writes and position == size
+    if descriptors.identity(find((path, saved)))[3:] != saved[3:]:
+        if writes and not (follows_end or flags & os.O_APPEND):
+            raise Gone(f"the file {path} has changed since, and writing on would overwrite that")
+        opening = "Changed since, so writing goes on at the end" if writes else "Changed since"
+        loading.remarks.setdefault(opening, []).append(path)
+    return follows_end
+
+
 @rebuilder("io.raw")
 def _raw(
     kind: type, mode: str, source: Source, flags: int, position: int, locks: list[descriptors.FileLock]
 ) -> Any:
+    follows_end = _check_changes(source, flags, position)
     file, real = blank(kind), io.FileIO(_open(source, flags))
     # Until it is this process's own, nothing that is written or closed here reaches the file.
     if not source[0] or flags & os.O_ACCMODE == os.O_RDONLY:
@@ -88,6 +106,8 @@ def _raw(
             if file.closed:
                 return
             real.seek(os.lseek(descriptor, 0, os.SEEK_CUR))
+            if follows_end and os.fstat(real.fileno()).st_size != position:
+                real.seek(0, os.SEEK_END)
             os.dup2(real.fileno(), descriptor, inheritable=False)
         for lock in locks:
             descriptors.take_lock(descriptor, lock)
@@ -228,6 +248,18 @@ def _finish_remover(closer: Any, state: dict[str, Any]) -> None:
     LOADING.get().duties.append(lambda: vars(closer).update(delete=state["delete"]))
 
 
+def _note_temporary_folder(folder: Any, packing: Packing) -> Any:
+    if packing.purpose.lasts and os.path.isdir(folder.name):
+        packing.after_load(_miss_folder, folder.name)
+    return NotImplemented
+
+
+@rebuilder("io.miss_folder")
+def _miss_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        LOADING.get().remarks.setdefault("Deleted since", []).append(f"the temporary folder {path}")
+
+
 def _reduce_map(memory: mmap.mmap, packing: Packing) -> Any:
     if memory.closed:
         return _closed_map, (type(memory),)
@@ -280,5 +312,6 @@ REDUCERS: dict[str, Reducer] = {
     "tempfile._TemporaryFileWrapper": _reduce_temporary,
     "tempfile._TemporaryFileCloser": _reduce_remover,
     "tempfile.SpooledTemporaryFile": _reduce_spooled,
+    "tempfile.TemporaryDirectory": _note_temporary_folder,
     "mmap.mmap": _reduce_map,
 }

@@ -67,6 +67,8 @@ def _reduce_recoding(file: Any, packing: Packing) -> Any:
 def _reduce_shelf(shelf: Any, packing: Packing) -> Any:
     if type(shelf.dict).__module__ in ("_gdbm", "_dbm"):  # these do not tell their path
         raise Alive("file")
+    if packing.purpose.lasts and type(shelf.dict).__module__ == "dbm.dumb":
+        raise Alive("open shelf")  # which would write its old index over a newer one
     refuse_in_call(packing, "file")
     return by_attributes(shelf)
 

@@ -17,7 +17,16 @@ from typing import Any
 from ...core.errors import DeviceError
 from ...core.platform.forks import in_fork
 from ...frameworks.carrier import LOADING, Alive, Packing, blank, rebuilder
-from ...frameworks.resources import Stays, built, find, locate, on_release, on_take_over, refuse_in_call
+from ...frameworks.resources import (
+    Stays,
+    built,
+    find,
+    locate,
+    on_release,
+    on_take_over,
+    refuse_in_call,
+    refuse_later_replay,
+)
 from . import sqlite_content as content
 from . import sqlite_native as native
 from .sqlite_content import ask, quoted
@@ -110,6 +119,8 @@ def _committed(
 
 def _check(connection: _Connection, name: str, path: str, is_written: bool, packing: Packing) -> None:
     is_virtual = any(one[2].startswith("CREATE VIRTUAL") for one in content.definitions(connection, name))
+    if is_written and path:
+        refuse_later_replay(packing)
     if is_written and is_virtual:
         raise _refusal("the database has virtual tables")
     if is_written and _size(connection, name) > _LARGEST_WITH_TRANSACTION:

@@ -7,7 +7,7 @@ from .. import carriers, handles
 def require(part: object, packing: Packing) -> None:
     """Raises `Alive` if that part stays behind."""
     if reduce := carriers.named("io").reducer(type(part)):
-        reduce(part, Packing(is_call=packing.is_call))
+        reduce(part, Packing(packing.purpose, is_call=packing.is_call))
     elif (noun := handles.kind_of(part)) in ("file", "socket"):
         raise Alive(noun)
 

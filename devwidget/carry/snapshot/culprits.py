@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import io
 import pickle
 import re
@@ -9,19 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.errors import describe
-from ...frameworks.carrier import Packing
+from ...frameworks.carrier import Gone, Packing
 from .. import identities, paths, widgets
 from ..pickler import Rules, StandIns
+from ..placeholders import placeholder
 from .groups import Groups
 
 _MAX_PATHS, _MAX_INTERNAL_PATHS = 50, 3
+_INPUT_LEVELS = 4
 _PRIVATE = re.compile(r"\._(?!modules)")
 _PYTHON_UNPICKLER: Any = pickle._Unpickler
 
 
 def of_saving(failures: Mapping[str, str], objects: Mapping[str, object], rules: Rules) -> dict[str, str]:
     """From why each of some variables fails, why each of some paths does."""
-    packing, failing = Packing(), {name: objects[name] for name in failures}
+    packing, failing = Packing(rules.purpose), {name: objects[name] for name in failures}
     still = Groups(failing, packing, dataclasses.replace(rules, stand_ins=StandIns.FOR_ALL)).failures
     found = (one for stand_ins in packing.placeholders.values() for one in stand_ins.values())
     reasons = {id(one.value): one.what for one in found if not one.is_alive}
@@ -56,26 +59,35 @@ def by_path(
     return found
 
 
-class _Broken:
-    """Stands for what could not be made."""
-
-
 class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
-    """Goes on after a failure, and notes by its id each object that has failed. It is slow."""
+    """Goes on after a failure, and notes by its id each object that has failed. It is slow.
+
+    One that could not be made at all becomes a placeholder.
+    """
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_PYTHON_UNPICKLER.dispatch)
 
     def __init__(self, stream: bytearray, buffers: Iterable[Any]) -> None:
         super().__init__(io.BytesIO(stream), buffers=buffers)
         self.reasons: dict[int, str] = {}
+        self.gone: set[str] = set()
+        """Those of the reasons that are nobody's fault."""
         self._kept: list[object] = []
 
     persistent_load = staticmethod(identities.load)
 
-    def _blame(self, culprit: object, error: BaseException, inputs: list[Any]) -> None:
-        parts = (part for one in inputs for part in (one, *(one if type(one) is tuple else ())))
-        earlier = (self.reasons[id(one)] for one in parts if type(one) is _Broken)
-        self.reasons.setdefault(id(culprit), next(earlier, explain(error)))
+    def _reason(self, error: BaseException, inputs: list[Any]) -> str:
+        """That of a part which has failed before, if there is one."""
+        if isinstance(error, Gone):
+            self.gone.add(explain(error))
+        for _ in range(_INPUT_LEVELS):
+            if earlier := [self.reasons[id(one)] for one in inputs if id(one) in self.reasons]:
+                return earlier[0]
+            inputs = gc.get_referents(*(one for one in inputs if type(one) in (tuple, dict)))
+        return explain(error)
+
+    def _blame(self, culprit: object, reason: str) -> None:
+        self.reasons.setdefault(id(culprit), reason)
         self._kept.append(culprit)
 
     def _make(self, load: Callable[[Any], None], count: int) -> None:
@@ -83,19 +95,20 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
         try:
             load(self)
         except (Exception, SystemExit) as error:
-            self.stack[below:] = [_Broken()]
-            self._blame(self.stack[-1], error, inputs)
+            reason = self._reason(error, inputs)
+            self.stack[below:] = [placeholder(reason)]
+            self._blame(self.stack[-1], reason)
             # A reduce value's own setter is called with the object, which is still on the stack.
             if below and type(inputs[1]) is tuple and inputs[1] and inputs[1][0] is self.stack[below - 1]:
-                self._blame(inputs[1][0], error, inputs)
+                self._blame(inputs[1][0], reason)
 
     def _build(self) -> None:
-        below, subject = len(self.stack) - 1, self.stack[-2]
+        below, (subject, state) = len(self.stack) - 1, self.stack[-2:]
         try:
             self.load_build()
         except (Exception, SystemExit) as error:
             del self.stack[below:]
-            self._blame(subject, error, [])
+            self._blame(subject, self._reason(error, [state]))
 
 
 def _tolerating() -> Iterator[tuple[int, Callable[[Any], None]]]:

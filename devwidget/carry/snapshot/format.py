@@ -4,22 +4,25 @@ It is written front to back, and all that a reader needs comes before the blocks
 docs/development.md describes it for readers of the bytes.
 """
 
-import io
 import json
 import struct
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from ...core.errors import DeviceError
-from ...frameworks.carrier import Item
+from ...frameworks.carrier import Item, Purpose
 from ..modules.own import ModuleFile
+from ..modules.sources import Uses
 from ..placement import DeviceMap
 from ..setup import Setup
 from . import blocks
 from .blocks import File
 
+T = TypeVar("T")
 VERSION = 1
+_LARGEST_MANIFEST = 1 << 30
 _MAGIC = b"devwidget snapshot\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ8s")  # and the version, the manifest's length and its checksum
 
@@ -65,6 +68,8 @@ class Notes(Struct, omit_defaults=True):
     retargeted: bool = False
     unselected_device: str = "cpu"
     """Where the notebook kept its tensors when it last had no device selected."""
+    earlier_cells: Uses | None = None
+    """What the cells of another kernel have said about libraries, if a save has brought their work."""
 
 
 class Manifest(Struct):
@@ -83,6 +88,9 @@ class Manifest(Struct):
     """Those that are to be imported again."""
     setup: Setup | None = None
     notes: Notes = msgspec.field(default_factory=Notes)
+    purpose: Purpose = Purpose.SWITCH
+    code_sources: int | None = None
+    """The block that has them."""
 
     @property
     def variables(self) -> list[str]:
@@ -96,7 +104,7 @@ class Manifest(Struct):
 
 def read_manifest(file: File) -> tuple[Manifest, int]:
     """And where the records begin. Nothing in the snapshot runs."""
-    size = file.seek(0, io.SEEK_END)
+    size = blocks.size_of(file)
     if size < _HEADER.size or blocks.read_bytes(file, 0, len(_MAGIC)) != _MAGIC:
         raise DeviceError("this is not a snapshot")
     _, version, length, expected = _HEADER.unpack(blocks.read_bytes(file, 0, _HEADER.size))
@@ -105,12 +113,40 @@ def read_manifest(file: File) -> tuple[Manifest, int]:
             f"the snapshot has format {version}, and this devwidget reads {VERSION}. Upgrade it"
         )
     start = _HEADER.size + length
-    if start > size or blocks.checksum(text := blocks.read_bytes(file, _HEADER.size, length)) != expected:
+    text = (
+        blocks.read_bytes(file, _HEADER.size, length) if start <= size and length < _LARGEST_MANIFEST else b""
+    )
+    manifest = decode(text, expected, Manifest)
+    if manifest is None or not _is_consistent(manifest):
         raise DeviceError("the snapshot's manifest is damaged")
-    manifest = msgspec.convert(json.loads(text), Manifest)
     if start + body_bytes(manifest) > size:
         raise DeviceError("the snapshot ends too early")
     return manifest, start
+
+
+def decode(text: bytes | bytearray, checksum: bytes, kind: type[T]) -> T | None:
+    """None if this JSON is damaged."""
+    try:
+        return msgspec.convert(json.loads(text), kind) if blocks.checksum(text) == checksum else None
+    except (ValueError, RecursionError, msgspec.ValidationError):
+        return None
+
+
+def _is_consistent(manifest: Manifest) -> bool:
+    """Whether each number that it gives leads to something that it has."""
+    sizes, items = [block.nbytes for block in manifest.blocks], range(len(manifest.items))
+    return (
+        all(0 <= size < 1 << 60 for size in (*sizes, *(record.nbytes for record in manifest.records)))
+        and all(entry.record in range(len(manifest.records)) for entry in manifest.entries)
+        and all(number in items for record in manifest.records for number in record.buffers)
+        and (manifest.code_sources is None or manifest.code_sources in range(len(sizes)))
+        and all(
+            item.block in range(len(sizes))
+            and 0 <= item.offset <= item.offset + item.nbytes <= sizes[item.block]
+            and (item.follows is None or item.follows in items)
+            for item in manifest.items
+        )
+    )
 
 
 def body_bytes(manifest: Manifest) -> int:

@@ -7,13 +7,15 @@ import functools
 import io
 import itertools
 import mmap
+import os
 import pickle
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.patches import Patches
-from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing
+from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, Purpose
 from .. import carriers, clean_up, identities, placement
 from ..modules import own, reimport
 from ..placement import DeviceMap
@@ -21,6 +23,7 @@ from . import blocks, culprits
 from .blocks import File
 from .format import Entry, read_manifest
 from .pruning import prune
+from .salvage import Salvage
 
 T = TypeVar("T")
 
@@ -51,6 +54,10 @@ class SnapshotReader:
         """The variables and the modules' globals that are loaded."""
         self.failures: dict[str, str] = {}
         """Why each entry that failed to load did so."""
+        self.left: dict[str, str] = {}
+        """Why each of some paths has a placeholder, although it was saved."""
+        self._spoilt: set[int] = set()
+        self._salvages: dict[int, Salvage] = {}
         self._on_cpu: collections.Counter[int] = collections.Counter()
         self._unpicklers: dict[int, pickle.Unpickler] = {}
         self._patches, self._names = Patches(), list[str]()
@@ -78,8 +85,11 @@ class SnapshotReader:
             while (pieces := self._attempt(wanted - self.failures.keys())) is None:
                 self.unload()
             essential = [entry.name for entry in entries if not entry.carrier and entry.name in self.failures]
-            if essential and not leaves_failures:
-                failed = {name: self.failures[name] for name in essential}
+            failed = {name: self.failures[name] for name in essential}
+            for salvage in self._salvages.values():
+                left, stopping = salvage.settle(self.values, drop, self.namespace)
+                self.left, failed = self.left | left, failed | stopping
+            if failed and not leaves_failures:
                 raise UnmovableVariables(self._find_culprits(failed) if names_paths else failed)
             self._restore(pieces, shell)
 
@@ -111,20 +121,26 @@ class SnapshotReader:
                     if wanted.isdisjoint(self._members[number]):
                         continue
                     applying[number] = self._open(number, wanted)
-                name = entry.name
-                value = self._unpicklers[number].load()
+                name, salvage = entry.name, self._salvages.get(number)
+                value = salvage.load(name) if salvage else self._unpicklers[number].load()
                 if name in wanted and entry.carrier:
-                    pieces[entry] = value
+                    if fault := salvage and salvage.fault_in(value):
+                        self.failures[name] = fault
+                    else:
+                        pieces[entry] = value
                 elif name in wanted:
                     self._assign(entry, value)  # at once, since a later one's class may need it
             for number, unpickler in self._unpicklers.items():
                 for place, applies in enumerate(applying[number]):
                     name = self.manifest.records[number].follow_ups[place]
-                    _, function, arguments = unpickler.load()
-                    if applies:
+                    (subject, function, arguments), salvage = unpickler.load(), self._salvages.get(number)
+                    if applies and not (salvage and id(subject) in salvage.unpickler.reasons):
                         function(*arguments)
         except (Exception, SystemExit) as error:
-            self.failures |= dict.fromkeys(self._blamed(number, name, wanted), culprits.explain(error))
+            if self.purpose.lasts and number not in self._spoilt:
+                self._spoilt.add(number)
+            else:
+                self.failures |= dict.fromkeys(self._blamed(number, name, wanted), culprits.explain(error))
             return None
         return pieces
 
@@ -162,6 +178,7 @@ class SnapshotReader:
 
     def _fails_alone(self, name: str) -> bool:
         reader = SnapshotReader(self._file, dict(self.namespace), to_host=self.to_host)
+        reader._spoilt = set(self._spoilt)
         with reader._loading(self.devices):
             failed = reader._attempt({name}) is None
         reader.unload()
@@ -172,9 +189,12 @@ class SnapshotReader:
         record, chosen = self.manifest.records[number], [name in wanted for name in self._members[number]]
         stream = self._read(number)
         applying = [True] * len(record.follow_ups) if all(chosen) else prune(stream, chosen)
-        self._unpicklers[number] = identities.Unpickler(
-            io.BytesIO(stream), buffers=map(self._buffer, record.buffers)
-        )
+        buffers = map(self._buffer, record.buffers)
+        if number in self._spoilt:
+            self._salvages[number] = Salvage(culprits.TolerantUnpickler(stream, buffers))
+            self._unpicklers[number] = self._salvages[number].unpickler
+        else:
+            self._unpicklers[number] = identities.Unpickler(io.BytesIO(stream), buffers=buffers)
         return applying
 
     def _read(self, number: int) -> bytearray:
@@ -220,7 +240,7 @@ class SnapshotReader:
     def unload(self) -> None:
         names, patches = self._names, self._patches
         self.disown()
-        self.device_holders, self.comms = [], {}
+        self.device_holders, self.comms, self.remarks = [], {}, {}
         self._made.clear()
         for name in names:
             self.namespace.pop(name, None)
@@ -228,7 +248,7 @@ class SnapshotReader:
 
     def _let_go(self) -> None:
         self._unpicklers, self.duties, self._patches, self._names = {}, [], Patches(), []
-        self.values, self.expectations, self.reordered = {}, [], {}
+        self.values, self.expectations, self.reordered, self._salvages = {}, [], {}, {}
 
     def _buffer(self, index: int) -> bytearray:
         memory = bytearray(self.items[index].nbytes)
@@ -236,8 +256,22 @@ class SnapshotReader:
         return memory
 
     @property
-    def place(self) -> str:
-        return self.devices.name or ""
+    def purpose(self) -> Purpose:
+        return self.manifest.purpose
+
+    @property
+    def occasion(self) -> str:
+        if self.purpose.lasts:
+            return "parking" if self.purpose is Purpose.PARKING else "the save"
+        return f"the switch to {self.devices.name}" if self.devices.name else "a switch"
+
+    @property
+    def is_other_python(self) -> bool:
+        setup = self.manifest.setup
+        return bool(setup and setup.python and setup.python != sys.version_info[:2])
+
+    def code_sources(self) -> bytearray:
+        return bytearray(self._read_block(self.manifest.code_sources or 0))
 
     def destination(self, framework: str) -> str:
         return self.devices.device(framework)
@@ -254,7 +288,11 @@ class SnapshotReader:
 
     def shared(self, index: int) -> memoryview | None:
         item = self.items[index]
-        if item.mapped and item.nbytes and self.landings[index].device == "cpu" and not self.to_host:
+        if item.mapped and self.purpose.lasts and not os.path.exists(item.mapped[0]):
+            self.remarks.setdefault("Now a copy in memory, since its file is missing", []).append(
+                item.variable
+            )
+        elif item.mapped and item.nbytes and self.landings[index].device == "cpu" and not self.to_host:
             return _map(*item.mapped, item.nbytes)
         if self.landings[index].device != "cpu" or self._on_cpu[item.block] < 2 or not item.nbytes:
             return None

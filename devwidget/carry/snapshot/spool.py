@@ -1,4 +1,4 @@
-"""The private file that holds a snapshot during a switch."""
+"""The private file that holds a snapshot during a switch, or while a notebook is parked."""
 
 import errno
 import io
@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -17,7 +18,7 @@ from ...core.text import size
 from .. import placement
 from ..placement import DeviceMap
 from . import blocks
-from .writer import Snapshot
+from .format import Manifest
 
 _MARGIN = 64 << 20
 
@@ -28,14 +29,31 @@ class Size(Struct, frozen=True):
     """What the loaded copy takes of a machine's own memory. Arrays for a device only pass through."""
 
     @classmethod
-    def of(cls, snapshot: Snapshot, destination: DeviceMap) -> "Size":
-        manifest = snapshot.manifest
+    def of(cls, manifest: Manifest, stored: int, destination: DeviceMap) -> "Size":
         pairs = zip(
             manifest.items, placement.landings(manifest.items, manifest.source, destination), strict=True
         )
         on_cpu = {item.block for item, landing in pairs if "cpu" in (landing.device, destination.hardware)}
         passing = [block.nbytes for number, block in enumerate(manifest.blocks) if number not in on_cpu]
-        return cls(snapshot.nbytes, snapshot.nbytes - sum(passing) + max(passing, default=0))
+        return cls(stored, stored - sum(passing) + max(passing, default=0))
+
+    def require_memory(self) -> None:
+        """Raises unless this machine has room for the loaded copy."""
+        if self.resident > (available := host_memory()[0]):
+            raise DeviceError(
+                f"a second copy of the variables needs {size(self.resident)} of memory, "
+                f"and {size(available)} is free. "
+                "Delete large variables or leave them behind with --drop; %device where lists them"
+            )
+
+
+class Readable(Protocol):
+    """A whole snapshot, in a spool or in a save."""
+
+    path: str
+
+    def read(self, offset: int, nbytes: int) -> memoryview: ...
+    def close(self) -> None: ...
 
 
 class Places(Struct, frozen=True):
@@ -46,14 +64,9 @@ class Places(Struct, frozen=True):
 
     def choose(self, nbytes: Size, *, loaded_here: bool) -> str:
         """With `loaded_here`, this machine's memory must also hold the loaded copy."""
-        available = host_memory()[0]
-        if loaded_here and nbytes.resident > available:
-            raise DeviceError(
-                f"a second copy of the variables needs {size(nbytes.resident)} of memory, "
-                f"and {size(available)} is free. "
-                "Delete large variables or leave them behind with --drop; %device where lists them"
-            )
-        if self.in_memory and loaded_here and nbytes.stored + nbytes.resident + _MARGIN < available:
+        if loaded_here:
+            nbytes.require_memory()
+        if self.in_memory and loaded_here and nbytes.stored + nbytes.resident + _MARGIN < host_memory()[0]:
             return self.in_memory
         if (free := shutil.disk_usage(self.on_disk).free) < nbytes.stored:
             folder = str(Path(self.on_disk).parents[1])

@@ -13,7 +13,7 @@ from ...core.platform import processes
 from ...core.platform.memory import writable_maps
 from ...core.target import device_type
 from ...frameworks import EXPLICIT
-from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, memory_at
+from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, Purpose, memory_at
 from .. import check, clean_up, sets
 from ..modules import own
 from ..modules.own import ModuleFile
@@ -43,6 +43,7 @@ class Snapshot:
         is_call: bool = False,
         stand_ins: StandIns = StandIns.NONE,
         is_checked: bool = False,
+        purpose: Purpose = Purpose.SWITCH,
     ) -> None:
         """`state` has each piece of library state with its carrier's name. A piece may fail alone."""
         in_modules = own.globals_of(modules)
@@ -50,9 +51,10 @@ class Snapshot:
         if modules or namespace:
             values = dict(sorted(values.items(), key=lambda entry: _rank(entry[1])))
         objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
-        rules = Rules(namespace, stand_ins, modules, remade, clean_up.users_finalizers(values.values()))
-        trials, self.packing = Packing(is_call=is_call), Packing(is_call=is_call)
-        for shared in ("files", "packages", "remarks"):
+        finalizers = clean_up.users_finalizers(values.values())
+        rules = Rules(namespace, stand_ins, modules, remade, finalizers, purpose)
+        trials, self.packing = Packing(purpose, is_call=is_call), Packing(purpose, is_call=is_call)
+        for shared in ("files", "codes", "packages", "remarks"):
             setattr(self.packing, shared, getattr(trials, shared))
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):
             groups = Groups(objects, trials, rules)
@@ -78,7 +80,18 @@ class Snapshot:
             has_destructors,
             groups.failures,
             {key: ModuleFile.of(module) for key, module in modules.items()},
+            purpose=purpose,
         )
+
+    def attach(self, data: bytes) -> int:
+        """Returns the number of the block that will hold it."""
+        self.manifest.blocks.append(Block(len(data)))
+        self._memories.append((Memory(data, fetch=lambda: memoryview(data)), ""))
+        return len(self._memories) - 1
+
+    def has_text(self, text: str) -> bool:
+        """Whether it is in a string or in code."""
+        return any(text.encode(errors="surrogatepass") in stream for stream in self._streams)
 
     @functools.cached_property
     def _head(self) -> bytes:

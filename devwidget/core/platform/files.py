@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import errno
 import io
 import mmap
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,6 +40,33 @@ def memory_file() -> tuple[io.FileIO, str] | None:
 def read_at(file: io.RawIOBase, start: int, into: memoryview) -> int:
     """Several threads may do this at once. Returns the number of bytes read."""
     return os.preadv(file.fileno(), [into], start)
+
+
+def sync(descriptor: int) -> None:
+    """A mount that cannot do this is still of use. A failure to write is an error."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            raise
+
+
+def sync_folder(folder: Path) -> None:
+    """So that a new name outlasts a power cut. Many network folders refuse, and see to that themselves."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def free_bytes(folder: Path) -> int | None:
+    """None for a mount that does not tell."""
+    with contextlib.suppress(OSError):
+        usage = shutil.disk_usage(folder)
+        return usage.free if usage.total else None
+    return None
 
 
 def ask_for_huge_pages(memory: memoryview) -> None:

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +14,8 @@ from typing import Any, NoReturn
 import psutil
 
 _CAP_SYS_NICE = 23
+NUDGE = signal.SIGURG
+"""Without a handler it does nothing, so one that comes too late does no harm."""
 
 
 def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
@@ -55,6 +58,20 @@ def terminate_children(patience: float) -> None:
                 child.terminate()
                 children.append(child)
     psutil.wait_procs(children, patience)
+
+
+def nudge_main_thread() -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, NUDGE)
+
+
+def others_in_group() -> list[psutil.Process]:
+    """The living processes that would end with this one, also those whose parent has ended."""
+    found = []
+    for pid in set(psutil.pids()) - {os.getpid(), *(one.pid for one in psutil.Process().parents())}:
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getpgid(pid) == os.getpgrp() and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                found.append(psutil.Process(pid))
+    return found
 
 
 def ending(code: int) -> str:

@@ -1,6 +1,6 @@
 """A process that outlives its parent just long enough to end the parent's children.
 
-It reads JSON lines, `[keep, group id or folder]`, and cleans up what is still listed when the parent
+It reads JSON lines, `[keep, group id or path]`, and cleans up what is still listed when the parent
 goes. A worker cannot do this for itself: it may be holding the GIL, and it has children of its own.
 """
 
@@ -37,6 +37,8 @@ def main(parent: int) -> None:
     for item in owned:
         if isinstance(item, str):
             shutil.rmtree(item, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.unlink(item)
 
 
 if __name__ == "__main__":

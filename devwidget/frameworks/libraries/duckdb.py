@@ -16,7 +16,16 @@ from ...core import interrupts
 from ...core.errors import DeviceError
 from ...core.walk import reachable
 from ..carrier import LOADING, Alive, Packing, rebuilder
-from ..resources import Stays, TableCarrier, find, locate, on_release, on_take_over, refuse_in_call
+from ..resources import (
+    Stays,
+    TableCarrier,
+    find,
+    locate,
+    on_release,
+    on_take_over,
+    refuse_in_call,
+    refuse_later_replay,
+)
 from . import duckdb_content as content
 from .duckdb_content import ask, literal, quoted
 
@@ -154,6 +163,8 @@ def _reduce_connection(connection: Any, packing: Packing) -> Any:
     refuse_in_call(packing, "connection")
     with _result_set_aside(connection) as result, connection.cursor() as outsider:
         is_open = ask(connection, "SELECT txid_current()") == ask(connection, "SELECT txid_current()")
+        if is_open and any(path for _, path, _, _ in ask(outsider, _DATABASES)):
+            refuse_later_replay(packing)
         temporary = content.definitions(connection, temporary=True)
         views = [name for (kind, name), sql in temporary.items() if kind == "view" and _reads_python(sql)]
         frames = {name: _frame(connection, name) for name in views}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ...core.errors import DeviceError
-from ..carrier import rebuilder
+from ..carrier import LOADING, rebuilder
 
 
 class GraphLeftBehind(DeviceError, RuntimeError):
@@ -14,7 +14,7 @@ class GraphLeftBehind(DeviceError, RuntimeError):
 
 
 @functools.cache
-def _node(name: str) -> Any:
+def _node(name: str, occasion: str) -> Any:
     """It has the name of the old node, so that the tensor prints as it did."""
 
     def forward(context: Any, tensor: Any, anchor: Any) -> Any:
@@ -23,7 +23,7 @@ def _node(name: str) -> Any:
 
     def backward(context: Any, gradient: Any) -> Any:
         raise GraphLeftBehind(
-            "This gradient flows through a tensor whose autograd graph was left behind by a switch. "
+            f"This gradient flows through a tensor whose autograd graph was left behind by {occasion}. "
             "Compute that tensor again, or cut it off with .detach()."
         )
 
@@ -37,8 +37,34 @@ def is_left_behind(tensor: Any) -> bool:
     return hasattr(type(tensor.grad_fn), "is_left_behind")
 
 
+def is_usable(tensor: Any) -> bool:
+    """Whether `backward()` could still run through its graph. An earlier one frees what the nodes keep."""
+    waiting, seen = [tensor.grad_fn], {tensor.grad_fn}
+    while waiting:
+        node = waiting.pop()
+        if hasattr(type(node), "is_left_behind") or _is_freed(node):
+            return False
+        new = {one for one, _ in node.next_functions if one is not None} - seen
+        seen |= new
+        waiting += new
+    return True
+
+
+def _is_freed(node: Any) -> bool:
+    try:
+        for name in (one for one in dir(node) if one.startswith("_raw_saved_")):
+            saved = getattr(node, name)
+            # Behind a hook, reading it would compute it again.
+            if type(saved) is not tuple and getattr(saved, "unpack_hook", None) is None:
+                getattr(node, name.removeprefix("_raw"))
+    except RuntimeError:
+        return True
+    return False
+
+
 @rebuilder("torch.without_graph")
 def without_graph(name: str, rebuild: Any, data: tuple[Any, ...]) -> Any:
-    tensor = rebuild(*data).detach()
+    tensor, purpose = rebuild(*data).detach(), LOADING.get().purpose
+    occasion = LOADING.get().occasion if purpose.lasts else "a switch"
     with torch.enable_grad():
-        return _node(name).apply(tensor, torch.empty(0, device="cpu", requires_grad=True))
+        return _node(name, occasion).apply(tensor, torch.empty(0, device="cpu", requires_grad=True))

@@ -10,7 +10,7 @@ import torch
 
 from ...core.target import device_type
 from ...core.walk import is_plumbing, reachable
-from ..carrier import LOADING, ArrayFacts, Item, Landing, Memory, Packing, memory_at, rebuilder
+from ..carrier import LOADING, ArrayFacts, Item, Landing, Memory, Packing, Purpose, memory_at, rebuilder
 from . import lost_graphs
 
 _HISTORY = "_devwidget_history"
@@ -81,6 +81,9 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
             packing.follows[storage_key(grad)] = storage_key(tensor)
         if tensor.grad_fn is not None and tensor.dim() and not lost_graphs.is_left_behind(tensor):
             packing.cut_graphs[packing.variable] = None
+        is_untied = packing.purpose is Purpose.PARKING and packing.variable not in packing.ties
+        if is_untied and tensor.grad_fn is not None and lost_graphs.is_usable(tensor):
+            packing.ties[packing.variable] = "has an autograd graph that backward() has not used yet"
         # The tables themselves, since a hook's handle removes it from there.
         hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
         state = (grad, dict(vars(tensor)), hooks)

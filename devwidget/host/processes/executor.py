@@ -4,13 +4,13 @@ import abc
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...carry.snapshot.spool import Size, Spool
+from ...carry.snapshot.spool import Readable, Size
 from ...core.errors import DeviceTimeout, describe
 from ...core.text import some
 from ...worker.agent import Agent
 from ...worker.requests.base import WorkerRequest, Workspace
 from ...worker.requests.looking import GetState
-from ...worker.requests.outgoing import Discard, Release, Saved
+from ...worker.requests.outgoing import Discard, Release
 from .link import Listener, Message
 
 R = TypeVar("R")
@@ -52,10 +52,10 @@ class Executor(abc.ABC):
     def cancel_move(self, *, interrupted: bool) -> None:
         """Have it forget the snapshot that it has saved, or is still saving."""
 
-    def release(self, progress: Progress, *, is_copy: bool = False) -> list[str]:
+    def release(self, progress: Progress, request: Release | None = None) -> list[str]:
         """When this returns, it has finished with the notebook's files. Returns remarks for the summary."""
         try:
-            stopped = self.ask(Release(is_copy), _CLEAN_UP_SECONDS, progress.show)
+            stopped = self.ask(request or Release(), _CLEAN_UP_SECONDS, progress.show)
         except DeviceTimeout:
             return [
                 f"the old process had not finished its clean-up after {_CLEAN_UP_SECONDS} s, and was ended"
@@ -64,11 +64,11 @@ class Executor(abc.ABC):
             return [f"the old process's clean-up did not finish: {describe(error)}"]
         return [f"stopped: {some(stopped)}"] if stopped else []
 
-    def fetch(self, spool: Spool, saved: Saved, progress: Progress, *, loaded_here: bool) -> None:
-        """Bring what it has saved into the host's spool."""
-        spool.use(saved.path)
+    def fetch(self, nbytes: int, append: Callable[[memoryview], None], progress: Progress) -> None:
+        """Read the spool of one that shares no files."""
+        raise NotImplementedError
 
-    def deliver(self, spool: Spool, size: Size, progress: Progress) -> str | None:
+    def deliver(self, spool: Readable, size: Size, progress: Progress) -> str | None:
         """Make the host's spool available to it. Returns the path for `Load`."""
         return spool.path
 
@@ -90,8 +90,8 @@ class HostExecutor(Executor):
     def cancel_move(self, *, interrupted: bool) -> None:
         self.ask(Discard())
 
-    def release(self, progress: Progress, *, is_copy: bool = False) -> list[str]:
-        remarks = super().release(progress, is_copy=is_copy)
+    def release(self, progress: Progress, request: Release | None = None) -> list[str]:
+        remarks = super().release(progress, request)
         frameworks = self.ask(GetState()).status.frameworks
         held = [
             f"{name} on {one.devices[0]}"

@@ -5,12 +5,11 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 
-from ...carry.snapshot.spool import Size, Spool
+from ...carry.snapshot.spool import Readable, Size
 from ...core import environment
 from ...core.errors import WorkerDied
 from ...core.platform import processes
 from ...worker.requests.looking import Identity
-from ...worker.requests.outgoing import Saved
 from ...worker.requests.transfer import CloseSpool, OpenSpool, ReadChunk, RenewLease, WriteChunk
 from .executor import Progress
 from .provision import Provision
@@ -44,7 +43,7 @@ class RemoteWorker(WorkerProcess):
         if self._link:  # a provisioner's unfinished launch is withdrawn in the background
             self._gone.wait(GRACE_SECONDS)
 
-    def deliver(self, spool: Spool, size: Size, progress: Progress) -> None:
+    def deliver(self, spool: Readable, size: Size, progress: Progress) -> None:
         """A broken connection ends it at once: the variables are still where they were."""
         self.ask(OpenSpool(size))
         window = Window(
@@ -57,19 +56,16 @@ class RemoteWorker(WorkerProcess):
             reply.result()
             window.advance()
 
-    def fetch(self, spool: Spool, saved: Saved, progress: Progress, *, loaded_here: bool) -> None:
+    def fetch(self, nbytes: int, append: Callable[[memoryview], None], progress: Progress) -> None:
         """The only copy is on the other side, so a broken connection is waited for and the rest fetched."""
-        spool.use(spool.places.choose(saved.size, loaded_here=loaded_here))
-        window = Window(
-            "fetching variables", saved.size.stored, progress, lambda at: self.submit(ReadChunk(at, CHUNK))
-        )
+        window = Window("fetching variables", nbytes, progress, lambda at: self.submit(ReadChunk(at, CHUNK)))
         with self._outlasting_breaks():
             breaks = self.link.breaks
             while reply := window.oldest():
                 with contextlib.suppress(TimeoutError):
                     reply.future.exception(0.5)
                 if reply.future.done():
-                    spool.append(reply.result().data)
+                    append(reply.result().data)
                     window.advance()
                 elif self.link.breaks != breaks:
                     self._wait_for_connection(progress)

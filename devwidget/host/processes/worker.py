@@ -21,7 +21,7 @@ from ...core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
 from ...core.platform import processes
 from ...worker.requests.base import WorkerRequest
 from ...worker.requests.looking import Hello, Identity
-from ...worker.requests.outgoing import Discard
+from ...worker.requests.outgoing import Discard, Release
 from . import handshake
 from .executor import Executor, Progress
 from .link import Link, Listener, Message
@@ -160,11 +160,11 @@ class WorkerProcess(Executor):
     def expect_exit(self) -> None:
         self._stopping.set()
 
-    def release(self, progress: Progress, *, is_copy: bool = False) -> list[str]:
+    def release(self, progress: Progress, request: Release | None = None) -> list[str]:
         """It is killed once it has cleaned up, since an interpreter's own exit takes seconds."""
         self.expect_exit()
         try:
-            return super().release(progress, is_copy=is_copy)
+            return super().release(progress, request)
         finally:
             self.kill()
 

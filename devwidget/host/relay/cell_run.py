@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
@@ -13,16 +12,20 @@ from ...core import interrupts, protocol
 from ...core.errors import DeviceError, Refused, WorkerDied
 from ...core.protocol import Json
 from ...core.status import Place
-from ...selection.commands import Apply, Command, NameGroups, ShowDevices, Switch, parse_switch
-from ...selection.preferences import Preferences
-from ...selection.request import split_words
+from ...selection.commands import Command, NameGroups, ShowDevices, Switch
 from ...worker.agent import Agent
 from ...worker.handover import CellContext, Handover, Resume
 from ..session import summary
+from ..session.keeping import Keep
 from ..session.session import Session
 from ..session.states import State
+from . import cell_text
 from .forwarding import Forwarder
 from .output import CellOutput
+
+_WITHOUT_VARIABLES = (
+    "The notebook is parked, and only a cell wakes it. This request runs without its variables.\n"
+)
 
 
 class Surroundings(Protocol):
@@ -31,6 +34,7 @@ class Surroundings(Protocol):
     agent: Agent
     kernel: Any
     session: Session
+    keep: Keep
     forwarder: Forwarder | None
 
     def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]: ...
@@ -55,6 +59,8 @@ class CellRun:
             reply = await journey
         except (Exception, KeyboardInterrupt) as error:
             reply = self.output.fail(error)
+        if not cell_text.is_hidden(self._request["content"]) and (news := self._session.keeper.take_news()):
+            self.output.warn(*news)
         return {
             **reply,
             "execution_count": self._number,
@@ -70,9 +76,12 @@ class CellRun:
             if loss := session.take_loss():
                 self.output.warn("Worker lost", loss)
         # There is no point in reviving a worker for a cell that begins by leaving it.
-        leaving = None if session.worker else _opening_switch(code, session.process.preferences)
+        preferences, is_parked = session.process.preferences, session.is_parked
+        leaving = None if session.worker else cell_text.opening_move(code, preferences, is_parked=is_parked)
         try:
-            if not (session.worker or leaving):
+            if is_parked and not leaving:
+                self._wake_for(code, None)
+            elif not (session.worker or leaving):
                 session.revive(self.output)
         finally:
             if code.strip() and content.get("store_history", True) and not silent:
@@ -80,8 +89,16 @@ class CellRun:
                 shell.history_manager.input_hist_raw.append(code.rstrip("\n"))
             self._number = shell.execution_count - 1
         if leaving:
-            return await self.go_on({"status": "ok"}, Handover(leaving, Resume(1), has_more=True), code)
+            return await self.go_on({"status": "ok"}, leaving, code)
         return await self.go_on(*await self._part(code, None), code)
+
+    def _wake_for(self, code: str, resume: Resume | None) -> None:
+        """Before the cell is counted, since a new worker takes over the count."""
+        if not (
+            cell_text.only_looks(code, resume)
+            or (resume is None and cell_text.is_hidden(self._request["content"]))
+        ):
+            self._relay.keep.wake(self.output)
 
     async def go_on(self, reply: Json, handover: Handover | None, code: str) -> Json:
         """Carry out a handover, and all that follows it in the cell."""
@@ -108,8 +125,10 @@ class CellRun:
             self._relay.show_devices(command, self.output)
         elif isinstance(command, NameGroups):
             self._session.name_groups(command, self.output, place)
-        else:
+        elif isinstance(command, Switch):
             self._session.switch(command, self.output, place)
+        else:
+            self._relay.keep.carry_out(command, self.output, place)
 
     async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
         """`%%device`: there, the cell's body, and back again whatever has happened."""
@@ -130,12 +149,16 @@ class CellRun:
         content, session = {**self._request["content"], "code": code, "stop_on_error": False}, self._session
         if resume:
             content["store_history"] = False
+        if resume and session.is_parked:
+            self._wake_for(code, resume)
+        if session.is_parked:
+            return await self._part_while_parked(content, resume or Resume())
         if session.runs_in_host:
             return await self._part_in_host(content, resume or Resume())
         forwarder, target = self._relay.forwarder, session.state.target
         if forwarder is None or target is None:
             raise WorkerDied(session.take_loss() or "The worker has ended.")
-        context = CellContext(self._number, session.spares.describe(), resume)
+        context = CellContext(self._number, session.own_status(), resume)
         metadata = {**self._request["metadata"], protocol.METADATA: msgspec.to_builtins(context)}
         try:
             with self._relay.interrupts_passed_on():
@@ -147,9 +170,21 @@ class CellRun:
             session.died(forwarder.worker, death)
             session.take_loss()
             goes_on = self._origins[0].target if self._origins else target
-            raise WorkerDied(summary.death(death, goes_on)) from None
+            raise WorkerDied(summary.death(death, goes_on, session.advice)) from None
         handover = answer.metadata.get(protocol.METADATA)
         return answer.content, msgspec.convert(handover, Handover) if handover else None
+
+    async def _part_while_parked(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
+        """The host answers, and keeps nothing of it."""
+        notebook = self._relay.agent.notebook
+        before = set(notebook.variables())
+        if not (content.get("silent") or cell_text.only_looks(content["code"], resume)):
+            self.output.publish("stream", {"name": "stderr", "text": _WITHOUT_VARIABLES})
+        try:
+            return await self._part_in_host(content, resume)
+        finally:
+            for name in notebook.variables().keys() - before:
+                del self._shell.user_ns[name]
 
     async def _part_in_host(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
         handovers = self._relay.agent.handovers
@@ -161,15 +196,6 @@ class CellRun:
         for stream in (sys.stdout, sys.stderr):  # or what the next switch says would overtake it
             stream.flush()
         return reply, handovers.take()
-
-
-def _opening_switch(code: str, preferences: Preferences) -> Switch | None:
-    """A cell's first line, if that is a switch which needs no variable to be read."""
-    if match := re.match(r"\s*%device +([^\n$\\{]+)(\n|$)", code):
-        with contextlib.suppress(DeviceError):
-            command = parse_switch(split_words(match[1]), preferences)
-            return None if isinstance(command, Apply) or command.request.dry_run else command
-    return None
 
 
 def drive(journey: Coroutine[Any, Any, Json], fail: Callable[[DeviceError], Json]) -> Json:

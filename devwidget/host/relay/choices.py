@@ -2,31 +2,42 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from ...core.errors import DeviceError, as_device_error
-from ...selection.commands import Switch, switch_for
+from ...selection.commands import Park, Recover, Switch, switch_for
 from ...selection.request import OWN_ENVIRONMENT, Request, parse_request, split_words
 from ...worker.requests.looking import GetMemory, GetOffers, Offers
+from ...worker.status import MemoryInUse
+from ..session.keeping import Keep
 from ..session.session import Session
 from ..view import View
+from .idle import IdleWork
 from .output import CellOutput
 
 _SETTLE_SECONDS = 0.05  # lets a burst of choices, or a queued cell, arrive first
 _MEMORY_DELAY_SECONDS = 0.3
+_Choice = Switch | Park | Recover
 
 
 class Choices:
     def __init__(
-        self, session: Session, view: View, kernel: Any, cell_is_running: Callable[[], bool]
+        self,
+        session: Session,
+        keep: Keep,
+        idle: IdleWork,
+        view: View,
+        kernel: Any,
+        cell_is_running: Callable[[], bool],
     ) -> None:
-        self._session, self._view, self._kernel = session, view, kernel
+        self._session, self._keep, self._idle, self._view, self._kernel = session, keep, idle, view, kernel
         self._cell_is_running = cell_is_running
         self._lock = threading.Lock()
-        self._waiting: tuple[str, Switch] | None = None
+        self._waiting: tuple[str, _Choice] | None = None
         """As it was chosen, and parsed."""
         self._measuring = False
         self.after_measuring: list[Callable[[], None]] = []
@@ -49,9 +60,41 @@ class Choices:
         except DeviceError as error:
             self._view.update(error=str(error))
             return
+        self._queue(" ".join(words), command)
+
+    def recover(self) -> None:
+        self._queue("recover", Recover(Request()))
+
+    def park(self) -> None:
+        self._queue("park", Park(Request()))
+
+    def wake(self) -> "Future[None]":
+        """From any thread. The future is done once it has been tried, and the view has any error."""
+        tried: Future[None] = Future()
+
+        def wake() -> None:
+            try:
+                self._keep.wake(CellOutput(self._kernel, None))
+            except DeviceError:
+                pass
+            finally:
+                tried.set_result(None)
+            self._after_move()
+
+        self._soon(0, wake)
+        return tried
+
+    def follow_setting(self, autosave: bool) -> None:
+        self._keep.follow_setting(autosave)
+        self._idle.after_request()
+
+    def dismiss_recovery(self) -> None:
+        self._session.keeper.dismiss_offer()
+
+    def _queue(self, text: str, command: _Choice) -> None:
         with self._lock:
-            self._waiting = (" ".join(words), command)
-            self._view.update(queued=" ".join(words), error=None)
+            self._waiting = (text, command)
+            self._view.update(queued=text, error=None)
         self._soon(_SETTLE_SECONDS, self._apply_if_idle)
 
     def _soon(self, seconds: float, callback: Callable[[], None]) -> None:
@@ -65,8 +108,13 @@ class Choices:
                 self.apply(None)
             finally:
                 self._publish_state("idle")
-            self._session.after_cell()
-            self.after_cell()
+            self._after_move()
+
+    def _after_move(self) -> None:
+        self._session.after_cell()
+        self._idle.note_activity()
+        self._idle.after_request()
+        self.after_cell()
 
     def repeat_busy(self) -> None:
         """From any thread: say again that the kernel is busy, if it is."""
@@ -84,7 +132,7 @@ class Choices:
     def apply(self, next_cell: CellOutput | None) -> None:
         while command := self._take():
             try:
-                self._session.switch(command, CellOutput(self._kernel, None))
+                self._carry_out(command)
             except (Exception, KeyboardInterrupt) as error:
                 text = str(as_device_error(error))
                 self._view.update(error=text)
@@ -93,11 +141,21 @@ class Choices:
             finally:
                 self._view.update(switching=None)
 
-    def _take(self) -> Switch | None:
+    def _carry_out(self, command: _Choice) -> None:
+        nowhere = CellOutput(self._kernel, None)
+        if isinstance(command, Switch):
+            self._session.switch(command, nowhere)
+            return
+        self._keep.carry_out(command, nowhere)
+        if isinstance(command, Recover):  # which names what is missing
+            self._session.keeper.tell_next_cell("Recovered", self._view.data["summary"])
+
+    def _take(self) -> _Choice | None:
         with self._lock:
             waiting, self._waiting = self._waiting, None
             if waiting:
-                self._view.update(queued=None, switching={"spec": waiting[0], "step": "starting"})
+                switching = {"spec": waiting[0], "step": "starting", "doing": _doing(*waiting)}
+                self._view.update(queued=None, switching=switching)
         return waiting[1] if waiting else None
 
     def after_cell(self) -> None:
@@ -109,9 +167,7 @@ class Choices:
 
     def _measure(self) -> None:
         self._measuring = False
-        self._session.executor.ask_aside(
-            GetMemory(), lambda memory: self._view.update(memory=msgspec.to_builtins(memory))
-        )
+        self._session.executor.ask_aside(GetMemory(), self._show_memory)
         self._view.update(kernels=self._offered_kernels())
         if self._listed_for != self._listing_key():
             self.refresh()
@@ -128,8 +184,15 @@ class Choices:
         self._session.executor.ask_aside(GetOffers(), self._show_offers)
 
     def _show_offers(self, offers: Offers) -> None:
-        devices, memory = [one.to_dict() for one in offers.devices], msgspec.to_builtins(offers.memory)
+        devices, memory = [one.to_dict() for one in offers.devices], self._shown(offers.memory)
         self._view.update(devices=devices, memory=memory, kernels=self._offered_kernels())
+
+    def _show_memory(self, memory: MemoryInUse) -> None:
+        self._view.update(memory=self._shown(memory))
+
+    def _shown(self, memory: MemoryInUse) -> object:
+        """For a parked notebook, the host has answered with its own."""
+        return None if self._session.is_parked else msgspec.to_builtins(memory)
 
     def _offered_kernels(self) -> list[str]:
         target, env = self._session.state.target, self._session.process.preferences.worker_env()
@@ -138,3 +201,9 @@ class Choices:
             dict.fromkeys([*configured, *([target.kernel] if target and target.kernel else [])])
         )
         return list(self._kernels)
+
+
+def _doing(text: str, command: _Choice) -> str:
+    if isinstance(command, Park | Recover):
+        return "Parking" if isinstance(command, Park) else "Recovering"
+    return f"Switching to {text}"

@@ -20,11 +20,16 @@ class Comms:
         """The target of each comm that the worker has open."""
         self._routes: dict[str, bool] = {}
         self._unanswered: dict[str, Json] = {}
+        self.is_parked = False
+        self._held: list[Json] = []
+        """The messages for a parked notebook's widgets."""
 
     def _is_for_worker(self, request: Json) -> bool:
         content = request["content"]
         if request["msg_type"] != "comm_open":
             return content.get("comm_id") in self.in_worker
+        if self.is_parked:
+            return False
         if content.get("target_name") == _WIDGET_CONTROL:
             return _WIDGET in self.in_worker.values()
         return bool(content.get("target_name") != TARGET)
@@ -33,18 +38,34 @@ class Comms:
         comm_id = request.get("content", {}).get("comm_id", "")
         return self.in_worker.get(comm_id) == _WIDGET or widgets.is_notebooks(comm_id)
 
+    def is_use_of_widget(self, request: Json) -> bool:
+        """As against a front end's asking for its state."""
+        data = request["content"].get("data")
+        is_change = isinstance(data, dict) and data.get("method") in ("update", "custom")
+        return is_change and self.is_notebooks_widget(request)
+
+    def besides_widgets(self) -> set[str]:
+        return set(self.in_worker.values()) - {_WIDGET, _WIDGET_CONTROL}
+
+    @property
+    def is_answering(self) -> bool:
+        return bool(self._unanswered)
+
     def allow_status(self, state: str, request: Json, has_worker: bool) -> bool:
         """A message that the worker handles gets the worker's busy and idle, which enclose its output."""
         if request.get("msg_type") not in KINDS:
             return True
         if state == "busy":
-            self._routes[request["msg_id"]] = has_worker and self._is_for_worker(request)
+            self._routes[request["msg_id"]] = (has_worker or self.is_parked) and self._is_for_worker(request)
             return not self._routes[request["msg_id"]]
         return not self._routes.pop(request["msg_id"], False)
 
     def handle(
         self, request: Json, forward: Callable[[Json], None] | None, local: Callable[[], None]
     ) -> None:
+        if self.is_parked and self._routes.get(request["msg_id"], self._is_for_worker(request)):
+            self._held.append(request)
+            return
         if forward and self._routes.get(request["msg_id"], self._is_for_worker(request)):
             content = request["content"]
             if request["msg_type"] == "comm_open":
@@ -75,9 +96,15 @@ class Comms:
                 return _with_hosts_widgets(message)
         return None
 
-    def hand_over(self, kept: Mapping[str, str], *, to_worker: bool) -> None:
-        """The worker has gone. All its comms close but those `kept`, which the next process answers."""
-        comms, self.in_worker = self.in_worker, dict(kept) if to_worker else {}
+    def hand_over(self, kept: Mapping[str, str] | None, forward: Callable[[Json], None] | None) -> None:
+        """The worker has gone. All its comms close but those `kept`, which the next process answers.
+
+        None parks the widgets. `forward` sends to the next worker, if there is one.
+        """
+        self.is_parked = kept is None
+        if kept is None:
+            kept = {comm_id: target for comm_id, target in self.in_worker.items() if target == _WIDGET}
+        comms, self.in_worker = self.in_worker, dict(kept) if forward or self.is_parked else {}
         for comm_id in comms.keys() - kept.keys():
             self._kernel.session.send(
                 self._kernel.iopub_socket, "comm_close", {"comm_id": comm_id, "data": {}}
@@ -85,6 +112,12 @@ class Comms:
         unanswered, self._unanswered = self._unanswered, {}
         for header in unanswered.values():
             self._idle(header)
+        held, self._held = self._held, []
+        for request in held:
+            if forward and self._is_for_worker(request):
+                self.handle(request, forward, lambda: None)
+            else:
+                self._idle(request["header"])
 
     def _idle(self, header: Json) -> None:
         self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": "idle"}, header)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from ...core import interrupts
-from ...core.errors import WorkerDied
+from ...core.errors import DeviceError, WorkerDied
 from ...core.patches import Patches
 from ...core.protocol import Json
 from ...selection.commands import ShowDevices
@@ -18,13 +18,15 @@ from ...worker.agent import Agent
 from ...worker.handover import Handover
 from ..processes.link import Message
 from ..processes.worker import WorkerProcess
+from ..session.keeping import Keep
 from ..session.session import Session
 from ..view import View, announcement
-from . import comms
+from . import cell_text, comms
 from .cell_run import CellRun, drive
 from .choices import Choices
 from .debugger import DebuggerSession
 from .forwarding import Forwarder
+from .idle import IdleWork
 from .output import CellOutput
 
 _PASSED_ON = ("complete_request", "inspect_request", "is_complete_request", "history_request")
@@ -40,11 +42,12 @@ class Relay:
         self.agent, self.kernel, self._presenter = agent, agent.shell.kernel, presenter
         internals.check_relay_support(self.kernel)
         self.session = Session(agent, view, self)
-        self.choices = Choices(
-            self.session, view, self.kernel, lambda: self._running or agent.cells.current is not None
-        )
+        self.keep = Keep(self.session)
         self.forwarder: Forwarder | None = None
         self._comms = comms.Comms(self.kernel)
+        self._idle = IdleWork(self.session, self.keep, self._comms, self.kernel, self._is_busy)
+        self.choices = Choices(self.session, self.keep, self._idle, view, self.kernel, self._cell_is_running)
+        self._in_subshells: set[str] = set()
         self._debugger = DebuggerSession(self.kernel)
         self._running = False
         self._last_request: Json | None = None
@@ -77,6 +80,12 @@ class Relay:
         )
         self.session.show_status()
 
+    def _cell_is_running(self) -> bool:
+        return self._running or self.agent.cells.current is not None
+
+    def _is_busy(self) -> bool:
+        return self._cell_is_running() or bool(self._in_subshells) or self._comms.is_answering
+
     def _allow_status(self, state: str, request: Json) -> bool:
         is_in_subshell = threading.current_thread() is not threading.main_thread()
         if state == "busy" and is_in_subshell and self._comms.is_notebooks_widget(request):
@@ -101,11 +110,12 @@ class Relay:
     def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]:
         return interrupts.handled_by(self._interrupt_worker)
 
-    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str]) -> None:
+    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str] | None) -> None:
         if self.forwarder:
             self.forwarder.detach()
-        self._comms.hand_over(kept, to_worker=bool(worker))
-        self.forwarder = forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
+        forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
+        self.forwarder = forwarder
+        self._comms.hand_over(kept, forwarder.send if forwarder else None)
         if worker and forwarder:
             forwarder.muted = ("debug_event",)
             self._debugger.replay(worker)
@@ -138,14 +148,55 @@ class Relay:
         reply.update(final)
         self._last_request = request
         self.session.after_cell()
+        self._idle.note_activity()
+        self._idle.after_request()
         self._follow_exit(reply)
 
+    def tell_news(self, request: Json) -> None:
+        """At the end of a cell that has run in the host."""
+        if not cell_text.is_hidden(request["content"]) and (news := self.session.keeper.take_news()):
+            CellOutput(self.kernel, request).warn(*news)
+
     async def _execute(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
+        content = request["content"]
+        is_work = not (content.get("silent") or cell_text.only_looks(content.get("code", "")))
+        is_cell = is_work and not cell_text.is_hidden(content)
         on_main_shell = threading.current_thread() is threading.main_thread()
-        if not on_main_shell:
-            await self._execute_once(original, stream, ident, request)
-            return
-        self.choices.apply(CellOutput(self.kernel, request))
+        if on_main_shell:
+            self.choices.apply(CellOutput(self.kernel, request))
+        if is_work:
+            self.session.keeper.checkpoints.note_change(
+                self.kernel.shell.execution_count if is_cell else None
+            )
+        try:
+            if on_main_shell:
+                await self._execute_on_main(original, stream, ident, request)
+            else:
+                await self._execute_in_subshell(original, stream, ident, request, is_cell=is_cell)
+        finally:
+            if is_cell:
+                self._idle.note_activity()
+            self._idle.after_request()
+
+    async def _execute_in_subshell(
+        self, original: Any, stream: Any, ident: Any, request: Json, *, is_cell: bool
+    ) -> None:
+        self._in_subshells.add(request["msg_id"])
+        try:
+            if is_cell and (self.session.is_parked or not self.session.at_rest.is_set()):
+                await asyncio.wrap_future(self.choices.wake())
+            if is_cell and self.session.is_parked:
+                error = DeviceError(
+                    "The notebook is parked, and could not wake. To see why, run a cell of its own."
+                )
+                reply = {**CellOutput(self.kernel, request).fail(error), "execution_count": 0}
+                self.kernel.session.send(stream, "execute_reply", reply, request, ident)
+            else:
+                await self._execute_once(original, stream, ident, request)
+        finally:
+            self._in_subshells.discard(request["msg_id"])
+
+    async def _execute_on_main(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         self._running = True
         self.session.spares.busy()
         try:
@@ -197,10 +248,16 @@ class Relay:
         await self._ask_worker("control", original, stream, ident, request)
 
     def _comm(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
-        forwarder = self.forwarder
+        forwarder, is_use = self.forwarder, self._comms.is_use_of_widget(request)
         self._comms.handle(
             request, forwarder.send if forwarder else None, lambda: original(stream, ident, request)
         )
+        if is_use:
+            self.session.keeper.checkpoints.note_change()
+            self._idle.note_activity()
+            self._idle.after_request()
+            if self.session.is_parked:
+                self.choices.wake()
 
     def _comm_info(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         target = request["content"].get("target_name")

@@ -1,12 +1,14 @@
-"""Where a move can take the notebook: to a new worker, or back to the host."""
+"""Where a move can take the notebook: to a new worker, or back to the host. `resting.py` has the others."""
 
 import abc
 import functools
 import importlib.metadata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from ...carry.report import Report
 from ...carry.setup import Setup
+from ...carry.snapshot.spool import Places, Spool
 from ...core import environment
 from ...core.status import Place
 from ...core.target import Target
@@ -17,11 +19,12 @@ from ...selection.verify import Verification, require_use
 from ...worker.history import ShellHistory
 from ...worker.requests.devices import Resolve, Verify
 from ...worker.requests.incoming import Adopt, Check, Prepare, TakeBack
+from ...worker.requests.outgoing import Choice, Save
 from ..processes import launch
 from ..processes.executor import Executor, Progress
 from ..processes.starting import start_here, start_in_kernel
 from ..processes.worker import WorkerEvents, WorkerProcess
-from .states import InHost, Running, State
+from .states import InHost, Running, State, StoredSnapshot
 
 TakeSpare = Callable[[dict[str, str]], WorkerProcess | None]
 _LAUNCH_ADVICE = "To wait longer, run: %env DEVWIDGET_LAUNCH_TIMEOUT=SECONDS"
@@ -41,6 +44,10 @@ class Context:
     too_late: Collection[str] = ()
     """The settings that came too late for the old process."""
     take_spare: TakeSpare = lambda _: None
+    gone: Mapping[str, str] = field(default_factory=dict)
+    """Why each of some variables has been lost."""
+    is_choice: bool = True
+    """False if the notebook only goes on where it was."""
 
 
 class Destination(abc.ABC):
@@ -50,6 +57,8 @@ class Destination(abc.ABC):
         if environment.HASH_SETTING in request.env:
             self.preferences = replace(self.preferences, hash_seed=request.env[environment.HASH_SETTING])
         self.remarks: list[str] = []
+        self.report: Report | None = None
+        """Of what it holds, if it is no process."""
 
     @property
     def shares_files(self) -> bool:
@@ -59,13 +68,39 @@ class Destination(abc.ABC):
     def resolve(self) -> Target | None:
         """None for the host."""
 
+    @property
+    def loads_here(self) -> bool:
+        """Whether a process on this machine loads the snapshot at once."""
+        return self.shares_files
+
+    def receive(self, source: Executor, choice: Choice, *, leaves_failures: bool) -> StoredSnapshot | None:
+        """Have the source save its variables. Returns the snapshot, if the host now holds one."""
+        # A snapshot that comes from another machine, or goes to one, stays out of the host's memory.
+        is_local = self.loads_here and source.shares_files
+        spool = Spool(self.preferences.worker_env(), on_disk=not is_local)
+        try:
+            places = spool.places if source.shares_files else None
+            saved = source.ask(self.saving(choice, places, is_local, leaves_failures))
+            if source.shares_files:
+                spool.use(saved.path)
+            else:
+                spool.use(spool.places.choose(saved.size, loaded_here=self.loads_here))
+                source.fetch(saved.size.stored, spool.append, self.context.progress)
+            return StoredSnapshot(spool, saved)
+        except BaseException:
+            spool.close()
+            raise
+
+    def saving(self, choice: Choice, places: Places | None, is_local: bool, leaves_failures: bool) -> Save:
+        return Save(choice, places, is_local, leaves_failures)
+
     def check(self, setup: Setup) -> None:
         """Raise if the variables could not load there. Asked before anything stops or travels."""
         return
 
     @abc.abstractmethod
-    def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor:
-        """A process that is ready for the variables."""
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor | None:
+        """A process that is ready for the variables. None if they stay in the snapshot."""
 
     @abc.abstractmethod
     def state(self) -> State:
@@ -85,7 +120,8 @@ class BackToHost(Destination):
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor:
         self._host.ask(TakeBack(self.preferences, self.context.folder))
-        self.remarks += self._host.ask(Prepare(setup, self.context.folder, [], self.context.place))
+        context = self.context
+        self.remarks += self._host.ask(Prepare(setup, context.folder, [], context.place, dict(context.gone)))
         return self._host
 
     def state(self) -> State:
@@ -144,7 +180,8 @@ class NewWorker(Destination):
         context, timeout = self.context, environment.start_timeout(self._env)
         worker = self._start_in_kernel(in_use) if self.request.kernel else self._start_here(in_use)
         target = self.resolve()
-        if self._needs_check and target.is_selected and context.history and not self.request.fresh:
+        is_choice = self._needs_check and context.is_choice and not self.request.fresh
+        if is_choice and target.is_selected and context.history:
             require_use(target, in_use)
         context.progress.step("starting the worker")
         worker.wait_until_ready(timeout)
@@ -156,9 +193,8 @@ class NewWorker(Destination):
             ceiling = environment.LAUNCH
         worker.ask(Adopt(target, preferences, env, ceiling, context.history), timeout)
         overruled = [*context.too_late, *self.request.env, *target.env]
-        preparing = worker.submit(
-            Prepare(setup, context.folder, overruled, context.place), listener=context.progress.show
-        )
+        prepare = Prepare(setup, context.folder, overruled, context.place, dict(context.gone))
+        preparing = worker.submit(prepare, listener=context.progress.show)
         self._finish_check()  # that of a CPU target has run meanwhile
         context.progress.step("importing modules")
         self.remarks += preparing.result(timeout)

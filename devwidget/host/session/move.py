@@ -1,14 +1,14 @@
 """The one move: from a process or a snapshot to a destination. All of it happens, or none."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
+from ...carry.notebook import REPLACED
 from ...carry.report import Report
 from ...carry.setup import Setup
-from ...carry.snapshot.spool import Spool
 from ...core import interrupts
 from ...core.errors import DeviceError, WorkerDied
 from ...core.target import Target
@@ -17,11 +17,26 @@ from ...selection.request import Request
 from ...worker.events import ProcessState
 from ...worker.requests.incoming import Load, TakeOver
 from ...worker.requests.looking import ListVariables
-from ...worker.requests.outgoing import Choice, ConfirmSaved, Save, check_names
+from ...worker.requests.outgoing import Choice, ConfirmSaved, Release, check_names
 from ..processes.executor import Executor
 from ..processes.worker import WorkerProcess
 from .destinations import Destination, NewWorker
-from .states import Lost, Parked, Running, State, StoredSnapshot
+from .states import InHost, Lost, Parked, Running, State, StoredSnapshot, Stranded
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """A save that is loaded over the notebook. Its variables and its libraries' state win."""
+
+    snapshot: StoredSnapshot
+    identity: str
+    replaced: list[str]
+    """The notebook's variables that it has too."""
+    skipped: list[str]
+    """Those for which it has only a placeholder."""
+    is_own: bool
+    """Whether it is of this very notebook, so that its objects stand for the same things."""
+    frameworks_in_use: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,13 +46,14 @@ class Origin:
     """None if it has no variables to bring."""
     process: ProcessState
     """Of the process that last ran the cells."""
+    overlay: Overlay | None = None
 
     @property
     def executor(self) -> Executor | None:
         """The process that has variables."""
         if isinstance(self.state, Running):
             return self.state.worker
-        return None if isinstance(self.state, Lost) else self.host
+        return self.host if isinstance(self.state, InHost | Stranded) else None
 
     @property
     def parked(self) -> StoredSnapshot | None:
@@ -46,11 +62,17 @@ class Origin:
     @property
     def frameworks_in_use(self) -> list[str]:
         parked = self.state.frameworks_in_use if isinstance(self.state, Parked) else []
-        return list(dict.fromkeys([*parked, *self.process.frameworks_in_use]))
+        saved = self.overlay.frameworks_in_use if self.overlay else []
+        return list(dict.fromkeys([*parked, *saved, *self.process.frameworks_in_use]))
 
-    def choice(self, request: Request, target: Target | None) -> Choice:
-        elsewhere = self.parked.saved.variables if self.parked else []
-        return Choice(target, list(request.drop), list(request.keep), elsewhere)
+    @property
+    def stored_variables(self) -> list[str]:
+        snapshots = (self.parked, self.overlay and self.overlay.snapshot)
+        return [name for one in snapshots if one for name in one.saved.variables]
+
+    def choice(self, request: Request, target: Target | None, *, is_only_copy: bool = False) -> Choice:
+        replaced = self.overlay.replaced if self.overlay and not is_only_copy else []
+        return Choice(target, list(request.drop), list(request.keep), self.stored_variables, replaced)
 
 
 @dataclass(frozen=True)
@@ -105,46 +127,42 @@ class Move:
                 return self._roll_back(error)
             return self._commit(executor, reports)
 
-    def _carry(self) -> tuple[Executor, list[Report]]:
+    def _carry(self) -> tuple[Executor | None, list[Report]]:
         origin, destination, source = self._origin, self._destination, self._origin.executor
         target = destination.resolve()
-        if origin.parked and target is None:  # the host's own variables stay where they are
-            check_names([*self._request.drop, *self._request.keep], origin.parked.saved.variables)
-        elif source and not self._request.fresh:
-            self._save(source, target)
+        blocker = self._holder_of(target)
+        if origin.stored_variables and (source is None or target is None):  # a host's own stay where they are
+            check_names([*self._request.drop, *self._request.keep], origin.stored_variables)
+        elif source and not self._request.fresh and not (origin.parked and target is None):
+            self._save(source, target, is_only_copy=bool(blocker))
         snapshots = [] if self._request.fresh else [one for one in (origin.parked, self._saved) if one]
         setup = _joint_setup([one.saved.setup for one in snapshots]) or self._fresh_setup
+        if origin.overlay:
+            snapshots.append(origin.overlay.snapshot)
+            setup = _laid_over(setup, origin.overlay.snapshot.saved.setup)
         if setup:
             destination.check(setup)
-        if isinstance(origin.state, Running) and target and self._needs_its_cards(origin.state, target):
-            self._stop_first(origin.state.worker, target)
+        if blocker:
+            self._stop_first(blocker, target)
         executor = destination.start(setup, origin.frameworks_in_use)
-        newer = origin.host.ask(ListVariables()) if origin.parked and origin.host else []
-        reports = [self._load(executor, one, newer) for one in snapshots]
+        if executor:
+            reports = [self._load(executor, one) for one in snapshots]
+        else:
+            reports = [destination.report] if destination.report else []
         if source and source.alive and not (self._as_copy or self._leaves_failures):
             with contextlib.suppress(WorkerDied):  # the snapshot is then all that there is
                 source.ask(ConfirmSaved())
         return executor, reports
 
-    def _save(self, source: Executor, target: Target | None) -> None:
+    def _save(self, source: Executor, target: Target | None, *, is_only_copy: bool) -> None:
         self._progress.step("saving variables")
-        # A snapshot that comes from another machine, or goes to one, stays out of the host's memory.
-        stays_here = self._destination.shares_files
-        spool = Spool(
-            self._destination.preferences.worker_env(), on_disk=not (stays_here and source.shares_files)
-        )
-        try:
-            places = spool.places if source.shares_files else None
-            choice = self._origin.choice(self._request, target)
-            saved = source.ask(
-                Save(choice, places, stays_here and source.shares_files, self._leaves_failures)
-            )
-            source.fetch(spool, saved, self._progress, loaded_here=stays_here)
-            self._saved = StoredSnapshot(spool, saved)
-        except BaseException:
-            self._saved = None
-            spool.close()
-            raise
+        choice = self._origin.choice(self._request, target, is_only_copy=is_only_copy)
+        self._saved = self._destination.receive(source, choice, leaves_failures=self._leaves_failures)
+
+    def _holder_of(self, target: Target | None) -> WorkerProcess | None:
+        state, is_wanted = self._origin.state, isinstance(self._destination, NewWorker)
+        is_held = is_wanted and isinstance(state, Running) and target and self._needs_its_cards(state, target)
+        return state.worker if is_held and isinstance(state, Running) else None
 
     def _needs_its_cards(self, old: Running, target: Target) -> bool:
         """Whether the new worker can have the device only once the old one has ended."""
@@ -161,63 +179,83 @@ class Move:
                 return True
         return False
 
-    def _stop_first(self, old: WorkerProcess, target: Target) -> None:
+    def _stop_first(self, old: WorkerProcess, target: Target | None) -> None:
         if self._request.fresh:
             # Only for the way back. --fresh must also work for variables that cannot be saved.
             try:
-                self._save(old, target)
+                self._save(old, target, is_only_copy=True)
             except DeviceError:
                 old.cancel_move(interrupted=False)
         self._progress.step("stopping the old worker, which holds the device")
         with interrupts.postponed():
-            self._remarks += old.release(self._progress)
+            self._remarks += old.release(self._progress, self._release())
 
-    def _load(self, executor: Executor, snapshot: StoredSnapshot, newer: Collection[str]) -> Report:
-        """`newer` are the variables that cells have made in the host while the rest was parked."""
-        request, is_parked = self._request, snapshot is self._origin.parked
+    def _load(self, executor: Executor, snapshot: StoredSnapshot) -> Report:
+        origin, source, overlay = self._origin, self._origin.executor, self._origin.overlay
+        is_live, is_save = snapshot is self._saved, overlay is not None and snapshot is overlay.snapshot
         path = executor.deliver(snapshot.spool, snapshot.saved.size, self._progress)
         self._progress.step("loading variables")
-        drop = dict.fromkeys(newer if is_parked else (), "replaced since")
-        drop |= dict.fromkeys(request.drop, "--drop")
-        # Beside a parked notebook's library state, the host's is out of date.
-        variables_only = bool(self._origin.parked) and not is_parked
-        source = self._origin.executor
-        can_save_again = not is_parked and source is not None and source.alive
-        load = Load(path, drop, list(request.keep), variables_only, self._leaves_failures, can_save_again)
+        # Cells may have made variables in the host while the rest was stranded.
+        newer = source.ask(ListVariables()) if source and snapshot is origin.parked else []
+        drop = dict.fromkeys(newer, "replaced since")
+        if overlay:
+            replaced = [name for name in overlay.replaced if name not in snapshot.saved.definitions]
+            drop |= dict.fromkeys(overlay.skipped if is_save else replaced, REPLACED)
+        load = Load(
+            path,
+            drop | dict.fromkeys(self._request.drop, "--drop"),
+            list(self._request.keep),
+            # Beside a stranded notebook's library state, the host's is out of date.
+            variables_only=is_live and bool(origin.parked),
+            leaves_failures=self._leaves_failures,
+            can_save_again=is_live and source is not None and source.alive,
+            save=overlay.identity if overlay and is_save and path else None,
+        )
         return executor.ask(load, listener=self._progress.show)
 
-    def _commit(self, executor: Executor, reports: list[Report]) -> Arrived:
+    def _commit(self, executor: Executor | None, reports: list[Report]) -> Arrived:
         source, remarks = self._origin.executor, [*self._destination.remarks, *self._remarks]
         if source and self._as_copy:
-            source.cancel_move(interrupted=False)
+            self._cancel(source, interrupted=False)
         elif source and source is not executor and source.alive:
-            remarks += source.release(self._progress)
-        with contextlib.suppress(WorkerDied):  # the session hears of it
-            remarks += executor.ask(TakeOver(self._as_copy), listener=self._progress.show)
-        for snapshot in filter(None, (self._saved, self._origin.parked)):
-            snapshot.spool.close()
+            remarks += source.release(self._progress, self._release())
+        if executor:
+            with contextlib.suppress(WorkerDied):  # the session hears of it
+                remarks += executor.ask(TakeOver(self._as_copy), listener=self._progress.show)
+            for snapshot in filter(None, (self._saved, self._origin.parked)):
+                snapshot.spool.close()
         return Arrived(self._destination.state(), reports, remarks)
+
+    def _release(self) -> Release:
+        overlay = self._origin.overlay
+        return Release(twins=tuple(overlay.replaced) if overlay and overlay.is_own else ())
+
+    def _cancel(self, source: Executor, *, interrupted: bool) -> None:
+        """A copy that has gone to a file has left nothing there, and a cell may be running by now."""
+        if self._saved or interrupted or not self._as_copy:
+            source.cancel_move(interrupted=interrupted)
 
     def _roll_back(self, error: BaseException) -> Failed:
         origin, source, saved = self._origin, self._origin.executor, self._saved
         if source and source.alive:
-            source.cancel_move(interrupted=isinstance(error, KeyboardInterrupt))
+            self._cancel(source, interrupted=isinstance(error, KeyboardInterrupt))
         self._destination.abandon()
         if isinstance(origin.state, Running) and not origin.state.worker.alive:
             if saved is None:
                 return Failed(error, Lost(origin.state.target))
-            return self._go_back(error, Parked(saved, origin.state.target, origin.frameworks_in_use))
+            return self._go_back(error, Stranded(saved, origin.state.target, origin.frameworks_in_use))
         if saved:
             saved.spool.close()
         return Failed(error, origin.state)
 
-    def _go_back(self, error: BaseException, parked: Parked) -> Failed:
+    def _go_back(self, error: BaseException, parked: Stranded) -> Failed:
         """The old worker is gone, so the way back is a move from the snapshot to a new one on its device."""
         target, process = parked.target, self._origin.process
         self._progress.step(f"going back to {target.label}")
         # The settings that came too late may be what has just failed.
         request = Request(target.name, kernel=target.kernel, env=process.in_force)
         context = replace(self._destination.context, too_late=(), take_spare=lambda _: None)
+        context = replace(context, preferences=process.preferences, folder=process.folder)
         outcome = Move(Origin(parked, None, process), NewWorker(request, context, target)).run()
         return Failed(error, outcome.state, outcome if isinstance(outcome, Arrived) else None)
 
@@ -228,3 +266,15 @@ def _joint_setup(setups: Sequence[Setup]) -> Setup | None:
         return None
     modules = list(dict.fromkeys(name for setup in setups for name in setup.modules))
     return msgspec.structs.replace(setups[0], path=setups[-1].path, modules=modules)
+
+
+def _laid_over(present: Setup | None, saved: Setup) -> Setup:
+    if present is None:
+        return saved
+    return msgspec.structs.replace(
+        saved,
+        path=present.path.extended(saved.path),
+        options=present.options | saved.options,
+        modules=list(dict.fromkeys([*saved.modules, *present.modules])),
+        shell=saved.shell.extended(present.shell) if saved.shell else present.shell,
+    )

@@ -3,43 +3,73 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import msgspec
 
 from ...core import interrupts
 from ...core.errors import DeviceError
 from ...core.target import Target
 from ...core.text import some
 from ...selection import inventory
-from ...selection.commands import Off, Select, Switch
+from ...selection.commands import Moving, Off, Select
 from ...selection.request import Request
 from ...worker.requests.devices import Resolve
 from ...worker.requests.outgoing import Preview
 from ..processes import launch
 from . import summary
-from .destinations import Destination, NewWorker
+from .destinations import BackToHost, Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin
-from .states import Running
+from .states import Lost, Running
 
 
 @dataclass(frozen=True)
 class SwitchPlan:
-    command: Switch
+    command: Moving
     request: Request
     """With all that the command has left to where the notebook is."""
     magic: str = "%device"
     leaves_failures: bool = False
+    gives_up_on_loss: ClassVar[bool] = True
+    """If it fails after a crash, cells run in the host: trying again at each would be a loop."""
+
+    @property
+    def is_unasked(self) -> bool:
+        """Then it shows no progress, and no error."""
+        return False
 
     @property
     def is_to_host(self) -> bool:
         return isinstance(self.command, Off)
 
     @property
-    def destination(self) -> str:
-        return summary.HOST if self.is_to_host else self.request.spec
+    def doing(self) -> str:
+        return f"Switching to {summary.HOST if self.is_to_host else self.request.spec}"
+
+    @property
+    def attempt(self) -> str:
+        return f"switch to {summary.HOST if self.is_to_host else self.request.spec}"
+
+    def destination(self, origin: Origin, context: Context) -> Destination:
+        if self.is_to_host and origin.host:
+            return BackToHost(self.request, context, origin.host)
+        return NewWorker(self.request, context)
+
+    def carries(self, origin: Origin) -> bool:
+        return not (self.request.fresh or isinstance(origin.state, Lost))
+
+    def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
+        return summary.success(arrived, seconds, bridging=bridging)
+
+    def failure(self, error: BaseException, afterwards: str) -> str:
+        return summary.failure(self.attempt, error, afterwards, self.retry_line)
 
     def retry_line(self, without: Sequence[str]) -> str:
         typed = self.command.request
         keep = [name for name in typed.keep if name not in without]
-        again = type(self.command)(replace(typed, drop=[*typed.drop, *without], keep=keep))
+        again = msgspec.structs.replace(
+            self.command, request=replace(typed, drop=[*typed.drop, *without], keep=keep)
+        )
         return f"{self.magic} {again.line()}"
 
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:

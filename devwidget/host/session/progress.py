@@ -22,15 +22,15 @@ class Output(Protocol):
 
 
 class SwitchProgress(Progress):
-    def __init__(self, spec: str, destination: str, output: Output, view: View) -> None:
-        self._spec, self._destination, self._output, self._view = spec, destination, output, view
+    def __init__(self, spec: str, doing: str, output: Output, view: View) -> None:
+        self._spec, self._doing, self._output, self._view = spec, doing, output, view
         self.notices: list[Notice] = []
         """The new worker's, which the view gets if that becomes the notebook's."""
 
     def step(self, name: str, figures: str = "") -> None:
         detail = f"{name}, {figures}" if figures else name
-        self._output.step(name, f"Switching to {self._destination}: {detail}\u2026")
-        self._view.update(switching={"spec": self._spec, "step": name})
+        self._output.step(name, f"{self._doing}: {detail}\u2026")
+        self._view.update(switching={"spec": self._spec, "step": name, "doing": self._doing})
 
     def show(self, message: Message) -> None:
         if message.kind in _OUTPUT:

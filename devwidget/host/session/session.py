@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import symtable
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,10 +19,11 @@ from ...core.status import Place
 from ...selection.commands import Apply, NameGroups, Off, Restart, Select, Switch
 from ...selection.request import Request
 from ...worker.agent import Agent
-from ...worker.events import Event, NoticeRaised, PanelRequested, ProcessState, StateChanged
+from ...worker.events import Event, NamesChanged, NoticeRaised, PanelRequested, ProcessState, StateChanged
 from ...worker.history import ShellHistory
 from ...worker.requests.devices import SetGroups
 from ...worker.requests.incoming import TakeBack
+from ...worker.requests.keeping import OpenWidgets
 from ...worker.requests.looking import GetState, ListVariables
 from ..processes.executor import Executor, HostExecutor, Progress
 from ..processes.link import Message
@@ -29,11 +31,12 @@ from ..processes.spare import SparePool
 from ..processes.worker import WorkerEvents, WorkerProcess
 from ..view import View
 from . import requests, summary
-from .destinations import BackToHost, Context, Destination, NewWorker
+from .destinations import Context
+from .keeper import Keeper
 from .move import Failed, Origin
 from .plan import SwitchPlan
 from .progress import Output, SwitchProgress
-from .states import InHost, Lost, Parked, Running, State
+from .states import InHost, Lost, Parked, Running, State, Stranded
 
 _ANSWER_SECONDS = 60
 
@@ -41,8 +44,11 @@ _ANSWER_SECONDS = 60
 class FrontEnd(Protocol):
     """The relay, as the session sees it. Any thread may call."""
 
-    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str]) -> None:
-        """Cells run in this worker from now on, or in none. The `kept` comms have come along."""
+    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str] | None) -> None:
+        """Cells run in this worker from now on, or in none. The `kept` comms have come along.
+
+        Without any, the notebook is parked, and its widgets wait.
+        """
 
     def pass_on(self, message: Message) -> None: ...
     def prepare(self, message: Message) -> list[Any] | None: ...
@@ -53,11 +59,16 @@ class FrontEnd(Protocol):
 class Session(WorkerEvents):
     def __init__(self, agent: Agent, view: View, front_end: FrontEnd) -> None:
         self._shell, self._view, self._front_end = agent.shell, view, front_end
-        self._host = HostExecutor(agent)
+        self._agent, self._host = agent, HostExecutor(agent)
+        self.keeper = Keeper(agent.shell, view, self.show_status)
+        self._names: list[str] = []
+        """Of the worker's variables."""
         self.spares = SparePool(self)
         self.state: State = InHost()
         self.process = agent.state()
         """Of the process that last ran the cells."""
+        self.advice = ""
+        """What can be done about the last crash."""
         self._refused_env: environment.Changes = {}
         self.at_rest = threading.Event()
         """Set while no move is under way."""
@@ -75,30 +86,47 @@ class Session(WorkerEvents):
 
     @property
     def runs_in_host(self) -> bool:
-        return isinstance(self.state, InHost | Parked)
+        return isinstance(self.state, InHost | Stranded)
+
+    @property
+    def is_parked(self) -> bool:
+        return isinstance(self.state, Parked) and not self.runs_in_host
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.state, self._host, self.process)
+
+    @property
+    def has_failed_runtime(self) -> bool:
+        return any(one.state == "failed" for one in self.process.status.frameworks.values())
+
+    def has_variables(self) -> bool:
+        """It does not wait for a worker."""
+        names = self._names if self.worker else self._host.ask(ListVariables())
+        return any(not name.startswith("_") for name in names)
 
     # Commands. They block, and raise DeviceError if they fail.
 
     def switch(
         self, command: Switch, output: Output, place: Place | None = None, magic: str = "%device"
     ) -> None:
-        self._refresh()
+        self.refresh()
         if isinstance(command, Apply) and not self.process.status.pending:
             output.conclude("Nothing to apply: no setting came too late.")
             return
         request = requests.request_of(command, self.state.target, self.process)
         request = requests.with_secrets(request, self._refused_env, self.process.preferences.lasting_env())
-        self._go(SwitchPlan(command, request, magic), output, place)
+        self.go(SwitchPlan(command, request, magic), output, place)
 
     def name_groups(self, command: NameGroups, output: Output, place: Place | None) -> None:
         self.switch(command.switch, output, place)
         self.executor.ask(SetGroups(command.groups, command.default))
-        self._refresh()
+        self.refresh()
 
     def revive(self, output: Output) -> None:
         """Start a worker in the place of one that died. If that fails, cells run in the host."""
         request = replace(requests.repeat(self.state.target, self.process), fresh=True)
-        self._go(SwitchPlan(Restart(Request()), request), output, None)
+        self.go(SwitchPlan(Restart(Request()), request), output, None)
 
     def way_back(self) -> SwitchPlan:
         """To where the cells run now, for the end of a visit. Nothing that the visit leaves can stop it."""
@@ -108,32 +136,31 @@ class Session(WorkerEvents):
         return SwitchPlan(Select(request), request, leaves_failures=True)
 
     def go_back(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:
-        self._refresh()
-        self._go(plan, output, place)
+        self.refresh()
+        self.go(plan, output, place)
 
-    def _go(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:
+    def go(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:
         if plan.is_to_host and isinstance(self.state, InHost):
             output.conclude("There is no worker: cells already run in the host kernel.")
             return
         if environment.working_folder() is None:  # jupyter_client cannot launch from a deleted one
             os.chdir("/")
-        progress = SwitchProgress(
-            "off" if plan.is_to_host else plan.request.spec, plan.destination, output, self._view
-        )
+        spec = "off" if plan.is_to_host else plan.request.spec or plan.command.word
+        progress = SwitchProgress(spec, plan.doing, output, View() if plan.is_unasked else self._view)
+        self.keeper.checkpoints.wait()
         with self._moving():
-            started, origin = time.monotonic(), Origin(self.state, self._host, self.process)
-            destination = self._destination(plan, progress, place)
-            outcome = plan.carry_out(origin, destination)
+            started, origin = time.monotonic(), self.origin
+            outcome = plan.carry_out(origin, plan.destination(origin, self._context(plan, progress, place)))
             if isinstance(outcome, str):
                 output.conclude(outcome)
             elif isinstance(outcome, Failed):
                 raise self._after_failure(plan, outcome, origin.state, progress)
             else:
-                self._refused_env = {}
-                self._enter(outcome.state, progress.notices, outcome.comms)
-                text = summary.success(
-                    outcome, time.monotonic() - started, bridging=self.process.status.bridging
-                )
+                if outcome.state is not origin.state:
+                    self._refused_env = {}
+                    self._enter(outcome.state, progress.notices, outcome.comms)
+                seconds, bridging = time.monotonic() - started, self.process.status.bridging
+                text = plan.conclusion(origin, outcome, seconds, bridging=bridging)
                 output.conclude(text)
                 self._view.update(summary=text, error=None)
 
@@ -152,9 +179,9 @@ class Session(WorkerEvents):
             if (worker := self.worker) and worker.death:
                 self.died(worker, worker.death)
 
-    def _destination(self, plan: SwitchPlan, progress: Progress, place: Place | None) -> Destination:
-        process, carries = self.process, not (plan.request.fresh or isinstance(self.state, Lost))
-        context = Context(
+    def _context(self, plan: SwitchPlan, progress: Progress, place: Place | None) -> Context:
+        process, carries = self.process, plan.carries(self.origin)
+        return Context(
             process.preferences,
             process.folder,
             progress,
@@ -163,21 +190,21 @@ class Session(WorkerEvents):
             place=place,
             too_late=process.status.pending,
             take_spare=lambda env: self.spares.take(env, process if carries else None),
-        )
-        return (
-            BackToHost(plan.request, context, self._host)
-            if plan.is_to_host
-            else NewWorker(plan.request, context)
+            gone=self.state.gone if isinstance(self.state, Lost) else {},
         )
 
     def _after_failure(
         self, plan: SwitchPlan, failed: Failed, before: State, progress: SwitchProgress
     ) -> DeviceError:
         self._refused_env, state = {**self._refused_env, **plan.request.env}, failed.state
-        if isinstance(before, Lost):  # trying again at each cell would be a loop
-            state = InHost()
+        advice = failed.advice
+        if isinstance(before, Lost):
+            state = InHost() if plan.gives_up_on_loss else before
+        elif isinstance(state, Lost):
+            advice += "\n" + self.keeper.after_loss()
+            state = replace(state, gone=self.keeper.explanations(self._names, "the worker died"))
         if state is not before:
-            if isinstance(state, InHost | Parked):
+            if isinstance(state, InHost | Stranded):
                 path = state.snapshot.saved.setup.path if isinstance(state, Parked) else None
                 self._host.ask(TakeBack(self.process.preferences, self.process.folder, path))
             self._enter(state, progress.notices, failed.way_back.comms if failed.way_back else {})
@@ -185,32 +212,39 @@ class Session(WorkerEvents):
         if state is before and not is_interrupt:
             with contextlib.suppress(DeviceError):
                 count = len(self.executor.ask(ListVariables(), _ANSWER_SECONDS))
-        afterwards = summary.whereabouts(failed, before, count) + failed.advice
-        text = summary.failure(plan.destination, failed.error, afterwards, plan.retry_line)
-        self._view.update(error=text)
+        text = plan.failure(
+            failed.error, summary.whereabouts(replace(failed, state=state), before, count) + advice
+        )
+        if not plan.is_unasked or state is not before:
+            self._view.update(error=text)
         can_go_on = isinstance(state, InHost | Running) and not (is_interrupt or isinstance(before, Lost))
         return Refused(text) if can_go_on else DeviceError(text)
 
     def _enter(self, state: State, notices: Sequence[Notice] = (), comms: Mapping[str, str] = {}) -> None:
         self.state, worker = state, state.worker if isinstance(state, Running) else None
+        self._agent.parked_status = self.keeper.why_not_parked = None
         if isinstance(state, Running) and state.target.kernel:
             self.spares.close("it is for workers in the host's own environment")
-        elif isinstance(state, InHost | Parked):
+        elif self.runs_in_host:
             self.spares.close()
-        self._front_end.connect(worker, comms)
-        if isinstance(state, Lost):
+        self._front_end.connect(worker, None if self.is_parked else comms)
+        if isinstance(state, Lost) or self.is_parked:
             self._note(self.process.without_process())
+            self._view.update(memory=None)
         else:
-            self._refresh()
+            self.refresh()
         if worker:
+            with contextlib.suppress(WorkerDied):
+                self._names = worker.ask(ListVariables())
+                worker.submit(OpenWidgets(), listener=self._front_end.pass_on)
             self._view.update(notices=[])
             for notice in notices:
                 self._view.add_notice(notice)
 
     # News of the process that runs the cells.
 
-    def _refresh(self) -> None:
-        if not isinstance(self.state, Lost):
+    def refresh(self) -> None:
+        if self.worker or self.runs_in_host:
             with contextlib.suppress(WorkerDied):
                 self._note(self.executor.ask(GetState(), _ANSWER_SECONDS))
 
@@ -219,19 +253,31 @@ class Session(WorkerEvents):
         if isinstance(state, Running) and state.target.kernel:
             merged = self.process.preferences.merged_with_foreign(process.preferences)
             process = msgspec.structs.replace(process, preferences=merged)
-        self.process = process
+        had_failed, self.process = self.has_failed_runtime, process
+        if self.has_failed_runtime and not had_failed:
+            self.keeper.after_failed_runtime()
         self.show_status()
+
+    def own_status(self) -> Json:
+        """The parts of the status that the process which runs the cells cannot know."""
+        spare = None if self.runs_in_host else self.spares.describe()
+        return {"spare": spare, "parked": self.is_parked, **self.keeper.status(self.state, self.process)}
 
     def show_status(self) -> None:
         target = None if self.runs_in_host else self.state.target
         # The worker hears of the spare only with each cell, so a live view of it would be out of date.
-        status = replace(self.process.status, spare=None).to_dict()
+        own: Json = {**self.own_status(), "spare": None}
+        self._agent.from_host = own
+        self._agent.parked_status = self.process.status if self.is_parked else None
+        status = replace(self.process.status, **own).to_dict()
         self._view.update(status=status, spec=target.label if target and target.is_selected else None)
 
     def hear(self, event: Event, request: Json) -> None:
         match event:
             case StateChanged(process):
                 self._note(process)
+            case NamesChanged(names):
+                self._names = names
             case NoticeRaised(notice):
                 self._view.add_notice(notice)
             case PanelRequested():
@@ -250,8 +296,11 @@ class Session(WorkerEvents):
         with self._lock:
             state = self.state
             if isinstance(state, Running) and state.worker is worker and self.at_rest.is_set():
-                text = summary.death(death, state.target)
-                self._enter(Lost(state.target, text))
+                self.advice = self.keeper.after_loss()
+                text = summary.death(death, state.target, self.advice)
+                cause = f"{death.what}, in or after cell {self._shell.execution_count - 1}"
+                gone = self.keeper.explanations([*self._names, *_assigned_by_last_cell(self._shell)], cause)
+                self._enter(Lost(state.target, text, gone))
                 self._view.update(error=text)
                 self._front_end.worker_lost(text)
 
@@ -260,12 +309,12 @@ class Session(WorkerEvents):
         with self._lock:
             if not isinstance(state := self.state, Lost):
                 return None
-            self.state = Lost(state.target)
+            self.state = replace(state, why=None)
             return state.why
 
     def after_cell(self) -> None:
         state = self.state
-        if isinstance(state, Running) and not state.target.kernel:
+        if state.target and (self.worker or self.is_parked) and not state.target.kernel:
             preferences = self.process.preferences
             self.spares.idle(preferences.seeded(preferences.worker_env(state.target.env)), self.process)
 
@@ -273,3 +322,12 @@ class Session(WorkerEvents):
         self.spares.close()
         if worker := self.worker:
             worker.stop()
+
+
+def _assigned_by_last_cell(shell: Any) -> list[str]:
+    """A worker tells its names only once a cell has ended."""
+    try:
+        table = symtable.symtable(shell.transform_cell(shell.history_manager.input_hist_raw[-1]), "", "exec")
+    except (SyntaxError, ValueError):
+        return []
+    return [one.get_name() for one in table.get_symbols() if one.is_assigned() or one.is_imported()]

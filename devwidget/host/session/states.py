@@ -1,8 +1,9 @@
 """Where a notebook can be."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
-from ...carry.snapshot.spool import Spool
+from ...carry.snapshot.spool import Readable
 from ...core.target import Target
 from ...worker.requests.outgoing import Saved
 from ..processes.worker import WorkerProcess
@@ -12,7 +13,7 @@ from ..processes.worker import WorkerProcess
 class StoredSnapshot:
     """One that the host holds."""
 
-    spool: Spool
+    spool: Readable
     saved: Saved
 
 
@@ -31,11 +32,17 @@ class Running:
 
 @dataclass(frozen=True)
 class Parked:
-    """The worker on `target` is gone, and its variables are in a snapshot. Cells run in the host."""
+    """The worker on `target` is gone, and its variables are in a snapshot. The next cell brings both back."""
 
     snapshot: StoredSnapshot
     target: Target
     frameworks_in_use: list[str]
+    since: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Stranded(Parked):
+    """Parked by a failure, with no way back. Cells run in the host, so that they can mend the cause."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Lost:
     target: Target
     why: str | None = None
     """What a cell has yet to show."""
+    gone: dict[str, str] = field(default_factory=dict)
+    """What the NameError of each variable is to say."""
 
 
 State = InHost | Running | Parked | Lost

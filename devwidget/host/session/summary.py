@@ -8,10 +8,11 @@ from ...core.errors import UnmovableVariables, WorkerDied, describe
 from ...core.target import Target
 from ...core.text import and_then, plural, size, some
 from .move import Arrived, Failed
-from .states import Lost, Parked, Running, State
+from .states import Lost, Parked, Running, State, Stranded
 
 HOST = "the host kernel"
 _DONE = ("Carried", "Moved", "Retargeted", "Left behind", "is")
+SAVED = ("Saved", "Moved", "Retargeted", "Not in it", "is")
 _WOULD = ("Would carry", "Would move", "Would retarget", "Would leave behind", "would be")
 
 
@@ -27,15 +28,15 @@ def success(arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         if not state.target.is_selected:
             opening = "Now in a new worker, still with no device selected"
     parts = _parts(arrived.reports, state.target, _DONE, bridging=bridging)
-    return _text(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
+    return sentences(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
 
 
 def preview(reports: Sequence[Report], target: Target | None, remarks: Sequence[str]) -> str:
     parts = _parts(reports, target, _WOULD, bridging=any(report.bridging for report in reports))
-    return _text(f"Dry run for {place(target)}; nothing has changed", *parts, *remarks)
+    return sentences(f"Dry run for {place(target)}; nothing has changed", *parts, *remarks)
 
 
-def _text(*parts: str) -> str:
+def sentences(*parts: str) -> str:
     names = tuple(frameworks.ADAPTERS)  # which keep their small letter
     return " ".join(
         (one if one.startswith(names) else one[0].upper() + one[1:]).rstrip(".") + "." for one in parts
@@ -45,9 +46,19 @@ def _text(*parts: str) -> str:
 def _parts(
     reports: Sequence[Report], target: Target | None, verbs: tuple[str, ...], *, bridging: bool
 ) -> Iterator[str]:
-    carried, moved, retargeted, left, is_now = verbs
+    carried, *_, is_now = verbs
+    yield f"{carried} {amount(reports)}"
+    yield from details(reports, verbs)
+    yield from about_device(target, is_now, bridging=bridging)
+
+
+def amount(reports: Sequence[Report]) -> str:
     count, nbytes = sum(one.variables for one in reports), sum(one.nbytes for one in reports)
-    yield f"{carried} {plural(count, 'variable')} ({size(nbytes)})" if count else f"{carried} no variables"
+    return f"{plural(count, 'variable')} ({size(nbytes)})" if count else "no variables"
+
+
+def details(reports: Sequence[Report], verbs: tuple[str, ...] = _DONE) -> Iterator[str]:
+    _, moved, retargeted, left, _ = verbs
     for report in reports:
         for device, entry in report.moved.items():
             yield f"{moved} to {device}: {some(entry.names)} ({size(entry.nbytes)})"
@@ -65,6 +76,9 @@ def _parts(
             yield f"Not set up for the new device: {name}, since {why}"
         if gone := report.left | report.lost_state:
             yield f"{left}: " + some((f"{name} ({why})" for name, why in gone.items()), 40)
+
+
+def about_device(target: Target | None, is_now: str = "is", *, bridging: bool) -> Iterator[str]:
     if bridging:
         yield f"Bridging {is_now} on: CPU and device tensors work together (--strict turns it off)"
     if target:
@@ -80,12 +94,17 @@ def whereabouts(failed: Failed, before: State, variables: int) -> str:
         return f"Back on {here}, in a new worker, with your variables" + (
             f" but {', '.join(left)}." if left else "."
         )
-    if isinstance(state, Parked):
+    if isinstance(state, Stranded):
         return (
             "No worker has loaded your variables, but they are safe in a snapshot. Do not restart the "
             "kernel. To load them, mend the cause and run %device cpu, or another device."
         )
-    if isinstance(before, Lost):
+    if isinstance(state, Parked):
+        return (
+            "The notebook is still parked, and your variables are safe. Run the cell again later, "
+            "or choose another device in a cell of its own, as in: %device cpu"
+        )
+    if isinstance(before, Lost) and not isinstance(state, Lost):
         return "Cells now run in the host kernel, on no selected device."
     if isinstance(state, Lost):
         return f"The variables are gone with the old worker. The next cell starts a new one on {here}."
@@ -93,10 +112,8 @@ def whereabouts(failed: Failed, before: State, variables: int) -> str:
     return f"{still}, with all {variables} variables." if variables > 1 else f"{still}; nothing was lost."
 
 
-def failure(
-    destination: str, error: BaseException, afterwards: str, retry: Callable[[list[str]], str]
-) -> str:
-    """`retry` gives the line that goes on without some variables."""
+def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable[[list[str]], str]) -> str:
+    """`attempt` follows "Cannot", and `retry` gives the line that goes on without some variables."""
     if isinstance(error, UnmovableVariables):
         reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
         them = "it" if len(error.reasons) == 1 else "them"
@@ -106,11 +123,11 @@ def failure(
     else:
         cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
         text = and_then(cause, afterwards)
-    return f"Cannot switch to {destination}: {text}"
+    return f"Cannot {attempt}: {text}"
 
 
-def death(death: WorkerDied, goes_on: Target | None) -> str:
+def death(death: WorkerDied, goes_on: Target | None, advice: str) -> str:
     """`goes_on` is where the next cell runs: None for the host."""
     where = f"a new worker on {goes_on.label}" if goes_on else HOST
-    text = _text(death.what, "Its variables are gone", f"The next cell runs in {where}")
-    return text + (f"\nIts last output:\n{death.last_output}" if death.last_output else "")
+    text = sentences(death.what, "Its variables are gone", f"The next cell runs in {where}")
+    return text + (f"\nIts last output:\n{death.last_output}" if death.last_output else "") + f"\n{advice}"

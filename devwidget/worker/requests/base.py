@@ -1,7 +1,7 @@
 """A request, and what lasts from one to the next."""
 
 import os
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, ClassVar, Generic, TypeVar, get_type_hints
 
 from msgspec import Struct
 
@@ -50,6 +50,9 @@ class Workspace:
 
 
 class WorkerRequest(Struct, Generic[R], frozen=True, tag=True):
+    is_unasked: ClassVar[bool] = False
+    """It comes while the notebook is idle, so what threads print must go on reaching the last cell."""
+
     def perform(self, workspace: Workspace) -> R:
         raise NotImplementedError
 

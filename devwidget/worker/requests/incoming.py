@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import io
 import os
 from dataclasses import replace
 from typing import Any
@@ -14,8 +13,11 @@ from ...carry.collector import without_collections
 from ...carry.modules import imports
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
+from ...carry.saves.reader import open_snapshot
 from ...carry.setup import SearchPath, Setup, search_working_folder
+from ...carry.snapshot import blocks
 from ...carry.snapshot.reader import SnapshotReader
+from ...carry.snapshot.spool import Size
 from ...core import environment
 from ...core.errors import DeviceError
 from ...core.status import Place
@@ -105,10 +107,13 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
     folder: str | None
     overruled: list[str]
     place: Place | None
+    gone: dict[str, str]
+    """Why each of some variables has been lost."""
 
     def perform(self, workspace: Workspace) -> list[str]:
         setup, agent, workspace.place = self.setup, workspace.agent, self.place
         remarks = _enter(self.folder, setup.path if setup else None)
+        agent.notebook.notes.left.update(self.gone)
         if setup and setup.path.is_foreign:
             setup.check({})
         with agent.guard.standing_in(self.place):
@@ -125,8 +130,10 @@ def _import(setup: Setup, shell: Any) -> list[str]:
     remarks = []
     if missing := setup.shell and shell_state.set_up_shell(setup.shell, shell):
         remarks.append(f"not loaded: the extension {', '.join(missing)}")
-    if setup.path.is_foreign and (changes := setup.version_differences()):
-        remarks.append(f"other versions there: {', '.join(changes)}")
+    if (setup.is_saved or setup.path.is_foreign) and (changes := setup.version_differences()):
+        remarks.append(
+            f"other versions {'than in the save' if setup.is_saved else 'there'}: {', '.join(changes)}"
+        )
     return remarks
 
 
@@ -139,6 +146,8 @@ class Load(WorkerRequest[Report], frozen=True):
     leaves_failures: bool
     can_save_again: bool
     """Whether a second try could leave out a part of a variable."""
+    save: str | None = None
+    """The identity of the save at `path`, unless that is a spool."""
 
     def perform(self, workspace: Workspace) -> Report:
         agent, notebook = workspace.agent, workspace.agent.notebook
@@ -148,7 +157,7 @@ class Load(WorkerRequest[Report], frozen=True):
             agent.guard.standing_in(workspace.place),
         ):
             cleanup.callback(workspace.close_spool)
-            file = cleanup.enter_context(io.FileIO(self.path or workspace.own_spool().path))
+            file = cleanup.enter_context(open_snapshot(self.path or workspace.own_spool().path, self.save))
             reader = SnapshotReader(file, agent.shell.user_ns)
             workspace.incoming.append(reader)
             atexit.register(reader.disown)  # for a worker that is shut down before it has taken over
@@ -158,6 +167,8 @@ class Load(WorkerRequest[Report], frozen=True):
             in_use = {item.framework for item in manifest.items}
             named = manifest.notes.unselected_device
             devices = DeviceMap.of(agent.target) if agent.target else DeviceMap.unselected(named, in_use)
+            if manifest.purpose.lasts:  # a switch has seen to that before it saved
+                Size.of(manifest, blocks.size_of(file), devices).require_memory()
             report = notebook.unpack(
                 reader,
                 devices,

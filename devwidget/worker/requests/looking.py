@@ -1,6 +1,7 @@
 """Questions about the process that runs the cells. None starts a framework."""
 
 import os
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -31,6 +32,8 @@ class Hello(WorkerRequest[Identity], frozen=True):
 
 
 class GetState(WorkerRequest[ProcessState], frozen=True):
+    is_unasked: ClassVar[bool] = True
+
     def perform(self, workspace: Workspace) -> ProcessState:
         return workspace.agent.state()
 
@@ -53,5 +56,7 @@ class Locate(WorkerRequest[list[where.Location]], frozen=True):
 
 
 class ListVariables(WorkerRequest[list[str]], frozen=True):
+    is_unasked: ClassVar[bool] = True
+
     def perform(self, workspace: Workspace) -> list[str]:
         return list(workspace.agent.notebook.variables())

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import io
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ from ...carry.collector import without_collections
 from ...carry.modules import imports, own
 from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
-from ...carry.report import Report
+from ...carry.report import Report, at_rest
 from ...carry.setup import Setup
 from ...carry.snapshot.format import Notes
 from ...carry.snapshot.spool import Places, Size, no_room
@@ -22,6 +22,7 @@ from ...core.errors import UnmovableVariables
 from ...core.platform import processes
 from ...core.target import Target
 from ...frameworks.bridge.control import is_wanted
+from ...frameworks.carrier import Purpose
 from ..agent import Agent
 from .base import WorkerRequest, Workspace
 
@@ -37,6 +38,8 @@ class Choice(Struct, frozen=True):
     keep: list[str]
     elsewhere: list[str]
     """Names that `drop` and `keep` may have although they are not here."""
+    replaced: list[str] = []
+    """Those that a save is about to bring."""
 
     def sort_out(self, agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
         variables = agent.notebook.variables()
@@ -46,7 +49,24 @@ class Choice(Struct, frozen=True):
             if paths.root_of(path) not in (*self.elsewhere, *(gone if path in self.drop else ())):
                 paths.resolve(path, variables)
         agent.guard.poll()
-        return agent.notebook.sort_out(self.drop, salvage=agent.guard.timeline.broken)
+        return agent.notebook.sort_out(self.drop, self.replaced, salvage=agent.guard.timeline.broken)
+
+    def pack(self, agent: Agent, purpose: Purpose, stand_ins: StandIns) -> Snapshot:
+        moving, left = self.sort_out(agent)
+        # Another environment has other versions, for which the user's modules may define other things.
+        is_same = purpose.lasts or not any(target and target.kernel for target in (agent.target, self.target))
+        saving = agent.notebook.saving(_devices_here(agent), self.keep, purpose, same_installation=is_same)
+        try:
+            return saving.pack(moving, left, stand_ins)
+        except UnmovableVariables as error:
+            if stand_ins is not StandIns.FOR_ALL:
+                raise
+            rest = {name: value for name, value in moving.items() if name not in error.reasons}
+            return saving.pack(rest, left | error.reasons, stand_ins)
+
+    def watch(self, agent: Agent) -> threads.Watch:
+        left = [*self.sort_out(agent)[1], *self.replaced]
+        return threads.Watch(agent.notebook.variables, left, agent.shell.user_ns)
 
     def destination(self, snapshot: Snapshot) -> DeviceMap:
         if self.target and self.target.is_selected:
@@ -57,15 +77,6 @@ class Choice(Struct, frozen=True):
 def check_names(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         paths.resolve(paths.root_of(name), dict.fromkeys(known))
-
-
-def _pack(
-    agent: Agent, choice: Choice, moving: dict[str, Any], left: dict[str, str], stand_ins: StandIns
-) -> Snapshot:
-    # Another environment has other versions, for which the user's modules may define other things.
-    is_same = not any(target and target.kernel for target in (agent.target, choice.target))
-    saving = agent.notebook.saving(_devices_here(agent), choice.keep, same_installation=is_same)
-    return saving.pack(moving, left, stand_ins)
 
 
 def _devices_here(agent: Agent) -> DeviceMap:
@@ -84,9 +95,14 @@ class Preview(WorkerRequest[Report], frozen=True):
 
     def perform(self, workspace: Workspace) -> Report:
         agent, choice = workspace.agent, self.choice
-        moving, left = ({}, {}) if self.fresh else choice.sort_out(agent)
         with without_collections():
-            snapshot = _pack(agent, choice, moving, left, StandIns.FOR_ALIVE)
+            if self.fresh:
+                saving = agent.notebook.saving(
+                    _devices_here(agent), (), Purpose.SWITCH, same_installation=True
+                )
+                snapshot = saving.pack({}, {}, StandIns.FOR_ALIVE)
+            else:
+                snapshot = choice.pack(agent, Purpose.SWITCH, StandIns.FOR_ALIVE)
         destination = choice.destination(snapshot) if self.knows_target else snapshot.manifest.source
         report, moved = agent.notebook.preview(snapshot, destination)
         report.bridging = is_wanted(destination.named, choice.target, has_moved=bool(moved))
@@ -98,6 +114,10 @@ class Saved(Struct, frozen=True):
     size: Size
     setup: Setup
     variables: list[str]
+    definitions: list[str] = []
+    """Those that are loaded even if a save replaces them."""
+    report: Report | None = None
+    """Of one for parking, which no process loads yet."""
 
 
 class Save(WorkerRequest[Saved], frozen=True):
@@ -111,13 +131,12 @@ class Save(WorkerRequest[Saved], frozen=True):
 
     def perform(self, workspace: Workspace) -> Saved:
         agent = workspace.agent
-        moving, left = self.choice.sort_out(agent)
         if self.leaves_failures:
             workspace.stopped = threads.stop(agent.notebook.variables(), is_ending=False)
-        watch = threads.Watch(agent.notebook.variables, left, agent.shell.user_ns)
+        watch = self.choice.watch(agent)
         with watch.checking(), without_collections():
-            snapshot = self._pack(agent, moving, left)
-            size = Size.of(snapshot, self.choice.destination(snapshot))
+            snapshot = self._pack(agent)
+            size = Size.of(snapshot.manifest, snapshot.nbytes, self.choice.destination(snapshot))
             path = (self.places or workspace.open_spool().places).choose(size, loaded_here=self.loaded_here)
             if workspace.spool:
                 workspace.spool.use(path)
@@ -128,16 +147,12 @@ class Save(WorkerRequest[Saved], frozen=True):
                 raise no_room("its spool", error) from None
         workspace.outgoing, workspace.watch, manifest = snapshot, watch, snapshot.manifest
         assert manifest.setup
-        return Saved(path, size, manifest.setup, manifest.variables)
+        report = at_rest(manifest) if manifest.purpose.lasts else None
+        return Saved(path, size, manifest.setup, manifest.variables, agent.notebook.definitions(), report)
 
-    def _pack(self, agent: Agent, moving: dict[str, Any], left: dict[str, str]) -> Snapshot:
-        if not self.leaves_failures:
-            return _pack(agent, self.choice, moving, left, StandIns.FOR_ALIVE)
-        try:
-            return _pack(agent, self.choice, moving, left, StandIns.FOR_ALL)
-        except UnmovableVariables as error:
-            rest = {name: value for name, value in moving.items() if name not in error.reasons}
-            return _pack(agent, self.choice, rest, left | error.reasons, StandIns.FOR_ALL)
+    def _pack(self, agent: Agent) -> Snapshot:
+        stand_ins = StandIns.FOR_ALL if self.leaves_failures else StandIns.FOR_ALIVE
+        return self.choice.pack(agent, Purpose.SWITCH, stand_ins)
 
 
 class ConfirmSaved(WorkerRequest[None], frozen=True):
@@ -150,6 +165,8 @@ class ConfirmSaved(WorkerRequest[None], frozen=True):
 
 class Discard(WorkerRequest[None], frozen=True):
     """The move is off: forget what was saved here, and remove what was loaded here."""
+
+    is_unasked: ClassVar[bool] = True
 
     def perform(self, workspace: Workspace) -> None:
         workspace.outgoing, workspace.watch, workspace.stopped = None, None, []
@@ -167,6 +184,8 @@ class Release(WorkerRequest[list[str]], frozen=True):
     """The notebook has left for good. Replies with what was stopped. A worker then waits to be killed."""
 
     is_copy: bool = False
+    twins: tuple[str, ...] = ()
+    """The variables that a save of this very notebook has brought again, with their clean-up."""
 
     def perform(self, workspace: Workspace) -> list[str]:
         agent, carried, modules = workspace.agent, set(), []
@@ -176,6 +195,8 @@ class Release(WorkerRequest[list[str]], frozen=True):
             workspace.outgoing.give_up()
         if self.is_copy:
             clean_up.disown_imports()
+        if self.twins:
+            clean_up.disown([agent.shell.user_ns.get(name) for name in self.twins], is_exact=True)
         stopped = workspace.stopped + (workspace.watch.tasks if workspace.watch else [])
         Discard().perform(workspace)
         agent.shell.history_manager.writeout_cache()

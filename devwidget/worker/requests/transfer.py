@@ -1,5 +1,7 @@
 """For a worker on another machine: its lease, and a snapshot in pieces."""
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from ...carry.snapshot.spool import Size
@@ -33,6 +35,7 @@ class WriteChunk(WorkerRequest[None], frozen=True):
 
 
 class ReadChunk(WorkerRequest[Chunk], frozen=True):
+    is_unasked: ClassVar[bool] = True
     offset: int
     nbytes: int
 
@@ -41,5 +44,7 @@ class ReadChunk(WorkerRequest[Chunk], frozen=True):
 
 
 class CloseSpool(WorkerRequest[None], frozen=True):
+    is_unasked: ClassVar[bool] = True
+
     def perform(self, workspace: Workspace) -> None:
         workspace.close_spool()

@@ -225,6 +225,8 @@ def test_arrays_that_stay_on_a_card_are_not_charged_to_the_hosts_memory(monkeypa
     snapshot = Snapshot({"weights": [torch.zeros(1 << 18) for _ in range(16)]}, CPU)
     monkeypatch.setattr(spool, "host_memory", lambda: (8 << 20, 8 << 20))
     places = spool.Places("in memory", __file__)
-    assert places.choose(spool.Size.of(snapshot, card), loaded_here=True) == __file__
+    assert (
+        places.choose(spool.Size.of(snapshot.manifest, snapshot.nbytes, card), loaded_here=True) == __file__
+    )
     with pytest.raises(DeviceError, match=r"needs 16\.0 MiB of memory"):
-        places.choose(spool.Size.of(snapshot, CPU), loaded_here=True)
+        places.choose(spool.Size.of(snapshot.manifest, snapshot.nbytes, CPU), loaded_here=True)

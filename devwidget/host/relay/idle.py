@@ -1,0 +1,84 @@
+"""What is done while the notebook is idle: checkpoints, and at last parking."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ...core.errors import DeviceError, describe
+from ...core.text import some
+from ..session.keeping import Keep
+from ..session.session import Session
+from .comms import Comms
+from .output import CellOutput
+
+_LOOK_AGAIN_SECONDS, _RETRY_SECONDS = 0.25, 60
+
+
+class IdleWork:
+    def __init__(
+        self, session: Session, keep: Keep, comms: Comms, kernel: Any, is_busy: Callable[[], bool]
+    ) -> None:
+        self._session, self._keep, self._comms, self._kernel = session, keep, comms, kernel
+        self._keeper, self._is_busy = session.keeper, is_busy
+        self._active_at = time.monotonic()
+        self._retry_at: float | None = 0
+        """When parking may next be tried. None if only a cell can remove what is in the way."""
+        self._timer: object = None
+
+    def note_activity(self) -> None:
+        """From any thread: the user has done something."""
+        self._active_at, self._retry_at = time.monotonic(), 0
+        if self._keeper.why_not_parked:
+            self._keeper.why_not_parked = None
+            self._session.show_status()
+
+    def after_request(self) -> None:
+        """From any thread."""
+        self._keeper.checkpoints.note_idle()
+        self._kernel.io_loop.add_callback(self._review)
+
+    def _review(self) -> None:
+        checkpoints = self._keeper.checkpoints
+        if self._is_busy() or checkpoints.is_writing:
+            waits = (
+                [] if checkpoints.due_in() is None and self._parking_in() is None else [_LOOK_AGAIN_SECONDS]
+            )
+        else:
+            self._do_what_is_due()
+            waits = [one for one in (checkpoints.due_in(), self._parking_in()) if one is not None]
+        loop = self._kernel.io_loop
+        if self._timer:
+            loop.remove_timeout(self._timer)
+        self._timer = loop.call_later(max(min(waits), 0.01), self._review) if waits else None
+
+    def _do_what_is_due(self) -> None:
+        if (wait := self._keeper.checkpoints.due_in()) is not None and wait <= 0:
+            self._keep.checkpoint()
+        elif (wait := self._parking_in()) is not None and wait <= 0:
+            self._park()
+
+    def _limit(self) -> float:
+        try:
+            return self._keeper.idle_seconds(self._session.process.preferences.worker_env())
+        except DeviceError:  # the status says so
+            return 0
+
+    def _parking_in(self) -> float | None:
+        if not (self._session.worker and self._retry_at is not None and (limit := self._limit())):
+            return None
+        return max(self._active_at + limit, self._retry_at) - time.monotonic()
+
+    def _park(self) -> None:
+        limit, self._retry_at = self._limit(), None
+        try:
+            closing = [
+                f"the front end's connection {one} would close" for one in self._comms.besides_widgets()
+            ]
+            if obstacles := [*self._keep.obstacles_to_parking(), *closing]:
+                self._retry_at = time.monotonic() + min(limit, _RETRY_SECONDS)  # a thread may end by itself
+                raise DeviceError(some(obstacles))
+            self._keep.park_unasked(limit, CellOutput(self._kernel, None))
+            self._session.after_cell()
+        except Exception as error:
+            self._keeper.why_not_parked = describe(error)
+            self._session.show_status()

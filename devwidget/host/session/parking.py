@@ -1,0 +1,121 @@
+"""The plans of parking and of waking."""
+
+import time
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from ...carry.report import Report
+from ...core.errors import DeviceError, describe
+from ...core.text import duration, size, some
+from ...selection import inventory
+from ...worker.requests.looking import GetState
+from . import summary
+from .destinations import Context, Destination, NewWorker
+from .move import Arrived, Failed, Move, Origin
+from .plan import SwitchPlan
+from .resting import ToParking
+from .states import Parked, Running
+
+
+@dataclass(frozen=True)
+class ParkPlan(SwitchPlan):
+    after_seconds: float | None = None
+    """The idle time, if nobody has asked."""
+
+    @property
+    def is_unasked(self) -> bool:
+        return self.after_seconds is not None
+
+    @property
+    def doing(self) -> str:
+        return "Parking"
+
+    @property
+    def attempt(self) -> str:
+        return "park"
+
+    def destination(self, origin: Origin, context: Context) -> Destination:
+        assert isinstance(origin.state, Running)
+        return ToParking(self.request, context, origin.state, must_be_whole=self.is_unasked)
+
+    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+        return Move(origin, destination).run()
+
+    def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
+        why = f" after {duration(self.after_seconds)} without a cell" if self.after_seconds else ""
+        parts = [
+            f"Parked{why}: the worker on {summary.place(origin.state.target)} has stopped",
+            f"The next cell brings back {summary.amount(arrived.reports)}",
+            *summary.details(arrived.reports),
+            *arrived.remarks,
+        ]
+        if late := origin.process.status.pending:
+            parts.append(f"The next worker starts with what came too late for this one: {some(late)}")
+        frameworks = origin.host.ask(GetState()).status.frameworks if origin.host else {}
+        if held := [
+            name for name, one in frameworks.items() if one.devices and "cpu" not in one.devices[0].lower()
+        ]:
+            parts.append(f"The host kernel still holds a runtime ({some(held)}) until it restarts")
+        return summary.sentences(*parts)
+
+    def failure(self, error: BaseException, afterwards: str) -> str:
+        return describe(error) if self.is_unasked else super().failure(error, afterwards)
+
+
+@dataclass(frozen=True)
+class WakePlan(SwitchPlan):
+    @property
+    def doing(self) -> str:
+        return "Waking"
+
+    @property
+    def attempt(self) -> str:
+        return f"wake on {self.request.spec}"
+
+    def destination(self, origin: Origin, context: Context) -> Destination:
+        return NewWorker(self.request, replace(context, is_choice=False))
+
+    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+        assert isinstance(origin.state, Parked)
+        if why := _why_taken(origin.state, destination):
+            return Failed(DeviceError(why), origin.state)
+        return super().carry_out(origin, destination)
+
+    def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
+        parked, state = origin.state, arrived.state
+        assert isinstance(parked, Parked) and isinstance(state, Running)
+        opening = (
+            f"Woke after {duration(time.time() - parked.since)} parked, with "
+            f"{summary.amount(arrived.reports)} on {state.target.label} "
+            f"(worker {state.worker.pid}, {seconds:.1f} s)"
+        )
+        news = [_news(report, parked.snapshot.saved.report) for report in arrived.reports]
+        return summary.sentences(opening, *summary.details(news), *arrived.remarks)
+
+
+def _why_taken(parked: Parked, destination: Destination) -> str | None:
+    """Loading would fail too, but would blame the variables."""
+    target, nbytes = parked.target, parked.snapshot.saved.size
+    cards = [] if target.kernel else inventory.cards_of(target, destination.preferences, wait=True)
+    holders = some(f"process {one.pid}" for card in cards for one in card.processes)
+    if any(card.exclusive and card.processes for card in cards):
+        return f"the card takes one process at a time, and {holders} has it now"
+    known = [card.memory_free for card in cards if card.memory_free is not None]
+    if known and sum(known) < (needed := nbytes.stored - nbytes.resident):
+        taken = f" (in use by {holders})" if holders else ""
+        return f"it needs {size(needed)} or more on the card, and {size(sum(known))} is free now{taken}"
+    return None
+
+
+def _news(report: Report, told: Report | None) -> Report:
+    """Without what parking has said already."""
+    if told is None:
+        return report
+    return msgspec.structs.replace(
+        report,
+        cut_graphs=[],
+        left={path: why for path, why in report.left.items() if path not in told.left},
+        lost_state={label: why for label, why in report.lost_state.items() if label not in told.lost_state},
+        remarks={opening: names for opening, names in report.remarks.items() if opening not in told.remarks},
+    )

@@ -1,0 +1,136 @@
+"""The destinations that are no process: a file, and the snapshot of a parked notebook."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from ...carry.saves.format import About, Index, Settings
+from ...carry.saves.writer import SaveWriter
+from ...carry.setup import Setup
+from ...carry.snapshot.spool import Places
+from ...core.errors import DeviceError
+from ...core.target import Target
+from ...selection.commands import Select
+from ...selection.request import Request
+from ...worker.requests.keeping import Checkpoint, SaveForParking, Store, Stored
+from ...worker.requests.outgoing import Choice, Save
+from ..processes.executor import Executor
+from . import requests
+from .destinations import Context, Destination
+from .move import Origin
+from .states import Parked, Running, State, StoredSnapshot
+
+
+class NotNow(DeviceError):
+    """A checkpoint has given way."""
+
+
+class ToParking(Destination):
+    def __init__(self, request: Request, context: Context, running: Running, *, must_be_whole: bool) -> None:
+        super().__init__(request, context)
+        self._target, self._must_be_whole = running.target, must_be_whole
+        self._snapshot: StoredSnapshot | None = None
+        self._in_use: list[str] = []
+
+    @property
+    def loads_here(self) -> bool:
+        return False
+
+    def resolve(self) -> Target:
+        return self._target
+
+    def saving(self, choice: Choice, places: Places | None, is_local: bool, leaves_failures: bool) -> Save:
+        return SaveForParking(choice, places, is_local, leaves_failures, self._must_be_whole)
+
+    def receive(self, source: Executor, choice: Choice, *, leaves_failures: bool) -> StoredSnapshot | None:
+        self._snapshot = super().receive(source, choice, leaves_failures=leaves_failures)
+        self.report = self._snapshot.saved.report if self._snapshot else None
+        return self._snapshot
+
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
+        self._in_use = list(in_use)
+
+    def state(self) -> State:
+        assert self._snapshot
+        return Parked(self._snapshot, self._target, self._in_use)
+
+    def abandon(self) -> None:
+        pass
+
+
+class ToFile(Destination):
+    """It gets a copy, and the notebook stays where it is."""
+
+    _store = Store
+
+    def __init__(
+        self,
+        request: Request,
+        context: Context,
+        origin: Origin,
+        begin: Callable[[], tuple[SaveWriter, int | None]],
+        stamp: "Stamp",
+    ) -> None:
+        """`begin` gives the file, and how large the snapshot may be."""
+        super().__init__(request, context)
+        self._origin, self._begin, self._stamp = origin, begin, stamp
+        self._writer: SaveWriter | None = None
+        self._stored: Stored | None = None
+        self._time = 0.0
+
+    def resolve(self) -> Target | None:
+        return self._origin.state.target
+
+    def receive(self, source: Executor, choice: Choice, *, leaves_failures: bool) -> None:
+        with _writing():
+            self._time, (writer, room) = time.time(), self._begin()
+            self._writer, path = writer, writer.partial if source.shares_files else None
+            self._stored = stored = source.ask(self._store(choice, path, list(writer.known), room))
+            if stored is None:
+                raise NotNow
+            if path is None and stored.written:
+                source.fetch(stored.written, writer.append, self.context.progress)
+        self.report = stored.report
+
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
+        self.context.progress.step("writing to the disk")
+        self.finish()
+
+    def finish(self) -> Index:
+        assert self._writer and self._stored
+        target, (kernel, cell, settings) = self.resolve(), self._stamp
+        request = requests.repeat(target, self._origin.process) if target and target.is_selected else None
+        device, variables = Select(request).line() if request else None, self._stored.report.variables
+        about = About(kernel, self._time, cell, device, variables, settings)
+        with _writing(), contextlib.closing(self._writer):
+            return self._writer.commit(about, self._stored.cuts)
+
+    def state(self) -> State:
+        return self._origin.state
+
+    def abandon(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+class ToCheckpoint(ToFile):
+    """Waiting for the disk cannot give way to a cell, so another thread calls `finish`."""
+
+    _store = Checkpoint
+
+    def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
+        pass
+
+
+Stamp = tuple[str, int, Settings]
+"""The kernel's name for itself, the last cell, and the user's settings."""
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except DeviceError:
+        raise
+    except OSError as error:
+        raise DeviceError(f"it cannot be written ({error.strerror})") from None

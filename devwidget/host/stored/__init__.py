@@ -1,0 +1,1 @@
+"""Where a notebook's saves and checkpoints are kept, and for how long."""

@@ -1,0 +1,184 @@
+"""The checkpoints that one kernel writes between two crashes. Each has a folder, so none needs a lock."""
+
+import collections
+import contextlib
+import io
+import os
+import re
+import secrets
+import shutil
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ...carry.saves.format import EARLIER_FILE, SUFFIX, Index, Piece
+from ...carry.saves.reader import index_of
+from ...carry.saves.writer import SaveWriter
+from .place import make_private
+
+KEPT_DAYS, KEPT_SERIES = 7, 3
+_DAY, _MAX_FILES = 86400, 32
+_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}", re.ASCII)
+_OWNER, _CELLS, _DISMISSED = "owner", "cells", "dismissed"
+
+
+@dataclass(frozen=True)
+class Series:
+    folder: Path
+
+    def files(self) -> list[Path]:
+        """Only the last is a whole checkpoint."""
+        try:
+            return sorted(one for one in self.folder.iterdir() if EARLIER_FILE.fullmatch(one.name))
+        except OSError:
+            return []
+
+    def newest(self) -> Path | None:
+        return next(reversed(self.files()), None)
+
+    def index(self) -> Index | None:
+        return index_of(path) if (path := self.newest()) else None
+
+    def nbytes(self) -> int:
+        return sum(map(_size, self.files()))
+
+    def changed_at(self) -> float:
+        try:
+            return (self.newest() or self.folder).stat().st_mtime
+        except OSError:
+            return time.time()  # its writer has just replaced it
+
+    def cells_since(self, timestamp: float) -> list[int]:
+        rows = re.findall(r"^(\d{1,9}) (\d{1,12}\.\d+)$", self._text(_CELLS), re.MULTILINE | re.ASCII)
+        return [int(number) for number, began in rows if float(began) > timestamp]
+
+    def is_running(self) -> bool | None:
+        """Whether its kernel still writes to it. None for one on another machine."""
+        owner = self._text(_OWNER)
+        machine, _, rest = owner.partition(" ")
+        if owner and machine != socket.gethostname():
+            return None
+        pid = rest.partition(" ")[0]
+        return pid.isdecimal() and _identity(int(pid)) == owner
+
+    def is_dismissed(self) -> bool:
+        return (self.folder / _DISMISSED).exists()
+
+    def dismiss(self) -> None:
+        """It is not offered again."""
+        with contextlib.suppress(OSError):
+            _open_private(self.folder / _DISMISSED).close()
+
+    def _text(self, name: str) -> str:
+        try:
+            return (self.folder / name).read_text(errors="replace")
+        except OSError:
+            return ""
+
+
+class Journal:
+    """The cells that run while a series is the one to go back to. Not their text, which may have a secret."""
+
+    def __init__(self, series: Series) -> None:
+        self.series, self._file = series, _open_private(series.folder / _CELLS)
+
+    def note(self, cell: int) -> None:
+        """Before it runs, since it may end the kernel."""
+        with contextlib.suppress(OSError, ValueError):
+            self._file.write(b"%d %.6f\n" % (cell, time.time()))
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+class SeriesWriter:
+    def __init__(self, parent: Path) -> None:
+        self.series = Series(parent / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+        make_private(self.series.folder)
+        with _open_private(self.series.folder / _OWNER) as file:
+            file.write(_identity(os.getpid()).encode())
+        self.journal = Journal(self.series)
+
+    def next_file(self) -> SaveWriter:
+        newest = self.series.newest()
+        number = int(newest.stem) + 1 if newest else 1
+        return SaveWriter(
+            self.series.folder / f"{number:06}{SUFFIX}", _worth_keeping(newest) if newest else []
+        )
+
+    def remove_unused(self, index: Index) -> None:
+        used = {piece.file for piece in index.pieces}
+        for path in self.series.files()[:-1]:
+            if path.name not in used:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    def close(self) -> None:
+        self.journal.close()
+        with contextlib.suppress(OSError):
+            (self.series.folder / _OWNER).unlink()
+
+
+def _worth_keeping(newest: Path) -> list[Piece]:
+    """The pieces in files that are at least half in use. So a series stays within twice its size."""
+    index, by_file = index_of(newest), collections.defaultdict[str, set[Piece]](set)
+    for one in index.pieces if index else ():
+        name = one.file or newest.name
+        by_file[name].add(Piece(one.checksum, one.nbytes, name, one.offset))
+    in_use = {name: sum(piece.nbytes for piece in pieces) for name, pieces in by_file.items()}
+    return [
+        piece
+        for name in sorted(in_use, key=in_use.__getitem__)[-_MAX_FILES:]
+        if max(one.offset + one.nbytes for one in by_file[name])
+        <= _size(newest.with_name(name))
+        <= 2 * in_use[name]
+        for piece in by_file[name]
+    ]
+
+
+def all_in(parent: Path) -> list[Series]:
+    """The newest first."""
+    try:
+        found = [Series(one) for one in parent.iterdir() if _NAME.fullmatch(one.name)]
+    except OSError:
+        return []
+    return sorted(found, key=Series.changed_at, reverse=True)
+
+
+def expire(root: Path) -> None:
+    """For every notebook, since one may never be opened again. Saves do not expire."""
+    for parent in root.glob("*/checkpoints"):
+        kept = 0
+        for series in all_in(parent):
+            is_running, age = series.is_running(), time.time() - series.changed_at()
+            if is_running or (is_running is None and age < _DAY):
+                continue
+            if series.newest() and kept < KEPT_SERIES and age < KEPT_DAYS * _DAY:
+                kept += 1
+            elif series.newest() or age > 60:  # a kernel may be just making an empty one
+                shutil.rmtree(series.folder, ignore_errors=True)
+
+
+def _identity(pid: int) -> str:
+    try:
+        process = psutil.Process(pid)
+        # The time since the boot, which no correction of the clock changes.
+        start = round(process.create_time() - psutil.boot_time())
+        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{socket.gethostname()} {pid} {start}"
+    except (psutil.Error, OverflowError):
+        return ""
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+def _open_private(path: Path) -> io.FileIO:
+    return io.FileIO(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a")

@@ -1,0 +1,74 @@
+"""Work that nobody has asked for, which stops as soon as the kernel gets a request.
+
+It runs on the main thread, since a cell that ran beside it would change what it reads.
+"""
+
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from ..carry import pace
+from ..core.modules import frames_outwards, is_users, module_of
+from ..core.platform import processes
+from . import internals
+
+_POLL_SECONDS, _NUDGE_SECONDS = 0.003, 0.001
+_USERS_GRACE_SECONDS = 0.04  # a `__getstate__` may change its object for a moment
+_ONLY_READING = tuple(
+    f"devwidget.{name}"
+    for name in (
+        *("core.walk", "core.modules", "carry.pickler", "carry.stepwise", "carry.instances", "carry.check"),
+        *("carry.mentions", "carry.modules", "carry.sets", "carry.threads", "carry.snapshot", "carry.saves"),
+    )
+)
+_MUST_FINISH = ("importlib", "devwidget.carry.resources", "devwidget.frameworks.libraries.duckdb")
+
+
+class GaveWay(BaseException):
+    """No `except Exception` on its way out takes it for a failure."""
+
+
+@contextlib.contextmanager
+def giving_way(kernel: Any) -> Iterator[None]:
+    """Raises `GaveWay` inside, but only where that leaves nothing half done."""
+    done, wanted_since, limit = threading.Event(), list[float](), sys.getrecursionlimit()
+
+    def watch(has_come: Callable[[float], bool]) -> None:
+        while not (done.is_set() or has_come(_POLL_SECONDS)):
+            pass
+        wanted_since.append(time.monotonic())
+        while not done.is_set():
+            processes.nudge_main_thread()
+            done.wait(_NUDGE_SECONDS)
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        is_due = frame and wanted_since and not (done.is_set() or isinstance(sys.exception(), GaveWay))
+        if frame and is_due and _can_stop(frame, time.monotonic() - wanted_since[0]):
+            raise GaveWay
+
+    with pace.quick_turns(), internals.watching_requests(kernel) as has_come:
+        before = signal.signal(processes.NUDGE, stop)
+        watcher = threading.Thread(target=watch, args=(has_come,), name="devwidget watcher", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+            signal.signal(processes.NUDGE, before)
+            sys.setrecursionlimit(limit)  # the writer may have been stopped as it changed that
+
+
+def _can_stop(frame: FrameType, waited: float) -> bool:
+    name = module_of(frame)
+    if not (name.startswith(_ONLY_READING) or (waited > _USERS_GRACE_SECONDS and is_users(name))):
+        return False
+    return not any(
+        module_of(one).startswith(_MUST_FINISH) or one.f_code.co_name == "__del__"
+        for one in frames_outwards(frame)
+    )
