@@ -1,6 +1,7 @@
 import { Device, OFF, State } from './kernel/protocol';
 import { DeviceModel } from './model';
 import { NO_DEVICE, size } from './wording';
+import { underWay, waiting } from './work';
 
 export interface Choice {
   spec: string;
@@ -24,7 +25,8 @@ const GUESSES = [
   choice('interpreter', 'CPU, op by op'),
 ];
 
-export function menu({ link: { state, queued }, offer }: DeviceModel): Menu {
+export function menu({ link, offer }: DeviceModel): Menu {
+  const { state } = link;
   const where = state?.status.worker_pid && !state.spec ? 'this worker' : 'the host kernel';
   const choices = [
     { spec: OFF, name: NO_DEVICE, detail: `cells run in ${where}` },
@@ -40,11 +42,16 @@ export function menu({ link: { state, queued }, offer }: DeviceModel): Menu {
   }
   let shown = entryFor(state?.spec ?? OFF, 'in use');
   shown.name = state?.spec ?? shown.name;
-  const going = queued ?? state?.switching?.spec;
-  if (going) {
-    const restarting = going === 'restart' || going === 'apply';
-    shown = restarting ? shown : entryFor(going, 'chosen');
-    shown.name += ` (${restarting ? 'restart' + (queued ? ' queued' : 'ing') : queued ? 'queued' : 'switching'})`;
+  if (state?.status.parked) {
+    shown.detail = 'parked until the next cell';
+  }
+  const queued = waiting(link);
+  const work = queued ?? underWay(state);
+  if (work?.chore) {
+    shown.name += ` (${queued ? `${queued.spec} queued` : work.chore.toLowerCase()})`;
+  } else if (work) {
+    shown = entryFor(work.spec, 'chosen');
+    shown.name += ` (${queued ? 'queued' : 'switching'})`;
   }
   return { choices, shown: shown.spec };
 }

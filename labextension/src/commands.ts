@@ -7,6 +7,7 @@ import { OFF, Place } from './kernel/protocol';
 import { DeviceModel, DeviceModels } from './model';
 import { goTo } from './navigation';
 import { Details } from './views/details';
+import { canPark, canRecover } from './work';
 
 interface Command {
   label: string;
@@ -39,6 +40,21 @@ const COMMANDS: Record<string, Command> = {
     label: 'Apply Late Device Settings and Keep Variables',
     when: ({ link }) => Object.keys(link.state?.status.pending ?? {}).length,
     run: ({ link }) => link.send({ action: 'apply' }),
+  },
+  recover: {
+    label: 'Recover Variables from the Checkpoint',
+    when: ({ link }) => canRecover(link),
+    run: ({ link }) => link.send({ action: 'recover' }),
+  },
+  park: {
+    label: 'Park Notebook and Free Its Device',
+    when: ({ link }) => canPark(link.state),
+    run: ({ link }) => link.send({ action: 'park' }),
+  },
+  wake: {
+    label: 'Wake Parked Notebook',
+    when: ({ link }) => link.state?.status.parked,
+    run: ({ link }) => link.send({ action: 'wake' }),
   },
   'go-to-freeze': {
     label: 'Go to the Cell That Froze the Device',

@@ -20,12 +20,13 @@ export class DeviceModel {
   ) {
     this.link = new Link(_context.sessionContext, () => this._usesDevwidget());
     this.link.changed.connect(this._onChange, this);
-    options.changed.connect(this._onChange, this);
+    options.changed.connect(this._followOptions, this);
     _context.model.metadataChanged.connect(() => this.changed.emit(), this);
     _context.disposed.connect(() => {
       this.link.dispose();
       Signal.clearData(this);
     });
+    this._followOptions();
   }
 
   /** The spec that the notebook was last on, while its kernel has not chosen one. */
@@ -35,6 +36,11 @@ export class DeviceModel {
     return this.options.rememberDevice && kernelKind === 'python' && !decided
       ? storedSpec(this._context.model)
       : null;
+  }
+
+  private _followOptions(): void {
+    this.link.setAutosave(this.options.autosave);
+    this._onChange();
   }
 
   private _onChange(): void {

@@ -7,12 +7,14 @@ export class Options {
   showNotices = true;
   showMemory = true;
   rememberDevice = true;
+  autosave = false;
 
   follow(settings: ISettingRegistry.ISettings): void {
     const read = (): void => {
       for (const name of ['showNotices', 'showMemory', 'rememberDevice'] as const) {
         this[name] = settings.composite[name] !== false;
       }
+      this.autosave = settings.composite.autosave === true;
       this.changed.emit();
     };
     settings.changed.connect(read);

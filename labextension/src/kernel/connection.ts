@@ -5,6 +5,7 @@ import { Action, State, TARGET, VERSION } from './protocol';
 import { Content, Wire } from './wire';
 
 const PATIENCE_MS = 500;
+const ABORTED = 'devwidget was not loaded, because a cell before it failed. Choose again.';
 const NOT_INSTALLED =
   "devwidget is not installed in this kernel's environment. " +
   'Install it there with %pip install and the path of its wheel or checkout, then choose again.';
@@ -23,6 +24,7 @@ export class Connection {
   private _asking: Promise<boolean> | null = null;
   private _refused = false;
   private _ended = false;
+  private _hasTriedLoading = false;
 
   constructor(
     private readonly _kernel: Kernel.IKernelConnection,
@@ -62,6 +64,17 @@ export class Connection {
     }
     await this._open();
     return null;
+  }
+
+  /** Load it, once, though nobody has asked. A kernel that simply lacks devwidget is no problem then. */
+  async loadUnasked(): Promise<string | null> {
+    if (this._comm || this._refused || this._ended || this._hasTriedLoading) {
+      return null;
+    }
+    this._hasTriedLoading = true;
+    const problem = await this.load();
+    this._hasTriedLoading = problem !== ABORTED;
+    return problem === ABORTED || problem === NOT_INSTALLED ? null : problem;
   }
 
   send(action: Action): void {
@@ -129,7 +142,7 @@ function isSlow(answer: Promise<unknown>): Promise<boolean> {
 
 function whyNotLoaded(reply: Content): string {
   if (reply.status !== 'error') {
-    return 'devwidget was not loaded, because a cell before it failed. Choose again.';
+    return ABORTED;
   }
   const [name, value] = [String(reply.ename), String(reply.evalue)];
   return name === 'ModuleNotFoundError' && value.includes(`'${TARGET}'`)

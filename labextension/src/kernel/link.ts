@@ -19,6 +19,9 @@ export class Link {
   /** A choice that was sent, but that the kernel has not read. */
   private _unread: { spec: string } | null = null;
   private _problem: string | null = null;
+  private _autosave = false;
+  /** Whether the last state had a checkpoint or an offer. Unlike the state, this outlasts a restart. */
+  private _hadCheckpoint = false;
   private _kernel: Kernel.IKernelConnection | null = null;
   private _connection: Connection | null = null;
 
@@ -80,6 +83,15 @@ export class Link {
     this._connection?.send(action);
   }
 
+  /** The user's setting, which `%device autosave` overrules in the kernel. */
+  setAutosave(on: boolean): void {
+    if (on !== this._autosave) {
+      this._autosave = on;
+      this.send({ action: 'autosave', on });
+      this._look(this._isExpected());
+    }
+  }
+
   dismissError(): void {
     this._problem = null;
     this.send({ action: 'dismiss', id: null });
@@ -104,6 +116,7 @@ export class Link {
     }
     this._leave();
     this._kernel = kernel;
+    this._hadCheckpoint = false;
     this.kernelKind = 'none';
     this._clear();
     kernel?.spec.then(spec => {
@@ -130,13 +143,29 @@ export class Link {
   private _look(urgent: boolean): void {
     const kernel = this._kernel;
     if (kernel?.connectionStatus === 'connected' && !kernel.status.endsWith('restarting')) {
-      this._connection?.look(urgent).catch(ignoreRestart);
+      this._connect(urgent).catch(ignoreRestart);
+    }
+  }
+
+  private async _connect(urgent: boolean): Promise<void> {
+    const connection = this._connection;
+    await connection?.look(urgent);
+    // Only a kernel that has loaded devwidget can write a checkpoint, or offer the last kernel's.
+    if ((this._autosave || this._hadCheckpoint) && !this.loading) {
+      const problem = await connection?.loadUnasked();
+      if (problem && connection === this._connection) {
+        this._clear(problem);
+      }
     }
   }
 
   private _take(state: State): void {
     const wish = this._wish;
+    if (!this.state && this._autosave) {
+      this.send({ action: 'autosave', on: true });
+    }
     this.state = state;
+    this._hadCheckpoint = Boolean(state.status.checkpoint ?? state.recovery);
     this.loading = false;
     this._wish = this._problem = null;
     if (wish) {

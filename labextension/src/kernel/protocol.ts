@@ -16,6 +16,15 @@ export interface Framework extends Place {
   note?: string;
 }
 
+export interface Checkpoint {
+  cell: number;
+  /** In seconds since 1970. */
+  time: number;
+  size: number;
+  without: string[];
+}
+
+/** An older devwidget sends none of the optional keys, here or in `State`. */
 export interface Status {
   device: string | null;
   worker_pid: number | null;
@@ -25,6 +34,13 @@ export interface Status {
   kernel: string | null;
   memory_policy: string | null;
   bridging: boolean;
+  parked?: boolean;
+  idle_seconds?: number | null;
+  why_not_parked?: string | null;
+  autosave?: boolean;
+  checkpoint?: Checkpoint | null;
+  /** Or why there is no newer one. */
+  why_no_checkpoint?: string | null;
 }
 
 export interface Device {
@@ -55,16 +71,19 @@ export interface State {
   devices: Device[];
   kernels: string[];
   memory: Memory | null;
-  switching: { spec: string; step: string } | null;
+  switching: { spec: string; step: string; doing?: string } | null;
   queued: string | null;
   error: string | null;
   summary: string | null;
+  /** The text of an offer to recover. After a crash, `error` contains it too. */
+  recovery?: string | null;
   notices: Notice[];
 }
 
 export type Action =
   | { action: 'switch'; spec: string }
-  | { action: 'apply' | 'restart' | 'refresh' }
+  | { action: 'apply' | 'restart' | 'refresh' | 'recover' | 'dismiss_recovery' | 'park' | 'wake' }
+  | { action: 'autosave'; on: boolean }
   | { action: 'dismiss'; id: number | null };
 
 /** The spec that brings the notebook back to the host kernel. */

@@ -4,15 +4,19 @@ import { Widget } from '@lumino/widgets';
 import { Notice } from '../kernel/protocol';
 import { DeviceModel } from '../model';
 import { goTo } from '../navigation';
+import { canRecover } from '../work';
 import { button, element } from './dom';
-import { errorIcon, glyph, noticeIcon } from './icons';
+import { errorIcon, glyph, noticeIcon, recoverIcon } from './icons';
 
 const LARGEST_SHARE = 0.4; // of the panel's height
+const PRIMARY = 'devwidget-button devwidget-mod-primary';
 
-/** The notices, and the reason for a failed switch, above one view of a notebook. */
+/** The notices, the reason for a failed switch, and an offer to recover, above one view of a notebook. */
 export class Banner extends Widget {
   private readonly _list = element('div', '');
   private readonly _observer = new ResizeObserver(() => requestAnimationFrame(() => this._fit()));
+  /** It moves between the error's row and the offer's own. */
+  private readonly _recover = button('Recover', () => this._model.link.send({ action: 'recover' }), PRIMARY);
   private _rows = new Map<string, HTMLElement>();
 
   constructor(
@@ -36,8 +40,13 @@ export class Banner extends Widget {
     const { link, options } = this._model;
     const { state, error } = link;
     const wanted = new Map<string, () => HTMLElement>();
+    const recovery = state?.recovery;
+    const errorHasOffer = Boolean(recovery && error?.includes(recovery));
     if (error) {
-      wanted.set(`error ${error}`, () => this._errorRow(error));
+      wanted.set(`error ${errorHasOffer} ${error}`, () => this._errorRow(error, errorHasOffer));
+    }
+    if (recovery && !errorHasOffer) {
+      wanted.set(`recovery ${recovery}`, () => this._recoveryRow(recovery));
     }
     for (const notice of state && options.showNotices ? state.notices : []) {
       const canApply = notice.setting in state!.status.pending;
@@ -60,12 +69,19 @@ export class Banner extends Widget {
     if (hadFocus && !this.node.contains(document.activeElement)) {
       this._panel.content.activate();
     }
+    this._recover.disabled = !canRecover(link);
   }
 
-  private _errorRow(error: string): HTMLElement {
+  private _errorRow(error: string, hasOffer: boolean): HTMLElement {
     const text = element('div', 'devwidget-alert-text', error);
     const dismiss = button('Dismiss', () => this._model.link.dismissError());
-    return alert('devwidget-mod-error', glyph(errorIcon), text, [dismiss]);
+    return alert('devwidget-mod-error', glyph(errorIcon), text, [hasOffer && this._recover, dismiss]);
+  }
+
+  private _recoveryRow(offer: string): HTMLElement {
+    const text = element('div', 'devwidget-alert-text', element('strong', '', 'Earlier work.'), ` ${offer}`);
+    const dismiss = button('Dismiss', () => this._model.link.send({ action: 'dismiss_recovery' }));
+    return alert('devwidget-mod-offer', glyph(recoverIcon), text, [this._recover, dismiss]);
   }
 
   private _noticeRow(notice: Notice, canApply: boolean): HTMLElement {
@@ -74,7 +90,7 @@ export class Banner extends Widget {
     const text = element('div', 'devwidget-alert-text', title, ` ${notice.message}\n${notice.advice}`);
     const apply = () => link.send({ action: 'apply' });
     return alert('', glyph(noticeIcon), text, [
-      canApply && button('Apply and keep variables', apply, 'devwidget-button devwidget-mod-primary'),
+      canApply && button('Apply and keep variables', apply, PRIMARY),
       notice.frozen_by && button('Go to the cell that froze it', () => goTo(this._panel, notice)),
       button('Dismiss', () => link.send({ action: 'dismiss', id: notice.id })),
     ]);

@@ -4,8 +4,9 @@ import { Widget } from '@lumino/widgets';
 import { Framework, State } from '../kernel/protocol';
 import { DeviceModel } from '../model';
 import { goTo } from '../navigation';
-import { activity, memoryInUse, NO_DEVICE } from '../wording';
-import { button, element, fill } from './dom';
+import { activity, keeping, memoryInUse, NO_DEVICE, some } from '../wording';
+import { canPark } from '../work';
+import { button, element, fill, setText } from './dom';
 import { frozenIcon, glyph } from './icons';
 
 const STATES = {
@@ -15,13 +16,16 @@ const STATES = {
   frozen: 'frozen',
   failed: 'failed',
 };
-const DEVICES_SHOWN = 4;
+const TICK_MS = 1000;
 
-/** What each framework runs on, and what froze it. */
+/** What each framework runs on, what froze it, and how the variables are kept. */
 export class Details extends Widget {
   /** Called when a button has done its work, so that whatever holds this widget can close. */
   onDone: () => void = () => undefined;
   private readonly _memory = element('p', 'devwidget-memory');
+  private readonly _keeping = element('p', 'devwidget-keeping');
+  /** The checkpoint grows older with no word from the kernel. */
+  private readonly _clock = setInterval(() => this._drawKeeping(), TICK_MS);
   private _drawn = '';
 
   constructor(
@@ -38,6 +42,11 @@ export class Details extends Widget {
     this._draw();
   }
 
+  override dispose(): void {
+    clearInterval(this._clock);
+    super.dispose();
+  }
+
   private _draw(): void {
     const { link } = this._model;
     const { state } = link;
@@ -49,6 +58,8 @@ export class Details extends Widget {
       );
       return;
     }
+    this._drawKeeping();
+    this._memory.hidden = !state.memory;
     if (state.memory) {
       const meter = Object.assign(element('progress', ''), {
         max: state.memory.total,
@@ -66,12 +77,21 @@ export class Details extends Widget {
     }
   }
 
-  private _drawState({ status, spec }: State, news: string | null): void {
+  private _drawKeeping(): void {
+    const status = this._model.link.state?.status;
+    const lines = status ? keeping(status) : [];
+    this._keeping.hidden = !lines.length;
+    setText(this._keeping, lines.join('\n'));
+  }
+
+  private _drawState(state: State, news: string | null): void {
+    const { status, spec } = state;
     const { link } = this._model;
     const late = Object.entries(status.pending).map(([name, value]) =>
       value === null ? `${name} unset` : `${name}=${value}`,
     );
-    const process = status.worker_pid ? `worker ${status.worker_pid}` : spec ? 'no worker' : 'host kernel';
+    const otherwise = status.parked ? 'parked until the next cell' : spec ? 'no worker' : 'host kernel';
+    const process = status.worker_pid ? `worker ${status.worker_pid}` : otherwise;
     const titles = ['Framework', 'State', 'Runs on', 'Frozen by'].map(title => element('th', '', title));
     const rows = Object.entries(status.frameworks).map(([name, one]) => this._row(name, one));
     fill(
@@ -82,19 +102,22 @@ export class Details extends Widget {
       status.memory_policy && element('p', '', status.memory_policy),
       status.bridging && element('p', '', 'Bridging is on: CPU and device tensors work together.'),
       late.length > 0 && element('p', '', `Came too late: ${late.join(', ')}`),
+      this._keeping,
       news && element('p', 'devwidget-muted', news),
       element(
         'div',
         'devwidget-actions',
         late.length > 0 && this._button('Apply and keep variables', () => link.send({ action: 'apply' })),
-        spec && this._button('Restart worker', () => link.send({ action: 'restart' })),
+        status.parked
+          ? this._button('Wake', () => link.send({ action: 'wake' }))
+          : spec && this._button('Restart worker', () => link.send({ action: 'restart' })),
+        canPark(state) && this._button('Park', () => link.send({ action: 'park' })),
       ),
     );
   }
 
   private _row(name: string, framework: Framework): HTMLElement {
     const { state, devices = [], frozen_by: position, source, note } = framework;
-    const more = devices.length > DEVICES_SHOWN ? ` and ${devices.length - DEVICES_SHOWN} more` : '';
     const cause = position
       ? this._button(
           `cell ${position.cell}, line ${position.line}`,
@@ -111,7 +134,7 @@ export class Details extends Widget {
         '',
         state === 'frozen' ? element('span', 'devwidget-frozen', glyph(frozenIcon), state) : STATES[state],
       ),
-      element('td', '', devices.slice(0, DEVICES_SHOWN).join(', ') + more),
+      element('td', '', some(devices)),
       element('td', '', cause, source && element('code', '', source), note && element('div', '', note)),
     );
   }

@@ -17,6 +17,11 @@ export const frozenIcon = outline(
   'frozen',
   'M8 1.5v13M2.4 4.75l11.2 6.5M2.4 11.25l11.2-6.5M6.2 2.6 8 4.2l1.8-1.6M6.2 13.4 8 11.8l1.8 1.6',
 );
+export const parkedIcon = outline(
+  'parked',
+  'M8 1.8a6.2 6.2 0 1 0 0 12.4A6.2 6.2 0 0 0 8 1.8M6.4 5.6v4.8M9.6 5.6v4.8',
+);
+export const recoverIcon = outline('recover', 'M2.6 5.6A5.8 5.8 0 1 1 2.3 9M2.2 2.4v3.4h3.4M8 5v3.2l2.2 1.4');
 export const noticeIcon = outline('notice', 'M8 2l6.5 11.5h-13zM8 6.5v3.2M8 11.7v.1');
 export const errorIcon = outline(
   'error',

@@ -3,9 +3,9 @@ import { Widget } from '@lumino/widgets';
 
 import { fullLabel, menu } from '../choices';
 import { DeviceModel } from '../model';
-import { activity } from '../wording';
+import { activity, PARKED } from '../wording';
 import { button, element, fill, setText } from './dom';
-import { chipIcon, frozenIcon, glyph } from './icons';
+import { chipIcon, frozenIcon, glyph, parkedIcon } from './icons';
 
 const OPENING_KEYS = ['Enter', ' ', 'ArrowDown', 'ArrowUp'];
 
@@ -13,6 +13,7 @@ const OPENING_KEYS = ['Enter', ' ', 'ArrowDown', 'ArrowUp'];
 export class Picker extends Widget {
   private readonly _select = element('select', '');
   private readonly _frozen = element('span', 'devwidget-frozen', glyph(frozenIcon), 'frozen');
+  private readonly _parked = element('span', 'devwidget-parked', glyph(parkedIcon), 'parked');
   private readonly _hint = element('span', 'devwidget-hint', 'Enter to switch');
   private readonly _return = button('', () => this._returnToLast(), 'devwidget-link');
   private _keyIsDown = false;
@@ -27,8 +28,9 @@ export class Picker extends Widget {
     select.setAttribute('aria-label', 'Device');
     this._hint.setAttribute('role', 'status');
     this._frozen.title = 'A framework has started, so changes to its device settings are ignored';
+    this._parked.title = PARKED;
     const field = element('span', 'devwidget-field', glyph(chipIcon), select, glyph(caretDownEmptyIcon));
-    fill(this.node, field, this._frozen, this._hint, this._return);
+    fill(this.node, field, this._frozen, this._parked, this._hint, this._return);
 
     select.addEventListener('pointerdown', () => this._prepareList());
     select.addEventListener('keydown', event => this._onKey(event));
@@ -111,10 +113,13 @@ export class Picker extends Widget {
     }
     select.value = this._tentative ?? shown;
     select.disabled = link.kernelKind !== 'python';
-    select.title = activity(link) ?? 'Move this notebook to another device, with its variables';
+    const isParked = link.state?.status.parked;
+    select.title =
+      activity(link) ?? (isParked ? PARKED : 'Move this notebook to another device, with its variables');
 
     this._hint.hidden = !this._tentative;
     this._frozen.hidden = !link.state?.status.frozen || Boolean(this._tentative);
+    this._parked.hidden = !isParked || Boolean(this._tentative);
     this._return.hidden = !offer || Boolean(this._tentative);
     setText(this._return, `Return to ${offer ?? ''}`);
     this._return.title = `This notebook was last on ${offer ?? ''}`;

@@ -3,16 +3,17 @@ import { Popup, showPopup } from '@jupyterlab/statusbar';
 import { Widget } from '@lumino/widgets';
 
 import { DeviceModel, DeviceModels } from '../model';
-import { activity, memoryInUse, size } from '../wording';
+import { activity, memoryInUse, PARKED, size } from '../wording';
 import { Details } from './details';
 import { button, element, fill, setText } from './dom';
-import { frozenIcon, glyph } from './icons';
+import { frozenIcon, glyph, parkedIcon } from './icons';
 
 /** The status bar's item, for the notebook in front. */
 export class StatusItem extends Widget {
   private readonly _button = button('', () => this._toggleDetails(), '');
   private readonly _device = element('span', '');
   private readonly _frozen = element('span', 'devwidget-frozen', glyph(frozenIcon), 'frozen');
+  private readonly _parked = element('span', 'devwidget-parked', glyph(parkedIcon), 'parked');
   private readonly _memory = element('span', 'devwidget-used');
   private readonly _spinner = element('span', 'devwidget-spinner');
   private readonly _activity = element('span', 'devwidget-activity');
@@ -24,7 +25,7 @@ export class StatusItem extends Widget {
     this.addClass('devwidget-status');
     this._activity.setAttribute('role', 'status');
     this._button.setAttribute('aria-haspopup', 'dialog');
-    fill(this._button, 'Device: ', this._device, this._frozen, this._memory);
+    fill(this._button, 'Device: ', this._device, this._frozen, this._parked, this._memory);
     fill(this.node, this._button, this._spinner, this._activity);
     this._draw();
   }
@@ -63,10 +64,12 @@ export class StatusItem extends Widget {
     this.node.hidden = !state && !doing;
     setText(this._device, state?.spec ?? 'none');
     this._frozen.hidden = !state?.status.frozen;
+    this._parked.hidden = !state?.status.parked;
     this._memory.hidden = !memory || !model?.options.showMemory || Boolean(doing);
     setText(this._memory, memory ? size(memory.used) : '');
     this._spinner.hidden = !state?.switching;
     setText(this._activity, doing ?? '');
-    this._button.title = `Show device details${memory ? `. In use: ${memoryInUse(memory)}` : ''}`;
+    const more = state?.status.parked ? PARKED : memory && `In use: ${memoryInUse(memory)}`;
+    this._button.title = `Show device details${more ? `. ${more}` : ''}`;
   }
 }

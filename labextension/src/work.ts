@@ -1,0 +1,48 @@
+import { Link } from './kernel/link';
+import { State } from './kernel/protocol';
+
+/** A switch, or a chore such as parking. The kernel gives both a spec, but a chore's is no destination. */
+export interface Work {
+  spec: string;
+  /** Such as "Parking". Null for a switch. */
+  chore: string | null;
+}
+
+const RESTARTS = ['restart', 'apply', 'a new worker'];
+const RECOVERING = 'Recovering';
+const CHORES = new Map([
+  ['park', 'Parking'],
+  ['recover', RECOVERING],
+  ['save', 'Saving'],
+  ['load', 'Loading'],
+]);
+
+export function underWay(state: State | null): (Work & { step: string }) | null {
+  if (!state?.switching) {
+    return null;
+  }
+  const { spec, step, doing } = state.switching;
+  return { spec, step, chore: doing && !doing.startsWith('Switching') ? doing : restarting(spec) };
+}
+
+export function waiting({ queued: spec, state }: Link): Work | null {
+  if (!spec) {
+    return null;
+  }
+  const isDevice = state?.devices.some(one => one.spec === spec); // a plugin may be named "park"
+  return { spec, chore: isDevice ? null : (CHORES.get(spec) ?? restarting(spec)) };
+}
+
+/** A second click would load the checkpoint twice. */
+export function canRecover(link: Link): boolean {
+  const isAsked = [waiting(link), underWay(link.state)].some(work => work?.chore === RECOVERING);
+  return Boolean(link.state?.recovery) && !isAsked;
+}
+
+export function canPark(state: State | null): boolean {
+  return state?.status.parked === false && state.status.worker_pid !== null;
+}
+
+function restarting(spec: string): string | null {
+  return RESTARTS.includes(spec) ? 'Restarting' : null;
+}
