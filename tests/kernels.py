@@ -239,6 +239,14 @@ class LabComm:
         return message["content"]["data"]["state"]
 
 
+def checkpointed(kernel):
+    """Waits, without a request that it would give way to, for a checkpoint with all cells so far."""
+    count, comm = kernel.run("", silent=True).reply["execution_count"], LabComm(kernel)
+    state = comm.state(lambda state: (state["status"]["checkpoint"] or {"cell": 0})["cell"] >= count)
+    kernel.send("comm_close", {"comm_id": comm.id, "data": {}})
+    return state["status"]["checkpoint"]
+
+
 subshells = pytest.mark.skipif(ipykernel.version_info < (7,), reason="subshells came with ipykernel 7")
 
 

@@ -17,7 +17,7 @@ from cloudpickle.cloudpickle import _get_or_create_tracker_id, _lookup_class_or_
 from ..core.errors import DeviceError
 from ..core.modules import is_library, is_users
 from ..frameworks.carrier import LOADING, Call, Carrier, Step, rebuilder
-from . import code_sources
+from . import generated
 from .instances import is_native, native_base
 
 _EARLY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
@@ -154,6 +154,6 @@ def _complete(cls: type, state: tuple[None, dict[str, Any], list[Step]]) -> None
         native_base(type(cls)).__delattr__(cls, name)
     _set_attributes(cls, attributes)
     if LOADING.get().is_other_python:
-        _set_attributes(cls, code_sources.remake_generated(cls))
+        _set_attributes(cls, generated.remade(cls))
     for step, arguments in steps:
         step(*arguments)

@@ -156,7 +156,8 @@ class Notebook:
         changed, salvaged = check.differences(reader.expectations, reader.values), _roots(reader.left)
         for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
             with contextlib.suppress(DeviceError):
-                paths.cut(paths.resolve(path, reader.values), drop[path], self._shell.user_ns)
+                if type((place := paths.resolve(path, reader.values)).value) is not Placeholder:
+                    paths.cut(place, drop[path], self._shell.user_ns)
                 reader.left[path] = drop[path]
         return {
             path: why

@@ -29,6 +29,7 @@ from . import (
     handles,
     identities,
     instances,
+    portable,
 )
 from .placeholders import placeholder
 
@@ -312,13 +313,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.is_plain &= reduced is NotImplemented
         return reduced
 
+    def _reduce_portably(self, definition: Any) -> Any:
+        return (
+            portable.reduce_definition(definition) if self.rules.purpose is Purpose.SAVE else NotImplemented
+        )
+
     def _reduce_function(self, function: types.FunctionType) -> Any:
         rules = self.rules
         if REBUILDERS.get(name := vars(function).get("rebuilder", "")) is function:
             return carriers._rebuilder, (name,)
         if rules.goes_by_name(function):
             self.packing.note_package(function.__module__)
-            return NotImplemented
+            return self._reduce_portably(function)
         for carrier in rules.carriers:
             if reduced := carrier.reduce_function(function):
                 return reduced
@@ -349,7 +355,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if instances.is_native(cls) or self.rules.goes_by_name(cls):
             self.packing.note_package(cls.__module__)
-            return super().reducer_override(cls)
+            reduced = self._reduce_portably(cls)
+            return super().reducer_override(cls) if reduced is NotImplemented else reduced
         if issubclass(cls, enum.Enum) and not instances.can_copy(cls):
             return super().reducer_override(cls)
         reduced = self._reduce_displaced(cls)

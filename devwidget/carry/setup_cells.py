@@ -7,6 +7,9 @@ from typing import Any
 from ..core.errors import DeviceError, describe
 from ..core.text import shortened
 
+_MEND = "\nMend that cell and run it again. To forget all setup cells, run: %device setup off"
+_SKIP = "\nTo forget all setup cells, add --no-setup to %device load, recover or restart"
+
 
 class SetupCells:
     def __init__(self, shell: Any) -> None:
@@ -23,7 +26,7 @@ class SetupCells:
             name: id(one) for name, one in namespace.items() if before.get(name, before) is not one
         }
 
-    def run_again(self, texts: Iterable[str]) -> None:
+    def run_again(self, texts: Iterable[str], *, can_mend: bool) -> None:
         for text in texts:
             try:
                 self.run(text)
@@ -33,7 +36,7 @@ class SetupCells:
                 raise DeviceError(
                     f"a setup cell has failed there with {describe(error)}"
                     + (f", in: {shortened(line)}" if line else "")
-                    + "\nMend that cell and run it again. To forget all setup cells, run: %device setup off"
+                    + (_MEND if can_mend else _SKIP)
                 ) from None
 
     def made(self) -> dict[str, object]:

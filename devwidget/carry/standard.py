@@ -24,7 +24,7 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
-from . import code_sources, definitions, instances
+from . import code_sources, definitions, instances, portable
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -190,6 +190,7 @@ def _dead_reference() -> weakref.ref[Any]:
 
 
 _REDUCERS: dict[type, Reducer] = {
+    **portable.REDUCERS,
     types.CodeType: _reduce_code,
     types.CellType: lambda cell, _: definitions.reduce_cell(cell),
     types.ModuleType: _reduce_module,

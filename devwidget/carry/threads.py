@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import enum
+import re
 import sys
 import threading
 import time
@@ -23,6 +24,8 @@ from .placement import DeviceMap
 from .snapshot.writer import Snapshot
 
 _KERNELS_PACKAGES = ("ipykernel", "IPython", "devwidget", "zmq", "debugpy", "pydevd", "_pydev")
+_HELPERS = re.compile(r"tqdm|tensorboard|compile_worker|^concurrent\.|^multiprocessing\.")
+"""Their threads wait for work, and start again when there is some. A busy pool is seen as a variable."""
 _MOMENT_SECONDS = 0.05
 _ENDING_SECONDS = 1
 
@@ -169,9 +172,15 @@ def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
     return [*(f"the thread {name}" for name in names), *tasks]
 
 
-def running(variables: Mapping[str, object]) -> list[str]:
-    """The threads and tasks that would end with this process."""
-    return [*(f"the thread {one.thread.name}" for one in _users_threads(variables)), *_users_tasks().values()]
+def running() -> list[str]:
+    """The threads and tasks that would end with this process, also those of libraries."""
+    tops, found = sys._current_frames(), []
+    for thread in threading.enumerate():
+        modules = [type(thread).__module__, *map(module_of, frames_outwards(tops.get(thread.ident or 0)))]
+        is_plumbing = any(name.startswith(_KERNELS_PACKAGES) or _HELPERS.search(name) for name in modules)
+        if thread is not threading.main_thread() and thread.ident in tops:
+            found += [] if is_plumbing and not any(map(is_users, modules)) else [f"the thread {thread.name}"]
+    return [*found, *_users_tasks().values()]
 
 
 def _users_tasks() -> dict[asyncio.Task[Any], str]:

@@ -28,7 +28,7 @@ class _Switch(Struct, frozen=True, tag=True):
         """What follows `%device` to give this command again."""
         request = self.request
         words = [self.word or request.spec, *filter(None, [getattr(self, "path", "")])]
-        for name in ("count", "default_device", "strict", "kernel", "fresh", "dry_run"):
+        for name in ("count", "default_device", "strict", "kernel", "fresh", "no_setup", "dry_run"):
             if value := getattr(request, name):
                 option = "--" + name.replace("_", "-")
                 words += [option] if value is True else [option, str(value)]
@@ -144,9 +144,10 @@ def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | Ke
         _without_path(word, take_options(rest)[0])
         return ShowSaves()
     is_loading = word in ("load", "recover")
-    plain, options = take_options(rest, ["--fresh"] * is_loading, ["--drop", *["--keep"] * is_loading])
+    switches = ["--fresh", "--no-setup"] * is_loading
+    plain, options = take_options(rest, switches, ["--drop", *["--keep"] * is_loading])
     listed = (f"{name}={value}" for name, values in options.items() for value in values)
-    request = parse_request([*listed, *options.keys() & {"--fresh"}])
+    request = parse_request([*listed, *options.keys() & switches])
     if word in ("save", "load"):
         return (SaveTo if word == "save" else LoadFrom)(request, " ".join(plain))
     _without_path(word, plain)

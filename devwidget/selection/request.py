@@ -13,7 +13,7 @@ from .spec import parse_spec
 MAX_COUNT = 256
 OWN_ENVIRONMENT = "local"
 """For --kernel: the environment of the notebook's own kernel."""
-_SWITCHES = ("--default-device", "--strict", "--fresh", "--dry-run")
+_SWITCHES = ("--default-device", "--strict", "--fresh", "--no-setup", "--dry-run")
 _VALUED = ("--count", "--env", "--kernel", "--drop", "--keep")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)\#|[^\#])*""")
 
@@ -34,6 +34,7 @@ class Request:
     strict: bool = False
     inherited: Mapping[str, str | None] = field(default_factory=dict)
     """With the spec UNSELECTED, the settings that choose a device, as the notebook had them."""
+    no_setup: bool = False
 
     def __post_init__(self) -> None:
         if self.count is not None and (type(self.count) is not int or not 1 <= self.count <= MAX_COUNT):

@@ -30,6 +30,7 @@ or the name of a plugin or group.
 --kernel NAME                use another kernelspec; --kernel local comes back
 --fresh                      carry nothing
 --drop a,b   --keep a,b      leave these behind; leave these on the CPU. Paths work: learner.log
+--no-setup                   forget the setup cells
 --dry-run                    only say what would happen
 
 %device status [--json]      the device, and what froze each framework

@@ -38,6 +38,8 @@ _PRAGMAS = (
     "trusted_schema wal_autocheckpoint"
 )
 _PRAGMAS_OF_EACH = "cache_size journal_mode locking_mode mmap_size secure_delete synchronous"
+_USUAL_AUTOCOMMIT = -1
+"""It is left out, since Python 3.11 has no other."""
 _LARGEST_WITH_TRANSACTION = 256 << 20
 _LARGEST_UNSPILLED = 1 << 20
 """A temporary database that is larger may have pages in a file, which a fork would share."""
@@ -170,7 +172,7 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
         "modes": {
             one: getattr(connection, one)
             for one in ("isolation_level", "autocommit")
-            if hasattr(connection, one)
+            if getattr(connection, one, _USUAL_AUTOCOMMIT) != _USUAL_AUTOCOMMIT
         },
         "pragmas": {name: _pragma(connection, name) for name in (*_PRAGMAS.split(), *each)},
         "query_only": _pragma(connection, "query_only"),

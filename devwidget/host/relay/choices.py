@@ -112,6 +112,7 @@ class Choices:
 
     def _after_move(self) -> None:
         self._session.after_cell()
+        self._session.keeper.checkpoints.note_change()
         self._idle.note_activity()
         self._idle.after_request()
         self.after_cell()

@@ -20,6 +20,7 @@ from ..processes.link import Message
 from ..processes.worker import WorkerProcess
 from ..session.keeping import Keep
 from ..session.session import Session
+from ..session.states import Parked
 from ..view import View, announcement
 from . import cell_text, comms
 from .cell_run import CellRun, drive
@@ -241,7 +242,14 @@ class Relay:
                     stream, reply.kind, reply.content, request, ident, metadata=reply.metadata
                 )
                 return
-        await internals.finish(original(stream, ident, request))
+        names, namespace = Patches(), self.kernel.shell.user_ns
+        if request["msg_type"] == "complete_request" and isinstance(state := self.session.state, Parked):
+            for name in set(state.snapshot.saved.variables) - namespace.keys():
+                names.set(namespace, name, object())  # the names are all that the host knows of them
+        try:
+            await internals.finish(original(stream, ident, request))
+        finally:
+            names.undo()
 
     async def _debug(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         self._debugger.note(request["content"])

@@ -115,7 +115,7 @@ class Checkpoints:
     def due_in(self) -> float | None:
         return max(self._quiet_at, self._rested_at) - time.monotonic() if self.is_behind else None
 
-    def skip(self, why: str) -> None:
+    def skip(self, why: str | None) -> None:
         """Until the next change."""
         self.fault, self._changes_saved = why, self._changes
 

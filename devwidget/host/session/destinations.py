@@ -57,6 +57,9 @@ class Destination(abc.ABC):
         if environment.HASH_SETTING in request.env:
             self.preferences = replace(self.preferences, hash_seed=request.env[environment.HASH_SETTING])
         self.remarks: list[str] = []
+        if request.no_setup and self.preferences.setup_cells:
+            self.preferences = replace(self.preferences, setup_cells={})
+            self.remarks.append("the setup cells are forgotten, and what only they could make is missing")
         self.report: Report | None = None
         """Of what it holds, if it is no process."""
 
@@ -193,7 +196,9 @@ class NewWorker(Destination):
             ceiling = environment.LAUNCH
         worker.ask(Adopt(target, preferences, env, ceiling, context.history), timeout)
         overruled = [*context.too_late, *self.request.env, *target.env]
-        prepare = Prepare(setup, context.folder, overruled, context.place, dict(context.gone))
+        prepare = Prepare(
+            setup, context.folder, overruled, context.place, dict(context.gone), context.is_choice
+        )
         preparing = worker.submit(prepare, listener=context.progress.show)
         self._finish_check()  # that of a CPU target has run meanwhile
         context.progress.step("importing modules")

@@ -36,7 +36,7 @@ class Keeper:
     def stamp(self, state: State, process: ProcessState) -> Stamp:
         folder = None if process.folder == self.place.started_in else process.folder
         chosen = settings.to_save(process.preferences, folder, in_worker=isinstance(state, Running))
-        return self.own_kernels[0], self._shell.execution_count - 1, chosen
+        return Stamp(self.own_kernels[0], self._shell.execution_count - 1, chosen)
 
     def idle_seconds(self, env: Mapping[str, str]) -> float:
         """0 for never. Raises if the default is malformed."""

@@ -152,7 +152,13 @@ class Keep:
         is_undecided, advice = not (target and target.is_selected), ""
         if is_undecided and isinstance(command, Recover) and device and not request_for(device).kernel:
             typed = command.request
-            request = replace(request_for(device), drop=typed.drop, keep=typed.keep, fresh=typed.fresh)
+            request = replace(
+                request_for(device),
+                drop=typed.drop,
+                keep=typed.keep,
+                fresh=typed.fresh,
+                no_setup=typed.no_setup,
+            )
         if is_undecided and (device or save.manifest.source.named) != "cpu":
             advice = "\nFor another device than it was saved on, select that first, as in: %device cpu"
         return LoadPlan(
@@ -228,8 +234,10 @@ class Keep:
 
     def checkpoint(self, *, at_once: bool = False) -> None:
         session, checkpoints = self._session, self._keeper.checkpoints
-        if not isinstance(session.state, InHost | Running) or not session.has_variables():
-            checkpoints.skip(NOTHING_YET if isinstance(session.state, InHost | Running | Lost) else "")
+        if isinstance(session.state, Parked):
+            checkpoints.skip(checkpoints.fault)
+        elif isinstance(session.state, Lost) or not session.has_variables():
+            checkpoints.skip(NOTHING_YET)
         elif session.has_failed_runtime:
             checkpoints.skip(RUNTIME_FAILED)
         else:

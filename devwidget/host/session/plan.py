@@ -124,6 +124,8 @@ class SwitchPlan:
             or process.overridden
             or any(one.state == "failed" for one in status.frameworks.values())
         )
-        has_changes = request.fresh or request.drop or request.keep or env() != env(request.env)
+        has_changes = (
+            request.fresh or request.no_setup or request.drop or request.keep or env() != env(request.env)
+        )
         is_there = isinstance(origin.state, Running) and origin.state.target.same_place(target)
         return isinstance(self.command, Select) and is_there and not (is_unsettled or has_changes)

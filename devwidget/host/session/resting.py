@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 
 from ...carry.saves.format import About, Index, Settings
 from ...carry.saves.writer import SaveWriter
@@ -19,6 +20,16 @@ from . import requests
 from .destinations import Context, Destination
 from .move import Origin
 from .states import Parked, Running, State, StoredSnapshot
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What the host knows of a save, at the moment at which it begins."""
+
+    kernel: str
+    cell: int
+    settings: Settings
+    time: float = field(default_factory=time.time)
 
 
 class NotNow(DeviceError):
@@ -61,36 +72,36 @@ class ToParking(Destination):
 class ToFile(Destination):
     """It gets a copy, and the notebook stays where it is."""
 
-    _store = Store
-
     def __init__(
         self,
         request: Request,
         context: Context,
         origin: Origin,
         begin: Callable[[], tuple[SaveWriter, int | None]],
-        stamp: "Stamp",
+        stamp: Stamp,
     ) -> None:
         """`begin` gives the file, and how large the snapshot may be."""
         super().__init__(request, context)
         self._origin, self._begin, self._stamp = origin, begin, stamp
         self._writer: SaveWriter | None = None
         self._stored: Stored | None = None
-        self._time = 0.0
 
     def resolve(self) -> Target | None:
         return self._origin.state.target
 
     def receive(self, source: Executor, choice: Choice, *, leaves_failures: bool) -> None:
         with _writing():
-            self._time, (writer, room) = time.time(), self._begin()
+            writer, room = self._begin()
             self._writer, path = writer, writer.partial if source.shares_files else None
-            self._stored = stored = source.ask(self._store(choice, path, list(writer.known), room))
+            self._stored = stored = source.ask(self._storing(choice, path, list(writer.known), room))
             if stored is None:
                 raise NotNow
             if path is None and stored.written:
                 source.fetch(stored.written, writer.append, self.context.progress)
         self.report = stored.report
+
+    def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
+        return Store(choice, path, known, room)
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         self.context.progress.step("writing to the disk")
@@ -98,10 +109,10 @@ class ToFile(Destination):
 
     def finish(self) -> Index:
         assert self._writer and self._stored
-        target, (kernel, cell, settings) = self.resolve(), self._stamp
+        target, stamp = self.resolve(), self._stamp
         request = requests.repeat(target, self._origin.process) if target and target.is_selected else None
         device, variables = Select(request).line() if request else None, self._stored.report.variables
-        about = About(kernel, self._time, cell, device, variables, settings)
+        about = About(stamp.kernel, stamp.time, stamp.cell, device, variables, stamp.settings)
         with _writing(), contextlib.closing(self._writer):
             return self._writer.commit(about, self._stored.cuts)
 
@@ -116,14 +127,11 @@ class ToFile(Destination):
 class ToCheckpoint(ToFile):
     """Waiting for the disk cannot give way to a cell, so another thread calls `finish`."""
 
-    _store = Checkpoint
+    def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
+        return Checkpoint(choice, path, known, room, self._stamp.cell)
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         pass
-
-
-Stamp = tuple[str, int, Settings]
-"""The kernel's name for itself, the last cell, and the user's settings."""
 
 
 @contextlib.contextmanager

@@ -60,7 +60,7 @@ class SavePlan(SwitchPlan):
         return Move(origin, destination, as_copy=True).run()
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
-        secrets = self.stamp[2].secrets
+        secrets = self.stamp.settings.secrets
         return summary.sentences(
             f"Saved {summary.amount(arrived.reports)} to {self.path} ({seconds:.1f} s)",
             *([f"Left out, since they look like secrets: {some(secrets, 40)}"] if secrets else []),

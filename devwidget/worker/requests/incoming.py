@@ -109,6 +109,8 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
     place: Place | None
     gone: dict[str, str]
     """Why each of some variables has been lost."""
+    can_mend_cells: bool = True
+    """Not for a save, nor while the notebook is parked."""
 
     def perform(self, workspace: Workspace) -> list[str]:
         setup, agent, workspace.place = self.setup, workspace.agent, self.place
@@ -121,7 +123,9 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
                 # Another machine has its own number of cores.
                 cores = ["OMP_NUM_THREADS"] if setup.path.is_foreign else []
                 options.apply(setup.options, [*self.overruled, *cores])
-            agent.notebook.setup_cells.run_again(agent.preferences.setup_cells.values())
+            agent.notebook.setup_cells.run_again(
+                agent.preferences.setup_cells.values(), can_mend=self.can_mend_cells
+            )
             return remarks + (_import(setup, agent.shell) if setup else [])
 
 

@@ -77,8 +77,11 @@ class Checkpoint(Store, frozen=True):
     """Replies None if it has given way to another request. What cannot be saved becomes a placeholder."""
 
     is_unasked: ClassVar[bool] = True
+    after_cell: int
 
     def perform(self, workspace: Workspace) -> Stored | None:
+        if workspace.agent.shell.execution_count - 1 > self.after_cell:  # a cell has overtaken it
+            return None
         with contextlib.suppress(GaveWay):
             return self._store(workspace, StandIns.FOR_ALL, giving_way(workspace.agent.shell.kernel))
         return None
@@ -120,7 +123,7 @@ class ListObstacles(WorkerRequest[list[str]], frozen=True):
     def perform(self, workspace: Workspace) -> list[str]:
         agent = workspace.agent
         running = [
-            *threads.running(agent.notebook.variables()),
+            *threads.running(),
             *filter(None, map(_name, processes.others_in_group())),
         ]
         return [

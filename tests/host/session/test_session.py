@@ -72,7 +72,7 @@ def test_a_visit_always_comes_back_and_names_what_does_not(worker):
 def test_a_crash_during_a_visit_says_where_the_notebook_goes_on(request, start, where, device):
     kernel = request.getfixturevalue(start)
     error = kernel.attempt("%%device interpreter\nimport os; os._exit(3)").error
-    assert error.endswith(f"Its variables are gone. The next cell runs in {where}.")
+    assert f"Its variables are gone. The next cell runs in {where}.\n" in error
     assert kernel.status()["device"] == device
 
 

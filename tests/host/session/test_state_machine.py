@@ -1,5 +1,6 @@
 """The status is true, and no switch loses or changes a variable. `make soak` runs 1,000 steps."""
 
+import copy
 import os
 import tempfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from kernels import WAITING, Kernel, LabComm, needs, until
+from kernels import WAITING, Kernel, LabComm, checkpointed, is_running, needs, until
 from machines import Faults, card, exclusive_card_with, nvidia_machine
 
 SOAK = bool(os.environ.get("DEVWIDGET_SOAK"))
@@ -123,7 +124,7 @@ class OnTheCpu(Notebook):
 
 
 class OnAnExclusiveCard(Notebook):
-    """The spare is on, each restart on the card stops the old worker first, and a broken card parks the rest."""
+    """The spare is on, each restart on the card stops the old worker first, and a broken card strands the rest."""
 
     seen: ClassVar[set] = set()
 
@@ -132,7 +133,7 @@ class OnAnExclusiveCard(Notebook):
 
     @initialize(value=values, how=st.sampled_from(["kill", "interrupt"]))
     def visit_each_state(self, value, how):
-        self.parked = {}
+        self.stranded = {}
         self.assign("a", value)
         self.restart_from_the_spare()
         self.fail_after_stopping("load", how)
@@ -140,7 +141,7 @@ class OnAnExclusiveCard(Notebook):
 
     def arrive(self, spec):
         self.kernel.run(f"%device {spec}")
-        self.variables, self.parked = {**self.parked, **self.variables}, {}
+        self.variables, self.stranded = {**self.stranded, **self.variables}, {}
         self.device = None if spec == "off" else spec
 
     def hold_the_card(self):
@@ -181,8 +182,8 @@ class OnAnExclusiveCard(Notebook):
         nvidia_machine(Path(self.folder.name), card(1, mode=3), broken=True)
         assert "safe in a snapshot" in self.kernel.attempt("%device restart").error
         nvidia_machine(Path(self.folder.name), card(1, mode=3))
-        self.parked, self.variables, self.device = self.variables, {}, None
-        self.seen.add("parked")
+        self.stranded, self.variables, self.device = self.variables, {}, None
+        self.seen.add("stranded")
 
     def teardown(self):
         try:
@@ -190,6 +191,110 @@ class OnAnExclusiveCard(Notebook):
             self.the_status_is_true_and_the_variables_whole()
         finally:
             super().teardown()
+
+
+class Keeping(Notebook):
+    """Saves, checkpoints and parking. Whenever a writer is killed, the old or the new is there, whole."""
+
+    STEPS: ClassVar = {
+        # What happens at each step, and whether the new file has its name by then.
+        "save": ("kill", False),
+        "pieces": ("overflow", False),
+        "index": ("kill", False),
+        "sync": ("kill", False),
+        "rename": ("kill", False),
+        "renamed": ("kill", True),
+        "tidy": ("kill", True),
+    }
+    killed: ClassVar[set] = set()
+
+    def environment(self):
+        return {**self.faults.env, "DEVWIDGET_TEST_WRITER": "1", "DEVWIDGET_SAVES": self.folder.name}
+
+    @initialize()
+    def begin(self):
+        self.stored = {}
+        self.switch("cpu")
+        self.save()
+        self.checkpoint()
+        if not self.killed:
+            self.fill_the_disk()
+            self.park(unasked=True, spec=None)
+            self.crash()
+        for kind in ("save", "checkpoint"):
+            for step in [step for step in self.STEPS if (kind, step) not in self.killed]:
+                self.kill_the_writer(kind, step)
+
+    def note(self, kind):
+        self.stored[kind] = copy.deepcopy(self.variables)
+
+    def bring_back(self, kind):
+        self.kernel.run("%device load" if kind == "save" else "%device recover\n%device autosave off")
+        self.variables |= copy.deepcopy(self.stored[kind])
+
+    @rule(spec=st.sampled_from(["cpu", "interpreter"]))
+    def switch(self, spec):
+        self.kernel.run(f"%device {spec}")
+        self.device = spec
+
+    @rule()
+    def save(self):
+        self.kernel.run("%device save")
+        self.note("save")
+
+    @rule()
+    def checkpoint(self):
+        self.kernel.run("%device autosave on")
+        checkpointed(self.kernel)
+        self.kernel.run("%device autosave off")
+        self.note("checkpoint")
+
+    @rule()
+    def load(self):
+        self.bring_back("save")
+
+    @rule()
+    def crash(self):
+        assert "%device recover" in self.kernel.attempt("__import__('os')._exit(1)").error
+        self.variables = {}
+        self.bring_back("checkpoint")
+
+    @rule(unasked=st.booleans(), spec=st.sampled_from([None, "cpu", "interpreter"]))
+    def park(self, unasked, spec):
+        self.kernel.run("%device idle 0.1s" if unasked else "%device park")
+        until(lambda: self.kernel.status()["parked"], pause=0.2)
+        self.kernel.run("%device idle off")
+        self.switch(spec) if spec else self.kernel.run("pass")
+
+    @rule()
+    def fill_the_disk(self):
+        self.faults.arm("pieces", "full")
+        assert "cannot be written" in self.kernel.attempt("%device save").error
+        self.kernel.run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))")
+        self.bring_back("save")
+
+    @rule(kind=st.sampled_from(["save", "checkpoint"]), step=st.sampled_from(list(STEPS)))
+    def kill_the_writer(self, kind, step):
+        how, is_written = self.STEPS[step]
+        self.killed.add((kind, step))
+        if (kind, step) == ("save", "tidy"):  # a save has no earlier files
+            return
+        for _ in range(2 if step == "tidy" else 0):  # so that an earlier file falls out of use
+            self.kernel.run("ballast = __import__('os').urandom(1 << 20)")
+            self.checkpoint()
+        self.assign("a", Notebook.steps)
+        worker = self.kernel.status()["worker_pid"]
+        self.faults.arm(step, how)
+        self.kernel.submit("%device save" if kind == "save" else "%device autosave on", stop_on_error=False)
+        until(lambda: self.faults.reached() and not is_running(worker))
+        if is_written:
+            self.note(kind)
+        self.kernel.close()
+        until(lambda: not list(Path(self.folder.name).rglob("*.partial")))
+        self.kernel, self.variables = Kernel(self.folder.name, self.environment()), {}
+        self.kernel.run(f"%load_ext devwidget\n%device {self.device}")
+        self.bring_back(kind)
+        self.the_status_is_true_and_the_variables_whole()
 
 
 def explore(machine, examples, steps):
@@ -208,8 +313,14 @@ def test_cells_switches_interrupts_and_faults():
     assert explore(OnTheCpu, 4, 15) >= (1000 if SOAK else 30)
 
 
+@pytest.mark.slow
+def test_saves_checkpoints_parking_and_killed_writers():
+    assert explore(Keeping, 2, 10) >= 25
+    assert len(Keeping.killed) == 2 * len(Keeping.STEPS)
+
+
 @needs("jax")
 @pytest.mark.slow
-def test_stopping_first_and_being_parked():
+def test_stopping_first_and_being_stranded():
     assert explore(OnAnExclusiveCard, 2, 6) >= 6
-    assert OnAnExclusiveCard.seen == {"stopped first", "went back", "parked"}
+    assert OnAnExclusiveCard.seen == {"stopped first", "went back", "stranded"}

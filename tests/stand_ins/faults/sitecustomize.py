@@ -1,7 +1,8 @@
-"""Makes a process fail at one step of a switch. The file that DEVWIDGET_TEST_FAULT names says where and how."""
+"""Makes a process fail at one step of a switch or a save. The file that DEVWIDGET_TEST_FAULT names says where and how."""
 
 import contextlib
 import os
+import resource
 import signal
 import sys
 import time
@@ -14,6 +15,10 @@ def reach(step):
         where, how = path.read_text().split()
         if where == step:
             path.rename(path.with_suffix(".reached"))
+            if how in ("overflow", "full"):  # the system ends it, or refuses, halfway through its writing
+                signal.signal(signal.SIGXFSZ, signal.SIG_DFL if how == "overflow" else signal.SIG_IGN)
+                resource.setrlimit(resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
+                return
             if how == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             for _ in range(12_000):  # one long sleep could overlook a signal
@@ -33,6 +38,23 @@ def load_tripwire():
     return Tripwire()
 
 
+def watch_writer(event, arguments):
+    path = str(arguments[0]) if event in ("open", "os.rename", "os.remove") else ""
+    if path.endswith(".partial"):
+        steps = {("open", "a"): "pieces", ("open", "r+"): "index"}
+        reach("rename" if event == "os.rename" else steps.get((event, arguments[1])))
+    elif event == "os.remove" and path.endswith(".devwidget"):
+        reach("tidy")
+
+
+def sync(descriptor, real=os.fsync):
+    reach("renamed" if os.path.isdir(descriptor) else "sync")
+    real(descriptor)
+
+
+if os.environ.get("DEVWIDGET_TEST_WRITER"):
+    sys.addaudithook(watch_writer)
+    os.fsync = sync
 if "devwidget.worker.launcher" in sys.orig_argv:
     reach("start")
 elif "devwidget.frameworks.probe_main" in sys.orig_argv:

@@ -1,0 +1,66 @@
+"""The methods that `dataclass` and `namedtuple` write. Another Python writes its own again."""
+
+import collections
+import dataclasses
+import types
+from typing import Any
+
+_STAND_IN = "<a generated method>"
+_MAKERS = {
+    "<string>": "__create_fn__.",
+    dataclasses.__file__: "_recursive_repr.",
+    collections.__file__: "namedtuple.",
+}
+"""By the file of such code, how its name begins."""
+_DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
+_FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
+
+
+def is_generated(code: types.CodeType) -> bool:
+    is_named_tuples_new = code.co_filename == "<string>" and code.co_names == ("_tuple_new",)
+    return is_named_tuples_new or code.co_qualname.startswith(_MAKERS.get(code.co_filename, ()))
+
+
+def stand_in(free_variables: tuple[str, ...]) -> types.CodeType:
+    """It holds the place until the class is complete."""
+    return (lambda: None).__code__.replace(co_filename=_STAND_IN, co_freevars=free_variables)
+
+
+def _is_stand_in(value: Any) -> bool:
+    while type(value) in (staticmethod, classmethod, types.FunctionType):
+        if type(value) is types.FunctionType and value.__code__.co_filename == _STAND_IN:
+            return True
+        value = getattr(value, "__wrapped__", None)
+    return False
+
+
+def remade(cls: Any) -> dict[str, Any]:
+    """The attributes to set, in the place of those that another Python has written."""
+    stale = [name for name, value in vars(cls).items() if _is_stand_in(value)]
+    if not stale:
+        return {}
+    twin = _named_tuple_like(cls) if issubclass(cls, tuple) else _dataclass_like(cls)
+    wanted = (*stale, "__dataclass_params__", "__replace__")
+    made = {name: value for name, value in vars(twin).items() if name in wanted}
+    for cell in (cell for method in made.values() for cell in getattr(method, "__closure__", None) or ()):
+        if cell.cell_contents is twin:
+            cell.cell_contents = cls
+    return made
+
+
+def _named_tuple_like(cls: Any) -> Any:
+    return collections.namedtuple(
+        cls.__name__, cls._fields, rename=True, defaults=cls._field_defaults.values()
+    )
+
+
+def _dataclass_like(cls: Any) -> Any:
+    body: dict[str, Any] = {"__annotations__": {}, "__qualname__": cls.__qualname__}
+    for name, old in cls.__dataclass_fields__.items():
+        if old._field_type.name != "_FIELD_CLASSVAR":
+            is_init_only = old._field_type.name == "_FIELD_INITVAR"
+            body["__annotations__"][name] = dataclasses.InitVar if is_init_only else object
+            body[name] = dataclasses.field(**{one: getattr(old, one) for one in _FIELD_OPTIONS})
+    body |= {"__post_init__": None} if hasattr(cls, "__post_init__") else {}
+    options = {name: getattr(cls.__dataclass_params__, name) for name in _DATACLASS_OPTIONS}
+    return dataclasses.dataclass(**options)(type(cls.__name__, (), body))

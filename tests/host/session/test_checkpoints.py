@@ -1,0 +1,123 @@
+"""Autosave, and recovery."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from kernels import UNSAVEABLE, LabComm, checkpointed, needs, until, untrue
+
+START = "%load_ext devwidget\n%device cpu\n%device autosave on"
+CRASH = "__import__('os').kill(__import__('os').getpid(), 9)"
+SLOW = """
+import os, time
+class Slow:
+    def __reduce__(self):
+        while os.path.exists("slow"): open("saving", "w").close(); time.sleep(0.01)
+        return Slow, ()
+slow, n = Slow(), 1; open("slow", "w").close()
+"""
+
+
+def test_without_autosave_a_crash_mentions_it_and_a_lost_name_says_why(worker):
+    worker.run("model, deleted = 1, 2")
+    worker.run("del deleted")
+    assert worker.attempt(f"late = 1\n{CRASH}").error.endswith("run: %device autosave on")
+    for name in ("model", "late"):
+        assert "it was lost when the worker was killed by SIGKILL" in worker.attempt(name).error
+    assert worker.attempt("deleted").error == "name 'deleted' is not defined"
+    assert "has no checkpoint" in worker.attempt("%device recover").error
+    status = worker.status()
+    assert (status["checkpoint"], status["why_no_checkpoint"], status["parked"]) == (
+        None,
+        "autosave is off",
+        False,
+    )
+
+
+def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
+    kernel = start_kernel(START, f"n, cfg = [1], {{'rate': 2, 'it': {UNSAVEABLE}}}")
+    last = checkpointed(kernel)
+    assert (last["cell"], last["without"]) == (2, ["cfg['it']"]) and last["size"] > 0
+    assert "after cell 2" in kernel.run("%device status", store_history=False).text
+    comm = LabComm(kernel)
+    error = kernel.attempt(f"n.append(2)\n{CRASH}").error
+    assert "from after cell 2" in error and error.endswith(
+        "Cell 3 ran after it. To bring them back, run: %device recover"
+    )
+    assert comm.state(lambda state: state["recovery"])["recovery"] in error
+    assert "%device recover brings it back" in kernel.attempt("n").error
+    kernel.run("new = 5")
+    checkpointed(kernel)  # of the new worker, which must not take the place of the one that matters
+    assert "Left behind: cfg['it']" in kernel.run("%device recover").text
+    assert kernel.value("[n, new, cfg['rate']]") == [[1], 5, 2]
+    comm.state(lambda state: state["recovery"] is None)
+    checkpointed(kernel)
+    kernel.submit(f"import os; os.kill({kernel.pid}, 9)")
+    until(lambda: not kernel.manager.is_alive())
+
+    kernel = start_kernel()
+    assert "Cell 7 ran after it" in kernel.run("%load_ext devwidget").text
+    assert kernel.value("'n' in globals()") is False
+    assert kernel.run("%device saves").text.count("checkpoint of an earlier kernel") == 2
+    LabComm(kernel).send(action="recover")
+    assert "Recovered 3 variables" in kernel.run("n").text
+    assert kernel.value("[n, new]") == [[1], 5] and kernel.status()["device"] == "cpu"
+    assert "run: %device recover" in kernel.attempt(CRASH).error
+
+
+@pytest.mark.parametrize("start", [START, START.replace("%device cpu", "")], ids=["worker", "host"])
+def test_a_checkpoint_gives_way_to_a_cell(start_kernel, tmp_path, start):
+    settings = "[gc.isenabled(), sys.getrecursionlimit(), sys.getswitchinterval()]"
+    kernel = start_kernel(start, f"import gc, sys; before = {settings}\n{SLOW}")
+    until((tmp_path / "saving").exists)
+    assert kernel.run(f"n = 2; print(before == {settings})").stdout == "True\n"  # it would wait for ever
+    assert kernel.status()["checkpoint"] is None
+    (tmp_path / "slow").unlink()
+    assert checkpointed(kernel)["cell"] == 3
+    assert not list(Path(os.environ["JUPYTER_DATA_DIR"]).glob(f"devwidget/{tmp_path.name}*/**/*.partial"))
+    kernel.run("n = 3\n%device recover")
+    assert kernel.value("n") == 2
+
+
+def test_a_threads_output_still_reaches_its_cell_and_a_failure_is_told(start_kernel, tmp_path):
+    kernel = start_kernel(START)
+    cell = kernel.submit(
+        "import _thread, os, time\ndef speak():\n    while not os.path.exists('go'): time.sleep(0.02)\n"
+        "    print('from the ' + 'thread', flush=True)\n_thread.start_new_thread(speak, ())"
+    )
+    LabComm(kernel).state(lambda state: state["status"]["checkpoint"])
+    (tmp_path / "go").touch()
+    assert kernel.wait_for_text("from the thread")["parent_header"]["msg_id"] == cell
+    kernel.run("%env DEVWIDGET_SAVES=go/below")
+    LabComm(kernel).state(lambda state: "cannot be written" in str(state["status"]["why_no_checkpoint"]))
+    assert "Autosave could not write a checkpoint" in kernel.run("1").text
+    assert (
+        "Autosave" not in kernel.run("2").text and "No newer checkpoint" in kernel.run("%device status").text
+    )
+
+
+def test_two_kernels_of_one_notebook_keep_their_own(start_kernel):
+    kernels = {
+        name: start_kernel(START, f"name = {name!r}", env={"JPY_SESSION_NAME": "a.ipynb"}) for name in "ab"
+    }
+    for kernel in kernels.values():
+        checkpointed(kernel)
+    assert "checkpoint of a running kernel" in kernels["a"].run("%device saves").text
+    for name, kernel in kernels.items():
+        os.kill(kernel.status()["worker_pid"], signal.SIGKILL)
+        kernel.wait_for_text("variables are gone")
+        assert kernel.run("%device recover") and kernel.value("name") == name
+    other = start_kernel("%load_ext devwidget", env={"JPY_SESSION_NAME": "b.ipynb"})
+    assert "Nothing is stored" in other.run("%device saves").text
+
+
+@needs("torch")
+@pytest.mark.slow
+def test_a_failed_runtime_offers_the_checkpoint(start_kernel):
+    kernel = start_kernel(START, "import torch; x = torch.ones(2)")
+    checkpointed(kernel)
+    result = kernel.attempt("x += 1; raise RuntimeError('CUDA error: device-side assert triggered')")
+    assert "Cell 3 ran after it. To bring them back, run: %device recover" in result.text
+    kernel.run("%device recover")
+    assert untrue(kernel, "x.tolist() == [1, 1]") == {}
