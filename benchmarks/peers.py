@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import os
 import statistics
 import sys
 import tempfile
 import time
+import types
 
 
 def median_time(work, rounds):
@@ -41,6 +43,40 @@ def carry():
     }
 
 
+def keep():
+    """As a save is kept: under another name until it is on the disk."""
+    import dill
+    import torch
+
+    def through_a_file(save, load):
+        time.sleep(3)
+        start = time.perf_counter()
+        with open("peer.partial", "wb") as file:
+            save(file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace("peer.partial", "peer")
+        os.fsync(folder := os.open(".", os.O_RDONLY))
+        os.close(folder)
+        with open("peer", "rb") as file:
+            loaded = load(file)
+        seconds = time.perf_counter() - start
+        del loaded
+        os.unlink("peer")
+        return seconds
+
+    session = sys.modules["session"] = types.ModuleType("session")
+    session.data = [torch.rand(1 << 22) for _ in range(64)]
+    return {
+        "`torch.save` + `torch.load`": through_a_file(
+            lambda file: torch.save(session.data, file), torch.load
+        ),
+        "dill's session dump and load": through_a_file(
+            lambda file: dill.dump_module(file, session), lambda file: dill.load_module(file)
+        ),
+    }
+
+
 CLUSTER = "import ipyparallel; cluster = ipyparallel.Cluster(n=1, controller_ip='127.0.0.1', controller_location='127.0.0.1', log_level=40)"
 
 
@@ -71,5 +107,5 @@ def autopx():
 
 if __name__ == "__main__":
     with contextlib.redirect_stdout(sys.stderr):
-        result = {"carry": carry, "apply": apply, "autopx": autopx}[sys.argv[1]]()
+        result = {"carry": carry, "keep": keep, "apply": apply, "autopx": autopx}[sys.argv[1]]()
     print(json.dumps(result))

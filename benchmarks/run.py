@@ -260,6 +260,88 @@ def carrying(peers):
         )
 
 
+TENSORS = "data = [torch.rand(1 << 22) for _ in range(64)]"
+
+
+def saves(peers):
+    """Whole commands, so the load's new worker is counted too."""
+
+    def save_and_load():
+        kernel.time(f"%reset -f\n{IMPORTS}\n{TENSORS}")
+        kernel.wait_for_spare()
+        seconds = kernel.time("%device save ours") + kernel.time("%device load ours")
+        kernel.wait_for_spare()
+        os.unlink("ours")
+        return seconds
+
+    with on_worker(IMPORTS, spare=True) as kernel:
+        rounds = [{"ours": save_and_load(), **peer(peers, "keep")} for _ in range(5)]
+    medians = {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+    ours = medians.pop("ours")
+    for name, seconds in medians.items():
+        report("saving and loading 1 GiB of tensors", ours, name, seconds)
+
+
+def checkpoints(peers):
+    """It watches the folder, since a request for the status would make a checkpoint give way."""
+
+    def appearing(pattern):
+        known = set(Path("stored").rglob(pattern))
+        while not (new := set(Path("stored").rglob(pattern)) - known):
+            time.sleep(0.002)
+        return new.pop()
+
+    def during_checkpoint(change, delay):
+        kernel.time(change)
+        partial = appearing("*.partial")
+        time.sleep(delay)
+        return kernel.time("pass") if partial.exists() else None
+
+    with on_worker(IMPORTS, TENSORS, "%device autosave on") as kernel:
+        first = appearing("*.devwidget").stat().st_size
+        kernel.time("data[7] += 1")
+        second = appearing("*.devwidget").stat().st_size
+        sizes = [f"{one / 2**20:,.1f} MiB" for one in (second, first)]
+        print(
+            f"| checkpoint after 1 tensor of 64 changed | {sizes[0]} | the first | {sizes[1]} | {second / first:.3f} |"
+        )
+        for what, setup, change in (
+            ("1 GiB of tensors", "pass", "for one in data: one += 1"),
+            (
+                "1,000,000 small dicts",
+                "data = [{'id': n, 'name': str(n)} for n in range(1_000_000)]",
+                "data[0]['id'] += 1",
+            ),
+        ):
+            kernel.time(setup)
+            waits = list(filter(None, (during_checkpoint(change, step * 0.05) for step in range(15))))
+            empty = statistics.median(kernel.time("pass") for _ in range(200))
+            for name, pick in (("median", statistics.median), ("longest", max)):
+                report(
+                    f"cell during a checkpoint of {what}, {name} of {len(waits)}",
+                    pick(waits),
+                    "empty cell",
+                    empty,
+                )
+
+
+def waking(peers):
+    def wake():
+        kernel.time("%device park")
+        kernel.wait_for_spare()
+        return kernel.time(PRODUCTS)
+
+    def switch():
+        kernel.wait_for_spare()
+        return kernel.time(f"%device restart\n{PRODUCTS}")
+
+    with on_worker(IMPORTS, spare=True) as kernel:
+        for what, setup in (("no data", "pass"), ("1 GiB of tensors", TENSORS)):
+            kernel.time(setup)
+            times = interleaved(5, switch=switch, wake=wake)
+            report(f"waking to first result, {what}", times["wake"], "warm switch", times["switch"])
+
+
 def plain_data(peers):
     """Without a spare and without imports, so that a switch is short and the data's share is large."""
     shapes = {
@@ -296,7 +378,19 @@ def calls(peers):
 
 def main():
     groups = {
-        group.__name__: group for group in (cells, bridging, loading, calls, switches, carrying, plain_data)
+        group.__name__: group
+        for group in (
+            cells,
+            bridging,
+            loading,
+            calls,
+            switches,
+            carrying,
+            plain_data,
+            saves,
+            checkpoints,
+            waking,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -307,7 +401,7 @@ def main():
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| What | devwidget | Against | Its time | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        os.environ.update(IPYTHONDIR=folder, TPU_SKIP_MDS_QUERY="1")
+        os.environ.update(IPYTHONDIR=folder, DEVWIDGET_SAVES=f"{folder}/stored", TPU_SKIP_MDS_QUERY="1")
         for name in options.only:
             groups[name](options.peers)
 

@@ -104,6 +104,7 @@ class Kernel:
         self.manager.connection_file = f"/tmp/devwidget-test-{os.urandom(6).hex()}.json"
         self.manager.ip = self.manager.connection_file.removesuffix(".json")
         self.manager.start_kernel(cwd=str(cwd), env=clean_env(**(env or {})))
+        self.started = time.time()
         self.client = self.connect()
         self.published = []
         self._replies = {}
@@ -242,7 +243,10 @@ class LabComm:
 def checkpointed(kernel):
     """Waits, without a request that it would give way to, for a checkpoint with all cells so far."""
     count, comm = kernel.run("", silent=True).reply["execution_count"], LabComm(kernel)
-    state = comm.state(lambda state: (state["status"]["checkpoint"] or {"cell": 0})["cell"] >= count)
+    started = kernel.started  # a recovered one has another kernel's count
+    state = comm.state(
+        lambda state: (last := state["status"]["checkpoint"]) and last["cell"] >= count and last["time"] > started
+    )
     kernel.send("comm_close", {"comm_id": comm.id, "data": {}})
     return state["status"]["checkpoint"]
 

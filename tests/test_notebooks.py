@@ -11,6 +11,7 @@ EXPECTED = {
     "quickstart": "Carried",
     "frozen-runtime": "CpuDevice(id=3)",
     "train-across-devices": "image/png",
+    "save-recover-park": "the same after a load: True",
     "jax-sharding": "8 shards of shape (2, 4), energy 85344",
     "check-a-plugin": "PASS: 2 of 2",
     "groups-and-buffers": "shared: True | writable: False",

@@ -130,8 +130,8 @@ class Panel:
         if memory := data["memory"]:
             self._memory.value = memory["used"] / memory["total"]
             self._memory_text.value = f"{size(memory['used'])} of {size(memory['total'])} {memory['of']}"
-        _show(self._memory, not status.parked)
-        _show(self._memory_text, not status.parked)
+        _show(self._memory, memory)
+        _show(self._memory_text, memory)
         alerts = [banner("Error", data["error"])] if data["error"] else []
         if data["recovery"] and data["recovery"] not in (data["error"] or ""):
             alerts.append(banner("Earlier work", data["recovery"]))

@@ -177,7 +177,7 @@ class CellRun:
     async def _part_while_parked(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
         """The host answers, and keeps nothing of it."""
         notebook = self._relay.agent.notebook
-        before = set(notebook.variables())
+        before, self._relay.agent.from_host = set(notebook.variables()), self._session.own_status()
         if not (content.get("silent") or cell_text.only_looks(content["code"], resume)):
             self.output.publish("stream", {"name": "stderr", "text": _WITHOUT_VARIABLES})
         try:

@@ -192,8 +192,8 @@ class Choices:
         self._view.update(memory=self._shown(memory))
 
     def _shown(self, memory: MemoryInUse) -> object:
-        """For a parked notebook, the host has answered with its own."""
-        return None if self._session.is_parked else msgspec.to_builtins(memory)
+        """Without a worker, the host has answered with its own."""
+        return msgspec.to_builtins(memory) if self._session.worker or self._session.runs_in_host else None
 
     def _offered_kernels(self) -> list[str]:
         target, env = self._session.state.target, self._session.process.preferences.worker_env()

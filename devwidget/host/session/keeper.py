@@ -54,6 +54,8 @@ class Keeper:
         if idle and isinstance(state, InHost):
             why_not = "cells run in the host kernel, which cannot stop. Select a device first"
         why_none = checkpoints.fault if checkpoints.is_on else "autosave is off"
+        if self.offer and not checkpoints.last and why_none in (None, NOTHING_YET):
+            why_none = "none since the earlier one, which %device recover loads"
         return {
             "idle_seconds": idle or None,
             "why_not_parked": why_not,

@@ -119,7 +119,7 @@ class Keep:
             raise Refused(f"Cannot recover: this notebook has no checkpoint. {advice}")
         self._load(command, found, output, place)
         if not keeper.has_chosen_autosave:  # it was on when the work was lost
-            keeper.checkpoints.is_on = keeper.has_chosen_autosave = True
+            keeper.checkpoints.is_on = True
 
     def _load(self, command: LoadFrom | Recover, path: Path, output: Output, place: Place | None) -> None:
         session, keeper = self._session, self._keeper

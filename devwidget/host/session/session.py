@@ -301,7 +301,7 @@ class Session(WorkerEvents):
                 cause = f"{death.what}, in or after cell {self._shell.execution_count - 1}"
                 gone = self.keeper.explanations([*self._names, *_assigned_by_last_cell(self._shell)], cause)
                 self._enter(Lost(state.target, text, gone))
-                self._view.update(error=text)
+                self._view.update(error=text, summary=None)
                 self._front_end.worker_lost(text)
 
     def take_loss(self) -> str | None:

@@ -1,12 +1,14 @@
 """Kernels that share no file with the host: chunks, queues and calls. These need no second host."""
 
 import json
+import re
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
-from kernels import is_running, until
+from kernels import checkpointed, is_running, until
 from kernelspecs import PACKAGE_ROOT, WRAPPED, install, kernels_below, steps
 
 import devwidget
@@ -64,6 +66,21 @@ def install_altered(folder, name, change):
         "runpy.run_module('ipykernel_launcher', run_name='__main__')"
     )
     install(folder, name, [sys.executable, folder / f"{name}.py", "-f", "{connection_file}"])
+
+
+def test_parking_releases_it_and_its_checkpoints_are_kept_here(kernel):
+    kernel.run(f"{DATA}\nsum_before = zlib.crc32(data)\n%device cpu --kernel distant\n%device autosave on")
+    whole = checkpointed(kernel)["size"]
+    kernel.run("n = 1\n%device park")
+    assert not kernels_below(kernel.pid) and kernel.status()["parked"]
+    assert "on cpu --kernel distant" in kernel.run("n += 1\n%device autosave off").text
+    folder = Path(re.search(r"/\S+/checkpoints/\S+", kernel.run("%device saves").text)[0])
+    first, second = (one.stat().st_size for one in sorted(folder.glob("*.devwidget")))
+    assert first > whole > 20 * second
+    assert "%device recover" in kernel.attempt("os._exit(1)").error
+    kernel.run("%device recover")
+    assert kernel.value("[n, zlib.crc32(data) == sum_before]") == [1, True]
+    assert kernel.status()["kernel"] == "distant"
 
 
 def test_a_queued_launch_shows_its_wait_and_can_be_given_up(kernel, tmp_path):
