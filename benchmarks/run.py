@@ -314,7 +314,7 @@ def checkpoints(peers):
             ),
         ):
             kernel.time(setup)
-            waits = list(filter(None, (during_checkpoint(change, step * 0.05) for step in range(15))))
+            waits = list(filter(None, (during_checkpoint(change, step * 0.1) for step in range(15))))
             empty = statistics.median(kernel.time("pass") for _ in range(200))
             for name, pick in (("median", statistics.median), ("longest", max)):
                 report(

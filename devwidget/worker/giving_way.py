@@ -1,9 +1,11 @@
-"""Work that nobody has asked for, which stops as soon as the kernel gets a request.
+"""Work that nobody has asked for, which stops as soon as the kernel gets a request, or lacks memory.
 
 It runs on the main thread, since a cell that ran beside it would change what it reads.
 """
 
 import contextlib
+import itertools
+import re
 import signal
 import sys
 import threading
@@ -13,18 +15,18 @@ from types import FrameType
 from typing import Any
 
 from ..carry import pace
+from ..core.errors import DeviceError
 from ..core.modules import frames_outwards, is_users, module_of
 from ..core.platform import processes
+from ..core.platform.memory import host_memory
 from . import internals
 
 _POLL_SECONDS, _NUDGE_SECONDS = 0.003, 0.001
 _USERS_GRACE_SECONDS = 0.04  # a `__getstate__` may change its object for a moment
-_ONLY_READING = tuple(
-    f"devwidget.{name}"
-    for name in (
-        *("core.walk", "core.modules", "carry.pickler", "carry.stepwise", "carry.instances", "carry.check"),
-        *("carry.mentions", "carry.modules", "carry.sets", "carry.threads", "carry.snapshot", "carry.saves"),
-    )
+_ENOUGH_MEMORY, _TURNS_PER_LOOK_AT_MEMORY = 512 << 20, 16
+_ONLY_READING = re.compile(
+    r"devwidget\.(core\.(walk|modules)|carry\.(check|handles|identities|instances|mentions|modules|pickler"
+    r"|remarks|retarget|saves|sets|shell|snapshot|stepwise|threads))\b"
 )
 _MUST_FINISH = ("importlib", "devwidget.carry.resources", "devwidget.frameworks.libraries.duckdb")
 
@@ -36,11 +38,16 @@ class GaveWay(BaseException):
 @contextlib.contextmanager
 def giving_way(kernel: Any) -> Iterator[None]:
     """Raises `GaveWay` inside, but only where that leaves nothing half done."""
-    done, wanted_since, limit = threading.Event(), list[float](), sys.getrecursionlimit()
+    done, is_short = threading.Event(), threading.Event()
+    wanted_since, limit = list[float](), sys.getrecursionlimit()
 
     def watch(has_come: Callable[[float], bool]) -> None:
-        while not (done.is_set() or has_come(_POLL_SECONDS)):
-            pass
+        floor = min(_ENOUGH_MEMORY, host_memory()[0] // 2)
+        for turn in itertools.count(1):
+            if turn % _TURNS_PER_LOOK_AT_MEMORY == 0 and host_memory()[0] < floor:
+                is_short.set()
+            if done.is_set() or is_short.is_set() or has_come(_POLL_SECONDS):
+                break
         wanted_since.append(time.monotonic())
         while not done.is_set():
             processes.nudge_main_thread()
@@ -57,6 +64,10 @@ def giving_way(kernel: Any) -> Iterator[None]:
         watcher.start()
         try:
             yield
+        except GaveWay:
+            if is_short.is_set():
+                raise DeviceError("memory was running out") from None
+            raise
         finally:
             done.set()
             watcher.join()
@@ -66,7 +77,7 @@ def giving_way(kernel: Any) -> Iterator[None]:
 
 def _can_stop(frame: FrameType, waited: float) -> bool:
     name = module_of(frame)
-    if not (name.startswith(_ONLY_READING) or (waited > _USERS_GRACE_SECONDS and is_users(name))):
+    if not (_ONLY_READING.match(name) or (waited > _USERS_GRACE_SECONDS and is_users(name))):
         return False
     return not any(
         module_of(one).startswith(_MUST_FINISH) or one.f_code.co_name == "__del__"

@@ -21,6 +21,7 @@ from .format import HEADER, MAGIC, VERSION, About, Index, Piece, checksum
 Cut = tuple[str, int]
 """A piece's checksum and size."""
 _SMALL, _LARGEST_BUNDLE = 32 << 10, 256 << 10
+_LARGEST_WRITE = 1 << 20  # a checkpoint cannot give way in the middle of one
 _PARTIAL, _ABANDONED_SECONDS = ".partial", 24 * 3600
 
 
@@ -52,7 +53,7 @@ class Cutter:
     def _add(self, data: memoryview) -> None:
         self.cuts.append((key := checksum(data), data.nbytes))
         if key not in self._known:
-            blocks.write_bytes(self._sink, data)
+            blocks.write_bytes(self._sink, data, _LARGEST_WRITE)
             self._known.add(key)
             self.written += data.nbytes
 

@@ -43,10 +43,10 @@ def stored_bytes(nbytes: int) -> int:
     return nbytes + _CHECKSUM_BYTES * len(range(0, nbytes, PIECE))
 
 
-def write_bytes(sink: Sink, data: bytes | memoryview) -> None:
+def write_bytes(sink: Sink, data: bytes | memoryview, most: int = PIECE) -> None:
     rest = memoryview(data)
     while rest:
-        rest = rest[sink.write(rest[:PIECE]) :]
+        rest = rest[sink.write(rest[:most]) :]
 
 
 def write(sink: Sink, memory: memoryview) -> None:

@@ -89,7 +89,7 @@ class Keep:
         path = self._path(typed)
         if os.path.lexists(path):
             return path
-        if typed and (checkpoint := Series(path.parent).newest()):
+        if (series := Series.at(path.parent)) and (checkpoint := series.newest()):
             return checkpoint
         missing = f"there is no file {path}" if typed else "this notebook has no save of its own"
         raise Refused(f"Cannot load: {missing}. {_SEE_LIST}")
@@ -135,7 +135,7 @@ class Keep:
                 raise Refused(
                     f"Cannot load {path}: {and_then(cause, 'Nothing has changed.')} {_SEE_LIST}"
                 ) from None
-            offer = Offer(Series(path.parent), save.about) if Series(path.parent).newest() == path else None
+            offer = Offer(series, save.about) if (series := Series.at(path.parent)) else None
             session.go(self._load_plan(command, save, name, [offer.cells] if offer else []), output, place)
         keeper.own_kernels.append(save.about.kernel)
         keeper.checkpoints.note_change()

@@ -164,7 +164,7 @@ class LoadPlan(SwitchPlan):
         return summary.sentences(
             f"{verb} {summary.amount(arrived.reports[-1:])} from {self.name}, written {duration(age)} ago "
             f"after cell {about.cell}",
-            f"Now on {state.target.label} (worker {state.worker.pid}, {seconds:.1f} s)",
+            f"{summary.now_on(state.target)} (worker {state.worker.pid}, {seconds:.1f} s)",
             *(f"{opening}: {some(names, 40)}" for opening, names in lists.items() if names),
             *summary.details(arrived.reports),
             *summary.about_device(state.target, bridging=bridging),

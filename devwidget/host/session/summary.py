@@ -20,13 +20,18 @@ def place(target: Target | None) -> str:
     return target.label if target else HOST
 
 
+def now_on(target: Target) -> str:
+    return (
+        f"Now on {target.label}"
+        if target.is_selected
+        else "Now in a new worker, still with no device selected"
+    )
+
+
 def success(arrived: Arrived, seconds: float, *, bridging: bool) -> str:
     state, opening, worker = arrived.state, "Back in the host kernel", ""
     if isinstance(state, Running):
-        worker = f"worker {state.worker.pid}, "
-        opening = f"Now on {state.target.label}"
-        if not state.target.is_selected:
-            opening = "Now in a new worker, still with no device selected"
+        opening, worker = now_on(state.target), f"worker {state.worker.pid}, "
     parts = _parts(arrived.reports, state.target, _DONE, bridging=bridging)
     return sentences(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
 

@@ -9,6 +9,7 @@ import secrets
 import shutil
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from ...carry.saves.writer import SaveWriter
 from .place import make_private
 
 KEPT_DAYS, KEPT_SERIES = 7, 3
-_DAY, _MAX_FILES = 86400, 32
+_DAY, _MAX_FILES, _PATIENCE_SECONDS = 86400, 32, 0.02
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}", re.ASCII)
 _OWNER, _CELLS, _DISMISSED = "owner", "cells", "dismissed"
 
@@ -28,6 +29,10 @@ _OWNER, _CELLS, _DISMISSED = "owner", "cells", "dismissed"
 @dataclass(frozen=True)
 class Series:
     folder: Path
+
+    @classmethod
+    def at(cls, folder: Path) -> "Series | None":
+        return cls(folder) if _NAME.fullmatch(folder.name) else None
 
     def files(self) -> list[Path]:
         """Only the last is a whole checkpoint."""
@@ -84,13 +89,17 @@ class Journal:
 
     def __init__(self, series: Series) -> None:
         self.series, self._file = series, _open_private(series.folder / _CELLS)
+        self._thread = ThreadPoolExecutor(1, "devwidget journal")
 
     def note(self, cell: int) -> None:
-        """Before it runs, since it may end the kernel."""
-        with contextlib.suppress(OSError, ValueError):
-            self._file.write(b"%d %.6f\n" % (cell, time.time()))
+        """Before it runs, since it may end the kernel. But a busy disk must not hold it up."""
+        with contextlib.suppress(OSError, RuntimeError):  # which take in a timeout, and being closed
+            self._thread.submit(self._file.write, b"%d %.6f\n" % (cell, time.time())).result(
+                _PATIENCE_SECONDS
+            )
 
     def close(self) -> None:
+        self._thread.shutdown()
         with contextlib.suppress(OSError):
             self._file.close()
 
@@ -143,7 +152,7 @@ def _worth_keeping(newest: Path) -> list[Piece]:
 def all_in(parent: Path) -> list[Series]:
     """The newest first."""
     try:
-        found = [Series(one) for one in parent.iterdir() if _NAME.fullmatch(one.name)]
+        found = list(filter(None, map(Series.at, parent.iterdir())))
     except OSError:
         return []
     return sorted(found, key=Series.changed_at, reverse=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from typing import ClassVar
 
 import psutil
@@ -53,7 +54,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
         agent = workspace.agent
         try:
             with (
-                io.FileIO(self.path or workspace.open_spool().path, "a") as file,
+                io.FileIO(self.path or workspace.open_spool().path, "a", opener=_open_existing) as file,
                 without_collections(),
                 reading,
                 self.choice.watch(agent).checking(),
@@ -71,6 +72,11 @@ class Store(WorkerRequest[Stored | None], frozen=True):
         report = at_rest(snapshot.manifest)
         report.remarks |= remarks
         return Stored(cutter.cuts, cutter.written, report)
+
+
+def _open_existing(path: str, flags: int) -> int:
+    """The host removes it if it gives up."""
+    return os.open(path, flags & ~os.O_CREAT)
 
 
 class Checkpoint(Store, frozen=True):

@@ -35,6 +35,7 @@ def test_without_autosave_a_crash_mentions_it_and_a_lost_name_says_why(worker):
     )
 
 
+@pytest.mark.slow
 def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     kernel = start_kernel(START, f"n, cfg = [1], {{'rate': 2, 'it': {UNSAVEABLE}}}")
     last = checkpointed(kernel)
@@ -97,6 +98,7 @@ def test_a_threads_output_still_reaches_its_cell_and_a_failure_is_told(start_ker
     )
 
 
+@pytest.mark.slow
 def test_two_kernels_of_one_notebook_keep_their_own(start_kernel):
     kernels = {
         name: start_kernel(START, f"name = {name!r}", env={"JPY_SESSION_NAME": "a.ipynb"}) for name in "ab"

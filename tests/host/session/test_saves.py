@@ -29,6 +29,7 @@ def offered(error):
     return error.rpartition("run: ")[2]
 
 
+@pytest.mark.slow
 def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_kernel, tmp_path):
     (tmp_path / "helpers.py").write_text("RATE = 1\ndef rate(): return RATE")
     (tmp_path / "elsewhere").mkdir()
@@ -178,6 +179,7 @@ def test_bad_files_are_refused_before_anything_runs(kernel):
     assert "setup cells are forgotten" in kernel.run("%device load good --no-setup").text
 
 
+@pytest.mark.slow
 def test_a_group_named_like_a_command_wins(start_kernel):
     kernel = start_kernel("%load_ext devwidget\n%device groups save=cpu load=interpreter default=save")
     kernel.run("%device load")
