@@ -16,6 +16,9 @@ from .resting import Stamp
 from .states import InHost, Running, State
 
 _TURN_ON = "To have a checkpoint to go back to next time, run: %device autosave on"
+_OLDER = "An older one, which you have not recovered, is listed by: %device saves"
+_AGAIN = "Run the code that makes it again."
+NOTHING_YET, RUNTIME_FAILED = _EXPECTED = ("there are no variables", "the runtime has failed")
 
 
 class Keeper:
@@ -81,10 +84,11 @@ class Keeper:
 
     def after_loss(self) -> str:
         """Returns what can be done about it."""
-        fault = self.checkpoints.fault
-        self.make_offer(self.checkpoints.set_aside() or self.offer)
+        fault, untaken = self.checkpoints.fault, self.offer
+        self.make_offer(self.checkpoints.set_aside() or untaken)
         if self.offer:
-            return str(self.offer)
+            is_superseded = untaken and untaken.series != self.offer.series
+            return f"{self.offer}\n{_OLDER}" if is_superseded else str(self.offer)
         if self.checkpoints.is_on:
             return f"There is no checkpoint: {fault or 'the notebook had not been idle yet'}."
         return _TURN_ON
@@ -106,7 +110,3 @@ class Keeper:
             if fault and fault not in _EXPECTED and self.checkpoints.is_on:
                 return "No checkpoint", f"Autosave could not write a checkpoint: {fault}"
         return news
-
-
-_AGAIN = "Run the code that makes it again."
-NOTHING_YET, RUNTIME_FAILED = _EXPECTED = ("there are no variables", "the runtime has failed")

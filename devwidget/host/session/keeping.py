@@ -1,17 +1,8 @@
-"""The commands that save, load, recover and park, and those that have it done while the notebook is idle."""
+"""Keeping a notebook for later: the commands, and what the idle timer calls."""
 
-import contextlib
-import os
-import shlex
-import time
-from dataclasses import replace
-from pathlib import Path
-
-from ...carry.saves.format import SUFFIX
-from ...carry.saves.reader import index_of
-from ...core.errors import DeviceError, Refused, describe
+from ...core.errors import Refused
 from ...core.status import Place
-from ...core.text import MimeBundle, and_then, duration, size, table
+from ...core.text import duration
 from ...selection.commands import (
     Keeping,
     LoadFrom,
@@ -23,35 +14,38 @@ from ...selection.commands import (
     SetIdle,
     ShowSaves,
 )
-from ...selection.request import Request, request_for
+from ...selection.request import Request
 from ...worker.requests.keeping import ListObstacles
-from ..stored.series import KEPT_DAYS, KEPT_SERIES, Series, all_in, expire
+from ..stored.listing import listing
 from . import requests
 from .checkpoints import Offer
 from .keeper import NOTHING_YET, RUNTIME_FAILED
 from .parking import ParkPlan, WakePlan
 from .progress import Output
-from .saving import LoadPlan, OpenedSave, SavePlan, opened
+from .save_commands import SaveCommands
 from .session import Session
-from .states import InHost, Lost, Parked, Running, Stranded
-
-_SEE_LIST = "To see what is stored, run: %device saves"
+from .states import InHost, Lost, Parked, Running
 
 
 class Keep:
     def __init__(self, session: Session) -> None:
         self._session, self._keeper = session, session.keeper
 
+    @property
+    def _env(self) -> dict[str, str]:
+        return self._session.process.preferences.worker_env()
+
     def carry_out(self, command: Keeping, output: Output, place: Place | None = None) -> None:
         """It blocks, and raises DeviceError if it fails."""
         self._session.refresh()
+        saves = SaveCommands(self._session)
         match command:
             case SaveTo():
-                self._save(command, output)
+                saves.save(command, output)
             case LoadFrom():
-                self._load(command, self._path_to_load(command.path), output, place)
+                saves.load(command, output, place)
             case Recover():
-                self._recover(command, output, place)
+                saves.recover(command, output, place)
             case Park():
                 self._park(command, output)
             case SetAutosave(on):
@@ -59,153 +53,8 @@ class Keep:
             case SetIdle(seconds):
                 output.conclude(self._set_idle(seconds))
             case ShowSaves():
-                output.publish("display_data", {"data": self._listing(), "metadata": {}, "transient": {}})
+                output.display(listing(self._keeper.place, self._env, self._keeper.checkpoints.series))
         self._session.show_status()
-
-    # Saves.
-
-    @property
-    def _env(self) -> dict[str, str]:
-        return self._session.process.preferences.worker_env()
-
-    @property
-    def _own_save(self) -> Path:
-        return self._keeper.place.folder(self._env) / f"save{SUFFIX}"
-
-    def _path(self, typed: str) -> Path:
-        """A folder stands for this notebook's file in it. Saves are on the notebook's own machine."""
-        if not typed:
-            return self._own_save
-        if "\0" in typed or "://" in typed:
-            raise Refused(
-                f"{typed!r} is not a path on this machine. Mount that storage, and name its folder."
-            )
-        worker, place = self._session.worker, self._keeper.place
-        folder = self._session.process.folder if worker is None or worker.shares_files else None
-        path = Path(os.path.realpath(Path(folder or place.started_in, os.path.expanduser(typed))))
-        return path / f"{place.name}{SUFFIX}" if os.path.isdir(path) or typed.endswith(os.sep) else path
-
-    def _path_to_load(self, typed: str) -> Path:
-        path = self._path(typed)
-        if os.path.lexists(path):
-            return path
-        if (series := Series.at(path.parent)) and (checkpoint := series.newest()):
-            return checkpoint
-        missing = f"there is no file {path}" if typed else "this notebook has no save of its own"
-        raise Refused(f"Cannot load: {missing}. {_SEE_LIST}")
-
-    def _save(self, command: SaveTo, output: Output) -> None:
-        session, path = self._session, self._path(command.path)
-        if isinstance(session.state, Stranded):
-            raise Refused("Cannot save: the variables are in a snapshot. Load them first, with: %device cpu")
-        is_shared = not (command.path or self._keeper.place.notebook)
-        shared = (
-            "This kernel has not been told its notebook, so all such kernels in this folder share that file"
-        )
-        stamp = self._keeper.stamp(session.state, session.process)
-        plan = SavePlan(command, command.request, path=path, stamp=stamp, remarks=[shared] * is_shared)
-        session.go(plan, output, None)
-
-    def _recover(self, command: Recover, output: Output, place: Place | None) -> None:
-        keeper = self._keeper
-        keeper.checkpoints.wait()
-        stored = sorted(all_in(keeper.place.checkpoints(self._env)), key=lambda one: bool(one.is_running()))
-        candidates = (keeper.offer and keeper.offer.series, keeper.checkpoints.series, *stored)
-        found = next((path for series in candidates if series and (path := series.newest())), None)
-        if found is None:
-            advice = (
-                _SEE_LIST if keeper.checkpoints.is_on else "To have one next time, run: %device autosave on"
-            )
-            raise Refused(f"Cannot recover: this notebook has no checkpoint. {advice}")
-        self._load(command, found, output, place)
-        if not keeper.has_chosen_autosave:  # it was on when the work was lost
-            keeper.checkpoints.is_on = True
-
-    def _load(self, command: LoadFrom | Recover, path: Path, output: Output, place: Place | None) -> None:
-        session, keeper = self._session, self._keeper
-        name = "the checkpoint" if isinstance(command, Recover) else str(path)
-        keeper.checkpoints.wait()
-        with contextlib.ExitStack() as stack:
-            try:
-                save = stack.enter_context(
-                    opened(path, lambda done: output.step("checking", f"Checking: {done}\u2026"))
-                )
-            except (DeviceError, OSError, KeyboardInterrupt) as error:
-                cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
-                raise Refused(
-                    f"Cannot load {path}: {and_then(cause, 'Nothing has changed.')} {_SEE_LIST}"
-                ) from None
-            offer = Offer(series, save.about) if (series := Series.at(path.parent)) else None
-            session.go(self._load_plan(command, save, name, [offer.cells] if offer else []), output, place)
-        keeper.own_kernels.append(save.about.kernel)
-        keeper.checkpoints.note_change()
-        if offer and not offer.series.is_running():
-            keeper.checkpoints.note_recovery(offer.series, save.file.index)
-        if offer and keeper.offer and offer.series == keeper.offer.series:
-            keeper.make_offer(None)
-
-    def _load_plan(
-        self, command: LoadFrom | Recover, save: OpenedSave, name: str, remarks: list[str]
-    ) -> LoadPlan:
-        session, target, device = self._session, self._session.state.target, save.about.device
-        request = requests.request_of(Restart(command.request), target, session.process)
-        is_undecided, advice = not (target and target.is_selected), ""
-        if is_undecided and isinstance(command, Recover) and device and not request_for(device).kernel:
-            typed = command.request
-            request = replace(
-                request_for(device),
-                drop=typed.drop,
-                keep=typed.keep,
-                fresh=typed.fresh,
-                no_setup=typed.no_setup,
-            )
-        if is_undecided and (device or save.manifest.source.named) != "cpu":
-            advice = "\nFor another device than it was saved on, select that first, as in: %device cpu"
-        return LoadPlan(
-            command,
-            request,
-            save=save,
-            name=name,
-            present=LoadPlan.variables_of(session.origin),
-            is_own=save.about.kernel in self._keeper.own_kernels,
-            advice=advice,
-            remarks=remarks,
-        )
-
-    def _listing(self) -> MimeBundle:
-        keeper, folder, rows = self._keeper, self._keeper.place.folder(self._env), []
-        expire(folder.parent)
-        found = [("save", self._own_save, self._own_save)] if self._own_save.exists() else []
-        for series in all_in(keeper.place.checkpoints(self._env)):
-            whose = (
-                "this"
-                if series == keeper.checkpoints.series
-                else "a running"
-                if series.is_running()
-                else "an earlier"
-            )
-            found += [
-                (f"checkpoint of {whose} kernel", series.folder, path) for path in [series.newest()] if path
-            ]
-        for what, shown, path in found:
-            index, nbytes = index_of(path), Series(shown).nbytes() or os.path.getsize(path)
-            about = index and index.about
-            facts = (
-                [f"{duration(time.time() - about.time)} ago", str(about.cell)]
-                if about
-                else ["unreadable", ""]
-            )
-            rows.append([what, *facts, size(nbytes), str(shown)])
-        if not rows:
-            return table(
-                [], [], "Nothing is stored for this notebook. Run: %device save, or %device autosave on"
-            )
-        below = (
-            "To load one, run: %device load PATH\n"
-            f"Of earlier kernels, the last {KEPT_SERIES} checkpoints are kept for {KEPT_DAYS} days.\n"
-            f"To delete one, remove its path. To delete all, run: !rm -r {shlex.quote(str(folder))}"
-        )
-        return table(["Stored", "Written", "After cell", "Size", "Path"], rows, below=below)
 
     # Checkpoints.
 
@@ -241,11 +90,10 @@ class Keep:
         elif session.has_failed_runtime:
             checkpoints.skip(RUNTIME_FAILED)
         else:
-            parent, stamp = (
-                self._keeper.place.checkpoints(self._env),
-                self._keeper.stamp(session.state, session.process),
+            stamp = self._keeper.stamp(session.state, session.process)
+            checkpoints.write(
+                session.origin, self._keeper.place.checkpoints(self._env), stamp, at_once=at_once
             )
-            checkpoints.write(session.origin, parent, stamp, at_once=at_once)
         session.show_status()
 
     # Parking.

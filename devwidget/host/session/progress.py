@@ -5,6 +5,7 @@ from typing import Protocol
 from ...core import protocol
 from ...core.notices import Notice
 from ...core.protocol import Json
+from ...core.text import MimeBundle
 from ...worker.events import Event, NoticeRaised
 from ..processes.executor import Progress
 from ..processes.link import Message
@@ -17,6 +18,7 @@ class Output(Protocol):
     """A cell's."""
 
     def publish(self, kind: str, content: Json) -> None: ...
+    def display(self, bundle: MimeBundle) -> None: ...
     def step(self, name: str, text: str) -> None: ...
     def conclude(self, text: str) -> None: ...
 

@@ -34,6 +34,9 @@ class NotebookPlace:
         key = hashlib.sha256(os.fsencode(os.path.realpath(self.notebook or self.started_in))).hexdigest()
         return root / f"{self.name}-{key[:10]}"
 
+    def own_save(self, env: Mapping[str, str]) -> Path:
+        return self.folder(env) / "save.devwidget"
+
     def checkpoints(self, env: Mapping[str, str]) -> Path:
         return self.folder(env) / "checkpoints"
 

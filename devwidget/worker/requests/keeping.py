@@ -44,6 +44,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
     """The checksums of the pieces that need not be written."""
     room: int | None
     """How large the snapshot may be."""
+    advice: ClassVar[str] = ". Free some space, choose another path, or leave variables out with --drop"
 
     def perform(self, workspace: Workspace) -> Stored | None:
         return self._store(workspace, StandIns.FOR_ALIVE, contextlib.nullcontext())
@@ -63,7 +64,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
                 remarks = keeping.prepare_save(snapshot, agent.shell, agent.preferences.setup_cells.values())
                 if self.room is not None and snapshot.nbytes > self.room:
                     raise DeviceError(
-                        f"it takes {size(snapshot.nbytes)}, and there is room for {size(self.room)}"
+                        f"it takes {size(snapshot.nbytes)}, and there is room for {size(self.room)}{self.advice}"
                     )
                 snapshot.write(cutter := Cutter(file, self.known))
                 cutter.flush()
@@ -83,6 +84,9 @@ class Checkpoint(Store, frozen=True):
     """Replies None if it has given way to another request. What cannot be saved becomes a placeholder."""
 
     is_unasked: ClassVar[bool] = True
+    advice: ClassVar[str] = (
+        ", a quarter of the free space. For another disk, run: %env DEVWIDGET_SAVES=FOLDER"
+    )
     after_cell: int
 
     def perform(self, workspace: Workspace) -> Stored | None:

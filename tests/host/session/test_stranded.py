@@ -41,6 +41,19 @@ def test_an_unloadable_variable_can_be_dropped_afterwards(kernel):
     assert "left behind" in kernel.attempt("bomb").error
 
 
+def test_a_failed_load_keeps_what_it_would_have_replaced(kernel):
+    kernel.run(f"{BOMB}\n%device save")
+    kernel.run("x, bomb, bombs = x + 1, 0, 0")
+    error = kernel.attempt("%device load").error
+    assert "Back on cuda, in a new worker" in error and kernel.value("[x.tolist(), bomb]") == [[1, 2, 3], 0]
+    kernel.run("%device cpu\n%device load --drop bomb,bombs")
+    assert kernel.value("[x.tolist(), x.device.platform, os.path.isdir(folder.name)]") == [
+        [0, 1, 2],
+        "cpu",
+        True,
+    ]
+
+
 @pytest.mark.parametrize("spec", ["cpu", "off"])
 def test_work_that_is_done_while_the_rest_is_parked_is_kept(kernel, spec):
     kernel.run(f"{BOMB}\nversion = 'old'")

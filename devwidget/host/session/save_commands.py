@@ -1,0 +1,139 @@
+"""From `save`, `load` and `recover` to the file that each means, and to its plan."""
+
+import contextlib
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from ...carry.saves.format import SUFFIX
+from ...core.errors import DeviceError, Refused, describe
+from ...core.status import Place
+from ...core.text import and_then
+from ...selection.commands import (
+    LoadFrom,
+    Recover,
+    Restart,
+    SaveTo,
+)
+from ...selection.request import request_for
+from ..stored.series import Series, all_in
+from . import requests
+from .checkpoints import Offer
+from .progress import Output
+from .saving import LoadPlan, OpenedSave, SavePlan, opened
+from .session import Session
+from .states import Stranded
+
+_SEE_LIST = "To see what is stored, run: %device saves"
+
+
+class SaveCommands:
+    def __init__(self, session: Session) -> None:
+        self._session, self._keeper = session, session.keeper
+
+    @property
+    def _env(self) -> dict[str, str]:
+        return self._session.process.preferences.worker_env()
+
+    def _path(self, typed: str) -> Path:
+        """A folder stands for this notebook's file in it. Saves are on the notebook's own machine."""
+        if not typed:
+            return self._keeper.place.own_save(self._env)
+        if "\0" in typed or "://" in typed:
+            raise Refused(
+                f"{typed!r} is not a path on this machine. Mount that storage, and name its folder."
+            )
+        worker, place = self._session.worker, self._keeper.place
+        folder = self._session.process.folder if worker is None or worker.shares_files else None
+        path = Path(os.path.realpath(Path(folder or place.started_in, os.path.expanduser(typed))))
+        return path / f"{place.name}{SUFFIX}" if os.path.isdir(path) or typed.endswith(os.sep) else path
+
+    def _path_to_load(self, typed: str) -> Path:
+        path = self._path(typed)
+        if os.path.lexists(path):
+            return path
+        if (series := Series.at(path.parent)) and (checkpoint := series.newest()):
+            return checkpoint
+        missing = f"there is no file {path}" if typed else "this notebook has no save of its own"
+        raise Refused(f"Cannot load: {missing}. {_SEE_LIST}")
+
+    def save(self, command: SaveTo, output: Output) -> None:
+        session, path = self._session, self._path(command.path)
+        if isinstance(session.state, Stranded):
+            raise Refused("Cannot save: the variables are in a snapshot. Load them first, with: %device cpu")
+        is_shared = not (command.path or self._keeper.place.notebook)
+        shared = (
+            "This kernel has not been told its notebook, so all such kernels in this folder share that file"
+        )
+        stamp = self._keeper.stamp(session.state, session.process)
+        plan = SavePlan(command, command.request, path=path, stamp=stamp, remarks=[shared] * is_shared)
+        session.go(plan, output, None)
+
+    def recover(self, command: Recover, output: Output, place: Place | None) -> None:
+        keeper = self._keeper
+        keeper.checkpoints.wait()
+        stored = sorted(all_in(keeper.place.checkpoints(self._env)), key=lambda one: bool(one.is_running()))
+        candidates = (keeper.offer and keeper.offer.series, keeper.checkpoints.series, *stored)
+        found = next((path for series in candidates if series and (path := series.newest())), None)
+        if found is None:
+            advice = (
+                _SEE_LIST if keeper.checkpoints.is_on else "To have one next time, run: %device autosave on"
+            )
+            raise Refused(f"Cannot recover: this notebook has no checkpoint. {advice}")
+        self._load(command, found, output, place)
+        if not keeper.has_chosen_autosave:  # it was on when the work was lost
+            keeper.checkpoints.is_on = True
+
+    def load(self, command: LoadFrom, output: Output, place: Place | None) -> None:
+        self._load(command, self._path_to_load(command.path), output, place)
+
+    def _load(self, command: LoadFrom | Recover, path: Path, output: Output, place: Place | None) -> None:
+        session, keeper = self._session, self._keeper
+        name = "the checkpoint" if isinstance(command, Recover) else str(path)
+        keeper.checkpoints.wait()
+        with contextlib.ExitStack() as stack:
+            try:
+                save = stack.enter_context(
+                    opened(path, lambda done: output.step("checking", f"Checking: {done}\u2026"))
+                )
+            except (DeviceError, OSError, KeyboardInterrupt) as error:
+                cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
+                raise Refused(
+                    f"Cannot load {path}: {and_then(cause, 'Nothing has changed.')} {_SEE_LIST}"
+                ) from None
+            offer = Offer(series, save.about) if (series := Series.at(path.parent)) else None
+            session.go(self._load_plan(command, save, name, [offer.cells] if offer else []), output, place)
+        keeper.own_kernels.append(save.about.kernel)
+        keeper.checkpoints.note_change()
+        if offer and not offer.series.is_running():
+            keeper.checkpoints.note_recovery(offer.series, save.file.index)
+        if offer and keeper.offer and offer.series == keeper.offer.series:
+            keeper.make_offer(None)
+
+    def _load_plan(
+        self, command: LoadFrom | Recover, save: OpenedSave, name: str, remarks: list[str]
+    ) -> LoadPlan:
+        session, target, device = self._session, self._session.state.target, save.about.device
+        request = requests.request_of(Restart(command.request), target, session.process)
+        is_undecided, advice = not (target and target.is_selected), ""
+        if is_undecided and isinstance(command, Recover) and device and not request_for(device).kernel:
+            typed = command.request
+            request = replace(
+                request_for(device),
+                drop=typed.drop,
+                keep=typed.keep,
+                fresh=typed.fresh,
+                no_setup=typed.no_setup,
+            )
+        if is_undecided and (device or save.manifest.source.named) != "cpu":
+            advice = "\nFor another device than it was saved on, select that first, as in: %device cpu"
+        return LoadPlan(
+            command,
+            request,
+            save=save,
+            name=name,
+            present=LoadPlan.variables_of(session.origin),
+            is_own=save.about.kernel in self._keeper.own_kernels,
+            advice=advice,
+            remarks=remarks,
+        )
