@@ -245,7 +245,9 @@ def checkpointed(kernel):
     count, comm = kernel.run("", silent=True).reply["execution_count"], LabComm(kernel)
     started = kernel.started  # a recovered one has another kernel's count
     state = comm.state(
-        lambda state: (last := state["status"]["checkpoint"]) and last["cell"] >= count and last["time"] > started
+        lambda state: (
+            (last := state["status"]["checkpoint"]) and last["cell"] >= count and last["time"] > started
+        )
     )
     kernel.send("comm_close", {"comm_id": comm.id, "data": {}})
     return state["status"]["checkpoint"]

@@ -86,7 +86,7 @@ class WakePlan(SwitchPlan):
         parked, state = origin.state, arrived.state
         assert isinstance(parked, Parked) and isinstance(state, Running)
         opening = (
-            f"Woke after {duration(time.time() - parked.since)} parked, with "
+            f"Woke after {duration(time.time() - parked.since - seconds)} parked, with "
             f"{summary.amount(arrived.reports)} on {state.target.label} "
             f"(worker {state.worker.pid}, {seconds:.1f} s)"
         )

@@ -107,7 +107,7 @@ class SaveCommands:
         keeper.checkpoints.note_change()
         if offer and not offer.series.is_running():
             keeper.checkpoints.note_recovery(offer.series, save.file.index)
-        if offer and keeper.offer and offer.series == keeper.offer.series:
+        if keeper.offer and keeper.offer.about.time <= save.about.time:
             keeper.make_offer(None)
 
     def _load_plan(

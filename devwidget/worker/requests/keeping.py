@@ -63,9 +63,8 @@ class Store(WorkerRequest[Stored | None], frozen=True):
                 snapshot = self.choice.pack(agent, Purpose.SAVE, stand_ins)
                 remarks = keeping.prepare_save(snapshot, agent.shell, agent.preferences.setup_cells.values())
                 if self.room is not None and snapshot.nbytes > self.room:
-                    raise DeviceError(
-                        f"it takes {size(snapshot.nbytes)}, and there is room for {size(self.room)}{self.advice}"
-                    )
+                    sizes = f"it takes {size(snapshot.nbytes)}, and there is room for {size(self.room)}"
+                    raise DeviceError(sizes + self.advice)
                 snapshot.write(cutter := Cutter(file, self.known))
                 cutter.flush()
         except OSError as error:
