@@ -49,7 +49,8 @@ def present() -> dict[str, Carrier]:
 
 def knows(package: str) -> bool:
     """Whether one of devwidget's own carriers is for it."""
-    return package in (*frameworks.CARRIERS, *frameworks.PACKAGES, "IPython", "ipywidgets", "traitlets")
+    theirs = (*frameworks.CARRIERS, *frameworks.PACKAGES, *frameworks.GENERATED)
+    return package in (*theirs, "IPython", "ipywidgets", "traitlets")
 
 
 def _rebuilder(name: str) -> Callable[..., Any]:

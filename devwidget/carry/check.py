@@ -176,8 +176,11 @@ def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
 
 
 @rebuilder("python.expect")
-def _expect(*expected: Any) -> None:
-    LOADING.get().expectations.append(expected)
+def _expect(name: str, value: object, *expected: Any) -> None:
+    loading = LOADING.get()
+    is_standard = str(type(value).__module__).partition(".")[0] in sys.stdlib_module_names
+    if not (is_standard and loading.is_other_python):  # which has renamed some of its own classes
+        loading.expectations.append((name, value, *expected))
 
 
 def differences(expectations: Iterable[Any], variables: Mapping[str, object]) -> dict[str, str]:

@@ -18,11 +18,12 @@ from .snapshot.writer import Snapshot
 
 def prepare_save(snapshot: Snapshot, shell: Any, setup_cells: Collection[str]) -> dict[str, list[str]]:
     """Returns remarks for the one who saves."""
-    manifest, secrets = snapshot.manifest, secret_values.recognisable(os.environ)
+    manifest, texts = snapshot.manifest, sources.notebooks_texts(shell)
+    secrets = secret_values.recognisable(os.environ, texts)
     notes, mask = manifest.notes, functools.partial(secret_values.masked, secrets=secrets)
     notes.sources = {file: (list(map(mask, lines)), None) for file, (lines, _) in notes.sources.items()}
     notes.earlier_cells = copy.deepcopy(sources.EARLIER_CELLS)
-    for text in sources.notebooks_texts(shell):
+    for text in texts:
         notes.earlier_cells.add(sources.uses(mask(text)))
     found, sourceless = code_sources.gather(snapshot.packing.codes, _timed_texts(shell), mask)
     manifest.code_sources = snapshot.attach(found.encode())
@@ -36,7 +37,7 @@ def prepare_save(snapshot: Snapshot, shell: Any, setup_cells: Collection[str]) -
         "Loads only under Python {}.{}, for lack of source".format(*sys.version_info): sourceless,
         "In it all the same, since a variable or your code has the value": [
             name
-            for name, value in secrets.items()
+            for value, name in secrets.items()
             if snapshot.has_text(value) or any(value in text for text in setup_cells)
         ],
     }

@@ -19,13 +19,14 @@ import xxhash
 from ..core.errors import UnmovableVariables
 from ..core.modules import frames_outwards, is_users, module_of
 from ..core.walk import globals_read, reachable, reachable_by_code
+from . import exit_handlers
 from .pickler import StandIns
 from .placement import DeviceMap
 from .snapshot.writer import Snapshot
 
 _KERNELS_PACKAGES = ("ipykernel", "IPython", "devwidget", "zmq", "debugpy", "pydevd", "_pydev")
-_HELPERS = re.compile(r"tqdm|tensorboard|compile_worker|^concurrent\.|^multiprocessing\.")
-"""Their threads wait for work, and start again when there is some. A busy pool is seen as a variable."""
+_HELPERS = re.compile(r"tqdm|tensorboard|loky|compile_worker|^concurrent\.|^multiprocessing\.")
+"""Their threads wait for work, and start again when there is some."""
 _MOMENT_SECONDS = 0.05
 _ENDING_SECONDS = 1
 
@@ -173,14 +174,31 @@ def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
 
 
 def running() -> list[str]:
-    """The threads and tasks that would end with this process, also those of libraries."""
-    tops, found = sys._current_frames(), []
-    for thread in threading.enumerate():
-        modules = [type(thread).__module__, *map(module_of, frames_outwards(tops.get(thread.ident or 0)))]
-        is_plumbing = any(name.startswith(_KERNELS_PACKAGES) or _HELPERS.search(name) for name in modules)
-        if thread is not threading.main_thread() and thread.ident in tops:
-            found += [] if is_plumbing and not any(map(is_users, modules)) else [f"the thread {thread.name}"]
-    return [*found, *_users_tasks().values()]
+    """The threads, tasks and timers that would end with this process, also those of libraries."""
+    tops = sys._current_frames()
+    others = (
+        one for one in threading.enumerate() if one is not threading.main_thread() and one.ident in tops
+    )
+    busy = [one for one in others if not _is_plumbing(one, list(frames_outwards(tops[one.ident or 0])))]
+    return [*(f"the thread {one.name}" for one in busy), *_users_tasks().values(), *_users_timers()]
+
+
+def _is_plumbing(thread: threading.Thread, frames: list[types.FrameType]) -> bool:
+    modules = [type(thread).__module__, *map(module_of, frames)]
+    has_work = any(map(is_users, modules)) or any(one.f_code.co_qualname == "_WorkItem.run" for one in frames)
+    return not has_work and any(
+        name.startswith(_KERNELS_PACKAGES) or _HELPERS.search(name) for name in modules
+    )
+
+
+def _users_timers() -> list[str]:
+    waiting = getattr(asyncio._get_running_loop(), "_scheduled", ())
+    callbacks = (exit_handlers.unwrapped(one._callback) for one in waiting if not one.cancelled())
+    return [
+        f"the timer for {one.__name__}"
+        for one in callbacks
+        if type(one) is types.FunctionType and is_users(one.__module__)
+    ]
 
 
 def _users_tasks() -> dict[asyncio.Task[Any], str]:

@@ -40,6 +40,10 @@ class UnmovableVariables(DeviceError):
         self.reasons = dict(reasons)
 
 
+class NoData(DeviceError):
+    """A notebook with nothing but imports and definitions would take the place of real work."""
+
+
 class DeviceWarning(UserWarning):
     """A notice about a device setting, outside a notebook."""
 

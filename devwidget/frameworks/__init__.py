@@ -52,6 +52,8 @@ PRELOADABLE = (
 """The libraries that are slow to import and safe to import ahead of time."""
 ASKS_AT_IMPORT = ("torch._dynamo", "torch_xla")
 """Importing these asks about the accelerators, which starts a driver or fixes the answer for good."""
+GENERATED = ("_remote_module_non_scriptable",)
+"""Modules that a framework writes to a temporary folder, where they look like the user's."""
 PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))
 
 

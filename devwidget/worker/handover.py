@@ -17,13 +17,16 @@ from ..core.errors import DeviceError
 from ..core.patches import Patches
 from ..core.status import Place
 from ..guard.cells import Cells
-from ..selection.commands import Command
+from ..selection.commands import Command, Keeping
 
 _MISPLACED = (
-    "A switch must be a top-level statement of a cell, or the last action of a top-level if or try, "
-    "and so must a save, a load or parking. "
+    "A switch must be a top-level statement of a cell, or the last action of a top-level if or try. "
     "It cannot be in a loop, a function or another magic, whose code lives in the process being replaced.\n"
     'To run code on several devices, use: devwidget.run(fn, on="cpu")'
+)
+_MISPLACED_KEEPING = (
+    "This command must be a top-level statement of a cell, or the last action of a top-level if or try. "
+    "A running loop or function cannot be saved, so put it after that."
 )
 
 
@@ -67,15 +70,16 @@ class Handovers:
     def request(self, command: Command, body: str | None = None) -> None:
         """Called by the magic. The cell's remaining statements are skipped here."""
         frames, cell = self._cells.top_level_callers(), self._cells.current
+        misplaced = DeviceError(_MISPLACED_KEEPING if isinstance(command, Keeping) else _MISPLACED)
         if cell is None or not 1 <= len(frames) <= (2 if body is None else 1):
-            raise DeviceError(_MISPLACED)
+            raise misplaced
         line, _, column, _ = list(frames[-1].f_code.co_positions())[frames[-1].f_lasti // 2]
         resume, statements = Resume(line or 0, column, len(frames) == 2), _statements(frames[-1])
         chain = _chain(statements, resume)
         if not chain or not isinstance(getattr(chain[-1], "value", None), ast.Call):
-            raise DeviceError(_MISPLACED)
+            raise misplaced
         if not all(itertools.starmap(_ends_with, itertools.pairwise(chain))):
-            raise DeviceError(_MISPLACED)
+            raise misplaced
         has_more, is_in_try = chain[0] is not statements[-1], bool(_guarding_tries(chain))
         if resume.is_captured:
             _check_capture(_statements(frames[0]), runs_twice=has_more or is_in_try)

@@ -13,7 +13,7 @@ from ...core import cache
 from ...core.errors import DeviceError
 from ...core.modules import users_modules
 from ...core.walk import ATOMS
-from ...frameworks.carrier import Call, rebuilder
+from ...frameworks.carrier import LOADING, Call, rebuilder
 from .. import definitions, handles
 from . import own
 from .sources import Code
@@ -38,7 +38,7 @@ def by_reference(
 @rebuilder("python.same_attribute")
 def _same_attribute(kind: str, module: str, *names: str) -> object:
     found = definitions.attribute(module, *names)
-    if type(found).__name__ != kind:
+    if type(found).__name__ != kind and not LOADING.get().is_other_python:
         raise DeviceError(f"it is {'.'.join((module, *names))}, which is no {kind} until code has made it so")
     return found
 

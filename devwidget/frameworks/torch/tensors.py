@@ -83,7 +83,9 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
             packing.cut_graphs[packing.variable] = None
         is_untied = packing.purpose is Purpose.PARKING and packing.variable not in packing.ties
         if is_untied and tensor.grad_fn is not None and lost_graphs.is_usable(tensor):
-            packing.ties[packing.variable] = "has an autograd graph that backward() has not used yet"
+            packing.ties[packing.variable] = (
+                "has an autograd graph that backward() has not used (detach or delete it)"
+            )
         # The tables themselves, since a hook's handle removes it from there.
         hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
         state = (grad, dict(vars(tensor)), hooks)

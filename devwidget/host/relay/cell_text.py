@@ -15,6 +15,7 @@ _IDLE_LINE = r"[ \t]*(?:#.*|%load_ext +devwidget *)?"
 _OPENING = re.compile(rf"((?:{_IDLE_LINE}\n)*)%device +([^\n$\\{{]+)(\n|$)")
 _COMMANDS = "status|list|doctor|saves|autosave|idle|park|help|--help|-h"
 _LOOKING = re.compile(rf"{_IDLE_LINE}|%device(?: +(?i:{_COMMANDS})(?: [^$\\{{]*)?| +#.*)?")
+_KEEPING = re.compile(r"%device +(?i:recover|save)\b")
 
 
 def is_hidden(content: Json) -> bool:
@@ -26,6 +27,13 @@ def only_looks(code: str, resume: Resume | None = None) -> bool:
     """Whether what is left of it needs neither the variables nor the device."""
     lines = code.lstrip().splitlines()[resume.line if resume else 0 :]
     return all(_LOOKING.fullmatch(line.rstrip()) for line in lines)
+
+
+def only_keeps(code: str) -> bool:
+    """Such a cell is no work that a checkpoint lacks."""
+    return all(
+        _LOOKING.fullmatch(line) or _KEEPING.match(line) for line in map(str.rstrip, code.splitlines())
+    )
 
 
 def opening_move(code: str, preferences: Preferences, *, is_parked: bool) -> Handover | None:

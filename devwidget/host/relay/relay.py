@@ -166,8 +166,9 @@ class Relay:
         if on_main_shell:
             self.choices.apply(CellOutput(self.kernel, request))
         if is_work:
+            is_listed = is_cell and not cell_text.only_keeps(content["code"])
             self.session.keeper.checkpoints.note_change(
-                self.kernel.shell.execution_count if is_cell else None
+                self.kernel.shell.execution_count if is_listed else None
             )
         try:
             if on_main_shell:

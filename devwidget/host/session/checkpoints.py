@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...carry.saves.format import About, Index
 from ...carry.saves.writer import SaveWriter
-from ...core.errors import DeviceError, WorkerDied, describe
+from ...core.errors import DeviceError, NoData, WorkerDied, describe
 from ...core.platform import files
 from ...core.protocol import Json
 from ...core.text import moment, plural, some
@@ -25,6 +25,7 @@ _QUIET_SECONDS = 1.0
 _REST_FOR_EACH_SECOND = 9  # so that checkpoints take a tenth of the time at most
 _SHARE_OF_DISK = 4
 _WAIT_SECONDS = 30
+NOTHING_YET, RUNTIME_FAILED = EXPECTED_FAULTS = ("the notebook has no data", "the runtime has failed")
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ class Offer:
         )
 
     def __str__(self) -> str:
-        about = self.about
+        about, others = self.about, (one for one in all_in(self.series.folder.parent) if not one.is_running())
+        has_larger = any(one.nbytes() > 2 * self.series.nbytes() + (1 << 20) for one in others)
+        larger = " %device saves lists a larger, older one." if has_larger else ""
         return (
             f"A checkpoint has {plural(about.variables, 'variable')}, from after cell {about.cell} "
-            f"({moment(about.time)}). {self.cells}. To bring them back, run: %device recover"
+            f"({moment(about.time)}). {self.cells}.{larger} To bring them back, run: %device recover"
         )
 
     @classmethod
@@ -58,7 +61,7 @@ class Offer:
     @classmethod
     def of_earlier_kernel(cls, parent: Path) -> "Offer | None":
         ended = next((one for one in all_in(parent) if one.newest() and not one.is_running()), None)
-        return cls.of(ended) if ended and not ended.is_dismissed() else None
+        return cls.of(ended) if ended and not (ended.is_dismissed() or ended.is_too_old()) else None
 
 
 class _Unseen(Progress):
@@ -84,7 +87,8 @@ class Checkpoints:
         self._changes, self._changes_saved = 1, 0
         self._quiet_at = self._rested_at = 0.0
         self._thread: threading.Thread | None = None
-        self._progress = _Unseen()
+        self._progress, self._has_let_go = _Unseen(), threading.Event()
+        self._names: set[str] = set()
 
     @property
     def series(self) -> Series | None:
@@ -119,18 +123,30 @@ class Checkpoints:
         """Until the next change."""
         self.fault, self._changes_saved = why, self._changes
 
-    def write(self, origin: Origin, parent: Path, stamp: Stamp, *, at_once: bool = False) -> None:
+    def write(
+        self, origin: Origin, parent: Path, stamp: Stamp, names: set[str], *, at_once: bool = False
+    ) -> None:
         """It returns once the process that runs the cells needs this thread no more."""
+        if 2 * len(names & self._names) < len(
+            self._names
+        ):  # as after %reset, which must not end the old work
+            self._end_series()
+        self._names, self._has_let_go = names, threading.Event()
         self._progress, started, changes = _Unseen(), time.monotonic(), self._changes
         context = Context(origin.process.preferences, origin.process.folder, self._progress)
-        destination = ToCheckpoint(Request(), context, origin, lambda: self._next_file(parent), stamp)
+        destination = ToCheckpoint(
+            Request(), context, origin, lambda: self._next_file(parent), stamp, needs_data=True
+        )
         move = Move(origin, destination, as_copy=True)
         outcome = None if isinstance(origin.state, Running) else move.run()
 
         def go_on() -> None:
             try:
-                self._finish(outcome or move.run(), destination, changes)
+                moved = outcome or move.run()
+                self._has_let_go.set()
+                self._finish(moved, destination, changes)
             finally:
+                self._has_let_go.set()
                 ended = time.monotonic()
                 self._rested_at = ended + _REST_FOR_EACH_SECOND * (ended - started)
                 self._on_news()
@@ -160,7 +176,8 @@ class Checkpoints:
         except (NotNow, WorkerDied, KeyboardInterrupt):
             return
         except Exception as error:
-            self.fault, self._changes_saved = describe(error), changes
+            self.fault = NOTHING_YET if isinstance(error, NoData) else describe(error)
+            self._changes_saved = changes
             return
         self.last = _described(index, [*report.left, *report.lost_state])
         self._forget_recovered()
@@ -170,6 +187,12 @@ class Checkpoints:
             if len(writer.series.files()) == 1:
                 with contextlib.suppress(OSError, DeviceError):
                     expire(writer.series.folder.parents[2])
+
+    def wait_for_process(self) -> None:
+        """Until it asks no more of the process that runs the cells. The disk may take much longer."""
+        self._progress.is_cancelled = True
+        if self.is_writing:
+            self._has_let_go.wait()
 
     def wait(self, seconds: float | None = None) -> None:
         """For the one that is being written. What has yet to come from another machine is given up."""

@@ -11,14 +11,13 @@ from ...worker.events import ProcessState
 from ..stored import settings
 from ..stored.place import NotebookPlace
 from ..view import View
-from .checkpoints import Checkpoints, Offer
+from .checkpoints import EXPECTED_FAULTS, NOTHING_YET, Checkpoints, Offer
 from .resting import Stamp
 from .states import InHost, Running, State
 
 _TURN_ON = "To have a checkpoint to go back to next time, run: %device autosave on"
 _OLDER = "An older one, which you have not recovered, is listed by: %device saves"
 _AGAIN = "Run the code that makes it again."
-NOTHING_YET, RUNTIME_FAILED = _EXPECTED = ("there are no variables", "the runtime has failed")
 
 
 class Keeper:
@@ -107,6 +106,6 @@ class Keeper:
         news, self._news, fault = self._news, None, self.checkpoints.fault
         if news is None and fault != self._fault_told:
             self._fault_told = fault
-            if fault and fault not in _EXPECTED and self.checkpoints.is_on:
+            if fault and fault not in EXPECTED_FAULTS and self.checkpoints.is_on:
                 return "No checkpoint", f"Autosave could not write a checkpoint: {fault}"
         return news

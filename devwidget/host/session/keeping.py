@@ -18,8 +18,7 @@ from ...selection.request import Request
 from ...worker.requests.keeping import ListObstacles
 from ..stored.listing import listing
 from . import requests
-from .checkpoints import Offer
-from .keeper import NOTHING_YET, RUNTIME_FAILED
+from .checkpoints import NOTHING_YET, RUNTIME_FAILED, Offer
 from .parking import ParkPlan, WakePlan
 from .progress import Output
 from .save_commands import SaveCommands
@@ -85,14 +84,14 @@ class Keep:
         session, checkpoints = self._session, self._keeper.checkpoints
         if isinstance(session.state, Parked):
             checkpoints.skip(checkpoints.fault)
-        elif isinstance(session.state, Lost) or not session.has_variables():
+        elif isinstance(session.state, Lost) or not (names := session.names()):
             checkpoints.skip(NOTHING_YET)
         elif session.has_failed_runtime:
             checkpoints.skip(RUNTIME_FAILED)
         else:
             stamp = self._keeper.stamp(session.state, session.process)
             checkpoints.write(
-                session.origin, self._keeper.place.checkpoints(self._env), stamp, at_once=at_once
+                session.origin, self._keeper.place.checkpoints(self._env), stamp, names, at_once=at_once
             )
         session.show_status()
 
@@ -115,7 +114,9 @@ class Keep:
                 "Move them to a worker first, with a device or with: %device restart"
             )
         if not isinstance(session.state, Running):
-            output.conclude("There is no worker, so the notebook holds no device.")
+            output.conclude(
+                "Already parked." if session.is_parked else "There is no worker that holds a device."
+            )
             return
         self._keeper.checkpoints.wait()
         if self._keeper.checkpoints.is_behind:  # the snapshot ends with the kernel

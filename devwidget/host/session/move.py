@@ -66,13 +66,13 @@ class Origin:
         return list(dict.fromkeys([*parked, *saved, *self.process.frameworks_in_use]))
 
     @property
-    def stored_variables(self) -> list[str]:
+    def stored_names(self) -> list[str]:
         snapshots = (self.parked, self.overlay and self.overlay.snapshot)
-        return [name for one in snapshots if one for name in one.saved.variables]
+        return [name for one in snapshots if one for name in (*one.saved.variables, *one.saved.modules)]
 
     def choice(self, request: Request, target: Target | None, *, is_only_copy: bool = False) -> Choice:
         replaced = self.overlay.replaced if self.overlay and not is_only_copy else []
-        return Choice(target, list(request.drop), list(request.keep), self.stored_variables, replaced)
+        return Choice(target, list(request.drop), list(request.keep), self.stored_names, replaced)
 
 
 @dataclass(frozen=True)
@@ -131,8 +131,8 @@ class Move:
         origin, destination, source = self._origin, self._destination, self._origin.executor
         target = destination.resolve()
         blocker = self._holder_of(target)
-        if origin.stored_variables and (source is None or target is None):  # a host's own stay where they are
-            check_names([*self._request.drop, *self._request.keep], origin.stored_variables)
+        if origin.stored_names and (source is None or target is None):  # a host's own stay where they are
+            check_names([*self._request.drop, *self._request.keep], origin.stored_names)
         elif source and not self._request.fresh and not (origin.parked and target is None):
             self._save(source, target, is_only_copy=bool(blocker))
         snapshots = [] if self._request.fresh else [one for one in (origin.parked, self._saved) if one]

@@ -79,10 +79,13 @@ class ToFile(Destination):
         origin: Origin,
         begin: Callable[[], tuple[SaveWriter, int | None]],
         stamp: Stamp,
+        *,
+        needs_data: bool,
     ) -> None:
         """`begin` gives the file, and how large the snapshot may be."""
         super().__init__(request, context)
         self._origin, self._begin, self._stamp = origin, begin, stamp
+        self._needs_data = needs_data
         self._writer: SaveWriter | None = None
         self._stored: Stored | None = None
 
@@ -101,7 +104,7 @@ class ToFile(Destination):
         self.report = stored.report
 
     def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
-        return Store(choice, path, known, room)
+        return Store(choice, path, known, room, self._needs_data)
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         self.context.progress.step("writing to the disk")
@@ -128,7 +131,7 @@ class ToCheckpoint(ToFile):
     """Waiting for the disk cannot give way to a cell, so another thread calls `finish`."""
 
     def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
-        return Checkpoint(choice, path, known, room, self._stamp.cell)
+        return Checkpoint(choice, path, known, room, self._needs_data, self._stamp.cell)
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         pass

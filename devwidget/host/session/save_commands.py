@@ -102,7 +102,13 @@ class SaveCommands:
                     f"Cannot load {path}: {and_then(cause, 'Nothing has changed.')} {_SEE_LIST}"
                 ) from None
             offer = Offer(series, save.about) if (series := Series.at(path.parent)) else None
-            session.go(self._load_plan(command, save, name, [offer.cells] if offer else []), output, place)
+            remarks = [offer.cells] if offer and offer.series.cells_since(save.about.time) else []
+            own = keeper.checkpoints.series
+            if own and own != series and own.newest():
+                remarks.append(f"The checkpoint from before this stays in {own.folder}")
+            session.go(self._load_plan(command, save, name, remarks), output, place)
+        if own != series:
+            keeper.checkpoints.set_aside()
         keeper.own_kernels.append(save.about.kernel)
         keeper.checkpoints.note_change()
         if offer and not offer.series.is_running():

@@ -10,13 +10,13 @@ from typing import ClassVar
 
 from ... import frameworks
 from ...carry.saves.format import MAGIC, About
-from ...carry.saves.reader import SaveFile
+from ...carry.saves.reader import SaveFile, index_of
 from ...carry.saves.writer import SaveWriter
 from ...carry.setup import Setup
 from ...carry.snapshot.format import Manifest, read_manifest
 from ...carry.snapshot.spool import Size
 from ...core import environment, interrupts
-from ...core.errors import DeviceError
+from ...core.errors import DeviceError, NoData
 from ...core.platform import files
 from ...core.text import duration, size, some
 from ...selection.preferences import Preferences
@@ -48,7 +48,8 @@ class SavePlan(SwitchPlan):
         return f"save to {self.path}"
 
     def destination(self, origin: Origin, context: Context) -> Destination:
-        return ToFile(self.request, context, origin, self._begin, self.stamp)
+        earlier = index_of(self.path)
+        return ToFile(self.request, context, origin, self._begin, self.stamp, needs_data=bool(earlier))
 
     def _begin(self) -> tuple[SaveWriter, int | None]:
         if self.path.exists() and not _is_save_or_empty(self.path):
@@ -58,6 +59,14 @@ class SavePlan(SwitchPlan):
 
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
         return Move(origin, destination, as_copy=True).run()
+
+    def failure(self, error: BaseException, afterwards: str) -> str:
+        if isinstance(error, NoData):
+            return (
+                f"Cannot {self.attempt}: {error}, and that file holds an earlier save.\n"
+                "To bring that back, use %device load. To replace it all the same, delete it first."
+            )
+        return super().failure(error, afterwards)
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         secrets = self.stamp.settings.secrets
@@ -115,7 +124,7 @@ class LoadPlan(SwitchPlan):
     @staticmethod
     def variables_of(origin: Origin) -> list[str]:
         live = origin.executor.ask(ListVariables()) if origin.executor else []
-        return list(dict.fromkeys([*origin.stored_variables, *live]))
+        return list(dict.fromkeys([*(origin.parked.saved.variables if origin.parked else ()), *live]))
 
     @property
     def doing(self) -> str:
@@ -145,7 +154,9 @@ class LoadPlan(SwitchPlan):
 
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
         file, manifest, setup = self.save.file, self.save.manifest, self.save.setup
-        snapshot = StoredSnapshot(file, Saved(file.path, Size(file.nbytes, 0), setup, manifest.variables))
+        snapshot = StoredSnapshot(
+            file, Saved(file.path, Size(file.nbytes, 0), setup, manifest.variables, list(manifest.modules))
+        )
         skipped = [] if self.request.fresh else [name for name in self.present if name in manifest.notes.left]
         in_use = [name for name in frameworks.ADAPTERS if name in setup.modules]
         overlay = Overlay(snapshot, file.identity, self.replaced, skipped, self.is_own, in_use)
@@ -156,9 +167,10 @@ class LoadPlan(SwitchPlan):
         assert isinstance(state, Running)
         verb, age = "Recovered" if self.command.word == "recover" else "Loaded", time.time() - about.time
         others = [name for name in self.present if name not in {*replaced, *self.request.drop}]
+        kept = "Kept as they were" + (", so with the old copies of any that they hold" if replaced else "")
         lists = {
             "Replaced": replaced,
-            "Gone, with --fresh" if self.request.fresh else "Kept as they were": others,
+            "Gone, with --fresh" if self.request.fresh else kept: others,
             **self._changed_settings(origin),
         }
         return summary.sentences(

@@ -100,10 +100,10 @@ class Session(WorkerEvents):
     def has_failed_runtime(self) -> bool:
         return any(one.state == "failed" for one in self.process.status.frameworks.values())
 
-    def has_variables(self) -> bool:
-        """It does not wait for a worker."""
+    def names(self) -> set[str]:
+        """Of the public variables. It does not wait for a worker."""
         names = self._names if self.worker else self._host.ask(ListVariables())
-        return any(not name.startswith("_") for name in names)
+        return {name for name in names if not name.startswith("_")}
 
     # Commands. They block, and raise DeviceError if they fail.
 
@@ -147,7 +147,7 @@ class Session(WorkerEvents):
             os.chdir("/")
         spec = "off" if plan.is_to_host else plan.request.spec or plan.command.word
         progress = SwitchProgress(spec, plan.doing, output, View() if plan.is_unasked else self._view)
-        self.keeper.checkpoints.wait()
+        self.keeper.checkpoints.wait_for_process()
         with self._moving():
             started, origin = time.monotonic(), self.origin
             outcome = plan.carry_out(origin, plan.destination(origin, self._context(plan, progress, place)))

@@ -17,14 +17,14 @@ def listing(place: NotebookPlace, env: Mapping[str, str], own: Series | None) ->
     rows = [["save", *_written(save), size(save.stat().st_size), str(save)]] if save.exists() else []
     for series in all_in(place.checkpoints(env)):
         if newest := series.newest():
-            whose = "this" if series == own else "a running" if series.is_running() else "an earlier"
+            running = "of this kernel" if series == own else "of a running kernel"
             facts = [*_written(newest), size(series.nbytes()), str(series.folder)]
-            rows.append([f"checkpoint of {whose} kernel", *facts])
+            rows.append([f"checkpoint {running}" if series.is_running() else "earlier checkpoint", *facts])
     if not rows:
         return table([], [], "Nothing is stored for this notebook. Run: %device save, or %device autosave on")
     below = (
         "To load one, run: %device load PATH\n"
-        f"Of earlier kernels, the last {KEPT_SERIES} checkpoints are kept for {KEPT_DAYS} days.\n"
+        f"Of earlier checkpoints, the last {KEPT_SERIES} and the largest are kept for {KEPT_DAYS} days.\n"
         f"To delete one, remove its path. To delete all, run: !rm -r {shlex.quote(str(folder))}"
     )
     return table(["Stored", "Written", "After cell", "Size", "Path"], rows, below=below)

@@ -56,6 +56,9 @@ class Series:
         except OSError:
             return time.time()  # its writer has just replaced it
 
+    def is_too_old(self) -> bool:
+        return time.time() - self.changed_at() > KEPT_DAYS * _DAY
+
     def cells_since(self, timestamp: float) -> list[int]:
         rows = re.findall(r"^(\d{1,9}) (\d{1,12}\.\d+)$", self._text(_CELLS), re.MULTILINE | re.ASCII)
         return [int(number) for number, began in rows if float(began) > timestamp]
@@ -161,12 +164,14 @@ def all_in(parent: Path) -> list[Series]:
 def expire(root: Path) -> None:
     """For every notebook, since one may never be opened again. Saves do not expire."""
     for parent in root.glob("*/checkpoints"):
-        kept = 0
-        for series in all_in(parent):
+        kept, found = 0, all_in(parent)
+        # A few restarts, each with a little work, must not push out the one that has a day's.
+        largest = max(found, key=Series.nbytes, default=None)
+        for series in found:
             is_running, age = series.is_running(), time.time() - series.changed_at()
             if is_running or (is_running is None and age < _DAY):
                 continue
-            if series.newest() and kept < KEPT_SERIES and age < KEPT_DAYS * _DAY:
+            if series.newest() and (kept < KEPT_SERIES or series == largest) and not series.is_too_old():
                 kept += 1
             elif series.newest() or age > 60:  # a kernel may be just making an empty one
                 shutil.rmtree(series.folder, ignore_errors=True)

@@ -15,7 +15,7 @@ from ...carry.report import Report, at_rest
 from ...carry.saves.writer import Cut, Cutter
 from ...carry.shell import is_result
 from ...carry.snapshot.writer import Snapshot
-from ...core.errors import DeviceError
+from ...core.errors import DeviceError, NoData
 from ...core.platform import processes
 from ...core.text import size, some
 from ...frameworks.carrier import Purpose
@@ -24,7 +24,7 @@ from ..giving_way import GaveWay, giving_way
 from .base import WorkerRequest, Workspace
 from .outgoing import Choice, Save
 
-_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "compile_worker")
+_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "compile_worker", ".loky.")
 """In the command of a process that only serves its parent, and is started again when needed."""
 
 
@@ -44,6 +44,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
     """The checksums of the pieces that need not be written."""
     room: int | None
     """How large the snapshot may be."""
+    needs_data: bool
     advice: ClassVar[str] = ". Free some space, choose another path, or leave variables out with --drop"
 
     def perform(self, workspace: Workspace) -> Stored | None:
@@ -53,6 +54,8 @@ class Store(WorkerRequest[Stored | None], frozen=True):
         self, workspace: Workspace, stand_ins: StandIns, reading: contextlib.AbstractContextManager[None]
     ) -> Stored:
         agent = workspace.agent
+        if self.needs_data and len(agent.notebook.definitions()) == len(agent.notebook.variables()):
+            raise NoData("the notebook has no data yet")
         try:
             with (
                 io.FileIO(self.path or workspace.open_spool().path, "a", opener=_open_existing) as file,

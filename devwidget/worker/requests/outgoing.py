@@ -114,6 +114,8 @@ class Saved(Struct, frozen=True):
     size: Size
     setup: Setup
     variables: list[str]
+    modules: list[str]
+    """The user's, with which a path may begin too."""
     definitions: list[str] = []
     """Those that are loaded even if a save replaces them."""
     report: Report | None = None
@@ -148,7 +150,15 @@ class Save(WorkerRequest[Saved], frozen=True):
         workspace.outgoing, workspace.watch, manifest = snapshot, watch, snapshot.manifest
         assert manifest.setup
         report = at_rest(manifest) if manifest.purpose.lasts else None
-        return Saved(path, size, manifest.setup, manifest.variables, agent.notebook.definitions(), report)
+        return Saved(
+            path,
+            size,
+            manifest.setup,
+            manifest.variables,
+            list(manifest.modules),
+            agent.notebook.definitions(),
+            report,
+        )
 
     def _pack(self, agent: Agent) -> Snapshot:
         stand_ins = StandIns.FOR_ALL if self.leaves_failures else StandIns.FOR_ALIVE

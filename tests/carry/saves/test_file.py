@@ -198,9 +198,17 @@ def test_a_missing_earlier_file_is_refused_and_then_written_again(tmp_path):
 
 def test_old_checkpoints_expire_unless_their_kernel_runs(tmp_path):
     parent, made = tmp_path / "notebook" / "checkpoints", {}
-    for name, days in {"running": 30, "old": 8, "fourth": 4, "third": 3, "second": 2, "first": 1}.items():
+    for name, days in {
+        "running": 30,
+        "old": 8,
+        "largest": 5,
+        "fourth": 4,
+        "third": 3,
+        "second": 2,
+        "first": 1,
+    }.items():
         writer = stored.SeriesWriter(parent)
-        path = checkpoint(writer, {"name": name})
+        path = checkpoint(writer, {"name": name, "data": bytes(range(200)) * (name == "largest")})
         os.utime(path, (then := path.stat().st_mtime - days * 86400, then))
         made[name] = writer.series
         if name != "running":
@@ -209,6 +217,7 @@ def test_old_checkpoints_expire_unless_their_kernel_runs(tmp_path):
     stored.expire(tmp_path)
     assert [name for name, one in made.items() if one.folder.exists()] == [
         "running",
+        "largest",
         "third",
         "second",
         "first",

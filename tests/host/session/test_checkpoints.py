@@ -1,6 +1,7 @@
 """Autosave, and recovery."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     assert "%device recover brings it back" in kernel.attempt("n").error
     kernel.run("new = 5")
     checkpointed(kernel)  # of the new worker, which must not take the place of the one that matters
-    assert "Left behind: cfg['it']" in kernel.run("%device recover").text
+    text = kernel.run("%device recover").text
+    assert "Left behind: cfg['it']" in text and "The checkpoint from before this stays in" in text
     assert kernel.value("[n, new, cfg['rate']]") == [[1], 5, 2]
     comm.state(lambda state: state["recovery"] is None)
     checkpointed(kernel)
@@ -60,7 +62,7 @@ def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     kernel = start_kernel()
     assert "Cell 7 ran after it" in kernel.run("%load_ext devwidget").text
     assert kernel.value("'n' in globals()") is False
-    assert kernel.run("%device saves").text.count("checkpoint of an earlier kernel") == 2
+    assert kernel.run("%device saves").text.count("earlier checkpoint  ") == 3
     LabComm(kernel).send(action="recover")
     assert "Recovered 3 variables" in kernel.run("n").text
     assert kernel.value("[n, new]") == [[1], 5] and kernel.status()["device"] == "cpu"
@@ -81,10 +83,22 @@ def test_a_checkpoint_gives_way_to_a_cell(start_kernel, tmp_path, start):
     assert kernel.value("n") == 2
 
 
+def test_imports_alone_and_a_reset_do_not_take_a_checkpoints_place(start_kernel):
+    kernel = start_kernel(START, "work = 1")
+    checkpointed(kernel)
+    comm = LabComm(kernel)
+    kernel.run("%reset -f\nimport os")
+    comm.state(lambda state: state["status"]["why_no_checkpoint"] == "the notebook has no data")
+    kernel.run("other = 2")
+    checkpointed(kernel)
+    path = re.search(r"earlier checkpoint  .* (/\S+)", kernel.run("%device saves").text)[1]
+    assert kernel.run(f"%device load {path}\nprint(work, other)").stdout == "1 2\n"
+
+
 def test_a_threads_output_still_reaches_its_cell_and_a_failure_is_told(start_kernel, tmp_path):
     kernel = start_kernel(START)
     cell = kernel.submit(
-        "import _thread, os, time\ndef speak():\n    while not os.path.exists('go'): time.sleep(0.02)\n"
+        "import _thread, os, time; n = 1\ndef speak():\n    while not os.path.exists('go'): time.sleep(0.02)\n"
         "    print('from the ' + 'thread', flush=True)\n_thread.start_new_thread(speak, ())"
     )
     LabComm(kernel).state(lambda state: state["status"]["checkpoint"])

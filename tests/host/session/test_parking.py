@@ -62,13 +62,23 @@ OBSTACLES = {
         "lock = open('lock', 'w'); fcntl.flock(lock, fcntl.LOCK_EX)",
         "lock.close()",
     ),
+    "the thread asyncio_0": (
+        "asyncio.get_running_loop().run_in_executor(None, os.read, (pipe := os.pipe())[0], 1);",
+        "os.close(pipe[1])",
+    ),
+    "the timer for <lambda>": (
+        "timer = asyncio.get_running_loop().call_later(99, lambda: 0)",
+        "timer.cancel(); del timer",
+    ),
     "the exit handler print": ("atexit.register(print);", "atexit.unregister(print)"),
 }
 
 
 def test_it_parks_unasked_only_if_nothing_is_lost(start_kernel):
     kernel = start_kernel(
-        START, "import atexit, fcntl, os, socket, subprocess, threading", env={"DEVWIDGET_IDLE": "1h"}
+        START,
+        "import asyncio, atexit, fcntl, os, socket, subprocess, threading",
+        env={"DEVWIDGET_IDLE": "1h"},
     )
     assert kernel.status()["idle_seconds"] == 3600
     comm, pid, undo = LabComm(kernel), kernel.status()["worker_pid"], "%device idle 0.2s"

@@ -55,7 +55,10 @@ def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_kernel, tmp_path
     second = start_kernel("%load_ext devwidget\nwords, mine = 0, 1", cwd=tmp_path / "elsewhere")
     assert second.value("'node' in globals()") is False
     text = second.run("%device load ../my work/one").text
-    assert "Replaced: words. Kept as they were: mine." in text and "secrets: API_TOKEN, DATABASE" in text
+    assert (
+        "Replaced: words. Kept as they were, so with the old copies of any that they hold: mine." in text
+        and "secrets: API_TOKEN, DATABASE" in text
+    )
     assert "Deleted since: the temporary folder" in text
     second.run("%device interpreter")  # what the first kernel's cells have patched goes on following
     truths = f"""
@@ -70,7 +73,16 @@ def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_kernel, tmp_path
 def test_a_secret_that_a_variable_holds_is_pointed_out(kernel):
     kernel.run(f"import os; token = os.environ['MY_KEY'] = '{SECRET}'")
     assert "since a variable or your code has the value: MY_KEY" in kernel.run("%device save").text
-    kernel.run("del os.environ['MY_KEY']")
+    kernel.run("del token\nos.environ['MY_KEY'] = 'replaced-since'\ndef beside_it(): pass")
+    kernel.run("del os.environ['MY_KEY']; n = 1\n%device save secretless")
+    assert untrue(kernel, "b'replaced-' + b'since' not in open('secretless', 'rb').read()") == {}
+
+
+def test_an_empty_notebook_does_not_replace_a_save(kernel):
+    kernel.run("n = 1\n%device save precious\ndel n; import os")
+    assert "that file holds an earlier save" in kernel.attempt("%device save precious").error
+    assert "top-level statement" in kernel.attempt("for n in range(2):\n    %device save precious").error
+    assert kernel.run("%device load precious\nprint(n)").stdout == "1\n"
 
 
 def test_a_load_is_all_or_nothing_and_can_drop_a_part(kernel):
