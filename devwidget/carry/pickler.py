@@ -340,6 +340,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             and (reduced := self._reduce_displaced(function)) is not NotImplemented
         ):
             return reduced
+        if module and is_library(module):
+            self.packing.note_package(module)
+            self.packing.inner_code.setdefault(module.partition(".")[0], {})[self.packing.variable] = None
         if module and (rules.namespace is not None or is_library(module)):
             return definitions.reduce_function(function, module)
         return self._dynamic_function_reduce(function)

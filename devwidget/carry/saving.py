@@ -115,7 +115,11 @@ class Saving:
             libraries,
             shell_state.shell_setup(self.shell),
             {
-                name: Package(user, version_of(name))
+                name: Package(
+                    user,
+                    version_of(name),
+                    [one for one in packing.inner_code.get(name, ()) if one in variables],
+                )
                 for name, user in packing.packages.items()
                 if user in variables and name not in present
             },

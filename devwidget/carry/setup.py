@@ -75,6 +75,12 @@ class ShellSetup(Struct, frozen=True):
 class Package(Struct, frozen=True):
     needed_by: str
     version: str
+    code_in: list[str] = []
+    """The variables that hold code of this version, which may not fit another."""
+
+    def change(self, name: str) -> str:
+        advice = f" (make again what has code of {self.version} in it: {', '.join(self.code_in)})"
+        return f"{name} {self.version} \u2192 {version_of(name)}{advice if self.code_in else ''}"
 
 
 class Setup(Struct, frozen=True):
@@ -121,7 +127,7 @@ class Setup(Struct, frozen=True):
             ["Python {}.{} \u2192 {}.{}".format(*self.python or (), *sys.version_info)] if is_other else []
         )
         return python + [
-            f"{name} {package.version} \u2192 {version_of(name)}"
+            package.change(name)
             for name, package in self.packages.items()
             if name in sys.modules and version_of(name) != package.version
         ]

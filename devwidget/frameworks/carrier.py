@@ -201,6 +201,8 @@ class Packing:
         """What each of some variables has that parking would cost it, although the variable is kept."""
         self.packages: dict[str, str] = {}
         """The packages that loading will import, each with a variable that needs it."""
+        self.inner_code: dict[str, dict[str, None]] = {}
+        """For each package, the variables that take code of it along, as a closure that it made does."""
 
     def add(self, key: Hashable, item: Item, source: Memory) -> int:
         item.variable = self.variable

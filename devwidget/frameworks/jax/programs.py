@@ -27,7 +27,8 @@ def reducer(kind: type) -> Reducer | None:
     if str(kind.__module__).partition(".")[0] not in ("jax", "jaxlib"):
         return None
     if kind.__name__ in _WRAPPERS or issubclass(kind, config.State):
-        return residents.by_name(kind, _reduce_copy if kind is jax.custom_vjp else None)
+        own_ways = {"custom_vjp": _reduce_copy, "PjitFunction": _reduce_jitted}
+        return residents.by_name(kind, own_ways.get(kind.__name__))
     if kind.__name__ == "Traceback":  # of an equation, which may have none
         return lambda traceback, _: (type(None), ())
     if kind.__name__ == "TypedNdArray" and issubclass(kind, np.ndarray) and hasattr(kind, "aval"):
@@ -48,6 +49,43 @@ def _reduce_copy(value: Any, packing: Packing) -> Any:
 def _set_attributes(value: object, state: dict[str, Any]) -> None:
     for name, attribute in state.items():
         object.__setattr__(value, name, attribute)
+
+
+def _reduce_jitted(function: Any, packing: Packing) -> Any:
+    """As the call to `jax.jit` that made it. Its own way takes along code that fits only this JAX."""
+    info = getattr(function, "_jit_info", None)
+    if info is None or info.use_resource_env or info.device or info.backend:
+        return NotImplemented
+    if any(layout is not None for layout in (*info.in_layouts_leaves, *info.out_layouts_leaves)):
+        return NotImplemented
+    packing.note_package("jax")
+    state = {name: value for name, value in vars(function).items() if name not in ("_fun", "_jit_info")}
+    return _jitted, (function._fun, _jit_options(info)), state, None, None, _set_attributes
+
+
+def _jit_options(info: Any) -> dict[str, Any]:
+    """Only those that were chosen, since the defaults differ between versions."""
+    chosen = {
+        "keep_unused": info.keep_unused,
+        "inline": getattr(info.inline, "name", None) != "AUTO" and info.inline,
+        "compiler_options": dict(info.compiler_options_kvs),
+    }
+    options = {name: value for name, value in chosen.items() if value}
+    for use in ("static", "donate"):
+        pair = {name: getattr(info, name) for name in (f"{use}_argnums", f"{use}_argnames")}
+        # Given one, JAX infers the other from a function that, in a cycle, is not yet whole.
+        has_both = any(pair.values()) and info.fun_signature is not None
+        options |= {name: value for name, value in pair.items() if value or has_both}
+    for name in ("in_shardings", "out_shardings"):
+        shardings = getattr(info, f"{name}_treedef").unflatten(getattr(info, f"{name}_leaves"))
+        if type(shardings).__name__ != "UnspecifiedValue":
+            options[name] = shardings
+    return options
+
+
+@rebuilder("jax.jitted")
+def _jitted(function: Any, options: dict[str, Any]) -> Any:
+    return jax.jit(function, **options)
 
 
 def _reduce_own_primitive(primitive: Any, packing: Packing) -> Any:

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 import pytest
-from kernels import LabComm, is_running, needs, until
+from kernels import LabComm, is_running, needs, until, untrue
 from kernelspecs import IPYKERNEL, PACKAGE_ROOT, install, python_of
 
 pytestmark = pytest.mark.slow
@@ -146,3 +146,36 @@ def test_functions_do_not_move_to_another_minor_version(notebook, tmp_path):
     assert "cannot move from Python 3." in error and "--fresh" in error
     kernel.run("%device cpu --kernel other --drop function")
     assert kernel.value("[data, __import__('sys').executable]") == [[1, 2], str(other)]
+
+
+JITTED = """
+import functools, jax, jax.numpy as jnp
+@functools.partial(jax.jit, static_argnames="n", donate_argnums=0)
+def power(x, n): return x if n == 1 else x * power(x + 0, n - 1)
+power.note = "mine"
+class Model:
+    def __init__(self): self.scale, self.step = 3.0, jax.jit(self.apply, static_argnums=1)
+    def apply(self, x, times=1): return x * self.scale * times
+model = Model()
+placed = jax.jit(lambda x: x + 1, out_shardings=jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+slope = jax.grad(lambda x: x * x)
+"""
+JITTED_AFTER = """
+    power(jnp.array(2.0), 3) == 8 and power(jnp.array(2.0), n=2) == 4 and power.note == "mine"
+    model.step(2.0, times=2) == 12 and model.step.__wrapped__.__self__ is model
+    placed(1) == 2 and "add" in placed.lower(1).as_text()
+"""
+
+
+@needs("jax")
+def test_jitted_functions_load_under_another_version_of_jax(start_kernel):
+    start = "%load_ext devwidget\n%device cpu"
+    first = start_kernel(start, JITTED, "%device save jitted")
+    second = start_kernel(start, python=python_of(".venv-latest"))
+
+    text = second.run("%device load jitted").text
+
+    assert untrue(second, JITTED_AFTER) == {}
+    old, new = (kernel.value("jax.__version__") for kernel in (first, second))
+    change = f"jax {old} \u2192 {new} (make again what has code of {old} in it: slope)"
+    assert (change in text) == (old != new)
