@@ -39,14 +39,15 @@ class _Thread:
     """The ids of the objects that it can get at."""
 
 
+def _stack(top: types.FrameType) -> list[types.FrameType]:
+    """Without `Thread.run`, which ipykernel 6 replaces: every thread would look like the kernel's."""
+    return [frame for frame in frames_outwards(top) if frame.f_code is not threading.Thread.run.__code__]
+
+
 def _users_threads(variables: Mapping[str, object]) -> list[_Thread]:
     """Those that run the user's code or hold a variable."""
     own_ident = threading.get_ident()
-    stacks = {
-        ident: list(frames_outwards(top))
-        for ident, top in sys._current_frames().items()
-        if ident != own_ident
-    }
+    stacks = {ident: _stack(top) for ident, top in sys._current_frames().items() if ident != own_ident}
     data = {id(value) for value in variables.values() if not _is_everyones(value)}
     found = []
     for thread in threading.enumerate():
@@ -179,7 +180,7 @@ def running() -> list[str]:
     others = (
         one for one in threading.enumerate() if one is not threading.main_thread() and one.ident in tops
     )
-    busy = [one for one in others if not _is_plumbing(one, list(frames_outwards(tops[one.ident or 0])))]
+    busy = [one for one in others if not _is_plumbing(one, _stack(tops[one.ident or 0]))]
     return [*(f"the thread {one.name}" for one in busy), *_users_tasks().values(), *_users_timers()]
 
 
