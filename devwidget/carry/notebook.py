@@ -158,7 +158,7 @@ class Notebook:
             with contextlib.suppress(DeviceError):
                 if type((place := paths.resolve(path, reader.values)).value) is not Placeholder:
                     paths.cut(place, drop[path], self._shell.user_ns)
-                reader.left[path] = drop[path]
+                    reader.left[path] = drop[path]
         return {
             path: why
             for path, why in changed.items()

@@ -17,8 +17,12 @@ from devwidget.worker.requests.looking import ListVariables
 from devwidget.worker.requests.transfer import ReadChunk, WriteChunk
 
 
+def descendants(kind):
+    return {one for child in kind.__subclasses__() for one in (child, *descendants(child))}
+
+
 def test_every_request_is_in_the_table_and_its_reply_can_be_decoded():
-    assert set(typing.get_args(AnyRequest)) == set(WorkerRequest.__subclasses__())
+    assert set(typing.get_args(AnyRequest)) == descendants(WorkerRequest)
     for request in typing.get_args(AnyRequest):
         declared = typing.get_args(request.__orig_bases__[0])[0]
         assert msgspec.inspect.type_info(request.reply_type()) == msgspec.inspect.type_info(declared)

@@ -68,7 +68,7 @@ class SnapshotReader:
         devices: DeviceMap,
         *,
         pick: Collection[str] | None = None,
-        drop: Collection[str] = (),
+        drop: Mapping[str, str] = {},
         shell: Any = None,
         leaves_failures: bool = False,
         names_paths: bool = False,

@@ -1,6 +1,6 @@
 """Loading around the parts that fail, for a snapshot that cannot be saved again without them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ...core.walk import is_plumbing, reachable
@@ -29,7 +29,7 @@ class Salvage:
         return next(filter(None, found), None)
 
     def settle(
-        self, values: Mapping[str, object], drop: Collection[str], namespace: dict[str, Any]
+        self, values: Mapping[str, object], drop: Mapping[str, str], namespace: dict[str, Any]
     ) -> tuple[dict[str, str], dict[str, str]]:
         """Why each of some paths is left behind, and why each of the others stops the load."""
         reasons, left, stopping = self.unpickler.reasons, {}, {}
@@ -38,7 +38,9 @@ class Salvage:
             if why in self.unpickler.gone:
                 is_part = path in values and id(values[path]) not in reasons
                 left[f"a part of {path}" if is_part else path] = why
-            elif not any(path == one or path.startswith((f"{one}.", f"{one}[")) for one in drop):
+            elif dropped := [one for one in drop if path == one or path.startswith((f"{one}.", f"{one}["))]:
+                left |= {one: drop[one] for one in dropped}
+            else:
                 stopping[path] = why
         for name in damaged:
             for place in list(paths.find([paths.named(name, values[name])], reasons)):

@@ -122,7 +122,7 @@ def test_a_full_spool_or_short_memory_refuses_the_switch(worker, tmp_path):
     )
     assert "cannot be written" in worker.attempt("%device restart").error
     assert list(tmp_path.iterdir()) == []
-    worker.run(f"import numpy; huge = numpy.empty({int(psutil.virtual_memory().available * 1.01)}, 'u1')")
+    worker.run(f"import numpy; huge = numpy.empty({psutil.virtual_memory().total - 2**20}, 'u1')")
     assert "a second copy of the variables needs" in worker.attempt("%device restart").error
     assert worker.value("len(data)") == 2_000_000
 
