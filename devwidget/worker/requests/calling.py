@@ -87,7 +87,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
     try:
         reader.load(
             DeviceMap.of(target),
-            drop=[entry.name for entry in manifest.entries if entry.record not in needed],
+            drop={entry.name: "here already" for entry in manifest.entries if entry.record not in needed},
             shell=agent.shell,
         )
     except UnmovableVariables as error:
