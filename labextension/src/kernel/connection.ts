@@ -90,6 +90,11 @@ export class Connection {
     }
   }
 
+  /** Make the kernel publish a status, which has its session. */
+  knock(): void {
+    this._wire.tell('comm_info_request', { target_name: TARGET });
+  }
+
   receive(message: KernelMessage.IMessage): void {
     const { comm_id: id, data } = message.content as { comm_id?: string; data?: Content };
     if (!this._comm || id !== this._comm.id) {

@@ -6,6 +6,7 @@ import { Connection } from './connection';
 import { Action, State, TARGET } from './protocol';
 
 const LOAD_TIME_MS = 1000;
+const KNOCK_MS = 500;
 
 /** Follows a notebook from kernel to kernel, and holds what its devwidget last said. */
 export class Link {
@@ -24,6 +25,7 @@ export class Link {
   private _hadCheckpoint = false;
   private _kernel: Kernel.IKernelConnection | null = null;
   private _connection: Connection | null = null;
+  private _knocking?: number;
 
   /** `isExpected` tells whether the notebook shows signs of using devwidget. */
   constructor(
@@ -209,12 +211,10 @@ export class Link {
       return;
     }
     const type: string = message.header.msg_type;
-    if (type === 'status' || type === 'iopub_welcome') {
+    if (requestOf(message) === 'shutdown_request') {
+      this._onShutdown(connection, message.header.session);
+    } else if (type === 'status' || type === 'iopub_welcome') {
       this._onSignOfLife(connection, message);
-    } else if (type === 'shutdown_reply' && this.state) {
-      // Before ipykernel 7 there is no welcome, so this may be all that tells of another window's restart.
-      connection.end(false);
-      this._clear();
     } else if (KernelMessage.isExecuteInputMsg(message) && message.content.code.includes(TARGET)) {
       // The cell that loads devwidget often goes on to a long switch, whose steps are worth showing.
       setTimeout(() => this._look(true), LOAD_TIME_MS);
@@ -223,10 +223,29 @@ export class Link {
     }
   }
 
-  /** A new kernel may send its first statuses before the server listens, but not its welcome. */
+  /** This may be all that tells of another window's restart. */
+  private _onShutdown(connection: Connection, session: string): void {
+    connection.session ??= session;
+    if (this.state) {
+      connection.end(false);
+      this._clear();
+    }
+    this._knockUntilReplaced(connection);
+  }
+
+  /** What a new kernel publishes is lost until the server listens again, and nothing says when that is. */
+  private _knockUntilReplaced(connection: Connection): void {
+    clearTimeout(this._knocking);
+    this._knocking = window.setTimeout(() => {
+      if (connection === this._connection) {
+        connection.knock();
+        this._knockUntilReplaced(connection);
+      }
+    }, KNOCK_MS);
+  }
+
   private _onSignOfLife(connection: Connection, message: KernelMessage.IMessage): void {
     const { session } = message.header;
-    const request = (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
     if (connection.session && connection.session !== session) {
       // Another window has restarted the kernel. A wish was meant for the new one.
       const wish = this._wish;
@@ -237,10 +256,14 @@ export class Link {
     } else if (!connection.session) {
       connection.session = session;
       this._look(this._isExpected());
-    } else if (request === 'execute_request' && isIdle(message)) {
+    } else if (requestOf(message) === 'execute_request' && isIdle(message)) {
       this._look(false);
     }
   }
+}
+
+function requestOf(message: KernelMessage.IMessage): string | undefined {
+  return (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
 }
 
 function isIdle(message: KernelMessage.IMessage): boolean {
