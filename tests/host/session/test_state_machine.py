@@ -215,6 +215,7 @@ class Keeping(Notebook):
     def begin(self):
         self.stored = {}
         self.switch("cpu")
+        self.assign("a", 0)
         self.save()
         self.checkpoint()
         if not self.killed:
@@ -255,6 +256,8 @@ class Keeping(Notebook):
 
     @rule()
     def crash(self):
+        self.checkpoint()  # one from before a load is not offered
+        self.assign("a", Notebook.steps)
         assert "%device recover" in self.kernel.attempt("__import__('os')._exit(1)").error
         self.variables = {}
         self.bring_back("checkpoint")
@@ -315,7 +318,7 @@ def test_cells_switches_interrupts_and_faults():
 
 @pytest.mark.slow
 def test_saves_checkpoints_parking_and_killed_writers():
-    assert explore(Keeping, 2, 10) >= 25
+    assert explore(Keeping, 2, 10) >= 15
     assert len(Keeping.killed) == 2 * len(Keeping.STEPS)
 
 

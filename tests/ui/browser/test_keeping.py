@@ -85,7 +85,7 @@ def test_the_setting_keeps_a_checkpoint_of_each_notebook_that_can_have_one(serve
     see(notebook.alerts, OFFER)
     notebook.alerts.get_by_role("button", name="Dismiss").click()
     expect(notebook.alerts).to_have_count(0)
-    see_in_details(notebook, "No checkpoint: there are no variables")
+    see_in_details(notebook, "No checkpoint: the notebook has no data")
     set_autosave(notebook, False)
     see_in_details(notebook, "No checkpoint: autosave is off")
 

@@ -20,8 +20,9 @@ def dropdown(notebook):
 
 
 def choose_in_panel(notebook, spec):
-    label = dropdown(notebook).get_by_role("option", name=re.compile(rf"^{spec}\s")).get_attribute("value")
-    dropdown(notebook).select_option(label)
+    """By its place, since its label has the free memory, which changes."""
+    option = dropdown(notebook).get_by_role("option", name=re.compile(rf"^{spec}\s"))
+    dropdown(notebook).select_option(index=option.evaluate("option => option.index"))
 
 
 def worker_in_panel(notebook):
