@@ -79,7 +79,7 @@ def test_a_crash_during_a_visit_says_where_the_notebook_goes_on(request, start, 
 def test_a_crash_after_a_visit_names_the_device_that_the_cell_went_on_to(worker):
     visit = "get_ipython().run_cell_magic('device', 'cpu --count 2', 'pass')"
     error = worker.attempt(f"{visit}\n%device interpreter\nimport os; os._exit(3)").error
-    assert "The next cell runs in a new worker on interpreter." in error
+    assert error.splitlines()[0].endswith("The next cell runs in a new worker on interpreter.")
     assert worker.status()["device"] == "interpreter"
 
 

@@ -318,7 +318,7 @@ def test_cells_switches_interrupts_and_faults():
 
 @pytest.mark.slow
 def test_saves_checkpoints_parking_and_killed_writers():
-    assert explore(Keeping, 2, 10) >= 15
+    assert explore(Keeping, 3, 10) >= 25
     assert len(Keeping.killed) == 2 * len(Keeping.STEPS)
 
 
