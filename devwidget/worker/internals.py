@@ -114,7 +114,8 @@ def overlook_dead_children(kernel: Any) -> None:
 def protect_output_thread(kernel: Any) -> None:
     """Before Python 3.13, an interrupt inside `is_alive` marks a thread as ended, and output gets garbled."""
     if thread := getattr(kernel.iopub_thread, "thread", None):
-        thread.is_alive = lambda: thread in threading.enumerate()
+        # Not `threading.enumerate()`, from which a debugger hides this thread.
+        thread.is_alive = lambda: vars(threading)["_active"].get(thread.ident) is thread
 
 
 def keep_all_output(kernel: Any) -> None:

@@ -279,8 +279,6 @@ def test_shutdown_runs_the_workers_exit_handlers(worker, tmp_path):
     assert (tmp_path / "bye").exists()
 
 
-# Now and then a cell that was continued at once never gets its reply. The cause is not known.
-@pytest.mark.flaky(reruns=3, only_rerun="no such message came")
 def test_a_breakpoint_survives_a_switch(worker):
     def debug(command, **arguments):
         return worker.ask(
@@ -291,7 +289,7 @@ def test_a_breakpoint_survives_a_switch(worker):
 
     debug("initialize", adapterID="python", pathFormat="path", linesStartAt1=True, columnsStartAt1=True)
     debug("attach")
-    cell = "a = 1\nb = a + 1\nc = b + 1"
+    cell = "a = 1\nb = a + 1\nprint(b)"
     path = debug("dumpCell", code=cell)["body"]["sourcePath"]
     debug("setBreakpoints", source={"path": path}, breakpoints=[{"line": 2}])
     debug("configurationDone")
@@ -303,4 +301,6 @@ def test_a_breakpoint_survives_a_switch(worker):
     frame = debug("stackTrace", threadId=thread)["body"]["stackFrames"][0]
     assert (frame["line"], frame["source"]["path"]) == (2, path)
     debug("continue", threadId=thread)
-    assert worker.collect(request).ok
+    assert worker.collect(request).stdout == "2\n"
+    # Otherwise each thread writes to the output socket itself, and now and then messages are lost.
+    assert worker.value("get_ipython().kernel.iopub_thread.thread.is_alive()")
