@@ -301,6 +301,8 @@ def test_a_breakpoint_survives_a_switch(worker):
     frame = debug("stackTrace", threadId=thread)["body"]["stackFrames"][0]
     assert (frame["line"], frame["source"]["path"]) == (2, path)
     debug("continue", threadId=thread)
-    assert worker.collect(request).stdout == "2\n"
+    result = worker.collect(request)
+    assert result.ok
+    assert result.stdout == "2\n"
     # Otherwise each thread writes to the output socket itself, and now and then messages are lost.
     assert worker.value("get_ipython().kernel.iopub_thread.thread.is_alive()")
