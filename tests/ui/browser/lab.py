@@ -152,6 +152,18 @@ class Notebook:
             arg=status,
         )
 
+    def wait_until_heard(self):
+        """After another window's restart, Jupyter loses the kernel's output until the server listens again.
+
+        A cell that is run by then stays at [*], with or without devwidget.
+        """
+        # A request is done only once its idle status has come too.
+        ask = """Promise.race([
+            jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestCommInfo({}).then(() => true),
+            new Promise(resolve => setTimeout(resolve, 1000, false)),
+        ])"""
+        until(lambda: self.page.evaluate(ask), PATIENCE_MS / 1000)
+
     def command(self, name, **arguments):
         """Does not wait, since some commands last until a dialog is answered."""
         self.page.evaluate(

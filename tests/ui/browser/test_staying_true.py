@@ -50,6 +50,7 @@ def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
         notebook.offer.click()
         notebook.expect_device("cpu --count 2")
     restart_from_another_window()
+    notebook.wait_until_heard()
     see(notebook.run(1), "loaded: False")
 
 
