@@ -149,7 +149,7 @@ class Choices:
             return
         self._keep.carry_out(command, nowhere)
         if isinstance(command, Recover):  # which names what is missing
-            self._session.keeper.tell_next_cell("Recovered", self._view.data["summary"])
+            self._session.keeper.tell_next_cell("Earlier work", self._view.data["summary"])
 
     def _take(self) -> _Choice | None:
         with self._lock:

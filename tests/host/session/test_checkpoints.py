@@ -64,7 +64,9 @@ def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     assert kernel.value("'n' in globals()") is False
     assert kernel.run("%device saves").text.count("earlier checkpoint  ") == 3
     LabComm(kernel).send(action="recover")
-    assert "Recovered 3 variables" in kernel.run("n").text
+    told = kernel.run("n")
+    assert "Recovered 3 variables" in told.text
+    assert told.of("display_data")[-1]["data"]["text/html"].count("Recovered") == 1
     assert kernel.value("[n, new]") == [[1], 5] and kernel.status()["device"] == "cpu"
     assert "run: %device recover" in kernel.attempt(CRASH).error
 
