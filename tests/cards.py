@@ -1,0 +1,50 @@
+"""A machine with two "npu" cards that really compute: see stand_ins/cards."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+STAND_IN = Path(__file__).parent / "stand_ins" / "cards"
+
+
+def npu_machine(folder):
+    """The variables to add to a process's environment. Processes with the same folder share the cards."""
+    usage = Path(folder) / "npu-usage"
+    usage.mkdir(parents=True, exist_ok=True)
+    return {
+        "PYTHONPATH": str(STAND_IN),
+        "STAND_IN_NPU_DRIVER": str(built_driver()),
+        "STAND_IN_NPU_USAGE": str(usage),
+    }
+
+
+def built_driver():
+    if sys.platform != "linux" or not shutil.which("g++"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the stand-in cards need Linux and g++")
+    import fcntl
+
+    source = STAND_IN / "driver.cpp"
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    cache = Path(tempfile.gettempdir()) / f"devwidget-cards-{os.getuid()}"
+    cache.mkdir(mode=0o700, exist_ok=True)
+    driver = cache / f"{digest}-torch-{importlib.metadata.version('torch')}.so"
+    with driver.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second worker waits instead of compiling too
+        if not driver.exists():
+            torch = Path(importlib.util.find_spec("torch").origin).parent
+            partial = driver.with_suffix(f".{os.getpid()}.partial")
+            command = ["g++", "-std=c++20", "-O0", "-w", "-shared", "-fPIC", source, "-o", partial]
+            command += [f"-I{torch / 'include'}", f"-L{torch / 'lib'}", "-lc10", "-ltorch_cpu"]
+            built = subprocess.run(command, capture_output=True, text=True)
+            if built.returncode:
+                pytest.fail(f"the stand-in cards do not compile:\n{built.stderr}", pytrace=False)
+            partial.rename(driver)
+    return driver
