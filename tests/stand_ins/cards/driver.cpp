@@ -515,6 +515,7 @@ void npu_register() {
 void npu_start() { start(); }
 int npu_count() { return visible().size(); }
 int npu_is_forked() { return forked; }
+double npu_elapsed_time(void* first, void* second) { return Guard().elapsedTime(first, second, 0); }
 int64_t npu_capacity() { return capacity(); }
 int64_t npu_free_memory(int index) { return free_memory(visible()[index]); }
 }

@@ -1,21 +1,28 @@
 """An out-of-tree torch accelerator with two cards that compute. This module becomes torch.npu.
 
 It follows torch.cuda. ASCEND_RT_VISIBLE_DEVICES narrows the cards, and STAND_IN_NPU_MEMORY is the size of each
-in bytes. Only torch imports it, through the entry point; tests/cards.py builds its driver.
+in bytes. tests/cards.py builds its driver.
 """
 
 import contextlib
 import ctypes
 import os
+import re
 import sys
 import threading
 import traceback
 import types
 
-import torch
+
+def autoload():
+    """The entry point; the import does the work. It precedes torch, which calls it if this is imported first."""
+
+
+import torch  # noqa: E402
 
 _driver = ctypes.CDLL(os.environ["STAND_IN_NPU_DRIVER"])
 _driver.npu_capacity.restype = _driver.npu_free_memory.restype = ctypes.c_int64
+_driver.npu_elapsed_time.restype = ctypes.c_double
 _kernels = torch.library.Library("aten", "IMPL")
 
 _initialized = _initializing = False
@@ -25,7 +32,7 @@ _lazy_seed_tracker = torch._utils._LazySeedTracker()
 default_generators = ()
 
 
-def register():
+def _register():
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", sys.modules[__name__])
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -259,12 +266,28 @@ class Stream(torch.Stream):
     def priority(self):
         return -(self.stream_id % 2)
 
+    def record_event(self, event=None):
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def wait_event(self, event):
+        event.wait(self)
+
 
 class Event(torch.Event):
     def __new__(cls, enable_timing=False, blocking=False, interprocess=False):
         return super().__new__(
             cls, "npu", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
         )
+
+    def elapsed_time(self, end_event):
+        # After 2.9, torch.Event's own method refuses a subclass. Flag 1 asks for timing.
+        if not all(int(re.search(r"event_flag=(\d+)", repr(one))[1]) & 1 for one in (self, end_event)):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if not (self.event_id and end_event.event_id):
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return _driver.npu_elapsed_time(*(ctypes.c_void_p(one.event_id) for one in (self, end_event)))
 
 
 def current_stream(device=None):
@@ -278,3 +301,6 @@ def set_stream(stream):
 
 def stream(stream):
     return contextlib.nullcontext() if stream is None else stream
+
+
+_register()
