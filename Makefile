@@ -8,11 +8,14 @@ JOBS ?= 2
 UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
 BIN := $(VENV)/bin
 FRONT_END := $(shell git ls-files labextension 2>/dev/null)
+# With an NVIDIA driver, JAX gets the plugin for torch's CUDA, unless EXTRAS names one.
+FOR_JAX := $(if $(findstring cuda,$(EXTRAS)),,$(if $(findstring jax,$(EXTRAS)),$(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda)))
+CUDA_OF_TORCH := from devwidget.frameworks.cuda_wheels import jax_extra; print(jax_extra())
 
 # Without cached bytecode, each worker would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick soak lint benchmark uv
+.PHONY: demo test quick soak lint benchmark uv FORCE
 
 demo: $(VENV)/.demo
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb $(LAB_ARGS)
@@ -47,6 +50,11 @@ uv: $(UV)
 $(BIN)/python: | $(UV)
 	$(UV) venv --python "$(PYTHON_VERSION)" $(VENV)
 
-$(VENV)/.%: pyproject.toml $(FRONT_END) | $(BIN)/python
+# Rewritten only when the choice changes, which then installs again.
+$(VENV)/extras: FORCE | $(BIN)/python
+	@echo '$(EXTRAS) $(FOR_JAX)' | cmp -s - $@ || echo '$(EXTRAS) $(FOR_JAX)' > $@
+
+$(VENV)/.%: pyproject.toml $(FRONT_END) $(VENV)/extras | $(BIN)/python
 	$(UV) pip install --python $(VENV) --editable ".[$(EXTRAS)]" --group $*
+	$(if $(FOR_JAX),$(UV) pip install --python $(VENV) --editable ".[$(EXTRAS),$$($(BIN)/python -c '$(CUDA_OF_TORCH)')]")
 	touch $@

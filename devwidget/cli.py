@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -13,7 +14,7 @@ from .core.errors import DeviceError
 from .core.platform import processes
 from .selection import doctor, inventory
 from .selection.preferences import Preferences
-from .selection.request import Request, parse_request
+from .selection.request import Request, parse_request, request_for
 from .selection.resolve import resolve
 from .selection.verify import Verification
 from .ui import render
@@ -30,13 +31,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     listing = commands.add_parser("list", help="the devices, with their memory and why one is unusable")
     listing.add_argument("--kernel", help="list those of another kernelspec")
-    for command in (listing, commands.add_parser("doctor", help="why am I on the CPU?")):
+    selftest = commands.add_parser("selftest", help="try switching, training, saving and parking on a device")
+    selftest.add_argument(
+        "spec", nargs="*", metavar="SPEC", help="such as cuda; by default the best device here"
+    )
+    for command in (listing, commands.add_parser("doctor", help="why am I on the CPU?"), selftest):
         command.add_argument("--json", action="store_true")
     commands.add_parser("run", usage=_RUN_USAGE, help="run a command on a device, after checking the device")
     try:
         if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
             _run(words[1:])
         options = parser.parse_args(words)
+        if options.command == "selftest":
+            return _selftest(options.spec, as_json=options.json)
         if options.command == "list":
             found = api.devices(options.kernel)
             print(
@@ -45,8 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 else render.device_table(found)["text/plain"]
             )
         else:
-            report = doctor.examine(api.status(), (), Preferences())
+            report = doctor.examine(api.status(), Preferences())
             print(json.dumps(report.to_dict()) if options.json else report)
+    except KeyboardInterrupt:
+        return 130
     except DeviceError as error:
         print(
             f"devwidget: {error}".replace("%device doctor", "devwidget doctor").replace(
@@ -56,6 +65,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         return 2
     return 0
+
+
+def _selftest(words: list[str], *, as_json: bool) -> int:
+    from .selftest.run import run
+
+    started = time.monotonic()
+    report = run(
+        request_for(" ".join(words) or "auto"),
+        lambda step: print(f"[{time.monotonic() - started:3.0f} s] {step}", file=sys.stderr, flush=True),
+    )
+    print(json.dumps(report.to_dict()) if as_json else f"\n{report}")
+    return 0 if report.has_passed else 1
 
 
 def _run(words: list[str]) -> NoReturn:

@@ -87,10 +87,16 @@ class Notebook:
         return moving, left
 
     def saving(
-        self, source: DeviceMap, keep: Collection[str], purpose: Purpose, *, same_installation: bool
+        self,
+        source: DeviceMap,
+        keep: Collection[str],
+        purpose: Purpose,
+        *,
+        same_installation: bool,
+        starters: Collection[str] = (),
     ) -> Saving:
         made = self.setup_cells.made()
-        return Saving(self._shell, self.notes, made, source, keep, same_installation, purpose)
+        return Saving(self._shell, self.notes, made, source, keep, same_installation, purpose, starters)
 
     def preview(self, snapshot: Snapshot, destination: DeviceMap) -> tuple[Report, list[str]]:
         """And the variables that a switch would then have taken off the CPU."""
@@ -134,7 +140,9 @@ class Notebook:
         result = report(manifest, reader.landings, plan, unloaded)
         result.comms = reader.comms
         result.left = {name: why for name, why in (result.left | reader.left).items() if why != REPLACED}
-        result.remarks |= reader.remarks | {
+        for opening, names in reader.remarks.items():
+            result.remarks[opening] = list(dict.fromkeys([*result.remarks.get(opening, ()), *names]))
+        result.remarks |= {
             "Sets in another order": _reordered(reader),
             "Changed": [f"{path} ({why})" for path, why in changed.items()],
         }
@@ -142,11 +150,17 @@ class Notebook:
             name: f"it was left behind by {reader.occasion} ({why}). Run the code that makes it again."
             for name, why in result.left.items()
         }
+        is_retargeted = earlier.retargeted or notes.retargeted or bool(plan.changes)
         self.notes = Notes(
             left={**earlier.left, **notes.left_earlier, **gone},
             deliberate=[*earlier.deliberate, *_deliberate(manifest, destination)],
-            moved=[*earlier.moved, *moved_variables(manifest, reader.landings)],
-            retargeted=earlier.retargeted or notes.retargeted or bool(plan.changes),
+            moved=[
+                *earlier.moved,
+                *moved_variables(manifest, reader.landings),
+                *(reader.need_bridge if is_retargeted else ()),
+            ],
+            retargeted=is_retargeted,
+            homes=earlier.homes | plan.homes,
             unselected_device=(earlier if variables_only else notes).unselected_device,
         )
         return result
@@ -265,4 +279,5 @@ def _deliberate(manifest: Manifest, destination: DeviceMap) -> list[str]:
 def _plan(
     manifest: Manifest, mentions: list[Mention], holders: Sequence[DeviceHolder], destination: DeviceMap
 ) -> retarget.Plan:
-    return retarget.plan(mentions, holders, manifest.source, destination, _deliberate(manifest, destination))
+    deliberate = _deliberate(manifest, destination)
+    return retarget.plan(mentions, holders, manifest.source, destination, deliberate, manifest.notes.homes)

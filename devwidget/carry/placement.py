@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 import msgspec
 from msgspec import Struct
 
-from ..core.target import Target, device_type
+from ..core.target import Target, device_type, folded
 from ..frameworks import ADAPTERS, EXPLICIT
 from ..frameworks.carrier import HOST, Item, Landing
 
 KEPT = "kept on the host by --keep"
 NARROWER = "its dtype does not exist on the device"
+FOLDED = "its own card is not there, and it returns when that is"
 
 
 class DeviceMap(Struct, frozen=True):
@@ -22,10 +23,14 @@ class DeviceMap(Struct, frozen=True):
     """The spec, or None for a process that has not selected one."""
     is_default: bool = False
     """The whole notebook belongs on the device."""
+    cards: int | None = None
+    """How many of its kind the named device is one of, if that is known."""
+    unified: bool = False
 
     @classmethod
     def of(cls, target: Target) -> "DeviceMap":
-        return cls(target.devices, target.hardware, target.name, target.default_device)
+        cards = EXPLICIT.cards_in(target)
+        return cls(target.devices, target.hardware, target.name, target.default_device, cards, target.unified)
 
     @classmethod
     def unselected(cls, named: str, in_use: Collection[str] = ()) -> "DeviceMap":
@@ -42,6 +47,13 @@ class DeviceMap(Struct, frozen=True):
     def named(self) -> str:
         """The device that the user's code names."""
         return self.device(EXPLICIT.name)
+
+    def nearest(self, wish: str, framework: str = EXPLICIT.name) -> str:
+        """With several cards, everything keeps its card's number. With too few, they fold onto those."""
+        new = self.device(framework)
+        return (
+            folded(wish, self.cards) if device_type(wish) == device_type(new) and new.endswith(":0") else new
+        )
 
 
 def landings(items: Sequence[Item], source: DeviceMap, destination: DeviceMap) -> list[Landing]:
@@ -62,11 +74,13 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
     if stays(source, destination):
         return Landing(item.origin, item.home, item.reason)
     if item.origin != "cpu":
-        if device_type(item.origin) == "xla" and old == new and source.name and destination.name:
+        own = item.home if item.reason == FOLDED and item.home else item.origin
+        is_same = device_type(own) == "xla" and old == new and source.name and destination.name
+        if is_same and destination.nearest(own) == own == item.origin:
             return Landing(item.origin, item.home, item.reason)
         if new == "cpu":
-            return Landing("cpu", item.origin, f"came from {item.origin}, and returns to an accelerator")
-        return _onto(item, item.origin, new, destination, f"followed the switch to {destination.name or new}")
+            return Landing("cpu", own, f"came from {own}, and returns to an accelerator")
+        return _onto(item, own, new, destination, f"followed the switch to {destination.name or new}")
     if item.framework == EXPLICIT.name and gathers(source, destination) and item.reason != KEPT:
         item, old = msgspec.structs.replace(item, home=None if item.home == HOST else item.home), "cpu"
     if old != "cpu":
@@ -78,6 +92,14 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
     return _onto(
         item, item.home or new, new, destination, f"moved by the switch to {destination.name or new}"
     )
+
+
+def belongs_on_accelerator(item: Item, source: DeviceMap) -> bool:
+    """Whether a switch to one would take it there, if its framework could follow."""
+    if item.framework not in ADAPTERS or item.kept:
+        return False
+    is_left_on_host = source.device(item.framework) != "cpu" or source.hardware != "cpu" or item.home == HOST
+    return item.origin != "cpu" or not (is_left_on_host or (item.host_data and item.home is None))
 
 
 def stays(source: DeviceMap, destination: DeviceMap) -> bool:
@@ -100,9 +122,8 @@ def left_on_cpu(item: Item, landing: Landing) -> bool:
 
 
 def _onto(item: Item, wish: str, new: str, destination: DeviceMap, reason: str) -> Landing:
-    kind = device_type(new)
     if ADAPTERS[item.framework].lacks_dtype(item.dtypes, new, destination.hardware):
-        return Landing("cpu", item.home if item.origin == "cpu" else item.origin, NARROWER)
-    # With several cards, each tensor keeps its card's number.
-    keeps_index = device_type(wish) == kind and new.endswith(":0")
-    return Landing(wish if keeps_index else new, None, reason)
+        return Landing("cpu", item.home if item.origin == "cpu" else wish, NARROWER)
+    device = destination.nearest(wish, item.framework)
+    is_folded = device != wish and device_type(device) == device_type(wish) and new.endswith(":0")
+    return Landing(device, wish, FOLDED) if is_folded else Landing(device, None, reason)

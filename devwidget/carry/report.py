@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from ..frameworks import EXPLICIT
-from ..frameworks.carrier import HOST, LOADERS_MODEL, Item, Landing
+from ..frameworks.carrier import FOLDED_ONTO_FEWER, HOST, LOADERS_MODEL, Item, Landing
 from . import placement, retarget
 from .snapshot.format import Manifest
 
@@ -56,6 +56,11 @@ def report(
             moved.setdefault(landing.device, []).append(item)
     variables = set(manifest.variables)
     on_device = plan.device != "cpu"
+    folded = _owners(
+        item
+        for item, landing in pairs
+        if landing.reason == placement.FOLDED and landing.device != item.origin
+    )
     return Report(
         variables=len(variables - unloaded.keys() - manifest.notes.left.keys()),
         nbytes=sum(one.nbytes for one in manifest.records)
@@ -70,7 +75,7 @@ def report(
         retargeted=[f"{label} = {value}" for label, value in plan.new_values().items()],
         untouched=plan.untouched,
         left=manifest.notes.left | {name: why for name, why in unloaded.items() if name in variables},
-        remarks=dict(manifest.notes.remarks),
+        remarks=manifest.notes.remarks | ({FOLDED_ONTO_FEWER: folded} if folded else {}),
         lost_state=manifest.unsaved | {name: why for name, why in unloaded.items() if name not in variables},
     )
 

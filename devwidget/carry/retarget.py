@@ -1,9 +1,10 @@
 """Changing what names the old device, or is set up for it, to the new one."""
 
+import collections
 import functools
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,12 +22,15 @@ _ACCELERATORS = ("xla", *map(EXPLICIT.device_type_for, hardware.VENDORS))
 @dataclass
 class Plan:
     device: str
-    changes: list[Mention] = field(default_factory=list)
+    changes: list[tuple[Mention, str]] = field(default_factory=list)
+    """Each with its new device."""
     untouched: dict[str, str] = field(default_factory=dict)
     """Why each of these objects cannot follow."""
+    homes: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """As in the notes, for the next switch."""
 
     def new_values(self) -> dict[str, str]:
-        values = {one.label: _in_form_of(one.value, self.device) for one in self.changes}
+        values = {one.label: type(one.value)(device) for one, device in self.changes}
         return {
             label: repr(value) if isinstance(value, str) else str(value) for label, value in values.items()
         }
@@ -34,13 +38,13 @@ class Plan:
     def carry_out(self) -> None:
         if self.changes:
             EXPLICIT.make_usable(self.device)
-        for mention in self.changes:
-            mention.write(_in_form_of(mention.value, self.device))
+        for mention, device in self.changes:
+            mention.write(type(mention.value)(device))
 
 
-def _in_form_of(old: Any, device: str) -> Any:
+def _spelt_for(mention: Mention, device: str) -> str:
     # Code compares such a string with a bare type, so it gets no index that it does not need.
-    return device.removesuffix(":0") if isinstance(old, str) else type(old)(device)
+    return device.removesuffix(":0") if isinstance(mention.value, str) else device
 
 
 @dataclass(frozen=True)
@@ -76,21 +80,50 @@ def plan(
     source: DeviceMap,
     destination: DeviceMap,
     deliberate: Collection[str],
+    homes: Mapping[str, tuple[str, str]] = {},
 ) -> Plan:
-    changes, kind = to_change(found, source, destination, deliberate), device_type(destination.named)
-    wanted = {one.label for one in changes}
+    result, kind = Plan(destination.named), device_type(destination.named)
+    following = set(map(id, to_change(found, source, destination, deliberate)))
+    for key, one in _keyed(found):
+        present = str(one.value)
+        written, home = homes.get(key, (None, present))
+        home = home if written == present else present  # unless the user has changed it since
+        is_among_cards = one.kind == kind != "cpu" and one.label not in deliberate
+        device = present
+        if id(one) in following or (is_among_cards and not stays(source, destination)):
+            device = destination.nearest(home)
+            device = device if device_type(home) == kind != "cpu" else _spelt_for(one, device)
+        if device != present:
+            result.changes.append((one, device))
+        # As with tensors, another kind of accelerator becomes the new home.
+        if (
+            device != home
+            and device_type(home) != "cpu"
+            and device_type(device) in ("cpu", device_type(home))
+        ):
+            result.homes[key] = (device, home)
+    wanted = {one.label for one, _ in result.changes}
     asked = [one for one in holders if one.label in wanted]
-    untouched = {
+    result.untouched = {
         one.label: why for one in asked if one.obstacle and (why := one.obstacle(one.parts[0], kind))
     }
-    return Plan(destination.named, [one for one in changes if one.label not in untouched], untouched)
+    result.changes = [change for change in result.changes if change[0].label not in result.untouched]
+    return result
+
+
+def _keyed(found: Iterable[Mention]) -> Iterator[tuple[str, Mention]]:
+    """The holders within one variable may share a label."""
+    counts = collections.Counter[str]()
+    for one in found:
+        counts[one.label] += 1
+        yield f"{one.label}#{counts[one.label]}", one
 
 
 def in_modules(modules: Iterable[str], destination: DeviceMap) -> Plan:
     """For a call. The caller's modules name the caller's device, whichever that is."""
-    found = named_devices({}, (), filter(sys.modules.__contains__, modules), ())
-    others = {"cpu", *_ACCELERATORS} - {device_type(destination.named)}
-    return Plan(destination.named, [one for one in found if one.kind in others])
+    found, device = named_devices({}, (), filter(sys.modules.__contains__, modules), ()), destination.named
+    others = {"cpu", *_ACCELERATORS} - {device_type(device)}
+    return Plan(device, [(one, _spelt_for(one, device)) for one in found if one.kind in others])
 
 
 def to_change(

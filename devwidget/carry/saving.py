@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.modules import users_modules
 from ..core.walk import own_dict
@@ -39,6 +40,8 @@ class Saving:
     keep: Collection[str]
     same_installation: bool
     purpose: Purpose
+    starters: Collection[str] = ()
+    """The packages whose import has started a runtime. They come along only if a variable needs them."""
 
     def pack(self, moving: Mapping[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
         """`left` says why each of some variables and paths stays behind."""
@@ -91,7 +94,12 @@ class Saving:
             _refuse_to_lose_work(snapshot.manifest.unsaved, state)
         values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, values)})
-        snapshot.manifest.setup = self._setup(snapshot, imports.libraries_in_use(codes, moving, modules))
+        libraries = imports.libraries_in_use(codes, moving, modules)
+        needed = {*snapshot.packing.packages, *frameworks.PACKAGES, *imports.packages_among(values)}
+        if spared := [name for name in self.starters if name not in needed]:
+            libraries = [name for name in libraries if name.partition(".")[0] not in spared]
+            snapshot.manifest.notes.remarks["Not imported again, since that starts a runtime"] = spared
+        snapshot.manifest.setup = self._setup(snapshot, libraries)
         return snapshot
 
     def _state(self, moving: Mapping[str, Any]) -> dict[str, tuple[str, object]]:
@@ -141,6 +149,7 @@ class Saving:
             kept=retarget.inside(mentions, self.keep),
             moved=earlier.moved,
             retargeted=earlier.retargeted,
+            homes=earlier.homes,
             unselected_device=earlier.unselected_device if self.source.name else manifest.source.named,
             earlier_cells=sources.EARLIER_CELLS,
         )

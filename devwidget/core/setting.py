@@ -3,7 +3,7 @@
 A deadline is a milestone of the process, written `owner:moment`. After it, the owner ignores changes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from . import values
@@ -37,6 +37,13 @@ class Setting:
     """Plausible names for it that are too far off to count as slips."""
     route: str = "%env {name}={value}"
     """Code that writes it."""
+    pitfalls: Mapping[str, str] = field(default_factory=dict)
+    """Why each of some entries fails, although its meaning is clear."""
+    in_force: Callable[[], str | None] = lambda: None
+    """The value that its reader has taken, where that is no framework."""
+
+    def pitfall(self, value: str | None) -> str | None:
+        return next(filter(None, map(self.pitfalls.get, (value or "").split(","))), None)
 
     @property
     def in_environment(self) -> bool:

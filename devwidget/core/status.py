@@ -72,6 +72,8 @@ class Status:
     """The last one's `cell`, `time` and `size`, and the paths that it is `without`."""
     why_no_checkpoint: str | None = "autosave is off"
     """Or why none has been written since."""
+    held_by_host: str | None = None
+    """A sentence, if the cells have left the host kernel and that still holds an accelerator."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "frameworks": {name: one.to_dict() for name, one in self.frameworks.items()}}

@@ -26,6 +26,8 @@ class Target:
     first_card: int = 0
     """Its number inside the worker, which is 0 unless the vendor has no mask."""
     exclusive: bool = False
+    unified: bool = False
+    """Its cards' memory is the machine's own."""
     is_plugin: bool = False
     plugin_path: str | None = None
     default_device: bool = False
@@ -69,3 +71,13 @@ class Target:
 
 def device_type(device: str) -> str:
     return device.partition(":")[0]
+
+
+def card_number(device: str) -> int:
+    return int(device.partition(":")[2] or 0)
+
+
+def folded(device: str, cards: int | None) -> str:
+    """The card that takes a device's place where there are only so many."""
+    number = card_number(device)
+    return f"{device_type(device)}:{number % cards}" if cards and number >= cards else device

@@ -3,8 +3,10 @@
 A new framework is one `Adapter` and one entry here. It may bring a `Carrier` for its objects.
 """
 
+from ..core.setting import NUMPY_IMPORT
 from .adapter import Adapter
 from .jax.adapter import Jax
+from .libraries.keras_settings import KERAS_BACKEND, KERAS_CONFIG
 from .torch.adapter import Torch
 from .torch.xla_adapter import TorchXla
 
@@ -25,6 +27,7 @@ CARRIERS = {
     "flax": ("libraries.flax", "flax.serialization"),
     "jax": ("jax.carrier", "jax._src"),
     "torch": ("torch.carrier", "torch._C"),
+    "triton": ("libraries.triton", "triton.runtime.jit", "triton.runtime.autotuner"),
     "numpy": ("libraries.numpy", "numpy.lib"),
     "pandas": ("libraries.pandas", "pandas.core"),
     "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
@@ -50,8 +53,9 @@ PRELOADABLE = (
     *("scipy", "pandas", "sklearn", "matplotlib.pyplot"),
 )
 """The libraries that are slow to import and safe to import ahead of time."""
-ASKS_AT_IMPORT = ("torch._dynamo", "torch_xla")
-"""Importing these asks about the accelerators, which starts a driver or fixes the answer for good."""
+LIBRARY_SETTINGS = (KERAS_BACKEND,)
+LIBRARY_IMPORTS = {NUMPY_IMPORT: "numpy", KERAS_BACKEND.deadlines[0]: KERAS_CONFIG}
+"""The deadlines that pass with a module's import, besides the frameworks' own."""
 GENERATED = ("_remote_module_non_scriptable",)
 """Modules that a framework writes to a temporary folder, where they look like the user's."""
 PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))
@@ -59,6 +63,11 @@ PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapte
 
 def imported() -> list[Adapter]:
     return [adapter for adapter in ADAPTERS.values() if adapter.module]
+
+
+def asking_at_import() -> list[str]:
+    """Importing these asks about the accelerators, which starts a driver or fixes the answer for good."""
+    return ["torch._dynamo", "torch_xla", *(name for name, one in ADAPTERS.items() if one.asks_at_import())]
 
 
 def installed() -> list[str]:

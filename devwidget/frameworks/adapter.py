@@ -12,12 +12,14 @@ from ..core.status import Finding, FrameworkStatus
 from ..core.target import Target, device_type
 from . import builds
 from .host_buffers import HostBufferSemantics
+from .rehearsal import Rehearsal
 
 
 class Listener(Protocol):
     def poll(self) -> None: ...
     def option_written(self, name: str, old: str | None, new: str | None) -> None: ...
     def plugin_registered(self, deadline: str, name: str) -> None: ...
+    def start_ended(self, framework: str, error: BaseException | None) -> None: ...
 
 
 class Adapter:
@@ -46,6 +48,11 @@ class Adapter:
     """True if no hook tells of the runtime's start, which must then be watched for."""
     fatal_errors: tuple[str, ...] = ()
     """Parts of error messages after which the runtime never works again in this process."""
+    too_early_errors: Mapping[str, str] = {}
+    """Parts of error messages which mean that something has started too early, each with that milestone."""
+    frugal_env: Mapping[str, str] = {}
+    """With these settings, it takes no more of a card than it needs."""
+    has_arrays_without_runtime = False
 
     @property
     def module(self) -> Any:
@@ -93,9 +100,17 @@ class Adapter:
         kinds = set(map(device_type, devices))
         return "tpu" if "tpu" in kinds else "gpu" if kinds - {"cpu"} else "cpu"
 
+    def asks_at_import(self) -> bool:
+        """Whether this build reads the vendor's masks as soon as it is imported."""
+        return False
+
     # The doctor.
 
     def wheel_findings(self) -> Iterator[Finding]:
+        return iter(())
+
+    def faulty_settings(self, kind: str) -> Iterator[Finding]:
+        """Those with which it cannot start, on a machine with this accelerator."""
         return iter(())
 
     def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
@@ -106,8 +121,16 @@ class Adapter:
         """For an accelerator that the installed build cannot use."""
         return Finding("plugin", message, f'pip install "{self.name}[{kind}]"')
 
+    def mend_runtime(self, versions: Mapping[str, str | None]) -> str:
+        """For a runtime that fails on the accelerator."""
+        return f"pip install --upgrade {self.name}, and compare the driver's version with what it needs"
+
     def setting_findings(self, fix: str) -> Iterator[Finding]:
         return iter(())
+
+    def rehearsal(self) -> Rehearsal | None:
+        """Its cells for the selftest."""
+        return None
 
     # The guard and the status.
 
@@ -153,6 +176,22 @@ class Adapter:
     def in_force(self, setting: str) -> str | None:
         """The value of a setting that describes what the runtime does now, if that can be seen."""
         return None
+
+    def note(self) -> str:
+        """Why it is not on the accelerator that it was built for, if it has said so."""
+        return ""
+
+    def holds_accelerator(self) -> bool:
+        """Whether other processes now have less of one, or none. Ask only after the start."""
+        return self.hardware() != "cpu"
+
+    def fatal_cause(self, error: BaseException) -> BaseException | None:
+        """The reason why the runtime will never work again in this process, if that is behind an error."""
+        is_fatal = isinstance(error, RuntimeError) and any(text in str(error) for text in self.fatal_errors)
+        return error if is_fatal else None
+
+    def before_arrays(self, devices: Mapping[str, str]) -> None:
+        """Runs before a snapshot is loaded, with the device of each framework that has arrays in it."""
 
     def asked_for(self) -> str | None:
         """The hardware that the framework's own settings put first."""

@@ -29,6 +29,13 @@ def version(distribution: str) -> str | None:
         return None
 
 
+def torch_build() -> dict[str, str]:
+    """The version of each vendor's toolkit that the installed torch was built with."""
+    location = folder("torch", "version.py")
+    text = (location / "version.py").read_text() if location else ""
+    return dict(re.findall(r"""^(hip|cuda|xpu)\b[^=\n]*= *['"]([^'"]+)""", text, re.MULTILINE))
+
+
 def plugin_specs(modules: Iterable[str]) -> list[str]:
     """The specs of those PJRT plugins that are for no vendor which devwidget knows."""
     names = (name.lower() for name in modules if not re.search("cuda|rocm|tpu|oneapi", name.lower()))

@@ -25,6 +25,7 @@ HOST = "host"
 RANDOM_STATE = "random state"
 """Ends the label of each piece of library state that a comparison needs."""
 REBUILDERS: dict[str, Callable[..., Any]] = {}
+FOLDED_ONTO_FEWER = "Folded onto fewer cards, until their own are back"
 LOADERS_MODEL = "a data loader runs this model, on the host"
 
 
@@ -78,6 +79,8 @@ class Item(Struct, omit_defaults=True):
     host_data: str = ""
     """Why it should not leave the CPU unasked."""
     kept: bool = False
+    pinned: bool = False
+    """Whether it is in page-locked memory wherever there is an accelerator."""
     follows: int | None = None
     dtypes: set[str] = set()
     users: int = 0
@@ -249,6 +252,8 @@ class Loading(Protocol):
     """What the summary says of each of some things."""
     comms: dict[str, str]
     """The target of each comm that this process will answer, by its id."""
+    need_bridge: list[str]
+    """The variables that have stayed on the CPU although code may have meant them for the device."""
     device_holders: list[DeviceHolder]
     duties: list[Callable[[], object]]
     """What makes this process the owner of a clean-up. They run only if the objects are here to stay."""
@@ -260,6 +265,10 @@ class Loading(Protocol):
     @property
     def occasion(self) -> str:
         """What messages call this move."""
+
+    @property
+    def is_selected(self) -> bool:
+        """Whether a device was selected for this process."""
 
     @property
     def is_other_python(self) -> bool:
@@ -278,6 +287,12 @@ class Loading(Protocol):
 
 
 LOADING: contextvars.ContextVar[Loading] = contextvars.ContextVar("loading")
+
+
+def remark_on_arrival(opening: str, name: str) -> None:
+    names = LOADING.get().remarks.setdefault(opening, [])
+    if name not in names:
+        names.append(name)
 
 
 @rebuilder("python.device_holder")

@@ -1,17 +1,20 @@
 """The probe process: answers one question that needs a runtime, then exits."""
 
 import json
+import logging
 import os
 import re
 import sys
+import textwrap
 from typing import Any
 
-from ..core.errors import describe
 from ..core.platform import processes
 from ..core.target import Target
 from . import ADAPTERS, cuda_driver
 from .selection import select
 from .torch.adapter import list_accelerators
+
+_LONGEST_REASON = 600
 
 
 def answer(question: dict[str, Any]) -> dict[str, Any]:
@@ -24,15 +27,39 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
     return {"devices": ADAPTERS[question["framework"]].verify(target)}
 
 
+class _Causes(logging.Handler):
+    """When a plugin fails, JAX only logs why, and then says that it knows no such backend."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.errors: list[BaseException] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            self.errors.append(record.exc_info[1])
+
+
+def _in_one_line(error: BaseException) -> str:
+    # JAX ends with advice on settings that the spec decides, and torch with advice on debugging.
+    text = re.sub(
+        r"(?s) \((set JAX_PLATFORMS|you may need).*|\n(Search for|CUDA kernel errors).*", "", str(error)
+    )
+    words = textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...")
+    return type(error).__name__ + (f": {words}" if words else "")
+
+
 def main() -> None:
     processes.forgo_core_dumps()  # an abort is an expected answer here
     reply = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries print
+    causes = _Causes()
+    logging.getLogger().addHandler(causes)
+    logging.getLogger().addHandler(logging.lastResort or causes)  # for the last words of a crash
     try:
         result = answer(json.loads(sys.argv[1]))
     except Exception as error:
-        # JAX ends with advice on settings that the spec decides.
-        result = {"error": re.sub(r" \((set JAX_PLATFORMS|you may need).*", "", describe(error))}
+        reasons = dict.fromkeys(map(_in_one_line, [*causes.errors, error]))
+        result = {"error": "; then ".join(reasons)}
     json.dump(result, reply)
     reply.flush()
     os._exit(0)  # unloading a framework takes seconds

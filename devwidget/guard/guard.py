@@ -146,6 +146,10 @@ class Guard:
                 raise FrozenError(str(notice))
             self.say(notice)
 
+    def start_ended(self, framework: str, error: BaseException | None) -> None:
+        if self.timeline.note_start(framework, error):
+            self._on_change()
+
     def _environment_written(self, write: Write) -> None:
         __tracebackhide__ = True
         name, value = write.name, write.value
@@ -159,6 +163,8 @@ class Guard:
         if name not in ENVIRONMENT_SETTINGS:
             if value is not None and value != old and not write.in_library_import:
                 self._check_spelling(name)
+        elif write.package == SETTINGS[name].owner:
+            pass  # a library knows how to make its own setting count
         elif not (write.in_library_import and name == "LD_LIBRARY_PATH"):  # meant for its subprocesses
             self._written(SETTINGS[name], old, value, write.reaches_python)
         if write.reaches_python:
@@ -214,6 +220,7 @@ class Guard:
                 return notice
             clash = judge.conflict(setting, value, self.target, self._in_notebook)
             (self.overridden.add if clash else self.overridden.discard)(name)
+            notice = notice or judge.pitfall(setting, value, self._in_notebook)
             return notice or judge.bad_cards(setting, value) or clash
         before = self._in_force.get(name, old)
         if meaning(value) == meaning(before) or (not notice and judge.already_so(setting, value)):
@@ -232,7 +239,9 @@ class Guard:
         if wanted in (None, actual) or (target and self.overridden):
             return
         place = self.timeline.here()
-        why = f": {target.unable[adapter.name]}" if target and adapter.name in target.unable else ""
-        message = f"{adapter.name} started on {actual.upper()}, not on {wanted}{why}."
+        why = (target and target.unable.get(adapter.name)) or adapter.note()
+        message = f"{adapter.name} started on {actual.upper()}, not on {wanted}" + (
+            f": {why}." if why else "."
+        )
         advice = "For the cause, run: " + ("%device doctor" if self._in_notebook else "devwidget doctor")
         self.say(Notice("fallback", adapter.device_setting, message, advice, place))

@@ -27,7 +27,7 @@ def runtime_value(setting: Setting) -> str | None:
                 return value
         except (AttributeError, KeyError):
             continue
-    return None
+    return setting.in_force()
 
 
 def already_so(setting: Setting, value: str | None) -> bool:
@@ -101,6 +101,13 @@ def malformed(setting: Setting, value: str | None) -> Notice | None:
         f"To mend it, run: %env {setting.name}={mended}" if can_mend else "Set it again, with a valid value."
     )
     return Notice("malformed", setting.name, f"{shown(setting.name, value)} will not work: {fault}.", advice)
+
+
+def pitfall(setting: Setting, value: str | None, in_notebook: bool) -> Notice | None:
+    if why := setting.pitfall(value):
+        message = f"{shown(setting.name, value)} will not work: {why}."
+        return Notice("malformed", setting.name, message, remedy(setting, value, in_notebook))
+    return None
 
 
 def bad_cards(setting: Setting, value: str | None) -> Notice | None:

@@ -1,12 +1,13 @@
 """Which deadlines this process has passed, and where each was passed."""
 
+import re
 import sys
 from collections.abc import Callable
 
 from .. import frameworks, hardware
 from ..core import import_hooks
 from ..core.errors import describe
-from ..core.setting import NUMPY_IMPORT, PROCESS_START, Setting
+from ..core.setting import PROCESS_START, Setting
 from ..core.status import FrameworkStatus, Place
 from ..frameworks.adapter import Adapter
 
@@ -19,11 +20,15 @@ class Timeline:
         self._started: dict[str, Place | None] = {}
         self._unreadable: dict[str, str] = {}
         self._failures: dict[str, tuple[str, Place | None]] = {}
+        self._failed_starts: dict[str, tuple[str, Place | None]] = {}
+        """Unlike a failure, these can be tried again."""
+        self.imports_behind: dict[str, list[str]] = {}
+        """For each start that an import has brought about, the packages that may be to blame."""
 
-    def poll(self) -> bool:
-        """Look for milestones passed since the last look. True if there are any."""
+    def poll(self, imported: str | None = None) -> bool:
+        """Look for milestones passed since the last look, perhaps by an import. True if there are any."""
         now = [PROCESS_START, *(f"{name}:start" for name in self._failures)]
-        now += [NUMPY_IMPORT] if "numpy" in sys.modules else []
+        now += [name for name, module in frameworks.LIBRARY_IMPORTS.items() if module in sys.modules]
         just_started = []
         for adapter in frameworks.imported():
             now.append(f"{adapter.name}:import")
@@ -40,6 +45,10 @@ class Timeline:
         if not just_started and self.passed.keys() == set(now):
             return False
         here = self.here()
+        if blamed := [imported.partition(".")[0]] if imported else _packages_imported_at(here):
+            self.imports_behind |= {
+                one: blamed for one in now if one.endswith(":start") and one not in self.passed
+            }
         self.passed = {name: self.passed.get(name, here) for name in dict.fromkeys(now)}
         for adapter in just_started:
             self._started[adapter.name] = self.passed.get(f"{adapter.name}:start", here)
@@ -58,20 +67,32 @@ class Timeline:
         owner, _, moment = milestone.partition(":")
         if milestone == PROCESS_START:
             return "it is read only when a process starts"
-        if owner in self._failures and moment == "start":
+        if owner in self._failures | self._failed_starts and moment == "start":
             what = f"{owner} failed to start"
         elif moment == "start" and owner in self._started:
             what = f"{owner} started on {frameworks.ADAPTERS[owner].hardware().upper()}"
         else:
             verb = {"import": "was imported", "tensor": "made its first tensor", "start": "started"}[moment]
             what = f"{hardware.vendor_of(owner).driver or owner} {verb}"
-        place = self.passed[milestone]
+        place = self.passed.get(milestone)
         return f"{what} in {place}" if place else f"{what} earlier"
 
     def note_error(self, error: BaseException) -> None:
         for adapter in frameworks.imported():
-            if isinstance(error, RuntimeError) and any(text in str(error) for text in adapter.fatal_errors):
-                self._failures.setdefault(adapter.name, (describe(error), self.here()))
+            if cause := adapter.fatal_cause(error):
+                self._failures.setdefault(adapter.name, (describe(cause), self.here()))
+
+    def note_start(self, framework: str, error: BaseException | None) -> bool:
+        """Returns whether that is news."""
+        had_failed = self._failed_starts.pop(framework, None) is not None
+        if error:
+            self._failed_starts[framework] = (describe(error), self.here())
+        return had_failed != bool(error)
+
+    def holders(self) -> dict[str, str]:
+        """The story of each framework that holds an accelerator."""
+        started = (frameworks.ADAPTERS[name] for name in list(self._started))
+        return {one.name: self.story(f"{one.name}:start") for one in started if one.holds_accelerator()}
 
     @property
     def broken(self) -> bool:
@@ -88,8 +109,8 @@ class Timeline:
 
     def framework(self, name: str, *, installed: bool) -> FrameworkStatus:
         adapter = frameworks.ADAPTERS[name]
-        if name in self._failures:
-            return FrameworkStatus("failed", None, self._failures[name][1], self._failures[name][0])
+        if failure := self._failures.get(name) or self._failed_starts.get(name):
+            return FrameworkStatus("failed", None, failure[1], failure[0])
         if name in import_hooks.failures:
             return FrameworkStatus("failed", note=f"its import failed: {import_hooks.failures[name]}")
         if not adapter.module:
@@ -99,5 +120,10 @@ class Timeline:
                 "imported", note=f"cannot tell whether this version has started ({self._unreadable[name]})"
             )
         if name in self._started:
-            return FrameworkStatus("frozen", adapter.devices(), self._started[name])
+            return FrameworkStatus("frozen", adapter.devices(), self._started[name], adapter.note())
         return FrameworkStatus("imported")
+
+
+def _packages_imported_at(place: Place | None) -> list[str]:
+    statement = re.match(r"from\s+(\w+)[^;]*$|import\s([^;#]+)(#|$)", place.source) if place else None
+    return re.findall(r"(?:^|,)\s*(\w+)", statement[1] or statement[2]) if statement else []

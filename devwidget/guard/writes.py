@@ -23,6 +23,8 @@ _PLUMBING = ("os", "_collections_abc", "collections.abc", __name__)
 class Write:
     name: str
     value: str | None
+    package: str = ""
+    """Of the code that writes."""
     by_framework: bool = False
     in_library_import: bool = False
     reaches_python: bool = True
@@ -63,6 +65,7 @@ def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
     return Write(
         name,
         rest[0] if rest else None,
+        package,
         by_framework=package in frameworks.PACKAGES and frame.f_code.co_name not in _ON_THE_USERS_BEHALF,
         in_library_import=_in_library_import(frame),
         reaches_python=frame is not caller,

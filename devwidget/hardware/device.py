@@ -24,6 +24,8 @@ class Device:
     reason: str | None = None
     """Why it cannot be used, if it cannot."""
     exclusive: bool = False
+    unified: bool = False
+    """Its memory is the machine's own."""
 
     @property
     def usable(self) -> bool:

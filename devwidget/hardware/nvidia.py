@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..core import values
+from ..core import environment, values
 from ..core.environment import LAUNCH
 from ..core.errors import DeviceError
 from ..core.notices import Notice
@@ -25,6 +25,7 @@ _GUESSES = (
     *("CUDA_AVAILABLE_DEVICES", "VISIBLE_CUDA_DEVICES"),
 )
 _PCI_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_MPS_FOLDER = "/tmp/nvidia-mps"
 
 
 class Nvidia(Vendor):
@@ -32,7 +33,7 @@ class Nvidia(Vendor):
     order, tool = "CUDA_DEVICE_ORDER", "nvidia-smi"
     settings = (
         replace(chooser(mask, _START, values.MASK, kind), guesses=_GUESSES),
-        Setting(order, (_START,), _ORDER),
+        Setting(order, (_START,), _ORDER, warm=True),
         Setting("CUDA_LAUNCH_BLOCKING", (_START,), values.FLAG),
         # Read at the first cuBLAS call, which cannot be seen; listed for its spelling and its value.
         Setting("CUBLAS_WORKSPACE_CONFIG", ()),
@@ -43,10 +44,37 @@ class Nvidia(Vendor):
         try:
             return nvml.visible(env)
         except DeviceError as reason:
-            return [Device(self.kind, "NVIDIA GPU", reason=str(reason))]
+            # Older Jetsons have no NVML.
+            found = super().devices(env, wait=wait) if machine.is_tegra() else []
+            return [replace(one, unified=True) for one in found] or [
+                Device(self.kind, "NVIDIA GPU", reason=str(reason))
+            ]
 
-    def choose(self, chosen: Sequence[Device], indices: Sequence[int]) -> dict[str, str | None]:
-        return {self.mask: ",".join(device.uuid or "" for device in chosen)}
+    def choose(
+        self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
+    ) -> dict[str, str | None]:
+        """By number wherever that is certain, since much code parses the mask with `int`."""
+        try:
+            cards = nvml.all_cards()
+        except DeviceError:
+            return super().choose(chosen, indices, env)
+        uuids = [device.uuid or "" for device in chosen]
+        order = nvml.driver_order(cards, env) if self._has_plain_numbers(cards, env) else None
+        if order is None:
+            return {self.mask: ",".join(uuids)}
+        numbers = [order.index(uuid) for uuid in uuids]
+        given = str(_ORDER.meaning(env.get(self.order)))
+        as_on_the_bus = [cards[number].device.uuid for number in numbers] == uuids
+        is_either_order = nvml.are_alike(cards) or (as_on_the_bus and given != "PCI_BUS_ID")
+        return {self.mask: ",".join(map(str, numbers)), **({} if is_either_order else {self.order: given})}
+
+    def _has_plain_numbers(self, cards: Sequence[nvml.Card], env: Mapping[str, str]) -> bool:
+        """MIG, a lost card and the Multi-Process Service renumber cards. A launcher's UUIDs stay too."""
+        return not (
+            any(card.slices or card.device.reason for card in cards)
+            or os.path.exists(os.path.join(env.get("CUDA_MPS_PIPE_DIRECTORY", _MPS_FOLDER), "control"))
+            or "GPU-" in env.get(self.mask, "")
+        )
 
     def hide(self) -> dict[str, str | None]:
         return {self.mask: ""}
@@ -86,7 +114,7 @@ class Nvidia(Vendor):
         return None
 
     def leaves(self, value: str | None, cards: Sequence[str]) -> bool:
-        found = self.devices({} if value is None else {self.mask: value}, wait=False)
+        found = self.devices(environment.changed(os.environ, {self.mask: value}), wait=False)
         return [one.uuid for one in found] == list(cards)
 
     def mask_finding(self, fix: str) -> Finding | None:

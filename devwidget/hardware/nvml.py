@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -37,9 +37,10 @@ class Card:
 def all_cards() -> list[Card]:
     """Every card of the machine, whatever the mask, in NVML's order."""
     with _nvml() as nvml:
-        cards = [_card(nvml, index) for index in range(nvml.nvmlDeviceGetCount())]
+        count = nvml.nvmlDeviceGetCount()
+        cards = [card for index in range(count) if (card := _card(nvml, index))]
     if not cards:
-        raise NoCards("the NVIDIA driver reports no card")
+        raise NoCards("this user may open no NVIDIA card" if count else "the NVIDIA driver reports no card")
     return cards
 
 
@@ -48,7 +49,8 @@ def visible(env: Mapping[str, str]) -> list[Device]:
     mask = env.get("CUDA_VISIBLE_DEVICES")
     cards = {card.device.uuid or "": card for card in all_cards()}
     slices = {one.uuid or "": one for card in cards.values() for one in card.slices}
-    order = _driver_order(cards, env) if mask and re.match(r"\s*\d", mask) else list(cards)
+    is_numeric = mask and re.match(r"\s*\d", mask)
+    order = (is_numeric and driver_order(list(cards.values()), env)) or list(cards)
     devices: list[Device] = []
     for uuid in masks.cuda_visible(mask, order, list(slices)):
         devices += [slices[uuid]] if uuid in slices else cards[uuid].slices or [cards[uuid].device]
@@ -62,21 +64,23 @@ def driver_version() -> str:
         return _text(nvml.nvmlSystemGetDriverVersion())
 
 
-def _driver_order(cards: Mapping[str, Card], env: Mapping[str, str]) -> list[str]:
-    """The order that a numeric mask counts in. CUDA puts the fastest card first, unlike NVML."""
-    if (
-        env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-        or len({card.device.name for card in cards.values()}) == 1
-    ):
-        return list(cards)
+def are_alike(cards: Sequence[Card]) -> bool:
+    return len({card.device.name for card in cards}) == 1
+
+
+def driver_order(cards: Sequence[Card], env: Mapping[str, str]) -> list[str] | None:
+    """The UUIDs as a numeric mask counts them, if that is known. CUDA puts the fastest first, unlike NVML."""
+    uuids = [card.device.uuid or "" for card in cards]
+    if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or are_alike(cards):
+        return uuids
     unmasked = {name: value for name, value in env.items() if name != "CUDA_VISIBLE_DEVICES"}
-    question = {"ask": "cuda_order", "cards": list(cards)}
+    question = {"ask": "cuda_order", "cards": uuids}
     key = cache.key(question, unmasked)
     if (answer := cache.recall(key)) is None:
         answer = Probe("The CUDA driver", question, unmasked).answer(_DRIVER_SECONDS)
         cache.remember(key, answer, on_disk=False)
     order: list[str] = answer.get("uuids", [])
-    return order if sorted(order) == sorted(cards) else list(cards)
+    return order if sorted(order) == sorted(uuids) else None
 
 
 @contextlib.contextmanager
@@ -99,11 +103,13 @@ def _nvml() -> Iterator[Any]:
         pynvml.nvmlShutdown()
 
 
-def _card(nvml: Any, index: int) -> Card:
+def _card(nvml: Any, index: int) -> Card | None:
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
         device = _device(nvml, handle)
     except nvml.NVMLError as error:
+        if error.value == nvml.NVML_ERROR_NO_PERMISSION:
+            return None  # CUDA does not count a card that it cannot open
         # It keeps its place, so that the cards after it keep their numbers.
         return Card(
             Device("cuda", "NVIDIA card", f"unknown-{index}", reason=f"the card does not answer ({error})")
@@ -122,15 +128,21 @@ def _card(nvml: Any, index: int) -> Card:
 
 
 def _device(nvml: Any, handle: Any) -> Device:
-    memory = _optional(nvml, lambda: nvml.nvmlDeviceGetMemoryInfo(handle))
+    try:
+        memory, unified = nvml.nvmlDeviceGetMemoryInfo(handle), False
+    except nvml.NVMLError as error:  # as on Jetson and DGX Spark, which have no memory of their own to report
+        memory, unified = None, error.value == nvml.NVML_ERROR_NOT_SUPPORTED
+    uuid = _text(nvml.nvmlDeviceGetUUID(handle))
     running = _optional(nvml, lambda: nvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
     return Device(
         spec="cuda",
         name=_text(nvml.nvmlDeviceGetName(handle)),
-        uuid=_text(nvml.nvmlDeviceGetUUID(handle)),
+        # Jetson gives it bare, and a mask would read its first digits as a card's number.
+        uuid=uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}",
         memory_free=memory.free if memory else None,
         memory_total=memory.total if memory else None,
         processes=[Holder(process.pid, process.usedGpuMemory) for process in running],
+        unified=unified,
     )
 
 

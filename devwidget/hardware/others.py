@@ -1,7 +1,7 @@
 """The vendors whose devices are listed by a framework, and which differ only in their masks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import frameworks
 from ..core import values
@@ -21,7 +21,9 @@ class Amd(Vendor):
     )
     _MASKS = (mask, "CUDA_VISIBLE_DEVICES")
 
-    def choose(self, chosen: Sequence[Device], indices: Sequence[int]) -> dict[str, str | None]:
+    def choose(
+        self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
+    ) -> dict[str, str | None]:
         return dict.fromkeys(self._MASKS, masks.narrowed(masks.at_launch(*self._MASKS), indices))
 
     def hide(self) -> dict[str, str | None]:
@@ -32,7 +34,9 @@ class Intel(Vendor):
     kind, driver, mask = "xpu", "Level Zero", "ZE_AFFINITY_MASK"
     settings = (chooser(mask, "xpu:start", values.TEXT, kind),)
 
-    def choose(self, chosen: Sequence[Device], indices: Sequence[int]) -> dict[str, str | None]:
+    def choose(
+        self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
+    ) -> dict[str, str | None]:
         # Level Zero keeps its own order, whatever the mask's.
         entries = sorted(masks.at_launch(self.mask), key=lambda one: list(map(int, re.findall(r"\d+", one))))
         return {self.mask: masks.narrowed(entries, indices)}

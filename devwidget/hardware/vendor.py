@@ -32,8 +32,10 @@ class Vendor:
         """Those that the masks in `env` leave, with their memory. With `wait`, a probe may be started."""
         return [one for one in accelerator.visible(env, wait=wait) if one.kind == self.kind]
 
-    def choose(self, chosen: Sequence[Device], indices: Sequence[int]) -> dict[str, str | None]:
-        """The settings that leave only these devices in sight, if there are any."""
+    def choose(
+        self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
+    ) -> dict[str, str | None]:
+        """The settings that leave only these devices in sight, of those that were listed under `env`."""
         return {self.mask: masks.narrowed(masks.at_launch(self.mask), indices)} if self.mask else {}
 
     def hide(self) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ import functools
 import os
 import platform
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from .resolve import resolve
 from .settings import ENVIRONMENT_SETTINGS
 from .verify import Verification
 
-_FORK_UNSAFE = (*frameworks.ADAPTERS, hardware.USUAL.kind)
+Check = Callable[[str], Iterator[Finding]]
 
 
 @dataclass
@@ -56,48 +56,49 @@ class Report:
         )
 
 
-def examine(status: Status, milestones: Collection[str], preferences: Preferences) -> Report:
-    adapters = frameworks.ADAPTERS.values()
-    packages = ("devwidget", "ipykernel", *(name for one in adapters for name in one.distributions))
-    versions = {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
-    report = Report(
-        {**versions, **{name: builds.version(name) for name in packages}},
-        status.device,
-        {
-            name: os.environ[name]
-            for name in ENVIRONMENT_SETTINGS
-            if name in os.environ and name != "LD_LIBRARY_PATH"
-        },
-    )
-    for vendor in hardware.VENDORS.values():
-        report.versions.update(vendor.versions())
+def versions() -> dict[str, str | None]:
+    distributions = (name for one in frameworks.ADAPTERS.values() for name in one.distributions)
+    return {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        **{name: builds.version(name) for name in ("devwidget", "ipykernel", *distributions)},
+        **{name: one for vendor in hardware.VENDORS.values() for name, one in vendor.versions().items()},
+    }
+
+
+def examine(status: Status, preferences: Preferences) -> Report:
+    shown = (name for name in ENVIRONMENT_SETTINGS if name in os.environ and name != "LD_LIBRARY_PATH")
+    report = Report(versions(), status.device, {name: os.environ[name] for name in shown})
     found = [*inventory.tpus(), *inventory.gpus(preferences, wait=True)]
-    for adapter in adapters:
-        report.frameworks[adapter.name] = next(_links(adapter, found, status, preferences))
-    if started := [owner for owner in _FORK_UNSAFE if f"{owner}:start" in milestones]:
-        report.notes.append(
-            f"This process is no longer safe to fork: {some(started)} has started. "
-            'A forked child may hang, so start children with "spawn": in a DataLoader, '
-            'multiprocessing_context="spawn".'
-        )
+    for adapter in frameworks.ADAPTERS.values():
+        check = functools.partial(_runtime, adapter, preferences, report.versions)
+        report.frameworks[adapter.name] = next(_links(adapter, found, status, preferences, check))
     if status.pending:
         report.notes.append(f"These settings came too late: {', '.join(status.pending)}. Run: %device apply")
-    report.notes += [status.memory_policy] if status.memory_policy else []
+    report.notes += filter(None, [status.memory_policy, status.held_by_host])
     return report
 
 
 def _links(
-    adapter: Adapter, found: list[Device], status: Status, preferences: Preferences
+    adapter: Adapter, found: list[Device], status: Status, preferences: Preferences, check: Check
 ) -> Iterator[Finding]:
     """The broken links in order, then what holds if none is."""
-    name = adapter.name
-    state, check = status.frameworks[name], functools.partial(_runtime, name, preferences)
+    state, device = status.frameworks[adapter.name], next((one for one in found if one.usable), found[0])
     if not adapter.folder():
         yield Finding("wheel", "not installed", adapter.install_command)
     yield from adapter.wheel_findings()
+    yield from adapter.faulty_settings(device.kind)
+    others = [holder.pid for holder in device.processes if holder.pid != os.getpid()]
+    nearly_full = device.memory_free is not None and device.memory_free < (device.memory_total or 0) / 20
+    is_taken = device.exclusive or nearly_full
+    kinds = {one.partition(":")[0].lower() for one in state.devices or ()}
+    # In a container the holders' ids are the machine's, so any of them may be this process.
+    is_ours = len(others) < len(device.processes) or bool(kinds - {"cpu"})
+    has_room_for_probe = not (is_taken and is_ours)
     if state.state == "failed":
+        if device.usable and has_room_for_probe and adapter.name in device.frameworks:
+            yield from check(device.spec)  # a restart would not mend that
         yield Finding("runtime", state.note, "%device restart")
-    device = next((one for one in found if one.usable), found[0])
     yield from adapter.hardware_findings(device.kind, check)
     if device.spec == hardware.USUAL.kind and (why := hardware.USUAL.absence_finding(preferences.ceiling())):
         yield why
@@ -105,20 +106,17 @@ def _links(
         yield adapter.mend_build(device.kind, f"{device.name} is there, but {reason}")
     if device.reason:
         yield Finding("device", f"{device.spec}: {device.reason}", hardware.vendor_of(device.kind).tool)
-    others = [holder.pid for holder in device.processes if holder.pid != os.getpid()]
-    nearly_full = (device.memory_free or 0) < (device.memory_total or 0) / 20
-    if others and (device.exclusive or nearly_full):
+    if others and is_taken and not is_ours:
         how = "only one process can hold it" if device.exclusive else "its memory is nearly full"
         yield Finding(
             "device",
             f"{device.spec} is held by process {some(map(str, others))}, and {how}",
             "end that process, or pick another card: %device list",
         )
-    kinds = {one.partition(":")[0].lower() for one in state.devices or ()}
+    if has_room_for_probe:  # a runtime may have started, and yet be unable to compute
+        yield from check(device.spec)
     if kinds - {"cpu"}:
         yield Finding("ok", f"running on {some(state.devices or ())}")
-    if not (device.exclusive and len(others) < len(device.processes)):  # a probe could not share it with us
-        yield from check(device.spec)
     yield from _own_settings(adapter, device, status)
     if kinds:
         yield Finding(
@@ -131,14 +129,13 @@ def _links(
     )
 
 
-def _runtime(name: str, preferences: Preferences, spec: str) -> Iterator[Finding]:
+def _runtime(
+    adapter: Adapter, preferences: Preferences, installed: Mapping[str, str | None], spec: str
+) -> Iterator[Finding]:
+    name = adapter.name
     try:
-        target = resolve(Request(spec), preferences)
-        problem = (
-            Verification(replace(target, frameworks=[name]), preferences.worker_env(), [name])
-            .result()
-            .unable.get(name)
-        )
+        target = replace(resolve(Request(spec), preferences), frameworks=[name])
+        problem = Verification(target, preferences.worker_env(), [name], afresh=True).failures().get(name)
     except DeviceError as error:
         problem = str(error)
     if problem and "libpython" in problem:
@@ -149,11 +146,7 @@ def _runtime(name: str, preferences: Preferences, spec: str) -> Iterator[Finding
             "wheel", f"it needs the shared library libpython{version}, which the loader cannot find", fix
         )
     if problem:
-        yield Finding(
-            "runtime",
-            problem,
-            f"pip install --upgrade {name}, and compare the driver's version with what it needs",
-        )
+        yield Finding("runtime", problem, adapter.mend_runtime(installed))
 
 
 def _own_settings(adapter: Adapter, device: Device, status: Status) -> Iterator[Finding]:

@@ -38,7 +38,6 @@ def gpus(preferences: Preferences, *, wait: bool) -> list[Device]:
 
 
 def other_accelerators(preferences: Preferences, *, wait: bool) -> list[Device]:
-    # The usual vendor's cards are chosen by UUID, which only its own library gives.
     found = accelerator.visible(preferences.ceiling(), wait=wait)
     return _with_frameworks([one for one in found if one.kind != hardware.USUAL.kind])
 
@@ -48,11 +47,11 @@ def tpus() -> list[Device]:
 
 
 def cards_of(target: Target, preferences: Preferences, *, wait: bool) -> list[Device]:
-    """A target's own cards, of which the memory is known."""
+    """A target's own cards."""
     found = (
         hardware.vendor_of(target.hardware).devices(preferences.ceiling(), wait=wait) if target.cards else []
     )
-    return [one for one in found if (one.uuid or one.spec) in target.cards and one.memory_free is not None]
+    return [one for one in found if (one.uuid or one.spec) in target.cards]
 
 
 def plugins(preferences: Preferences) -> list[Device]:

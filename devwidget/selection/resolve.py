@@ -6,6 +6,7 @@ from dataclasses import replace
 from .. import frameworks, hardware
 from ..core.environment import LAUNCH
 from ..core.errors import DeviceError, closest
+from ..core.platform import machine
 from ..core.target import UNSELECTED, Target
 from ..core.text import plural, size
 from ..hardware import masks
@@ -145,7 +146,7 @@ def _cards(spec: Spec, preferences: Preferences) -> Target:
     for device in chosen:
         _require(device)
     indices = [found.index(device) for device in chosen]
-    mask = hardware.vendor_of(kind).choose(chosen, indices)
+    mask = hardware.vendor_of(kind).choose(chosen, indices, preferences.ceiling())
     first = 0 if mask else indices[0]  # without a mask, the worker sees them all
     name = Spec(kind, tuple(map(str, indices)) if spec.selectors else ())
     note = ", ".join(dict.fromkeys(device.name for device in chosen))
@@ -161,6 +162,7 @@ def _cards(spec: Spec, preferences: Preferences) -> Target:
         first_card=first,
         cards=[device.uuid or device.spec for device in chosen],
         exclusive=any(device.exclusive for device in chosen),
+        unified=any(device.unified for device in chosen),
         note=note,
     )
 
@@ -168,7 +170,8 @@ def _cards(spec: Spec, preferences: Preferences) -> Target:
 def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
     usual = hardware.USUAL.kind
     if kind in (usual, "gpu"):
-        found = inventory.gpus(preferences, wait=kind == "gpu" and frameworks.EXPLICIT.built_for() != usual)
+        may_be_another = kind == "gpu" and frameworks.EXPLICIT.built_for() != usual
+        found = inventory.gpus(preferences, wait=may_be_another or machine.is_tegra())
         if kind == usual != found[0].kind:
             raise DeviceError(f"this machine's accelerator is {found[0].kind}, not an NVIDIA card")
         if found[0].spec == usual:  # the entry that says why there is none

@@ -2,12 +2,13 @@
 
 from ..core import values
 from ..core.setting import NUMPY_IMPORT, PROCESS_START, Setting
-from ..frameworks import ADAPTERS
+from ..frameworks import ADAPTERS, LIBRARY_SETTINGS
 from ..hardware import VENDORS
 
 _ROWS = (
     *(row for adapter in ADAPTERS.values() for row in adapter.settings),
     *(row for vendor in VENDORS.values() for row in vendor.settings),
+    *LIBRARY_SETTINGS,
     Setting("OPENBLAS_NUM_THREADS", (NUMPY_IMPORT,), values.COUNT),
     Setting("LD_LIBRARY_PATH", (PROCESS_START,)),
 )

@@ -7,32 +7,42 @@ from .. import frameworks
 from ..core import cache, environment
 from ..core.errors import DeviceError, DeviceTimeout
 from ..core.target import Target
+from ..core.text import some
 from ..frameworks import ADAPTERS
 from ..frameworks.probes import Probe
 from .resolve import without
 
 
 class Verification:
-    """Starts at once, one probe for each framework. `in_use` names those that the notebook has imported."""
+    """One probe for each framework. `in_use` names those that the notebook has imported.
 
-    def __init__(self, target: Target, env: Mapping[str, str], in_use: Collection[str]) -> None:
+    They start at once, unless the device takes only one process. Then they take turns, in `result`.
+    """
+
+    def __init__(
+        self, target: Target, env: Mapping[str, str], in_use: Collection[str], *, afresh: bool = False
+    ) -> None:
+        """With `afresh`, that an accelerator has worked before counts for nothing."""
         self._target, self._in_use = target, in_use
-        self._env = environment.changed(env, target.env)
+        self._env = environment.changed(env, target.env, *(one.frugal_env for one in ADAPTERS.values()))
         self._timeout = environment.start_timeout(self._env)
-        self._probes: dict[str, tuple[str, Probe | None]] = {}
+        self._probes: dict[str, Probe] = {}
         plain = asdict(replace(target, note="", kernel=None, default_device=False, strict=False))
-        for name in self._frameworks():
-            question = {
-                "ask": "verify",
-                "framework": name,
-                "target": plain,
-                "plugin": cache.stamp(target.plugin_path or ""),
-            }
-            key = cache.key(question, self._env)
-            self._probes[name] = (
-                key,
-                None if cache.recall(key) else Probe(f"{name}'s check", question, self._env),
-            )
+        plugin = cache.stamp(target.plugin_path or "")
+        self._questions = {
+            name: {"ask": "verify", "framework": name, "target": plain, "plugin": plugin}
+            for name in self._frameworks()
+        }
+        self._keys = {name: cache.key(question, self._env) for name, question in self._questions.items()}
+        trusts = target.on_cpu or not afresh
+        self._open = [name for name, key in self._keys.items() if not (trusts and cache.recall(key))]
+        for name in () if target.exclusive else self._open:
+            self._probe(name)
+
+    def _probe(self, name: str) -> Probe:
+        if name not in self._probes:
+            self._probes[name] = Probe(f"{name}'s check", self._questions[name], self._env)
+        return self._probes[name]
 
     def _frameworks(self) -> list[str]:
         target = self._target
@@ -42,41 +52,43 @@ class Verification:
 
     def result(self) -> Target:
         """The target, without the frameworks that failed. Raises if it is of no use."""
-        target = self._target
-        failed: dict[str, str] = {}
-        try:
-            for name, (key, probe) in self._probes.items():
-                try:
-                    answer = probe.answer(self._timeout) if probe else cache.recall(key) or {}
-                except DeviceError as crash:
-                    # On the CPU, only a setting can make a runtime abort, and the worker's would too.
-                    if target.on_cpu or isinstance(crash, DeviceTimeout):
-                        raise
-                    answer = {"error": str(crash)}
-                if "error" in answer:
-                    failed[name] = answer["error"]
-                elif probe:
-                    # Real hardware can fail from one day to the next.
-                    cache.remember(key, answer, on_disk=target.on_cpu)
-        finally:
-            self.cancel()
+        target, failed = self._target, self.failures()
         self._require_enough(failed)
         return (
             replace(target, unable={**target.unable, **failed}) if target.on_cpu else without(target, failed)
         )
+
+    def failures(self) -> dict[str, str]:
+        try:
+            return {name: why for name in self._open if (why := self._failure(name))}
+        finally:
+            self.cancel()
+
+    def _failure(self, name: str) -> str | None:
+        try:
+            answer = self._probe(name).answer(self._timeout)
+        except DeviceError as crash:
+            # On the CPU, only a setting can make a runtime abort, and the worker's would too.
+            if self._target.on_cpu or isinstance(crash, DeviceTimeout):
+                raise
+            return str(crash)
+        if "error" in answer:
+            return str(answer["error"])
+        # Real hardware can fail from one day to the next.
+        cache.remember(self._keys[name], answer, on_disk=self._target.on_cpu)
+        return None
 
     def _require_enough(self, failed: Mapping[str, str]) -> None:
         target = self._target
         for name, why in failed.items():
             if ADAPTERS[name].is_required(target, self._in_use):
                 raise DeviceError(f"{name} cannot use it: {why}")
-        if not target.on_cpu and failed.keys() >= self._probes.keys():
+        if not target.on_cpu and failed.keys() >= self._questions.keys():
             raise DeviceError(frameworks.why_none({**target.unable, **failed}))
 
     def cancel(self) -> None:
-        for _, probe in self._probes.values():
-            if probe:
-                probe.cancel()
+        for probe in self._probes.values():
+            probe.cancel()
 
 
 def require_use(target: Target, in_use: Collection[str]) -> None:
@@ -87,3 +99,14 @@ def require_use(target: Target, in_use: Collection[str]) -> None:
             f"no framework that this notebook has imported can use it ({reasons}). "
             f"To use it with {' or '.join(target.frameworks)}, import that first"
         )
+
+
+def require_owners(target: Target, owners: Mapping[str, Collection[str]]) -> None:
+    """Refuse an accelerator that a framework cannot use, given its variables which belong there."""
+    for name, variables in owners.items():
+        if variables and not target.on_cpu and target.device(name) == "cpu":
+            why = target.unable.get(name, "it has no backend for it")
+            raise DeviceError(
+                f"{name} cannot use it ({why}), so {some(variables)} would be left on the CPU.\n"
+                f"For the cure, run: %device doctor\nTo go on like that, add: --keep {','.join(variables)}"
+            )

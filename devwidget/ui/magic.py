@@ -207,11 +207,13 @@ class DeviceMagic:
 
     def _doctor(self, words: Sequence[str]) -> None:
         from ..selection import doctor
+        from ..worker import early_starts
 
         as_json = "--json" in _options("doctor", words, ["--json"])
-        report = doctor.examine(
-            self._agent.status(), self._agent.guard.timeline.passed, self._agent.preferences
-        )
+        agent = self._agent
+        report = doctor.examine(agent.status(), agent.preferences)
+        if note := early_starts.fork_note(agent.guard.timeline, agent.notebook.variables()):
+            report.notes.insert(0, note)
         print(json.dumps(report.to_dict()) if as_json else report)
 
     def _guard(self, words: Sequence[str]) -> None:

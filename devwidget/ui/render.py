@@ -41,6 +41,8 @@ def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
         notes.append("Bridging is on: CPU and device tensors work together. Off: %device restart --strict")
     if status.memory_policy:
         notes.append(f"Memory: {status.memory_policy}")
+    if status.held_by_host:
+        notes.append(status.held_by_host)
     if status.guard != "warn":
         notes.append(f"Guard: {status.guard}")
     if spare := status.spare:
@@ -74,7 +76,7 @@ def _cause(framework: FrameworkStatus) -> str:
 
 def free_memory(device: Device) -> str:
     if device.memory_total is None:
-        return ""
+        return "shared with the CPU" if device.unified else ""
     total = size(device.memory_total)
     return total if device.memory_free is None else f"{size(device.memory_free)} free of {total}"
 

@@ -104,6 +104,10 @@ class Agent:
         def explain_then_show(*args: Any, **kwargs: Any) -> Any:
             if isinstance(error := sys.exception(), NameError) and "notebook" in vars(self):
                 self.notebook.explain(error)
+            if isinstance(error, RuntimeError) and self.owner:
+                from . import early_starts
+
+                early_starts.explain(error, self.guard.timeline, self.notebook.variables())
             self.bridging.explain(error)
             return show_traceback(*args, **kwargs)
 

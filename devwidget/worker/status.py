@@ -46,7 +46,8 @@ def memory_in_use(target: Target | None, preferences: Preferences) -> MemoryInUs
     from ..core.platform import memory
     from ..selection import inventory
 
-    cards = inventory.cards_of(target, preferences, wait=False) if target else []
+    found = inventory.cards_of(target, preferences, wait=False) if target else []
+    cards = [card for card in found if card.memory_free is not None]
     if total := sum(card.memory_total or 0 for card in cards):
         return MemoryInUse(total - sum(card.memory_free or 0 for card in cards), total, "GPU memory")
     return MemoryInUse(memory.resident(os.getpid()) or 0, memory.host_memory()[1], "RAM")

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import sys
 import types
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import psutil
 
@@ -71,7 +71,12 @@ def libraries_in_use(
     ]
 
 
-def import_all(modules: Iterable[str]) -> None:
+def packages_among(variables: Mapping[str, object]) -> set[str]:
+    return {one.__name__.partition(".")[0] for one in variables.values() if type(one) is types.ModuleType}
+
+
+def import_all(modules: Iterable[str], after_each: Callable[[str], object] = lambda _: None) -> None:
     for name in modules:
         with contextlib.suppress(Exception):  # a variable that needs it is named when it fails to load
             importlib.import_module(name)
+        after_each(name)

@@ -15,7 +15,7 @@ from ...core.errors import DeviceError
 from ...frameworks.carrier import Item, Purpose
 from ..modules.own import ModuleFile
 from ..modules.sources import Uses
-from ..placement import DeviceMap
+from ..placement import DeviceMap, belongs_on_accelerator
 from ..setup import Setup
 from . import blocks
 from .blocks import File
@@ -68,6 +68,8 @@ class Notes(Struct, omit_defaults=True):
     retargeted: bool = False
     unselected_device: str = "cpu"
     """Where the notebook kept its tensors when it last had no device selected."""
+    homes: dict[str, tuple[str, str]] = {}
+    """For some labels, the device that a switch has put in, and the card that they named before."""
     earlier_cells: Uses | None = None
     """What the cells of another kernel have said about libraries, if a save has brought their work."""
 
@@ -95,6 +97,16 @@ class Manifest(Struct):
     @property
     def variables(self) -> list[str]:
         return [entry.name for entry in self.entries if not (entry.carrier or entry.module)]
+
+    @property
+    def owners(self) -> dict[str, list[str]]:
+        """For each framework, the variables with arrays of its that belong on an accelerator."""
+        users = {entry.name for entry in self.entries if not entry.carrier}
+        found: dict[str, dict[str, None]] = {}
+        for item in self.items:
+            if item.variable in users and belongs_on_accelerator(item, self.source):
+                found.setdefault(item.framework, {})[item.variable] = None
+        return {framework: list(names) for framework, names in found.items()}
 
     def encode(self) -> bytes:
         """With the header before it."""

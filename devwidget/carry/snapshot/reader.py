@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.patches import Patches
+from ...frameworks import ADAPTERS
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, Purpose
 from .. import carriers, clean_up, identities, placement
 from ..modules import own, reimport
@@ -50,6 +51,7 @@ class SnapshotReader:
         self.reordered: dict[str, list[object]] = {}
         self.remarks: dict[str, list[str]] = {}
         self.comms: dict[str, str] = {}
+        self.need_bridge: list[str] = []
         self.values: dict[str, object] = {}
         """The variables and the modules' globals that are loaded."""
         self.failures: dict[str, str] = {}
@@ -80,6 +82,11 @@ class SnapshotReader:
         entries = self.manifest.entries
         wanted = {entry.name for entry in entries if pick is None or entry.name in pick} - set(drop)
         with self._loading(devices):
+            pairs = zip(self.items, self.landings, strict=True)
+            in_use = {item.framework: "cpu" for item in self.items}
+            in_use |= {item.framework: landing.device for item, landing in pairs if landing.device != "cpu"}
+            for adapter in ADAPTERS.values():
+                adapter.before_arrays(in_use)
             reimport.import_again(self.manifest.imported)
             # A failure spoils its record's memo, so each next one is found by starting again without it.
             while (pieces := self._attempt(wanted - self.failures.keys())) is None:
@@ -240,7 +247,7 @@ class SnapshotReader:
     def unload(self) -> None:
         names, patches = self._names, self._patches
         self.disown()
-        self.device_holders, self.comms, self.remarks = [], {}, {}
+        self.device_holders, self.comms, self.remarks, self.need_bridge = [], {}, {}, []
         self._made.clear()
         for name in names:
             self.namespace.pop(name, None)
@@ -264,6 +271,10 @@ class SnapshotReader:
         if self.purpose.lasts:
             return "parking" if self.purpose is Purpose.PARKING else "the save"
         return f"the switch to {self.devices.name}" if self.devices.name else "a switch"
+
+    @property
+    def is_selected(self) -> bool:
+        return self.devices.name is not None
 
     @property
     def is_other_python(self) -> bool:

@@ -33,7 +33,13 @@ class Size(Struct, frozen=True):
         pairs = zip(
             manifest.items, placement.landings(manifest.items, manifest.source, destination), strict=True
         )
-        on_cpu = {item.block for item, landing in pairs if "cpu" in (landing.device, destination.hardware)}
+        on_cpu = {
+            item.block
+            for item, landing in pairs
+            if "cpu" in (landing.device, destination.hardware)
+            # What the old worker has in unified memory is free again before the new one loads.
+            or (destination.unified and (item.origin == "cpu" or manifest.purpose.lasts))
+        }
         passing = [block.nbytes for number, block in enumerate(manifest.blocks) if number not in on_cpu]
         return cls(stored, stored - sum(passing) + max(passing, default=0))
 

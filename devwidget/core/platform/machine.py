@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 
 
 def launch_environment() -> dict[str, str]:
@@ -31,6 +32,11 @@ def identity() -> list[str]:
 
 def is_apple_silicon() -> bool:
     return sys.platform == "darwin" and platform.machine() == "arm64"
+
+
+def is_tegra() -> bool:
+    """A Jetson, or another board with an NVIDIA system on a chip."""
+    return TEGRA_RELEASE.exists()
 
 
 def cache_folder() -> Path:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -66,10 +67,22 @@ def nudge_main_thread() -> None:
 
 def others_in_group() -> list[psutil.Process]:
     """The living processes that would end with this one, also those whose parent has ended."""
+    own = {os.getpid(), *(one.pid for one in psutil.Process().parents())}
+    return [one for one in _members(os.getpgrp()) if one.pid not in own]
+
+
+def wait_for_group(leader: int, patience: float) -> None:
+    """A killed process holds its device until it has ended, and so does each child that it has forked."""
+    deadline = time.monotonic() + patience
+    while _members(leader) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _members(group: int) -> list[psutil.Process]:
     found = []
-    for pid in set(psutil.pids()) - {os.getpid(), *(one.pid for one in psutil.Process().parents())}:
+    for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            if os.getpgid(pid) == os.getpgrp() and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
                 found.append(psutil.Process(pid))
     return found
 

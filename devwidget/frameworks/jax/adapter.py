@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import os
 import sys
+import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -16,11 +17,12 @@ from ...core.patches import Patches
 from ...core.setting import Setting
 from ...core.status import Finding, FrameworkStatus
 from ...core.target import Target, device_type
-from .. import builds, xla_flags
+from .. import builds, cuda_wheels, xla_flags
 from ..adapter import Adapter, Listener, check
 from ..host_buffers import HostBufferSemantics
+from ..rehearsal import Rehearsal
 from . import buffers
-from .settings import OPTIONS, ROWS, START
+from .settings import OPTIONS, PLATFORMS, ROWS, START
 
 _BRIDGE = "jax._src.xla_bridge"
 _DECIDED_BY_SPEC = ("jax_default_device", *(row.name for row in ROWS if row.chooses_device))
@@ -62,6 +64,7 @@ class Jax(Adapter):
     settings = ROWS
     takes_plugins = True
     device_setting = "JAX_PLATFORMS"
+    frugal_env = types.MappingProxyType({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
 
     def cannot_use(self, kind: str) -> str | None:
         if kind == "tpu":
@@ -79,6 +82,9 @@ class Jax(Adapter):
             "JAX_PLATFORM_NAME": None,
             "JAX_DEFAULT_DEVICE": None,
         }
+        if backend != "cuda" and not self.cannot_use("cuda"):
+            # Up to JAX 0.9.1 the plugin looks for cards on any platform, and logs a traceback without one.
+            env["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
         if target.name == "interpreter":
             env.update(JAX_NUM_CPU_DEVICES="1", JAX_DISABLE_JIT="1")
         if target.count and self.counts_devices(target.name):
@@ -93,8 +99,22 @@ class Jax(Adapter):
 
     def mend_build(self, kind: str, message: str) -> Finding:
         if kind in ("cuda", "tpu"):
-            return super().mend_build("cuda12" if kind == "cuda" else kind, message)
+            return super().mend_build(cuda_wheels.jax_extra() if kind == "cuda" else kind, message)
         return Finding("plugin", message, f"install JAX's {kind} plugin, if its vendor has one")
+
+    def faulty_settings(self, kind: str) -> Iterator[Finding]:
+        platforms = self.module.config.jax_platforms if self.module else os.environ.get(PLATFORMS.name)
+        if why := PLATFORMS.pitfall(platforms):
+            fix = f"set JAX_PLATFORMS={kind} in its place, or run: %device gpu"
+            yield Finding("mask", f"JAX_PLATFORMS={platforms} will not work: {why}", fix)
+
+    def rehearsal(self) -> Rehearsal:
+        from .rehearsal import REHEARSAL
+
+        return REHEARSAL
+
+    def wheel_findings(self) -> Iterator[Finding]:
+        return cuda_wheels.mixture()
 
     def setting_findings(self, fix: str) -> Iterator[Finding]:
         if os.environ.get("JAX_PLATFORMS", "").startswith("cpu"):
@@ -130,7 +150,8 @@ class Jax(Adapter):
             return "JAX takes card memory as it needs it, and keeps it"
         fraction = read("XLA_CLIENT_MEM_FRACTION") or read("XLA_PYTHON_CLIENT_MEM_FRACTION") or "0.75"
         share = fraction if values.FRACTION.fault(fraction) else f"{float(fraction):.0%}"
-        policy = f"JAX preallocates {share} of each card"
+        pool = "the machine's memory, which the card shares" if target and target.unified else "each card"
+        policy = f"JAX preallocates {share} of {pool}"
         if states["jax"].state != "unloaded" and states["torch"].state in ("imported", "frozen"):
             policy += (
                 ", and torch is in use too and has only the rest. To share, run: "
@@ -204,7 +225,14 @@ class Jax(Adapter):
             if backends():
                 return start()
             try:
-                return start()
+                started = start()
+            except Exception as error:
+                # The backends that came before the failing one stay, so that it looks like a start.
+                listener.start_ended(self.name, error)
+                raise
+            else:
+                listener.start_ended(self.name, None)
+                return started
             finally:
                 listener.poll()
 

@@ -15,9 +15,11 @@ from jax.sharding import Mesh, NamedSharding
 
 from ...core.errors import DeviceError
 from ..carrier import (
+    FOLDED_ONTO_FEWER,
     LOADING,
     Alive,
     ArrayFacts,
+    Call,
     Carrier,
     Item,
     Landing,
@@ -26,6 +28,7 @@ from ..carrier import (
     Reducer,
     Step,
     rebuilder,
+    remark_on_arrival,
 )
 from ..libraries.numpy import aligned_bytes, as_bytes
 from . import contexts, programs, pytrees
@@ -59,11 +62,15 @@ class JaxCarrier(Carrier):
         if _is_array(kind):
             return _reduce_array
         if kind.__name__ == "SingleDeviceSharding" and kind.__module__.startswith("jax"):
-            return lambda sharding, _: (_single_device_sharding, tuple(sharding.device_set))
+            return lambda sharding, packing: _with_memory_kind(
+                (_single_device_sharding, tuple(sharding.device_set)), sharding, packing
+            )
         reducers: dict[type, Reducer] = {
             jax.Device: lambda device, _: (_device, (backend_name(device.client), _position(device))),
             Mesh: _reduce_mesh,
-            NamedSharding: lambda sharding, _: (NamedSharding, (sharding.mesh, sharding.spec)),
+            NamedSharding: lambda sharding, packing: _with_memory_kind(
+                (NamedSharding, (sharding.mesh, sharding.spec)), sharding, packing
+            ),
             jax.tree_util.PyTreeDef: pytrees.reduce_structure,
         }
         return reducers.get(kind) or programs.reducer(kind)
@@ -152,6 +159,27 @@ def _single_device_sharding(device: Any) -> Any:
     return make(device)
 
 
+def _memory_kind(sharding: Any) -> str | None:
+    """Such as `pinned_host`. None for the device's own."""
+    with contextlib.suppress(ValueError):  # an abstract mesh has no devices
+        if sharding.memory_kind != next(iter(sharding.device_set)).default_memory().kind:
+            return str(sharding.memory_kind)
+    return None
+
+
+def _with_memory_kind(reduced: tuple[Any, ...], sharding: Any, packing: Packing) -> Any:
+    kind = sharding.memory_kind and _memory_kind(sharding)
+    return (_in_memory, (Call(reduced[0], *reduced[1]), kind, packing.variable)) if kind else reduced
+
+
+@rebuilder("jax.in_memory")
+def _in_memory(sharding: Any, kind: str, variable: str) -> Any:
+    if kind in (one.kind for one in next(iter(sharding.device_set)).addressable_memories()):
+        return sharding.with_memory_kind(kind)
+    remark_on_arrival(f"In the device's own memory, since it has no {kind}", variable)
+    return sharding
+
+
 def _reduce_mesh(mesh: Any, packing: Packing) -> Any:
     if mesh.empty:
         return NotImplemented
@@ -188,7 +216,10 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
     # As plain data, since making a sharding would start JAX in a caller that only wants the values.
     named = isinstance(array.sharding, NamedSharding)
     sharding = (_reduce_mesh(array.sharding.mesh, packing)[1], array.sharding.spec) if named else None
-    made = _array, (index, array.shape, array.dtype, array.weak_type, position, sharding)
+    made = (
+        _array,
+        (index, array.shape, array.dtype, array.weak_type, position, sharding, _memory_kind(array.sharding)),
+    )
     # Such as the mask that Keras attaches. The others are JAX's caches.
     attached = {
         name: one for name, one in getattr(array, "__dict__", {}).items() if not hasattr(type(array), name)
@@ -214,7 +245,15 @@ def _key(data: Any, implementation: str) -> Any:
 
 
 @rebuilder("jax.array")
-def _array(index: int, shape: Any, dtype: Any, weak: bool, position: int | None, sharding: Any) -> Any:
+def _array(
+    index: int,
+    shape: Any,
+    dtype: Any,
+    weak: bool,
+    position: int | None,
+    sharding: Any,
+    memory_kind: str | None = None,
+) -> Any:
     loading = LOADING.get()
     memory = aligned_bytes(loading.items[index].nbytes)
     loading.read(index, memoryview(memory))
@@ -224,18 +263,19 @@ def _array(index: int, shape: Any, dtype: Any, weak: bool, position: int | None,
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise DeviceError(f"its {dtype} values would be narrowed, because JAX_ENABLE_X64 is off there")
     landing = loading.landings[index]
-    devices = _devices(landing.device)
+    devices, where = _devices(landing.device), None
     if sharding is not None and _backend_of(mesh := _mesh(*sharding[0])) == backend_name(devices[0].client):
         where = NamedSharding(mesh, sharding[1])
         try:
             where.shard_shape(shape)
         except Exception:  # made on a shrunken mesh, in a size that the full one does not divide
             where = NamedSharding(mesh, jax.sharding.PartitionSpec())
-        array = jax.device_put(values, where)
-    elif position is not None or devices != _devices(""):
-        array = jax.device_put(values, devices[(position or 0) % len(devices)])
-    else:
-        array = jax.device_put(values)
+    elif position is not None or memory_kind or devices != _devices(""):
+        where = _single_device_sharding(devices[(position or 0) % len(devices)])
+    variable = loading.items[index].variable
+    array = jax.device_put(values, _in_memory(where, memory_kind, variable) if memory_kind else where)
+    if (position or 0) >= len(devices) and sharding is None:
+        remark_on_arrival(FOLDED_ONTO_FEWER, variable)
     if weak:
         array = sys.modules["jax._src.lax.lax"]._convert_element_type(array, dtype, weak_type=True)
     if landing.home or landing.reason or position:

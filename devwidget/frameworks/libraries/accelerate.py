@@ -2,12 +2,13 @@
 
 import importlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from ...core.modules import library_names
-from ...core.target import device_type
+from ...core.target import card_number, device_type
 from ..carrier import LOADING, Carrier, Packing, Reducer, blank, rebuilder
 from ..torch.adapter import accelerator_type
 from ..torch.tensors import keep_on_host
@@ -132,22 +133,32 @@ def _note_hooks(module: Any, packing: Packing) -> Any:
     if places := vars(module).get("hf_device_map"):
         names = [_name(place) for place in places.values() if place != "disk"] or ["cpu"]
         main = next((name for name in names if name != "cpu"), "cpu")
-        packing.note_device(main, _follow_map, (places, device_type(main)), places, name="device_map")
+        # Its last card is the first to be missed.
+        last = max((name for name in names if device_type(name) == device_type(main)), key=card_number)
+        packing.note_device(last, _follow_map, (places, device_type(main), module), places, name="device_map")
     return NotImplemented
 
 
 @rebuilder("accelerate.follow_hook")
 def _follow_hook(hooked: tuple[Any, Any], device: str) -> None:
     module, hook = hooked
-    # With several cards, the weights have each gone back to their own.
-    places = (one.device for one in module.parameters() if one.device.type == device_type(device))
-    hook.execution_device = next(places, torch.device(device))
+    hook.execution_device = _card_of(module.parameters(), device)
+
+
+def _card_of(weights: Iterable[Any], device: str) -> Any:
+    """With several cards, the weights have each gone back to their own."""
+    places = (one.device for one in weights if one.device.type == device_type(device))
+    return next(places, torch.device(device))
 
 
 @rebuilder("accelerate.follow_map")
-def _follow_map(saved: tuple[dict[str, Any], str], device: str) -> None:
-    places, old = saved
-    places.update({name: device for name, place in places.items() if device_type(_name(place)) == old})
+def _follow_map(saved: tuple[Any, ...], device: str) -> None:
+    places, old, *modules = saved
+    weights = [pair for module in modules for pair in module.named_parameters()]
+    for name, place in places.items():
+        if device_type(_name(place)) == old:
+            own = (weight for path, weight in weights if f"{path}.".startswith(f"{name}.") or not name)
+            places[name] = str(_card_of(own, device))
 
 
 _REDUCERS: dict[str, Reducer] = {

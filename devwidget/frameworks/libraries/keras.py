@@ -11,6 +11,7 @@ from keras.src.saving import object_registration
 from keras.src.saving.keras_saveable import KerasSaveable
 from keras.src.utils.tracking import Tracker
 
+from ...core.errors import DeviceError
 from ..carrier import RANDOM_STATE, Call, Carrier, Packing, Reducer, blank, rebuilder
 
 _SETTINGS, _SESSION = "Keras's settings", "Keras's session"
@@ -97,7 +98,17 @@ def _reduce_saveable(saveable: Any, packing: Packing) -> Any:
         keys = (key.partition("_") for key in state["_nodes"])
         nodes = [(operations[owner], rest) for owner, _, rest in keys if owner in operations]
         state["_nodes"] = Call(_node_keys, nodes)
-    return blank, (type(saveable),), state, None, None, _set_state
+    return _blank_on, (backend.backend(), type(saveable)), state, None, None, _set_state
+
+
+@rebuilder("keras.blank")
+def _blank_on(built_for: str, kind: type) -> Any:
+    if backend.backend() != built_for:
+        raise DeviceError(
+            f"it was built on Keras's {built_for} backend, and the new worker has {backend.backend()}. "
+            f"To keep it, add: --env KERAS_BACKEND={built_for}"
+        )
+    return blank(kind)
 
 
 def _variables(optimizer: Any, ids: Iterable[int]) -> list[Any]:

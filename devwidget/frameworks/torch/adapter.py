@@ -1,54 +1,38 @@
 """The adapter for torch. On the CPU it has no runtime to freeze; on an accelerator it has."""
 
-import ast
 import functools
 import importlib
 import re
 import sys
 import types
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from ...core.import_hooks import when_imported
 from ...core.platform import machine
 from ...core.status import Finding
 from ...core.target import Target, device_type
-from .. import cuda_driver
+from .. import builds, cuda_driver, cuda_wheels
 from ..adapter import Adapter, check
 from ..host_buffers import HostBufferSemantics
-from . import buffers
+from ..rehearsal import Rehearsal
+from . import buffers, options
 from .settings import ROWS, START
 
 _IN_TREE = ("cuda", "rocm", "xpu", "mps")
+NO_CARDS = ("cpu", "xla", "mps")
 _WIDE = {"float64", "complex128"}
 _XLA_DTYPES = {
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 }
-_FUNCTIONS = {
-    "num_threads": ("get_num_threads", "set_num_threads"),
-    "grad_enabled": ("is_grad_enabled", "set_grad_enabled"),
-    "anomaly": ("is_anomaly_enabled", "set_anomaly_enabled"),
-    "matmul_precision": ("get_float32_matmul_precision", "set_float32_matmul_precision"),
-    "warn_always": ("is_warn_always_enabled", "set_warn_always"),
-    "sparse_checks": ("_C._check_sparse_tensor_invariants", "_C._set_check_sparse_tensor_invariants"),
-    "onednn_fusion": ("jit.onednn_fusion_enabled", "jit.enable_onednn_fusion"),
-    **{
-        f"{kernel}_sdp": (f"backends.cuda.{kernel}_sdp_enabled", f"backends.cuda.enable_{kernel}_sdp")
-        for kernel in ("flash", "mem_efficient", "math", "cudnn")
-    },
-    "sdp_reduction": (
-        "backends.cuda.fp16_bf16_reduction_math_sdp_allowed",
-        "backends.cuda.allow_fp16_bf16_reduction_math_sdp",
-    ),
-}
 # torch.compile counts from 0 in each process, and fails if it finds one of its names taken.
 _COMPILERS_GLOBAL = re.compile(
     r"__(import|compiled_fn|resume_at|builtins_dict|gen_rand_values)_\w+|___\w+_\d+|_\w*\d{9}_c\d+"
 )
-_CUDNN = ("enabled", "benchmark", "deterministic", "allow_tf32")
+_CARDS_LIBRARIES = re.compile(r"(?i)(cu|hip|roc)(da|blas|dnn|solver|sparse|fft)|miopen|nccl|triton")
+_TOOLKITS = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 
 
 def accelerator_type(torch: Any) -> str | None:
@@ -65,6 +49,14 @@ def started_backend(torch: Any) -> tuple[str, Any] | None:
     if kind and hasattr(backend, "is_initialized") and backend.is_initialized():
         return kind, backend
     return None
+
+
+def cards_here(torch: Any, kind: str) -> int:
+    return int(
+        importlib.import_module("torch_xla").device_count()
+        if kind == "xla"
+        else torch.accelerator.device_count()
+    )
 
 
 def vendor(torch: Any, kind: str) -> str:
@@ -99,7 +91,16 @@ class Torch(Adapter):
     name = "torch"
     marker = "torch._C"
     device_setting = "CUDA_VISIBLE_DEVICES"
-    fatal_errors = ("device-side assert triggered", "an illegal memory access", "unspecified launch failure")
+    fatal_errors = (
+        *("device-side assert triggered", "an illegal memory access", "unspecified launch failure"),
+        *("an illegal instruction", "CUDA error: misaligned address", "uncorrectable ECC error"),
+    )
+    too_early_errors = types.MappingProxyType(
+        dict.fromkeys(
+            ("Cannot re-initialize CUDA", "has been initialized before the `notebook_l"), "cuda:start"
+        )
+    )
+    has_arrays_without_runtime = True
 
     marker_file = "version.py"
     distributions = ("torch",)
@@ -109,19 +110,30 @@ class Torch(Adapter):
 
     def __init__(self) -> None:
         self._failed_its_check = False
+        self._why_no_cards = ""
+        self.own_default: object = None
+        """torch's context for the default device that --default-device has set."""
 
     def built_for(self) -> str | None:
         """The vendor of the installed build."""
-        if (location := self.folder()) is None:
-            return None
-        if machine.is_apple_silicon():
+        if self.folder() and machine.is_apple_silicon():
             return "mps"
-        text = (location / "version.py").read_text()
-        for name, kind in (("hip", "rocm"), ("cuda", "cuda"), ("xpu", "xpu")):
-            match = re.search(rf"^{name}\b[^=\n]*= *(None|'[^']*'|\"[^\"]*\")", text, re.MULTILINE)
-            if match and ast.literal_eval(match[1]):
-                return kind
-        return None
+        build = builds.torch_build()
+        return next((kind for name, kind in _TOOLKITS.items() if name in build), None)
+
+    def asks_at_import(self) -> bool:
+        hip = builds.torch_build().get("hip", "")
+        return list(map(int, re.findall(r"\d+", hip))) >= [7, 14]  # its profiler reads the masks
+
+    def cards_in(self, target: Target) -> int | None:
+        """How many devices it has there, if that is known beforehand."""
+        if device_type(target.device(self.name)) == "xla":
+            return target.count
+        return len(target.cards) if self.name in target.frameworks and target.cards else None
+
+    def has_card(self, target: Target) -> bool:
+        """Whether it has a device there that works as CUDA's does, with streams and pinned memory."""
+        return device_type(target.device(self.name)) not in NO_CARDS
 
     def cannot_use(self, kind: str) -> str | None:
         if kind == "tpu":
@@ -141,6 +153,24 @@ class Torch(Adapter):
     def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
         if kind == "tpu":
             yield Finding("ok", "it reaches the TPU through torch_xla")
+
+    def rehearsal(self) -> Rehearsal:
+        from .rehearsal import REHEARSAL
+
+        return REHEARSAL
+
+    def wheel_findings(self) -> Iterator[Finding]:
+        return cuda_wheels.mixture()
+
+    def mend_runtime(self, versions: Mapping[str, str | None]) -> str:
+        major, driver = cuda_wheels.major_of_torch(), versions.get("NVIDIA driver")
+        oldest = cuda_wheels.OLDEST_DRIVERS.get(major or 0, 0)
+        if driver and int(driver.partition(".")[0]) < oldest:
+            return (
+                f"this torch is for CUDA {major}, so update the driver from {driver} to {oldest} or later, "
+                "or install a torch for an earlier CUDA from pytorch.org's index"
+            )
+        return super().mend_runtime(versions)
 
     def mend_build(self, kind: str, message: str) -> Finding:
         index = "" if kind == "cuda" else f", from pytorch.org's index for {kind}"
@@ -178,10 +208,39 @@ class Torch(Adapter):
     def devices(self) -> list[str]:
         if found := started_backend(self.module):
             return [f"{found[0]}:{index}" for index in range(found[1].device_count())]
-        # Another framework has started the driver, whose cards are torch's only if it can use them.
-        able = accelerator_type(self.module) == "cuda" and not self._failed_its_check
-        count = cuda_driver.device_count() if able else 0
-        return [f"cuda:{index}" for index in range(count or 0)] or ["cpu"]
+        return [f"cuda:{index}" for index in range(self._cards_within_reach())] or ["cpu"]
+
+    def _cards_within_reach(self) -> int:
+        """Something has started the driver, whose cards are torch's only if its own runtime finds them."""
+        if accelerator_type(self.module) != "cuda" or self._failed_its_check:
+            return 0
+        # This takes no card, and the driver has already fixed the answer. torch gives its reason only once.
+        with warnings.catch_warnings(record=True, action="always") as reasons:
+            count: int = self.module._C._cuda_getDeviceCount()
+        for reason in reasons or ():
+            self._why_no_cards = str(reason.message).partition(" (Triggered internally")[0].rstrip(".")
+        return count
+
+    def note(self) -> str:
+        return self._why_no_cards
+
+    def holds_accelerator(self) -> bool:
+        return started_backend(self.module) is not None
+
+    def fatal_cause(self, error: BaseException) -> BaseException | None:
+        cause = super().fatal_cause(error)
+        found = started_backend(self.module)
+        if (
+            cause is None
+            and found
+            and isinstance(error, RuntimeError)
+            and _CARDS_LIBRARIES.search(str(error))
+        ):
+            try:  # an assert on the card first shows in whichever library comes next
+                found[1].synchronize()
+            except RuntimeError as lasting:
+                return super().fatal_cause(lasting)
+        return cause
 
     def hardware(self) -> str:
         return vendor(self.module, self.devices()[0].partition(":")[0])
@@ -197,6 +256,7 @@ class Torch(Adapter):
         # Even "cpu" as a default slows every call, so it stays unset there.
         if target.default_device and target.device("torch") != "cpu":
             self.module.set_default_device(target.device("torch"))
+            self.own_default = self.module._GLOBAL_DEVICE_CONTEXT.device_context
 
     def verify(self, target: Target) -> list[str]:
         torch = importlib.import_module("torch")
@@ -214,42 +274,10 @@ class Torch(Adapter):
         return "torch._dynamo" in sys.modules and _COMPILERS_GLOBAL.fullmatch(name) is not None
 
     def options(self) -> dict[str, Any]:
-        torch = self.module
-        found: dict[str, Any] = {
-            "default_dtype": str(torch.get_default_dtype()).removeprefix("torch."),
-            "deterministic": [
-                torch.are_deterministic_algorithms_enabled(),
-                torch.is_deterministic_algorithms_warn_only_enabled(),
-            ],
-            "flush_denormal": sys.float_info.min / 2 == 0,  # there is no getter, but Python obeys it too
-            "print": dict(vars(sys.modules["torch._tensor_str"].PRINT_OPTS)),
-        }
-        readers: dict[str, Callable[..., Any]] = {
-            name: lambda way=way: attrgetter(way)(torch)() for name, (way, _) in _FUNCTIONS.items()
-        }
-        readers |= {f"cudnn.{name}": lambda name=name: getattr(torch.backends.cudnn, name) for name in _CUDNN}
-        for name, read in readers.items():
-            try:
-                with warnings.catch_warnings(action="ignore"):  # 2.9 warns of the old precision getters
-                    found[name] = read()
-            except (AttributeError, RuntimeError):
-                continue  # this build lacks it, or refuses the old precision getters after the new setters
-        return found
+        return options.read(self.module)
 
     def set_option(self, name: str, value: Any) -> None:
-        torch = self.module
-        if name == "default_dtype":
-            torch.set_default_dtype(getattr(torch, value))
-        elif name == "deterministic":
-            torch.use_deterministic_algorithms(value[0], warn_only=value[1])
-        elif name == "flush_denormal":
-            torch.set_flush_denormal(value)
-        elif name == "print":
-            torch.set_printoptions(**value)
-        elif name.startswith("cudnn."):
-            setattr(torch.backends.cudnn, name.removeprefix("cudnn."), value)
-        else:
-            attrgetter(_FUNCTIONS[name][1])(torch)(value)
+        options.write(self.module, name, value)
 
     def synchronize(self, arrays: list[object]) -> None:
         torch = self.module

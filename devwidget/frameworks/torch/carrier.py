@@ -1,5 +1,6 @@
 """torch's objects: datasets, optimizers, generators and compiled functions. Tensors are next door."""
 
+import contextlib
 import copyreg
 import functools
 import re
@@ -10,11 +11,22 @@ from typing import Any
 import torch
 
 from ...core.modules import users_code
-from ...core.target import device_type
 from ...core.walk import reachable_by_code
 from .. import residents
-from ..carrier import LOADING, RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
-from . import graphs, holders, hooks, iterators, modes, operators, scripts, tensors
+from ..carrier import RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
+from . import (
+    defaults,
+    generators,
+    graphs,
+    holders,
+    hooks,
+    iterators,
+    modes,
+    operators,
+    scripts,
+    streams,
+    tensors,
+)
 from .adapter import started_backend
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
@@ -26,10 +38,12 @@ _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 class TorchCarrier(Carrier):
     def __init__(self) -> None:
-        random = RandomStates()
+        random, card, self._default = RandomStates(), defaults.CurrentCard(), defaults.DefaultDevice()
         self._pieces: dict[str, tuple[Callable[[], object], Callable[[Any], object]]] = {
             "torch's count of hooks": (lambda: torch.utils.hooks.RemovableHandle.next_id, _continue_hook_ids),
             f"torch's {RANDOM_STATE}": (random.read, random.write),
+            "torch's current card": (card.read, card.write),
+            defaults.LABEL: (self._default.read, self._default.write),
             "torch's global hooks": (hooks.read, hooks.write),
             "torch's autocast": (modes.read_autocast, modes.write_autocast),
             "torch.compile's stance": (modes.read_stance, modes.write_stance),
@@ -46,7 +60,7 @@ class TorchCarrier(Carrier):
         ):
             return _reduce_dataset
         if kind is torch._C.Generator:
-            return _reduce_generator
+            return generators.reduce
         if getattr(vars(kind).get("__getstate__"), "__module__", None) == "torch.nn.utils.parametrize":
             return _reduce_parametrized
         if kind is torch.nn.utils.rnn.PackedSequence:
@@ -58,7 +72,8 @@ class TorchCarrier(Carrier):
         if kind is torch._C._profiler._ExperimentalConfig:  # torch cannot load what it pickles of one
             return residents.alive("profiler's configuration")
         found = (
-            part.reducer(kind) for part in (iterators, holders, scripts, graphs, operators, hooks, modes)
+            part.reducer(kind)
+            for part in (iterators, holders, scripts, graphs, operators, hooks, modes, streams)
         )
         return next(filter(None, found), None) or residents.native(kind, "torch._C", "torch")
 
@@ -98,8 +113,10 @@ class TorchCarrier(Carrier):
         write(state)
 
     def release(self) -> list[str]:
+        self._default.write(None)
         if (found := started_backend(torch)) and hasattr(found[1], "empty_cache"):
-            found[1].empty_cache()
+            with contextlib.suppress(RuntimeError):  # the runtime is broken
+                found[1].empty_cache()
         return []
 
     def facts(self, value: Any) -> ArrayFacts | None:
@@ -192,25 +209,6 @@ def _set_optimizer_state(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> 
 
     vars(step)["_wrapped_by_lr_sched"] = True
     optimizer.step = step
-
-
-def _reduce_generator(generator: Any, packing: Packing) -> Any:
-    if generator is torch.default_generator:
-        return getattr, (torch, "default_generator")
-    return _generator, (
-        generator.device.type,
-        generator.initial_seed(),
-        bytes(generator.get_state().tolist()),
-    )
-
-
-@rebuilder("torch.generator")
-def _generator(kind: str, seed: int, state: bytes) -> Any:
-    if kind not in ("cpu", device_type(LOADING.get().destination("torch"))):
-        return torch.Generator("cpu").manual_seed(seed)  # another device's algorithm cannot go on here
-    generator = torch.Generator(kind)
-    generator.set_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
-    return generator
 
 
 def _reduce_parametrized(module: Any, packing: Packing) -> Any:

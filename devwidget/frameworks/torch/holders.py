@@ -7,7 +7,10 @@ import torch
 
 from ...core.target import device_type
 from ..carrier import Packing, Reducer, blank, rebuilder
+from .adapter import NO_CARDS
 from .tensors import storage_key
+
+_OWN_CARDS = "_devwidget_cards"
 
 
 def reducer(kind: type) -> Reducer | None:
@@ -72,7 +75,10 @@ def _scaler_obstacle(scaler: Any, kind: str) -> str | None:
 
 def _note_data_parallel(wrapper: Any, packing: Packing) -> Any:
     first = next(wrapper.parameters(), None)
-    device = wrapper.src_device_obj if wrapper.device_ids else "cpu" if first is None else first.device
+    if wrapper.device_ids:  # its last card is the first to be missed
+        device = f"{wrapper.src_device_obj.type}:{max(wrapper.device_ids)}"
+    else:
+        device = "cpu" if first is None else first.device
     packing.note_device(device, _follow_data_parallel, wrapper)
     return NotImplemented
 
@@ -80,10 +86,17 @@ def _note_data_parallel(wrapper: Any, packing: Packing) -> Any:
 @rebuilder("torch.follow_data_parallel")
 def _follow_data_parallel(wrapper: Any, device: str) -> None:
     """Without `device_ids` it just calls its module."""
-    has_cards = device_type(device) in ("cuda", "xpu")
-    wrapper.device_ids = list(range(torch.accelerator.device_count())) if has_cards else []
+    kind = device_type(device)
+    count = torch.accelerator.device_count() if kind not in NO_CARDS else 0
+    if wrapper.device_ids:
+        vars(wrapper).setdefault(_OWN_CARDS, (wrapper.device_ids, wrapper.output_device))
+    cards, output = vars(wrapper).get(_OWN_CARDS, (range(count), 0))
+    wrapper.device_ids = list(dict.fromkeys(card % count for card in cards)) if count else []
     wrapper.dim = getattr(wrapper, "dim", 0)
-    wrapper.output_device, wrapper.src_device_obj = 0, torch.device(device)
+    wrapper.output_device = output % count if count and output > 0 else min(output, 0)
+    wrapper.src_device_obj = torch.device(kind, wrapper.device_ids[0]) if count else torch.device(device)
+    if wrapper.device_ids == cards:
+        del vars(wrapper)[_OWN_CARDS]
 
 
 def _note_recurrent(module: Any, packing: Packing) -> Any:

@@ -1,40 +1,94 @@
-"""The global generators of torch, its accelerator and torch_xla."""
+"""The global generators of torch, of each card, and of torch_xla."""
 
 import contextlib
+import functools
+import inspect
 from typing import Any
 
 import torch
 
 from .. import XLA
-from .adapter import started_backend
+from .adapter import accelerator_type
+
+_CARDS_SEED = "seed of the cards"
+
+
+def as_bytes(state: Any) -> bytes:
+    return bytes(state.tolist())
+
+
+def as_tensor(state: bytes) -> Any:
+    return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
 
 
 class RandomStates:
     def __init__(self) -> None:
         self._written: dict[str, Any] = {}
         """Holds the generators of devices that the notebook is away from, until it returns."""
+        self._waiting: tuple[Any, ...] = ()
+        """The seeds that were waiting for the cards' start once that was written."""
 
     def read(self) -> dict[str, Any]:
         """Plain data, so that loading it imports nothing."""
-        state = {"seed": torch.initial_seed(), "cpu": bytes(torch.get_rng_state().tolist())}
+        state = {"seed": torch.initial_seed(), "cpu": as_bytes(torch.get_rng_state())}
+        kind, backend = _accelerator()
+        if not _is_ready(backend) and (waiting := _waiting_seeds(backend)) != self._waiting:
+            self._written = {_CARDS_SEED: _seed_of(waiting), "seed": state["seed"]}  # seeded since
         if self._written.get("seed") == state["seed"]:
             state = {**self._written, **state}
         with contextlib.suppress(RuntimeError):  # the runtime is broken
-            if (found := started_backend(torch)) and hasattr(found[1], "get_rng_state"):
-                state[found[0]] = bytes(found[1].get_rng_state().tolist())
+            for card in range(backend.device_count()) if _is_ready(backend) else ():
+                state[_key(kind, card)] = as_bytes(backend.get_rng_state(card))
             if XLA.module and XLA.started():
                 state["xla"] = XLA.module._XLAC._xla_get_rng_seed("")
         return state
 
     def write(self, state: dict[str, Any]) -> None:
-        def tensor(name: str) -> Any:
-            return torch.tensor(list(state[name]), dtype=torch.uint8, device="cpu")
-
         # This reaches the generators of devices that the notebook has not been on yet.
         torch.manual_seed(state["seed"])
-        self._written = state
-        torch.set_rng_state(tensor("cpu"))
-        if (found := started_backend(torch)) and found[0] in state:
-            found[1].set_rng_state(tensor(found[0]))
+        torch.set_rng_state(as_tensor(state["cpu"]))
+        kind, backend = _accelerator()
+        if state.get(_CARDS_SEED) is not None and hasattr(backend, "manual_seed_all"):
+            backend.manual_seed_all(state[_CARDS_SEED])
+        if _is_ready(backend):
+            for card in range(backend.device_count()):
+                if _key(kind, card) in state:
+                    backend.set_rng_state(as_tensor(state[_key(kind, card)]), card)
+        elif kind in state and hasattr(backend, "_lazy_call"):
+            # set_rng_state would wait for the start too, but the seed above would be applied after it.
+            backend._lazy_call(functools.partial(_set_at_start, kind, backend, state), seed=True)
         if "xla" in state and XLA.module and XLA.started():
             XLA.module._XLAC._xla_set_rng_seed(state["xla"], "")
+        self._written, self._waiting = state, _waiting_seeds(backend)
+
+
+def _accelerator() -> tuple[str, Any]:
+    kind = accelerator_type(torch) or ""
+    return kind, getattr(torch, kind, None)
+
+
+def _is_ready(backend: Any) -> bool:
+    """Whether its generators can be had without starting it. MPS has nothing to start."""
+    return hasattr(backend, "get_rng_state") and getattr(backend, "is_initialized", backend.is_available)()
+
+
+def _key(kind: str, card: int) -> str:
+    return f"{kind}:{card}" if card else kind
+
+
+def _set_at_start(kind: str, backend: Any, state: dict[str, Any]) -> None:
+    """torch holds a lock meanwhile, which set_rng_state would wait for."""
+    for card, generator in enumerate(backend.default_generators):
+        if _key(kind, card) in state:
+            generator.set_state(as_tensor(state[_key(kind, card)]))
+
+
+def _waiting_seeds(backend: Any) -> tuple[Any, ...]:
+    tracker = getattr(backend, "_lazy_seed_tracker", None)
+    return tuple(call[0] for call in tracker.get_calls() if call) if tracker else ()
+
+
+def _seed_of(waiting: tuple[Any, ...]) -> int | None:
+    """The last one, as from `torch.cuda.manual_seed`."""
+    last = waiting[-1] if waiting else None
+    return inspect.getclosurevars(last).nonlocals.get("seed") if inspect.isfunction(last) else None

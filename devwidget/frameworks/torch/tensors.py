@@ -1,21 +1,37 @@
 """Tensors: one item for each storage, so that views and tied weights keep sharing it."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Hashable
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
-from ...core.target import device_type
+from ...core.target import card_number, device_type, folded
 from ...core.walk import is_plumbing, reachable
-from ..carrier import LOADING, ArrayFacts, Item, Landing, Memory, Packing, Purpose, memory_at, rebuilder
+from ..carrier import (
+    FOLDED_ONTO_FEWER,
+    LOADING,
+    ArrayFacts,
+    Item,
+    Landing,
+    Memory,
+    Packing,
+    Purpose,
+    memory_at,
+    rebuilder,
+    remark_on_arrival,
+)
 from . import lost_graphs
+from .adapter import NO_CARDS, cards_here, started_backend
 
 _HISTORY = "_devwidget_history"
+_WAS_PINNED = "_devwidget_was_pinned"
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _RANDOM_STATE_BYTES = (5056, 16)  # of the CPU's generator, and of CUDA's
+_homes = WeakIdKeyDictionary()
+"""The card that each of some tensors without a storage of their own has left."""
 
 
 def is_ordinary(kind: Any) -> bool:
@@ -69,12 +85,12 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
                 item.shape = layout[0]
             rebuild, data = _dense, (index, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg())
         elif tensor.is_meta or (
-            tensor.device.type == "cpu" and type(tensor) is torch.Tensor and tensor.grad_fn is None
+            tensor.is_cpu and type(tensor) is torch.Tensor and tensor.grad_fn is None and tensor not in _homes
         ):
-            return _pinned_parts(tensor, packing)
+            return _parts_on_host(tensor, packing)
         else:
-            on_cpu = tensor.detach().cpu()
-            rebuild, data = _special, (on_cpu, tensor.device.type)  # type: ignore[assignment]
+            whole = (tensor.detach().cpu(), _homes.get(tensor, str(tensor.device)), packing.variable)
+            rebuild, data = _special, whole  # type: ignore[assignment]
         learns = tensor.requires_grad and tensor.is_leaf
         grad = tensor.grad if tensor.is_leaf else None
         if grad is not None:
@@ -96,7 +112,7 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
         return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
 
 
-def _pinned_parts(tensor: Any, packing: Packing) -> Any:
+def _parts_on_host(tensor: Any, packing: Packing) -> Any:
     """torch's own pickling of a sparse or quantized tensor. Its parts must stay together on the CPU."""
     reduced = tensor.__reduce_ex__(5)
     stack = [reduced[1]]
@@ -125,8 +141,17 @@ def _add_storage(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
             source = Memory(storage, address, has_moved=lambda: storage.data_ptr() != address)
         else:
             source = Memory(storage, fetch=functools.partial(_fetch, _over(storage, torch.uint8)))
-        packing.add(key, _item(tensor, storage.nbytes()), source)
+        item = _item(tensor, storage.nbytes())
+        item.pinned = hasattr(storage, _WAS_PINNED) or _is_pinned(tensor)
+        packing.add(key, item, source)
     return packing.index[key], (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+
+def _is_pinned(tensor: Any) -> bool:
+    try:  # before torch has started on a card, nothing is pinned, and asking might start it
+        return bool(tensor.is_cpu and started_backend(torch) and tensor.is_pinned())
+    except RuntimeError:  # the runtime is broken
+        return False
 
 
 def _add_xla(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
@@ -157,6 +182,8 @@ def _same_values(one: Any, other: Any) -> bool:
 
 
 def _fetch(tensor: Any) -> memoryview:
+    if (found := started_backend(torch)) and found[0] == tensor.device.type:
+        found[1].synchronize(tensor.device)  # a copy waits only for the current stream
     on_cpu = tensor.detach().cpu().contiguous()
     return memoryview(_over(on_cpu.untyped_storage(), torch.uint8).numpy())
 
@@ -178,11 +205,12 @@ def _is_whole(item: Item, dtype: Any, shape: tuple[int, ...], stride: tuple[int,
 @rebuilder("torch.tensor")
 def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any:
     tensor = rebuild(*data)
-    return (
-        tensor.requires_grad_(learns)
-        if kind is torch.Tensor
-        else torch.Tensor._make_subclass(kind, tensor, learns)
-    )
+    if kind is torch.Tensor:
+        return tensor.requires_grad_(learns)
+    made = torch.Tensor._make_subclass(kind, tensor, learns)
+    if tensor in _homes:
+        _homes[made] = _homes[tensor]
+    return made
 
 
 @rebuilder("torch.set_tensor_state")
@@ -196,9 +224,17 @@ def _set_state(tensor: Any, state: tuple[Any, ...]) -> None:
 
 
 @rebuilder("torch.special")
-def _special(on_cpu: Any, origin: str) -> Any:
-    destination = LOADING.get().destination("torch")
-    return on_cpu.to(destination) if origin == device_type(destination) else on_cpu
+def _special(on_cpu: Any, home: str, variable: str = "") -> Any:
+    """Another kind of device may lack its layout, so it waits on the CPU for its own kind."""
+    if home == "cpu":
+        return on_cpu
+    is_back = device_type(home) == device_type(LOADING.get().destination("torch"))
+    tensor = on_cpu.to(present(home, variable)) if is_back else on_cpu
+    if not is_back:
+        remark_on_arrival(f"On the CPU until the notebook is back on {device_type(home)}", variable)
+    if str(tensor.device) != home:
+        _homes[tensor] = home
+    return tensor
 
 
 @rebuilder("torch.dense")
@@ -208,7 +244,8 @@ def _dense(index: int, dtype: Any, layout: tuple[Any, ...], conjugated: bool, ne
     if device_type(landing.device) == "xla":
         tensor = _on_xla(index, dtype, layout)
     else:
-        tensor = _over(loading.once(index, lambda: _storage(index, _present(landing.device))), dtype, *layout)
+        device = present(landing.device, loading.items[index].variable)
+        tensor = _over(loading.once(index, lambda: _storage(index, device)), dtype, *layout)
     if landing.home or landing.reason:
         setattr(tensor.untyped_storage(), _HISTORY, landing)
     tensor = tensor.conj() if conjugated else tensor
@@ -217,16 +254,27 @@ def _dense(index: int, dtype: Any, layout: tuple[Any, ...], conjugated: bool, ne
 
 def _storage(index: int, device: str) -> Any:
     loading = LOADING.get()
-    if (shared := loading.shared(index)) is not None:
-        return torch.frombuffer(shared, dtype=torch.uint8).untyped_storage()
-    memory = torch.empty(loading.items[index].nbytes, dtype=torch.uint8, device="cpu")
-    loading.read(index, memory_at(memory.data_ptr(), len(memory)))
-    return memory.to(device).untyped_storage()
+    item, shared = loading.items[index], loading.shared(index)
+    wants_pinning = item.pinned and device == "cpu"
+    is_pinned = wants_pinning and shared is None and device_type(loading.destination("torch")) not in NO_CARDS
+    if shared is None:
+        memory = torch.empty(item.nbytes, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
+        loading.read(index, memory_at(memory.data_ptr(), len(memory)))
+    else:
+        memory = torch.frombuffer(shared, dtype=torch.uint8)
+    storage = memory.to(device).untyped_storage()
+    if wants_pinning and not is_pinned:
+        setattr(storage, _WAS_PINNED, True)
+        remark_on_arrival("Not in pinned memory here", item.variable)
+    return storage
 
 
 def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
     loading = LOADING.get()
-    item, device = loading.items[index], _present(loading.landings[index].device)
+    item, device = (
+        loading.items[index],
+        present(loading.landings[index].device, loading.items[index].variable),
+    )
     if item.users == 1 or len(item.dtypes) > 1 or not item.nbytes:
         return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
     base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(item.shape or -1).to(device))
@@ -235,13 +283,10 @@ def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
     return base.view(-1).as_strided(*layout)
 
 
-def _present(device: str) -> str:
-    """The device, or the first of its type if this process has fewer of them."""
-    kind, _, index = device.partition(":")
-    if kind == "xla":
-        count = importlib.import_module("torch_xla").device_count()
-    elif index in ("", "0"):
-        return device
-    else:
-        count = torch.accelerator.device_count()
-    return device if int(index or 0) < count else f"{kind}:0"
+def present(device: str, variable: str) -> str:
+    """The device, or the one that takes its place if this process has fewer of them."""
+    kind = device_type(device)
+    found = folded(device, cards_here(torch, kind)) if kind == "xla" or card_number(device) else device
+    if found != device:
+        remark_on_arrival(FOLDED_ONTO_FEWER, variable)
+    return found

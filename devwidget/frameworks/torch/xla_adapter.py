@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import os
 import sys
+import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from ...core.patches import Patches
@@ -52,6 +53,8 @@ class TorchXla(Adapter):
         "TPU initialization failed",
         "$PJRT_DEVICE is not set",
     )
+    too_early_errors = types.MappingProxyType({"Runtime is already initialized": XLA_START})
+    has_arrays_without_runtime = True
 
     def __init__(self) -> None:
         self._requested: str | None = None
@@ -164,6 +167,11 @@ class TorchXla(Adapter):
                 "configure_single_process": lambda _: None,
             }
             plugins.register_plugin(target.name.upper(), type("Plugin", (plugins.DevicePlugin,), methods)())
+
+    def before_arrays(self, devices: Mapping[str, str]) -> None:
+        # On a TPU it hangs if JAX has started first.
+        if "jax" in devices and device_type(devices.get("torch", "")) == "xla":
+            importlib.import_module("torch_xla").device_count()
 
     def verify(self, target: Target) -> list[str]:
         importlib.import_module("torch_xla")

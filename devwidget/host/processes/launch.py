@@ -35,7 +35,7 @@ _log = logging.getLogger("devwidget.provisioner")
 _log.addHandler(logging.NullHandler())
 
 
-class _OneSpec(KernelSpecManager):
+class OneSpec(KernelSpecManager):
     spec: KernelSpec
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
@@ -98,7 +98,7 @@ def _runs_ipykernel(spec: KernelSpec) -> bool:
 
 
 def manager_for(spec: KernelSpec, name: str | None, folder: Path) -> AsyncKernelManager:
-    specs = _OneSpec()
+    specs = OneSpec()
     specs.spec = spec
     options: dict[str, Any] = (
         files.private_transport(folder / "k") if is_on_this_machine(spec) else {"config": _network_config()}

@@ -125,7 +125,7 @@ class SparePool:
                 inventory.tpus()
                 or inventory.gpus(state.preferences, wait=False)[0].spec != hardware.USUAL.kind
             )
-            skipped = frameworks.ASKS_AT_IMPORT if is_accelerated else ()
+            skipped = frameworks.asking_at_import() if is_accelerated else []
             spare.modules = [name for name in state.preloadable if name not in skipped]
             spare.worker.wait_until_ready(1e6)
             with self._lock:

@@ -29,6 +29,7 @@ from .provision import Provision
 
 R = TypeVar("R")
 GRACE_SECONDS, BRIEF_GRACE_SECONDS = 5, 2
+_LET_GO_SECONDS = 60  # a driver frees a large card slowly
 _running: set["WorkerProcess"] = set()
 
 
@@ -166,7 +167,13 @@ class WorkerProcess(Executor):
         try:
             return super().release(progress, request)
         finally:
-            self.kill()
+            self.end()
+
+    def end(self) -> None:
+        """Kill it, and wait until it has let go of its device."""
+        self.kill()
+        if self.shares_files:
+            self._gone.wait(_LET_GO_SECONDS)
 
     def stop(self) -> None:
         """The notebook ends with it, so it has a few seconds for its exit handlers and its files."""
@@ -215,6 +222,7 @@ class WorkerProcess(Executor):
                 process.wait(BRIEF_GRACE_SECONDS)
         children.end_group(process.pid)
         process.wait()
+        processes.wait_for_group(process.pid, _LET_GO_SECONDS)
 
     def _serve(self, provision: Provision) -> str:
         """Returns when the worker has ended, with a phrase that says how."""

@@ -246,5 +246,5 @@ class NewWorker(Destination):
         if self._verification:
             self._verification.cancel()
         if self.worker:
-            self.worker.kill()
+            self.worker.end()
         self.worker = self._verification = None

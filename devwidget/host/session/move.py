@@ -1,8 +1,8 @@
 """The one move: from a process or a snapshot to a destination. All of it happens, or none."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -12,15 +12,16 @@ from ...carry.setup import Setup
 from ...core import interrupts
 from ...core.errors import DeviceError, WorkerDied
 from ...core.target import Target
-from ...selection import inventory
 from ...selection.request import Request
+from ...selection.verify import require_owners
 from ...worker.events import ProcessState
 from ...worker.requests.incoming import Load, TakeOver
 from ...worker.requests.looking import ListVariables
 from ...worker.requests.outgoing import Choice, ConfirmSaved, Release, check_names
 from ..processes.executor import Executor
 from ..processes.worker import WorkerProcess
-from .destinations import Destination, NewWorker
+from . import turns
+from .destinations import BackToHost, Destination, NewWorker
 from .states import InHost, Lost, Parked, Running, State, StoredSnapshot, Stranded
 
 
@@ -47,6 +48,8 @@ class Origin:
     process: ProcessState
     """Of the process that last ran the cells."""
     overlay: Overlay | None = None
+    held_by_host: Mapping[str, str] = field(default_factory=dict)
+    """The start of each of the host's runtimes that holds an accelerator."""
 
     @property
     def executor(self) -> Executor | None:
@@ -131,6 +134,8 @@ class Move:
         origin, destination, source = self._origin, self._destination, self._origin.executor
         target = destination.resolve()
         blocker = self._holder_of(target)
+        if target and isinstance(destination, NewWorker):
+            turns.require_free_of_host(target, origin.held_by_host, destination.preferences)
         if origin.stored_names and (source is None or target is None):  # a host's own stay where they are
             check_names([*self._request.drop, *self._request.keep], origin.stored_names)
         elif source and not self._request.fresh and not (origin.parked and target is None):
@@ -145,6 +150,8 @@ class Move:
         if blocker:
             self._stop_first(blocker, target)
         executor = destination.start(setup, origin.frameworks_in_use)
+        if isinstance(destination, NewWorker) and destination.resolve().is_selected:
+            require_owners(destination.resolve(), self._owners(snapshots))
         if executor:
             reports = [self._load(executor, one) for one in snapshots]
         else:
@@ -154,30 +161,29 @@ class Move:
                 source.ask(ConfirmSaved())
         return executor, reports
 
+    def _owners(self, snapshots: Sequence[StoredSnapshot]) -> dict[str, list[str]]:
+        """Each framework's variables that have to arrive on the device."""
+        exempt, found = {*self._request.keep, *self._request.drop}, dict[str, list[str]]()
+        for snapshot in () if self._leaves_failures else snapshots:
+            for framework, names in snapshot.saved.owners.items():
+                found.setdefault(framework, []).extend(name for name in names if name not in exempt)
+        return found
+
     def _save(self, source: Executor, target: Target | None, *, is_only_copy: bool) -> None:
         self._progress.step("saving variables")
         choice = self._origin.choice(self._request, target, is_only_copy=is_only_copy)
         self._saved = self._destination.receive(source, choice, leaves_failures=self._leaves_failures)
 
     def _holder_of(self, target: Target | None) -> WorkerProcess | None:
-        state, is_wanted = self._origin.state, isinstance(self._destination, NewWorker)
-        is_held = is_wanted and isinstance(state, Running) and target and self._needs_its_cards(state, target)
-        return state.worker if is_held and isinstance(state, Running) else None
-
-    def _needs_its_cards(self, old: Running, target: Target) -> bool:
-        """Whether the new worker can have the device only once the old one has ended."""
-        shared = set(target.cards) & set(old.target.cards)
-        if not shared or not self._origin.process.status.frozen:
-            return False
-        if target.exclusive or not old.worker.shares_files:
-            return target.exclusive
-        for card in inventory.cards_of(target, self._destination.preferences, wait=True):
-            free = card.memory_free or 0
-            # In a container the holders' ids are the machine's, so all that is in use may be ours.
-            own = (one.memory for one in card.processes if one.pid == old.worker.pid and one.memory)
-            if (card.uuid or card.spec) in shared and next(own, (card.memory_total or 0) - free) > free:
-                return True
-        return False
+        """The old worker, if the next process can have the device only once that has ended."""
+        state, destination = self._origin.state, self._destination
+        if not (isinstance(state, Running) and self._origin.process.status.frozen):
+            return None
+        if isinstance(destination, BackToHost) and not state.target.kernel and not self._request.fresh:
+            target = state.target  # the host sees all cards, and its frameworks take them as they load
+        elif not isinstance(destination, NewWorker):
+            return None
+        return state.worker if target and turns.must_let_go(state, target, destination.preferences) else None
 
     def _stop_first(self, old: WorkerProcess, target: Target | None) -> None:
         if self._request.fresh:

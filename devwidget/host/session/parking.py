@@ -9,7 +9,6 @@ from ...carry.report import Report
 from ...core.errors import DeviceError, describe
 from ...core.text import duration, size, some
 from ...selection import inventory
-from ...worker.requests.looking import GetState
 from . import summary
 from .destinations import Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin
@@ -52,11 +51,10 @@ class ParkPlan(SwitchPlan):
         ]
         if late := origin.process.status.pending:
             parts.append(f"The next worker starts with what came too late for this one: {some(late)}")
-        frameworks = origin.host.ask(GetState()).status.frameworks if origin.host else {}
-        if held := [
-            name for name, one in frameworks.items() if one.devices and "cpu" not in one.devices[0].lower()
-        ]:
-            parts.append(f"The host kernel still holds a runtime ({some(held)}) until it restarts")
+        if origin.held_by_host:
+            parts.append(
+                f"The host kernel still holds a runtime ({some(origin.held_by_host)}) until it restarts"
+            )
         return summary.sentences(*parts)
 
     def failure(self, error: BaseException, afterwards: str) -> str:

@@ -59,7 +59,7 @@ class SwitchPlan:
         return not (self.request.fresh or isinstance(origin.state, Lost))
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
-        return summary.success(arrived, seconds, bridging=bridging)
+        return summary.success(arrived, seconds, origin.process.status.pending, bridging=bridging)
 
     def failure(self, error: BaseException, afterwards: str) -> str:
         return summary.failure(self.attempt, error, afterwards, self.retry_line)

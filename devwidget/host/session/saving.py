@@ -155,7 +155,15 @@ class LoadPlan(SwitchPlan):
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
         file, manifest, setup = self.save.file, self.save.manifest, self.save.setup
         snapshot = StoredSnapshot(
-            file, Saved(file.path, Size(file.nbytes, 0), setup, manifest.variables, list(manifest.modules))
+            file,
+            Saved(
+                file.path,
+                Size(file.nbytes, 0),
+                setup,
+                manifest.variables,
+                list(manifest.modules),
+                manifest.owners,
+            ),
         )
         skipped = [] if self.request.fresh else [name for name in self.present if name in manifest.notes.left]
         in_use = [name for name in frameworks.ADAPTERS if name in setup.modules]

@@ -30,7 +30,7 @@ from ..processes.link import Message
 from ..processes.spare import SparePool
 from ..processes.worker import WorkerEvents, WorkerProcess
 from ..view import View
-from . import requests, summary
+from . import requests, summary, turns
 from .destinations import Context
 from .keeper import Keeper
 from .move import Failed, Origin
@@ -94,7 +94,7 @@ class Session(WorkerEvents):
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.state, self._host, self.process)
+        return Origin(self.state, self._host, self.process, held_by_host=self._agent.guard.timeline.holders())
 
     @property
     def has_failed_runtime(self) -> bool:
@@ -261,7 +261,9 @@ class Session(WorkerEvents):
     def own_status(self) -> Json:
         """The parts of the status that the process which runs the cells cannot know."""
         spare = None if self.runs_in_host else self.spares.describe()
-        return {"spare": spare, "parked": self.is_parked, **self.keeper.status(self.state, self.process)}
+        held = None if self.runs_in_host else turns.held_by_host(self._agent.guard.timeline.holders())
+        keeping = self.keeper.status(self.state, self.process)
+        return {"spare": spare, "parked": self.is_parked, "held_by_host": held, **keeping}
 
     def show_status(self) -> None:
         target = None if self.runs_in_host else self.state.target

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ... import frameworks
 from ...carry.report import Report
+from ...core.environment import Changes
 from ...core.errors import UnmovableVariables, WorkerDied, describe
 from ...core.target import Target
 from ...core.text import and_then, plural, size, some
+from ...guard.judge import shown
+from ...selection.settings import CHOOSERS
 from .move import Arrived, Failed
 from .states import Lost, Parked, Running, State, Stranded
 
@@ -28,11 +31,18 @@ def now_on(target: Target) -> str:
     )
 
 
-def success(arrived: Arrived, seconds: float, *, bridging: bool) -> str:
+def success(arrived: Arrived, seconds: float, too_late: Changes, *, bridging: bool) -> str:
     state, opening, worker = arrived.state, "Back in the host kernel", ""
+    parts = list(_parts(arrived.reports, state.target, _DONE, bridging=bridging))
     if isinstance(state, Running):
         opening, worker = now_on(state.target), f"worker {state.worker.pid}, "
-    parts = _parts(arrived.reports, state.target, _DONE, bridging=bridging)
+        env = state.worker.launch.env
+        in_force = [
+            f"{name} unset" if value is None else shown(name, value)
+            for name, value in too_late.items()
+            if name.isupper() and name not in CHOOSERS and env.get(name) == value
+        ]
+        parts += [f"Now in force, after coming too late: {some(in_force)}"] if in_force else []
     return sentences(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
 
 

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import os
 from dataclasses import replace
-from typing import Any
 
 from ... import frameworks
 from ...carry import options
@@ -24,6 +23,7 @@ from ...core.status import Place
 from ...core.target import Target
 from ...frameworks.selection import select
 from ...selection.preferences import Preferences
+from ..agent import Agent
 from ..history import ShellHistory
 from .base import WorkerRequest, Workspace
 
@@ -126,13 +126,14 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
             agent.notebook.setup_cells.run_again(
                 agent.preferences.setup_cells.values(), can_mend=self.can_mend_cells
             )
-            return remarks + (_import(setup, agent.shell) if setup else [])
+            return remarks + (_import(setup, agent) if setup else [])
 
 
-def _import(setup: Setup, shell: Any) -> list[str]:
-    imports.import_all(setup.modules)
+def _import(setup: Setup, agent: Agent) -> list[str]:
+    agent.guard.timeline.poll()
+    imports.import_all(setup.modules, agent.guard.timeline.poll)
     remarks = []
-    if missing := setup.shell and shell_state.set_up_shell(setup.shell, shell):
+    if missing := setup.shell and shell_state.set_up_shell(setup.shell, agent.shell):
         remarks.append(f"not loaded: the extension {', '.join(missing)}")
     if (setup.is_saved or setup.path.is_foreign) and (changes := setup.version_differences()):
         remarks.append(

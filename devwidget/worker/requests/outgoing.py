@@ -23,6 +23,7 @@ from ...core.platform import processes
 from ...core.target import Target
 from ...frameworks.bridge.control import is_wanted
 from ...frameworks.carrier import Purpose
+from ...selection.verify import require_owners
 from ..agent import Agent
 from .base import WorkerRequest, Workspace
 
@@ -55,7 +56,10 @@ class Choice(Struct, frozen=True):
         moving, left = self.sort_out(agent)
         # Another environment has other versions, for which the user's modules may define other things.
         is_same = purpose.lasts or not any(target and target.kernel for target in (agent.target, self.target))
-        saving = agent.notebook.saving(_devices_here(agent), self.keep, purpose, same_installation=is_same)
+        starters = sorted({name for names in agent.guard.timeline.imports_behind.values() for name in names})
+        saving = agent.notebook.saving(
+            _devices_here(agent), self.keep, purpose, same_installation=is_same, starters=starters
+        )
         try:
             return saving.pack(moving, left, stand_ins)
         except UnmovableVariables as error:
@@ -103,6 +107,8 @@ class Preview(WorkerRequest[Report], frozen=True):
                 snapshot = saving.pack({}, {}, StandIns.FOR_ALIVE)
             else:
                 snapshot = choice.pack(agent, Purpose.SWITCH, StandIns.FOR_ALIVE)
+        if choice.target and choice.target.is_selected and self.knows_target:
+            require_owners(choice.target, snapshot.manifest.owners)
         destination = choice.destination(snapshot) if self.knows_target else snapshot.manifest.source
         report, moved = agent.notebook.preview(snapshot, destination)
         report.bridging = is_wanted(destination.named, choice.target, has_moved=bool(moved))
@@ -116,6 +122,8 @@ class Saved(Struct, frozen=True):
     variables: list[str]
     modules: list[str]
     """The user's, with which a path may begin too."""
+    owners: dict[str, list[str]]
+    """As in the manifest."""
     definitions: list[str] = []
     """Those that are loaded even if a save replaces them."""
     report: Report | None = None
@@ -156,6 +164,7 @@ class Save(WorkerRequest[Saved], frozen=True):
             manifest.setup,
             manifest.variables,
             list(manifest.modules),
+            manifest.owners,
             agent.notebook.definitions(),
             report,
         )

@@ -33,6 +33,7 @@ export interface Status {
   pending: Record<string, string | null>;
   kernel: string | null;
   memory_policy: string | null;
+  held_by_host?: string | null;
   bridging: boolean;
   parked?: boolean;
   idle_seconds?: number | null;

@@ -100,6 +100,7 @@ export class Details extends Widget {
       element('table', '', element('thead', '', element('tr', '', ...titles)), element('tbody', '', ...rows)),
       this._memory,
       status.memory_policy && element('p', '', status.memory_policy),
+      status.held_by_host && element('p', '', status.held_by_host),
       status.bridging && element('p', '', 'Bridging is on: CPU and device tensors work together.'),
       late.length > 0 && element('p', '', `Came too late: ${late.join(', ')}`),
       this._keeping,

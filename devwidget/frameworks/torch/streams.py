@@ -1,0 +1,70 @@
+"""Streams and events. All work has ended by the time of a switch, so new ones serve as well."""
+
+from typing import Any, NoReturn
+
+import torch
+
+from ...core.errors import DeviceError
+from ...core.target import device_type
+from ..carrier import LOADING, Alive, Packing, Reducer, rebuilder, remark_on_arrival
+from .tensors import present
+
+
+class _Waiting:
+    """Stands for one while the notebook is on another kind of device."""
+
+    def __init__(self, *recipe: Any) -> None:
+        self._recipe = recipe
+
+    def __repr__(self) -> str:
+        return f"<placeholder for a {self._recipe[0].__name__} of {self._recipe[1]}>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # IPython and pickle look for hooks
+            raise AttributeError(name)
+        kind, device, _ = self._recipe
+        raise DeviceError(
+            f"This {kind.__name__} works again once the notebook is back on {device_type(device)}."
+        )
+
+
+def reducer(kind: type) -> Reducer | None:
+    if kind is _Waiting:
+        return lambda waiting, packing: (_anew, (*waiting._recipe, packing.variable))
+    if issubclass(kind, torch.Stream):
+        return _reduce_stream
+    return _reduce_event if issubclass(kind, torch.Event) else None
+
+
+def _reduce_stream(stream: Any, packing: Packing) -> Any:
+    kind, device = type(stream), str(stream.device)
+    if kind.__name__ == "ExternalStream":
+        raise Alive("stream of another library")
+    if stream.stream_id:
+        options = {"device": device, "priority": getattr(stream, "priority", 0)}
+    else:  # the default stream
+        options = {"stream_id": 0, "device_index": stream.device_index, "device_type": stream.device_type}
+    return _anew, (kind, device, options, packing.variable)
+
+
+def _reduce_event(event: Any, packing: Packing) -> Any:
+    kind, device = type(event), event.device
+    if getattr(event, "cuda_event", 0) or event.event_id:
+        packing.remark("Events that are new, without the moment that they had recorded")
+    # Its flags cannot be read, and timing does no harm. A vendor's class takes a card only to record.
+    if kind is torch.Event:
+        return _anew, (kind, str(device), {"device": device.type, "enable_timing": True}, packing.variable)
+    return _anew, (kind, "cpu", {"enable_timing": True}, packing.variable)
+
+
+@rebuilder("torch.stream_or_event")
+def _anew(kind: Any, home: str, options: dict[str, Any], variable: str) -> Any:
+    home_kind = device_type(home)
+    if home_kind not in ("cpu", device_type(LOADING.get().destination("torch"))):
+        remark_on_arrival(f"Unusable until the notebook is back on {home_kind}", variable)
+        return _Waiting(kind, home, options)
+    device = torch.device(present(home, variable))
+    places = {"device": device, "device_index": device.index} if device.index is not None else {}
+    if home_kind != "cpu":
+        torch.get_device_module(home_kind).init()
+    return kind(**{name: places.get(name, value) for name, value in options.items()})

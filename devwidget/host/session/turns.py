@@ -1,0 +1,50 @@
+"""Taking turns on a device that has no room for two processes."""
+
+from collections.abc import Mapping
+
+from ...core.errors import DeviceError
+from ...core.target import Target
+from ...hardware.device import Device
+from ...selection import inventory
+from ...selection.preferences import Preferences
+from .states import Running
+
+_TO_FREE_IT = "To free it, run %device save, restart the kernel, select the device, and run: %device load"
+
+
+def must_let_go(old: Running, target: Target, preferences: Preferences) -> bool:
+    """Whether a worker that has started a runtime has to end before another process can have the target."""
+    shared = set(target.cards) & set(old.target.cards)
+    if not shared or target.exclusive or not old.worker.shares_files:
+        return bool(shared) and target.exclusive
+    cards = inventory.cards_of(target, preferences, wait=True)
+    return any(_lacks_room(card, old.worker.pid) for card in cards if (card.uuid or card.spec) in shared)
+
+
+def _lacks_room(card: Device, pid: int | None) -> bool:
+    """For a second copy of what a process has there."""
+    if card.unified or card.memory_free is None:
+        return True  # two pools in unified memory can bring the whole machine down
+    # In a container the holders' ids are the machine's, so all that is in use may be ours.
+    own = (one.memory for one in card.processes if one.pid == pid and one.memory)
+    return next(own, (card.memory_total or 0) - card.memory_free) > card.memory_free
+
+
+def held_by_host(held: Mapping[str, str]) -> str | None:
+    """`held` tells the start of each runtime of the host's that is on an accelerator."""
+    if not held:
+        return None
+    return (
+        f"The host kernel still holds the accelerator ({'; '.join(held.values())}), "
+        f"so a worker gets only what that has left of it. {_TO_FREE_IT}"
+    )
+
+
+def require_free_of_host(target: Target, held: Mapping[str, str], preferences: Preferences) -> None:
+    if held and target.exclusive and not target.kernel:
+        cards = inventory.cards_of(target, preferences, wait=False)
+        if any(card.processes for card in cards):
+            raise DeviceError(
+                "it takes one process at a time, and the host kernel holds it "
+                f"({'; '.join(held.values())}).\n{_TO_FREE_IT}"
+            )

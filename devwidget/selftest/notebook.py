@@ -1,0 +1,109 @@
+"""The notebook that the checks share, and where it is."""
+
+import os
+import time
+from pathlib import Path
+
+from .. import frameworks
+from ..core import environment
+from ..core.target import Target, device_type
+from ..frameworks.rehearsal import Rehearsal
+from ..selection import inventory
+from ..selection.preferences import Preferences
+from .kernel import CheckFailed, Kernel
+
+_SHARE_OF_ONE_CELL = 0.4  # so that the checks after one that hangs have time too
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise CheckFailed(problem)
+
+
+class Notebook:
+    def __init__(self, target: Target, folder: Path, seconds: float) -> None:
+        self.spec, self.target, self.folder = target.label, target, folder
+        # A switch to where the notebook is would do nothing.
+        self.cpu = "cpu --strict" if target.label == "cpu" else "cpu"
+        self.rehearsals = rehearsals_for(target)
+        self.deadline, self._patience = time.monotonic() + seconds, seconds * _SHARE_OF_ONE_CELL
+        self.env = _own_environment(target, folder)
+        self.switch_seconds: float | None = None
+        """With a spare, up to the first result."""
+        self._kernel: Kernel | None = None
+        self.is_settled = False
+
+    @property
+    def kernel(self) -> Kernel:
+        assert self._kernel
+        return self._kernel
+
+    def start_kernel(self) -> Kernel:
+        self.close()
+        self._kernel = Kernel(self.env, self.folder, self.deadline, self._patience)
+        return self._kernel
+
+    def close(self) -> None:
+        kernel, self._kernel, self.is_settled = self._kernel, None, False
+        if kernel:
+            kernel.close()
+
+    def expectation(self, *, on_device: bool) -> str:
+        """Code that tells the cells where they are."""
+        kinds = {
+            name: device_type(self.target.device(name)) if on_device else "cpu" for name in self.rehearsals
+        }
+        tolerance = 0.1 if self.target.hardware == "tpu" else 0.01  # which multiplies in bfloat16
+        return f"expected, TOLERANCE = {kinds!r}, {tolerance}"
+
+    def cells(self, *parts: str) -> str:
+        """Those of all frameworks, as one."""
+        return "\n".join(getattr(one, part) for part in parts for one in self.rehearsals.values())
+
+    def open(self, *, on_device: bool) -> None:
+        """A new kernel, in which each framework has made an array."""
+        self.start_kernel().run(f"%load_ext devwidget\n%device {self.spec if on_device else self.cpu}")
+        self.kernel.run(self.expectation(on_device=on_device) + "\n" + self.cells("imports", "make"))
+        self.is_settled = on_device
+
+    def switch(self, line: str, *, on_device: bool) -> None:
+        before, self.is_settled = self.kernel.status().worker_pid, False
+        self.kernel.run(f"%device {line}\n{self.expectation(on_device=on_device)}")
+        require(self.kernel.status().worker_pid != before, f"%device {line} has started no new worker")
+        self.is_settled = on_device
+
+    def settle(self) -> Kernel:
+        """On the device, with those arrays. It goes on from the last check, unless that has closed it."""
+        if not self.is_settled or self.kernel.is_stuck:
+            self.open(on_device=True)
+        return self.kernel
+
+    def verify(self) -> None:
+        self.kernel.run(self.cells("verify"))
+
+
+def rehearsals_for(target: Target) -> dict[str, Rehearsal]:
+    """Of the frameworks that compute there. Arrays of the others would stop a switch to an accelerator."""
+    installed = (frameworks.ADAPTERS[name] for name in frameworks.installed())
+    able = (
+        one
+        for one in installed
+        if target.device(one.name) != "cpu" or (target.on_cpu and one.name not in target.unable)
+    )
+    return {one.name: rehearsal for one in able if (rehearsal := one.rehearsal())}
+
+
+def _own_environment(target: Target, folder: Path) -> dict[str, str]:
+    """The user's, without their start-up files and saves."""
+    own: dict[str, str | None] = {
+        "IPYTHONDIR": str(folder / "ipython"),
+        "DEVWIDGET_SAVES": str(folder / "saves"),
+        **dict.fromkeys(("DEVWIDGET_SPARE", "DEVWIDGET_SPARE_IDLE", "DEVWIDGET_IDLE", "JPY_SESSION_NAME")),
+    }
+    # Otherwise the frameworks take what they take in any notebook, which is a part of what is tried.
+    if target.unified or any(
+        card.processes for card in inventory.cards_of(target, Preferences(), wait=False)
+    ):
+        for adapter in frameworks.ADAPTERS.values():
+            own |= adapter.frugal_env
+    return environment.changed(os.environ, own)
