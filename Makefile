@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 FRONT_END := $(shell git ls-files labextension 2>/dev/null)
 # With an NVIDIA driver, JAX gets the plugin for torch's CUDA, unless EXTRAS names one.
 FOR_JAX := $(if $(findstring cuda,$(EXTRAS)),,$(if $(findstring jax,$(EXTRAS)),$(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda)))
-CUDA_OF_TORCH := from devwidget.frameworks.cuda_wheels import jax_extra; print(jax_extra())
+WITH_PLUGIN = $(EXTRAS),$$($(BIN)/python -c 'from devwidget.frameworks import cuda_wheels; print(cuda_wheels.jax_extra())')
 
 # Without cached bytecode, each worker would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -56,5 +56,5 @@ $(VENV)/extras: FORCE | $(BIN)/python
 
 $(VENV)/.%: pyproject.toml $(FRONT_END) $(VENV)/extras | $(BIN)/python
 	$(UV) pip install --python $(VENV) --editable ".[$(EXTRAS)]" --group $*
-	$(if $(FOR_JAX),$(UV) pip install --python $(VENV) --editable ".[$(EXTRAS),$$($(BIN)/python -c '$(CUDA_OF_TORCH)')]")
+	$(if $(FOR_JAX),$(UV) pip install --python $(VENV) --editable ".[$(WITH_PLUGIN)]")
 	touch $@

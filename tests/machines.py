@@ -1,7 +1,13 @@
 """Stand-in machines, described at the boundary of the vendor's library."""
 
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
+from kernels import clean_env
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 GIB = 1 << 30
@@ -18,6 +24,47 @@ def nvidia_machine(folder, *cards, **rest):
     path = folder / "machine.json"
     path.write_text(json.dumps({"cards": cards, **rest}))
     return {"STAND_IN_MACHINE": str(path), "PYTHONPATH": str(STAND_INS / "nvidia")}
+
+
+def starts_on(folder):
+    """Each process in which JAX has taken cards of that machine."""
+    return [json.loads(line) for line in (folder / "machine.json.starts").read_text().splitlines()]
+
+
+def with_libcuda(folder):
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("building the stand-in driver needs gcc on Linux")
+    command = [
+        "gcc",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libcuda.so.1",
+        "-o",
+        folder / "libcuda.so.1",
+        STAND_INS / "libcuda.c",
+    ]
+    subprocess.run(command, check=True)
+    return {"LD_LIBRARY_PATH": folder}
+
+
+def shadow_packages(folder, **packages):
+    """Installed packages that hold nothing but what the doctor reads."""
+    for name, (version, files) in packages.items():
+        (folder / name).mkdir()
+        (folder / f"{name}-{version}.dist-info").mkdir()
+        (folder / f"{name}-{version}.dist-info/METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        for file, text in {"__init__.py": "", **files}.items():
+            (folder / name / file).write_text(text)
+
+
+def python(code, **env):
+    done = subprocess.run([sys.executable, "-c", code], env=clean_env(**env), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def cli(*arguments, **env):
+    return python(f"import devwidget.cli; devwidget.cli.main({[*arguments, '--json']})", **env)
 
 
 class Faults:

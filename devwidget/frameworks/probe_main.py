@@ -1,5 +1,6 @@
 """The probe process: answers one question that needs a runtime, then exits."""
 
+import gc
 import json
 import logging
 import os
@@ -50,6 +51,7 @@ def _in_one_line(error: BaseException) -> str:
 
 def main() -> None:
     processes.forgo_core_dumps()  # an abort is an expected answer here
+    gc.disable()  # importing a framework is then faster
     reply = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries print
     causes = _Causes()

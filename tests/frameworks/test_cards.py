@@ -56,7 +56,7 @@ def test_a_visit_to_the_cpu_names_what_waits_there(notebook):
     for words in (
         "Not in pinned memory here: pinned.",
         "On the CPU until the notebook is back on npu: sparse, learning.",
-        "Unusable until the notebook is back on npu: stream, urgent, default, generic.",
+        "Unusable until the notebook is back on npu: stream, urgent, default, began, ended, generic.",
         "Events that are new, without the moment that they had recorded: began.",
         "Generators that are now on cpu, which has its own random numbers: generator, cards_own.",
     ):

@@ -1,15 +1,11 @@
-"""The inventory, `auto`, the doctor and card selection, on stand-in machines."""
+"""The inventory, `auto` and card selection, on stand-in machines."""
 
-import json
-import shutil
-import subprocess
-import sys
 
 import pytest
-from kernels import clean_env, needs
-from machines import GIB, STAND_INS, card, nvidia_machine
+from kernels import needs
+from machines import GIB, STAND_INS, card, nvidia_machine, python, with_libcuda
 
-from devwidget import DeviceError
+from devwidget import DeviceError, frameworks
 from devwidget.core.platform import machine as this_machine
 from devwidget.frameworks import EXPLICIT, builds
 from devwidget.selection import inventory, resolve
@@ -17,16 +13,6 @@ from devwidget.selection.preferences import Preferences
 from devwidget.selection.request import Request
 
 FOUR = [card(1), card(2, free=15), card(3, free=4, processes=[[4242, 12 * GIB]]), card(4, free=9)]
-
-
-def python(code, **env):
-    done = subprocess.run([sys.executable, "-c", code], env=clean_env(**env), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def cli(*arguments, **env):
-    return python(f"import devwidget.cli; devwidget.cli.main({[*arguments, '--json']})", **env)
 
 
 def cards(**env):
@@ -42,7 +28,7 @@ from devwidget import DeviceError
 from devwidget.selection.preferences import Preferences
 from devwidget.selection.request import request_for
 from devwidget.selection.resolve import resolve
-try: target = resolve(request_for({!r}), Preferences()); print(json.dumps([target.name, target.env["CUDA_VISIBLE_DEVICES"], target.note]))
+try: target = resolve(request_for({!r}), Preferences()); print(json.dumps([target.name, target.env["CUDA_VISIBLE_DEVICES"], target.note, target.env.get("CUDA_DEVICE_ORDER")]))
 except DeviceError as error: print(json.dumps(str(error)))
 """
 
@@ -126,19 +112,7 @@ def test_mig_slices_lost_cards_and_unsupported_queries(tmp_path):
 
 @pytest.fixture
 def libcuda(tmp_path):
-    if sys.platform != "linux" or not shutil.which("gcc"):
-        pytest.skip("building the stand-in driver needs gcc on Linux")
-    command = [
-        "gcc",
-        "-shared",
-        "-fPIC",
-        "-Wl,-soname,libcuda.so.1",
-        "-o",
-        tmp_path / "libcuda.so.1",
-        STAND_INS / "libcuda.c",
-    ]
-    subprocess.run(command, check=True)
-    return {**nvidia_machine(tmp_path, card(1), card(2)), "LD_LIBRARY_PATH": tmp_path}
+    return {**nvidia_machine(tmp_path, card(1), card(2)), **with_libcuda(tmp_path)}
 
 
 def test_a_numeric_launch_mask_counts_in_the_drivers_order(libcuda):
@@ -240,64 +214,6 @@ def test_other_vendors(monkeypatch, kind, specs, request_spec, torch_device, mas
     assert [one.frameworks for one in inventory.gpus(Preferences(), wait=True)] == [["torch"]] * len(specs)
 
 
-def shadow_packages(folder, **packages):
-    """Installed packages that hold nothing but what the doctor reads."""
-    for name, (version, files) in packages.items():
-        (folder / name).mkdir()
-        (folder / f"{name}-{version}.dist-info").mkdir()
-        (folder / f"{name}-{version}.dist-info/METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
-        for file, text in {"__init__.py": "", **files}.items():
-            (folder / name / file).write_text(text)
-
-
-CPU_TORCH = ("2.13.0+cpu", {"version.py": "cuda: Optional[str] = None\n"})
-
-
-@needs("jax")
-def test_the_doctor_names_wrong_wheels_and_no_secret(tmp_path):
-    env = nvidia_machine(tmp_path, card(1))
-    shutil.copy(STAND_INS / "nvidia/pynvml.py", tmp_path)
-    shadow_packages(tmp_path, torch=CPU_TORCH, torch_xla=("2.9.0", {"runtime.py": ""}))
-    report = cli("doctor", **{**env, "PYTHONPATH": tmp_path}, HF_TOKEN="hunter2222", XLA_FLAGS="--some_flag")
-    found = report["frameworks"]
-    assert (found["jax"]["link"], found["jax"]["fix"]) == ("plugin", 'pip install "jax[cuda12]"')
-    assert found["torch"]["link"] == "wheel" and "CPU-only" in found["torch"]["message"]
-    assert found["torch_xla"]["fix"] == 'pip install "torch==2.9.*"'
-    assert report["settings"]["XLA_FLAGS"] == "--some_flag" and "hunter2222" not in str(report)
-
-
-@needs("jax")
-@pytest.mark.parametrize(
-    ("machine", "env", "link", "words"),
-    [
-        ({"error": 18}, {}, "driver", "version mismatch"),
-        ({}, {"CUDA_VISIBLE_DEVICES": ""}, "mask", "leaves no card"),
-        ({}, {"CUDA_VISIBLE_DEVICES": '"0"'}, "mask", "the quotes"),
-        ({"held": True}, {}, "device", "held by process 4242"),
-        ({"broken": True}, {}, "runtime", "CUDA_ERROR_NO_DEVICE"),
-        ({}, {}, "ok", "it can use cuda:0"),
-    ],
-)
-def test_the_doctor_finds_the_first_broken_link(tmp_path, machine, env, link, words):
-    only = card(1, mode=3, processes=[[4242, GIB]]) if machine.get("held") else card(1)
-    base = nvidia_machine(tmp_path, only, **machine)
-    missing = "raise ImportError('libpython3.11.so.1.0: cannot open shared object file')"
-    shadow_packages(
-        tmp_path, torch=CPU_TORCH, torch_xla=("2.13.0", {"runtime.py": "", "__init__.py": missing})
-    )
-    found = cli("doctor", **{**base, "PYTHONPATH": f"{base['PYTHONPATH']}:{tmp_path}"}, **env)["frameworks"]
-    assert found["jax"]["link"] == link and words in found["jax"]["message"]
-    assert "needs the shared library libpython" in found["torch_xla"]["message"]
-
-
-@needs("jax")
-def test_the_doctor_knows_when_forking_is_unsafe(start_kernel, tmp_path):
-    shadow_packages(tmp_path, torch=CPU_TORCH, torch_xla=("2.9.0", {"runtime.py": ""}))
-    kernel = start_kernel("%load_ext devwidget\nimport jax", env={"PYTHONPATH": tmp_path})
-    assert "fork" not in kernel.run("%device doctor").stdout
-    assert "no longer safe to fork: jax has started" in kernel.run("jax.devices()\n%device doctor").stdout
-
-
 @needs("jax", "torch")
 @pytest.mark.slow
 def test_a_torch_that_cannot_use_the_card_is_never_shown_on_it(start_kernel, libcuda):
@@ -308,3 +224,102 @@ def test_a_torch_that_cannot_use_the_card_is_never_shown_on_it(start_kernel, lib
     started = kernel.run("ctypes.CDLL('libcuda.so.1').cuInit(0)")
     assert started.notices == [["fallback", "CUDA_VISIBLE_DEVICES"]]
     assert kernel.status()["frameworks"]["torch"]["devices"] == ["cpu"]
+    assert "[ok]" not in next(
+        line for line in kernel.run("%device doctor").stdout.splitlines() if "torch:" in line
+    )
+    kernel.run(
+        "%device cpu\nmodel, loaded = torch.nn.Linear(1, 1), torch.utils.data.TensorDataset(torch.ones(1))"
+    )
+    error = kernel.attempt("%device cuda").error
+    assert "torch cannot use it (" in error and "so model would be left on the CPU" in error
+    assert "add: --keep model" in error and kernel.status()["device"] == "cpu"
+
+
+@needs("jax", "torch")
+def test_the_driver_alone_does_not_put_torch_on_a_card(start_kernel, libcuda):
+    kernel = start_kernel("%load_ext devwidget\nimport ctypes, torch", env=libcuda)
+    kernel.run("ctypes.CDLL('libcuda.so.1').cuInit(0)")
+    assert kernel.status()["frameworks"]["torch"]["devices"] == ["cpu"]
+
+
+ALIKE = [card(number, name="Model") for number in (1, 2, 3)]
+
+
+@needs("jax")
+@pytest.mark.parametrize(
+    ("machine", "spec", "env", "mask"),
+    [
+        (ALIKE, "cuda:1", {}, "1"),
+        (ALIKE, "cuda:1,0", {"CUDA_VISIBLE_DEVICES": "1,2"}, "2,1"),
+        (FOUR, "cuda:1", {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": "2,3"}, "3"),
+        (ALIKE, "cuda", {"CUDA_VISIBLE_DEVICES": ALIKE[2]["uuid"]}, ALIKE[2]["uuid"]),
+        ([{"error": 15}, *ALIKE], "cuda:1", {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, ALIKE[0]["uuid"]),
+    ],
+    ids=["alike", "within a mask", "in the bus's order", "the launcher's UUID", "beside a lost card"],
+)
+def test_a_mask_is_of_numbers_wherever_those_are_certain(tmp_path, machine, spec, env, mask):
+    assert python(RESOLVE.format(spec), **nvidia_machine(tmp_path, *machine), **env)[1] == mask
+
+
+@needs("jax")
+def test_numbers_of_unlike_cards_come_with_the_order_that_they_count_in(libcuda, tmp_path):
+    _, mask, note, order = python(RESOLVE.format("cuda:0"), **libcuda)
+    assert (mask, order) == ("1", "FASTEST_FIRST") and "Model 1" in note
+    (tmp_path / "control").touch()  # of the Multi-Process Service, which renumbers cards
+    assert python(RESOLVE.format("cuda:0"), **libcuda, CUDA_MPS_PIPE_DIRECTORY=tmp_path)[1] == card(1)["uuid"]
+
+
+def test_a_card_that_may_not_be_opened_has_no_number(tmp_path):
+    forbidden = {"error": 4}
+    found = cards(**nvidia_machine(tmp_path, forbidden, card(2)), CUDA_VISIBLE_DEVICES="0")
+    assert [one["name"] for one in found] == ["Model 2"]
+    assert "may open no NVIDIA card" in cards(**nvidia_machine(tmp_path, forbidden))[0]["reason"]
+
+
+@needs("jax")
+def test_jetsons_bare_uuid_and_its_shared_memory(tmp_path):
+    bare = "54d0709b-558d-5a59-9c65-0c5fc14a21a4"
+    env = nvidia_machine(tmp_path, {"name": "Orin (nvgpu)", "uuid": bare})
+    assert [(one["uuid"], one["unified"]) for one in cards(**env)] == [(f"GPU-{bare}", True)]
+    assert python(RESOLVE.format("cuda"), **env)[1] == "0"
+    assert python(RESOLVE.format("cuda"), **env, CUDA_VISIBLE_DEVICES=f"GPU-{bare}")[1] == f"GPU-{bare}"
+
+
+def test_a_jetson_without_nvml_is_listed_by_the_framework(monkeypatch, tmp_path):
+    from devwidget.hardware import accelerator, nvml
+    from devwidget.hardware.device import Device
+
+    def no_library():
+        raise nvml.NoCards("no NVML")
+
+    (tmp_path / "release").touch()
+    monkeypatch.setattr(this_machine, "TEGRA_RELEASE", tmp_path / "release")
+    monkeypatch.setattr(nvml, "all_cards", no_library)
+    monkeypatch.setattr(accelerator, "visible", lambda env, wait: [Device("cuda:0", "Xavier")])
+    monkeypatch.setattr(EXPLICIT, "built_for", lambda: "cuda")
+    monkeypatch.setattr(builds, "folder", lambda name, marker="": name == "torch" or None)
+    target = resolve.resolve(Request("cuda"), Preferences())
+    assert (target.device("torch"), target.env["CUDA_VISIBLE_DEVICES"], target.unified) == (
+        "cuda:0",
+        "0",
+        True,
+    )
+
+
+@pytest.mark.parametrize(("hip", "asks"), [("7.2.26015", False), ("7.14.0", True)])
+def test_a_rocm_build_that_reads_the_masks_at_import_stays_out_of_the_spare(monkeypatch, hip, asks):
+    monkeypatch.setattr(builds, "torch_build", lambda: {"hip": hip})
+    assert ("torch" in frameworks.asking_at_import()) == asks
+
+
+@needs("jax")
+def test_a_plugin_that_fails_gives_its_own_reason(start_kernel, tmp_path):
+    why = "Outdated cuDNN installation found.\nVersion JAX was built against: 91200\nInstalled version: 90100"
+    kernel = start_kernel("%load_ext devwidget", env=nvidia_machine(tmp_path, card(1), plugin_error=why))
+    assert " ".join(why.split()) in kernel.attempt("%device cuda").error
+
+
+@needs("jax")
+def test_the_plugin_does_not_complain_of_the_cards_that_cpu_hides(start_kernel, tmp_path):
+    kernel = start_kernel("%load_ext devwidget\n%device cpu", env=nvidia_machine(tmp_path, card(1)))
+    assert kernel.run("import jax; jax.numpy.ones(1).device.platform").text == "'cpu'"

@@ -51,10 +51,9 @@ def _reduce_event(event: Any, packing: Packing) -> Any:
     kind, device = type(event), event.device
     if getattr(event, "cuda_event", 0) or event.event_id:
         packing.remark("Events that are new, without the moment that they had recorded")
-    # Its flags cannot be read, and timing does no harm. A vendor's class takes a card only to record.
-    if kind is torch.Event:
-        return _anew, (kind, str(device), {"device": device.type, "enable_timing": True}, packing.variable)
-    return _anew, (kind, "cpu", {"enable_timing": True}, packing.variable)
+    # Its flags cannot be read, and timing does no harm. A vendor's class takes no device.
+    options = {"enable_timing": True, **({"device": device.type} if kind is torch.Event else {})}
+    return _anew, (kind, str(device or "cpu"), options, packing.variable)
 
 
 @rebuilder("torch.stream_or_event")

@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
-NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_NOT_FOUND, NVML_ERROR_LIBRARY_NOT_FOUND = 3, 6, 12
+NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_NO_PERMISSION = 3, 4
+NVML_ERROR_NOT_FOUND, NVML_ERROR_LIBRARY_NOT_FOUND = 6, 12
 NVML_COMPUTEMODE_PROHIBITED, NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 2, 3
 NVML_DEVICE_MIG_ENABLE = 1
 
@@ -18,6 +19,12 @@ class NVMLError(Exception):
 
 def machine():
     return json.loads(Path(os.environ["STAND_IN_MACHINE"]).read_text())
+
+
+def starts():
+    """What the stand-in for JAX's plugin has noted of each process that took cards."""
+    path = Path(os.environ["STAND_IN_MACHINE"] + ".starts")
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 def nvmlInit():
@@ -59,7 +66,11 @@ def nvmlDeviceGetMemoryInfo(card):
 
 
 def nvmlDeviceGetComputeRunningProcesses(card):
-    return [SimpleNamespace(pid=pid, usedGpuMemory=memory) for pid, memory in card.get("processes", [])]
+    alive = [
+        one for one in starts() if card["uuid"] in one["cards"] and Path(f"/proc/{one['pid']}/exe").exists()
+    ]
+    holders = [*card.get("processes", []), *([one["pid"], None] for one in alive)]
+    return [SimpleNamespace(pid=pid, usedGpuMemory=memory) for pid, memory in holders]
 
 
 def nvmlDeviceGetComputeMode(card):
