@@ -177,6 +177,10 @@ class Adapter:
         """The value of a setting that describes what the runtime does now, if that can be seen."""
         return None
 
+    def backend_packages(self) -> list[str]:
+        """Those of other makers that have added a device to it."""
+        return []
+
     def note(self) -> str:
         """Why it is not on the accelerator that it was built for, if it has said so."""
         return ""

@@ -83,7 +83,7 @@ parallel.device_ids == [0] and dev1 == "npu:0" and torch.npu.current_device() ==
 
 def test_all_returns_to_its_own_card_with_its_random_state(notebook):
     summary = notebook.run("%device npu").text
-    assert "Moved to npu:1: far" in summary and "Folded" not in summary and "Bridging" not in summary
+    assert "Moved to npu:1: far" in summary and "Folded" not in summary
     assert untrue(notebook, AS_AT_FIRST) == {}
     assert notebook.value("[draw('npu:0'), draw('npu:1')]") == notebook.value("coming")
     assert notebook.value("draw(second, generator)") == notebook.value("from_twin")
@@ -113,9 +113,9 @@ def test_random_state_and_the_default_device_need_no_tensor_to_follow(notebook):
 import torch
 torch.manual_seed(1); torch.set_default_device("npu:1")
 first, wanted = torch.rand(2).tolist(), torch.rand(2).tolist()
-torch.manual_seed(1); torch.rand(2);
+torch.manual_seed(1); torch.rand(2); for_loader = torch.Generator()
 """)
-    notebook.run("%device restart")
+    assert "Bridging" not in notebook.run("%device restart").text
     assert not notebook.value("torch.npu.is_initialized()")
     assert notebook.value("torch.rand(2).tolist()") == notebook.value("wanted")
     assert "Now cpu: torch's default device" in notebook.run("%device cpu").text

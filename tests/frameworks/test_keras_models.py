@@ -76,7 +76,7 @@ def test_the_result_is_as_without_a_switch(twins, probe):
 def test_a_backend_that_is_chosen_too_late(start_kernel):
     kernel = start_kernel("%load_ext devwidget\n%device cpu", env={"KERAS_TORCH_DEVICE": "cpu"})
     assert kernel.run("%env KERAS_BACKEND=jax\nimport keras; layer = keras.layers.Dense(1)").notices == []
-    assert kernel.run("!export KERAS_BACKEND=torch").notices == [["shell", "KERAS_BACKEND"]]
+    assert kernel.run("!export KERAS_BACKEND=torch").notices == [["ineffective", "KERAS_BACKEND"]]
     assert kernel.run("%env KERAS_BACKEND=torch").notices == [["late", "KERAS_BACKEND"]]
     error = kernel.attempt("%device restart").error
     assert "built on Keras's jax backend" in error and "--env KERAS_BACKEND=jax" in error

@@ -1,6 +1,5 @@
 """The inventory, `auto` and card selection, on stand-in machines."""
 
-
 import pytest
 from kernels import needs
 from machines import GIB, STAND_INS, card, nvidia_machine, python, with_libcuda
@@ -323,3 +322,11 @@ def test_a_plugin_that_fails_gives_its_own_reason(start_kernel, tmp_path):
 def test_the_plugin_does_not_complain_of_the_cards_that_cpu_hides(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget\n%device cpu", env=nvidia_machine(tmp_path, card(1)))
     assert kernel.run("import jax; jax.numpy.ones(1).device.platform").text == "'cpu'"
+
+
+@needs("jax", "torch")
+@pytest.mark.slow
+def test_a_call_warns_of_arguments_that_stay_on_the_cpu(start_kernel, tmp_path):
+    kernel = start_kernel("import devwidget, jax, torch", env=nvidia_machine(tmp_path, card(1)))
+    text = kernel.run("devwidget.run(lambda x: x.device.type, torch.ones(1), on='cuda')").text
+    assert "torch cannot use cuda" in text and "its arrays are on the CPU in this call" in text

@@ -92,6 +92,6 @@ def test_cuda_masks(mask, indices):
 def test_other_vendors_masks_stay_within_the_launch_mask(monkeypatch):
     for name in ("HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"):
         monkeypatch.setitem(LAUNCH, name, "5,2")
-    assert VENDORS["rocm"].choose([], [1]) == {"HIP_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "2"}
-    assert VENDORS["xpu"].choose([], [1]) == {"ZE_AFFINITY_MASK": "5"}
-    assert VENDORS["npu"].choose([], [0, 3]) == {"ASCEND_RT_VISIBLE_DEVICES": "0,3"}
+    assert VENDORS["rocm"].choose([], [1], {}) == {"HIP_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "2"}
+    assert VENDORS["xpu"].choose([], [1], {}) == {"ZE_AFFINITY_MASK": "5"}
+    assert VENDORS["npu"].choose([], [0, 3], {}) == {"ASCEND_RT_VISIBLE_DEVICES": "0,3"}

@@ -25,7 +25,7 @@ def test_the_guilty_import_is_named_and_not_repeated(start_kernel, tmp_path):
         cwd=tmp_path / "work",
     )
     report = kernel.run("%device doctor").stdout
-    assert "in cell 2, line 2, by the import of eager" in report
+    assert "in cell 2, line 2 (import eager), by the import of eager" in report
     assert "Not imported again, since that starts a runtime: eager" in kernel.run(advised_line(report)).text
     assert not kernel.status()["frozen"] and kernel.value("rate") == 0.1
 
@@ -33,13 +33,18 @@ def test_the_guilty_import_is_named_and_not_repeated(start_kernel, tmp_path):
 @needs("jax", "torch_xla")
 @pytest.mark.slow
 def test_spawn_gets_a_hint_after_a_switch_has_started_xla(worker):
-    worker.run("import jax, torch; table, model = jax.numpy.ones(1), torch.nn.Linear(1, 1)")
+    worker.run("""
+import jax, torch
+class Witness:
+    def __getstate__(self): return True
+    def __setstate__(self, _):
+        import os, torch_xla
+        os.environ["STARTED"] = str(torch_xla._XLAC._xla_runtime_is_initialized())
+witness, table, model = Witness(), jax.numpy.ones(1), torch.nn.Linear(1, 1)
+""")
     worker.run("%device xla\nimport torch_xla.distributed.xla_multiprocessing as xmp")
-    frameworks = worker.status()["frameworks"]
-    assert frameworks["torch_xla"]["state"] == frameworks["jax"]["state"] == "frozen"
     # On a TPU, torch_xla hangs if JAX has started first.
-    passed = worker.value("list(__import__('devwidget').worker.agent.current_agent().guard.timeline.passed)")
-    assert passed.index("torch_xla:start") < passed.index("jax:start")
+    assert worker.value("__import__('os').environ['STARTED']") == "True"
     error = worker.attempt("xmp.spawn(print, start_method='fork')").error
     assert "Runtime is already initialized" in error and advised_line(error) == "%device restart --keep model"
     worker.run(advised_line(error))

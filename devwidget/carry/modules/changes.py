@@ -78,6 +78,8 @@ class _Changes:
             for one in delegates
             if _SETTER.match(one.path[-1]) and one.package not in sys.stdlib_module_names
         }
+        backends = {name for adapter in frameworks.imported() for name in adapter.backend_packages()}
+        setters = {one for one in setters if one.package not in backends}  # they start the old device
         callers = {*setters, *self._addresses("for_effect")}
         reaches = [Reach(one) for one in sorted(callers) if one.path and one.package not in _OTHERS_PACKAGES]
         for reach in reaches:

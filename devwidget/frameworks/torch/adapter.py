@@ -221,6 +221,10 @@ class Torch(Adapter):
             self._why_no_cards = str(reason.message).partition(" (Triggered internally")[0].rstrip(".")
         return count
 
+    def backend_packages(self) -> list[str]:
+        backend = getattr(self.module, self.module._C._get_privateuse1_backend_name(), None)
+        return [backend.__name__.partition(".")[0]] if isinstance(backend, types.ModuleType) else []
+
     def note(self) -> str:
         return self._why_no_cards
 

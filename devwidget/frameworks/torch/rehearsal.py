@@ -149,8 +149,8 @@ def doubling(source, result, COUNT: tl.constexpr):
     places = tl.arange(0, COUNT)
     tl.store(result + places, tl.load(source + places) * 2)
 def run_doubling():
-    result = torch.zeros(8, device="cuda")
-    doubling[(1,)](torch.ones(8, device="cuda"), result, 8)
+    result = torch.zeros(8, device=expected["torch"])
+    doubling[(1,)](torch.ones_like(result), result, 8)
     assert result.tolist() == [2] * 8, result
 run_doubling()
 """
@@ -179,7 +179,7 @@ def _needs_two_cards(target: Target) -> str | None:
 
 
 def _needs_triton(target: Target) -> str | None:
-    if _kind(target) != "cuda":
+    if _kind(target) != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
         return f"it does not run on {_kind(target)}"
     if not builds.folder("triton"):
         return "it is not installed"

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,7 @@ from ...carry.placement import DeviceMap
 from ...carry.report import moved_variables
 from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.writer import Snapshot
-from ...core.errors import DeviceError, UnmovableVariables, describe
+from ...core.errors import DeviceError, DeviceWarning, UnmovableVariables, describe
 from ...core.target import Target, device_type
 from ...frameworks.carrier import RANDOM_STATE
 from .base import WorkerRequest, Workspace
@@ -93,6 +94,11 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
     except UnmovableVariables as error:
         raise DeviceError(f"Cannot load on {target.label}: {error}") from None
     reader.disown()
+    for name in manifest.owners:
+        if not target.on_cpu and target.device(name) == "cpu":
+            why = target.unable.get(name, "it has no backend for it")
+            warning = f"{name} cannot use {target.label} ({why}), so its arrays are on the CPU in this call"
+            warnings.warn(warning, DeviceWarning, stacklevel=1)
     workspace.sent |= sent
     shell_state.restore_sources(reader.manifest.notes.sources, agent.shell)
     holders = reader.device_holders

@@ -6,8 +6,8 @@ import json
 import os
 import pickletools
 import threading
-from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -232,4 +232,6 @@ def test_arrays_that_stay_on_a_card_are_not_charged_to_the_hosts_memory(monkeypa
     with pytest.raises(DeviceError, match=r"needs 16\.0 MiB of memory"):
         places.choose(spool.Size.of(snapshot.manifest, snapshot.nbytes, CPU), loaded_here=True)
     with pytest.raises(DeviceError, match=r"needs 16\.0 MiB of memory"):
-        spool.Size.of(snapshot.manifest, snapshot.nbytes, replace(card, unified=True)).require_memory()
+        spool.Size.of(
+            snapshot.manifest, snapshot.nbytes, msgspec.structs.replace(card, unified=True)
+        ).require_memory()

@@ -7,7 +7,7 @@ from machines import card, nvidia_machine, python, starts_on
 pytestmark = needs("jax")
 
 PROBES_AT_ONCE = """
-import json, os, threading, time, psutil
+import contextlib, json, os, threading, time, psutil
 from dataclasses import replace
 from devwidget.selection import preferences, request, resolve, verify
 target = replace(resolve.resolve(request.Request("cuda"), preferences.Preferences()), frameworks=["jax", "torch"])
@@ -15,9 +15,10 @@ check = threading.Thread(target=verify.Verification(target, os.environ, []).fail
 check.start()
 together = set()
 while check.is_alive():
-    together.add(frozenset(child.pid for child in psutil.Process().children()))
+    with contextlib.suppress(psutil.Error):
+        together.add(frozenset(one.pid for one in psutil.Process().children() if "probe_main" in str(one.cmdline())))
     time.sleep(0.01)
-print(json.dumps([len(set().union(*together)) >= 2, max(map(len, together)) > 1]))
+print(json.dumps([len(set().union(*together)) == 2, max(map(len, together)) > 1]))
 """
 
 
@@ -63,7 +64,7 @@ def test_a_host_that_holds_a_shared_card_is_shown(start_kernel, tmp_path):
     assert kernel.status()["held_by_host"] is None
     kernel.run("%device cuda")
     held = kernel.status()["held_by_host"]
-    assert "host kernel still holds the accelerator (jax started on cuda:0 in cell 2" in held
+    assert "host kernel still holds the accelerator (jax started on CUDA in cell 2" in held
     assert held in kernel.run("%device status").text
 
 
