@@ -263,9 +263,12 @@ def _reordered(reader: SnapshotReader) -> list[str]:
 def _unreadable(value: object) -> bool:
     try:
         for array, carrier, facts in carriers.arrays_in(value, carriers.present().values()):
+            # Frameworks share a card's context, and computing in a dead one might abort the process.
+            if any(adapter.has_ruined(facts.device) for adapter in frameworks.imported()):
+                return True
             if device_type(facts.device) != "cpu":
                 carrier.touch(array)
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         return True
     return False
 

@@ -194,6 +194,10 @@ class Adapter:
         is_fatal = isinstance(error, RuntimeError) and any(text in str(error) for text in self.fatal_errors)
         return error if is_fatal else None
 
+    def has_ruined(self, device: str) -> bool:
+        """Whether its fatal error has left a device, of any framework, dead for the whole process."""
+        return False
+
     def before_arrays(self, devices: Mapping[str, str]) -> None:
         """Runs before a snapshot is loaded, with the device of each framework that has arrays in it."""
 

@@ -30,7 +30,7 @@ coming = [foresee(0), foresee(1)]
 generator, twin, for_loader = torch.Generator(second).manual_seed(1), torch.Generator(second).manual_seed(1), torch.Generator()
 draw(second, generator); from_twin = [draw(second, twin) for _ in range(2)][1]; del twin
 cards_own = torch.npu.default_generators[1]
-torch.npu.set_device(1)
+torch.npu.set_device(1); torch.npu.set_per_process_memory_fraction(0.5, 0)
 """
 AS_AT_FIRST = """
 [str(first), str(second), dev1, str(bare)] == ["npu:0", "npu:1", "npu:1", "npu"]
@@ -41,7 +41,7 @@ pinned.is_pinned() and sparse.device == learning.device == second and sparse.to_
 stream.device == second and urgent.priority == -1 and default == torch.npu.current_stream(0)
 (began.record(), ended.record(), generic.record()) and began.elapsed_time(ended) >= 0
 generator.device == second and for_loader.device.type == "cpu"
-torch.npu.current_device() == 1
+torch.npu.current_device() == 1 and [*map(torch.npu.get_per_process_memory_fraction, (0, 1))] == [0.5, 1]
 """
 
 
@@ -105,6 +105,14 @@ except RuntimeError: raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAI
 """)
     state = notebook.status()["frameworks"]["torch"]
     assert state["state"] == "failed" and "device-side assert" in state["note"]
+    summary = notebook.run("%device restart").text
+    for words in (
+        "generator (generator that is unreadable on its device)",
+        "Streams that have the usual priority, since theirs was unreadable: stream, urgent.",
+        "Unreadable, so its numbers may repeat: the random state of torch's device.",
+    ):
+        assert words in summary
+    assert untrue(notebook, "stream.synchronize() is None and pinned.tolist() == [1] * 4") == {}
 
 
 def test_random_state_and_the_default_device_need_no_tensor_to_follow(notebook):
@@ -143,3 +151,10 @@ def test_arrays_of_a_framework_that_cannot_follow_stop_the_switch(notebook):
         assert "add: --keep table" in error and "Still on cpu" in error
     notebook.run("%device npu --keep table\nlater = table + 1\n%device restart")
     assert notebook.value("[x.device.type, later.device.platform]") == ["npu", "cpu"]
+
+
+def test_with_no_device_selected_what_belongs_to_a_card_stays_on_it(notebook):
+    notebook.run("%device off --fresh")
+    notebook.run("import torch; stream, generator = torch.npu.Stream(1), torch.Generator('npu:1')")
+    notebook.run("%device restart")
+    assert notebook.value("[str(stream.device), str(generator.device)]") == ["npu:1", "npu:1"]

@@ -12,12 +12,14 @@ cuda.matmul.fp32_precision, cudnn.conv.fp32_precision = "tf32", "ieee"
 cuda.matmul.allow_fp16_reduced_precision_reduction = cuda.matmul.allow_bf16_reduced_precision_reduction = False
 cuda.enable_flash_sdp(False); cuda.enable_mem_efficient_sdp(False); cuda.allow_fp16_bf16_reduction_math_sdp(True)
 torch.backends.mha.set_fastpath_enabled(False); cudnn.benchmark = True
+if torch.version.cuda: cuda.preferred_blas_library("cublaslt")
 """
 OPTIONS_HOLD = """
 (cuda.matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", "ieee", "tf32")
 not cuda.matmul.allow_fp16_reduced_precision_reduction and not cuda.matmul.allow_bf16_reduced_precision_reduction
 not cuda.flash_sdp_enabled() and not cuda.mem_efficient_sdp_enabled() and cuda.math_sdp_enabled()
 cuda.fp16_bf16_reduction_math_sdp_allowed() and not torch.backends.mha.get_fastpath_enabled() and cudnn.benchmark
+not torch.version.cuda or cuda.preferred_blas_library().name == "Cublaslt"
 """
 
 TRITON = """
@@ -57,7 +59,11 @@ def test_events_of_cuda_are_no_obstacle(notebook):
     if not notebook.value("__import__('torch').version.cuda"):
         pytest.skip("needs a torch that is built for CUDA")
     notebook.run("import torch; timers = [torch.cuda.Event(enable_timing=True)] * 2\n%device restart")
-    assert notebook.value("type(timers[0]) is torch.cuda.Event and timers[0] is timers[1]")
+    assert notebook.value("timers[0] is timers[1]")
+    assert (
+        "This Event works again once the notebook is back on cuda"
+        in notebook.attempt("timers[0].record()").error
+    )
 
 
 @needs("triton")

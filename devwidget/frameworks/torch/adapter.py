@@ -246,6 +246,15 @@ class Torch(Adapter):
                 return super().fatal_cause(lasting)
         return cause
 
+    def has_ruined(self, device: str) -> bool:
+        kind, _, card = device.partition(":")
+        if (found := started_backend(self.module)) and found[0] == kind:
+            try:
+                found[1].synchronize(int(card) if card.isdigit() else None)
+            except RuntimeError as error:
+                return super().fatal_cause(error) is not None
+        return False
+
     def hardware(self) -> str:
         return vendor(self.module, self.devices()[0].partition(":")[0])
 

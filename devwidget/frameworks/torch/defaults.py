@@ -64,33 +64,52 @@ def _followed(old: str, home: str | None) -> tuple[str, str | None]:
     return new, home
 
 
+Choices = tuple[int, dict[int, float]]
+"""The current card, and the share that torch may take of each card that has a limit."""
+
+
 class CurrentCard:
-    """The card that a bare "cuda" stands for, and the share of it that torch may take."""
+    """The card that a bare "cuda" stands for, and how much of each card torch may take."""
 
     def __init__(self) -> None:
-        self._written: dict[str, tuple[int, float]] = {}
+        self._written: dict[str, Choices] = {}
         """For each kind of device, also one that the notebook is away from."""
-        self._taken: tuple[int, float] | None = None
+        self._taken: Choices | None = None
 
-    def read(self) -> dict[str, tuple[int, float]]:
+    def read(self) -> dict[str, Choices]:
         with contextlib.suppress(RuntimeError):  # the runtime is broken
             if found := started_backend(torch):
                 kind, backend = found
-                card = backend.current_device()
-                now = (card, getattr(backend, "get_per_process_memory_fraction", lambda _: 1.0)(card))
+                now = (backend.current_device(), _limits(kind, backend))
                 return self._written if now == self._taken else {**self._written, kind: now}
         return self._written
 
-    def write(self, state: dict[str, tuple[int, float]]) -> None:
+    def write(self, state: dict[str, Choices]) -> None:
         kind, loading = accelerator_type(torch) or "", LOADING.get(None)
         self._written, self._taken = state, None
-        card, share = state.get(kind, (0, 1.0))
+        card, limits = state.get(kind, (0, {}))
         if not (loading and device_type(loading.destination("torch")) == kind):
             return
         card = card_number(present(f"{kind}:{card}", "torch's current card"))
         backend = torch.get_device_module(kind)
+        limits = {
+            card_number(present(f"{kind}:{one}", "torch's memory fraction")): share
+            for one, share in limits.items()
+        }
+        for one, share in limits.items():
+            backend.set_per_process_memory_fraction(share, one)
         if card or started_backend(torch):  # else it would start the runtime for nothing
             backend.set_device(card)
-        if share < 1:
-            backend.set_per_process_memory_fraction(share, card)
-        self._taken = (card, share)
+        self._taken = (card, limits)
+
+
+def _limits(kind: str, backend: Any) -> dict[int, float]:
+    if not hasattr(backend, "get_per_process_memory_fraction"):
+        return {}
+    # Asking may make a card the current one, and take a context there. One with a limit has that already.
+    has_context = getattr(torch._C, f"_{kind}_hasPrimaryContext", lambda _: True)
+    shares = {}
+    for card in filter(has_context, range(backend.device_count())):
+        with backend.device(card):
+            shares[card] = backend.get_per_process_memory_fraction(card)
+    return {card: share for card, share in shares.items() if share < 1}

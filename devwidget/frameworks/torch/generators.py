@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ...core.target import card_number, device_type
-from ..carrier import LOADING, Packing, rebuilder, remark_on_arrival
-from .adapter import started_backend
+from ..carrier import LOADING, Alive, Packing, rebuilder, remark_on_arrival
+from .adapter import accelerator_type, cards_here, started_backend
 from .random_states import as_bytes, as_tensor
 from .tensors import present
 
@@ -30,10 +30,14 @@ _pasts: dict[int, _Past] = {}
 def reduce(generator: Any, packing: Packing) -> Any:
     if generator is torch.default_generator:
         return getattr, (torch, "default_generator")
-    device, seed, past = str(generator.device), generator.initial_seed(), _pasts.get(id(generator))
+    try:
+        seed, state = generator.initial_seed(), as_bytes(generator.get_state())
+    except RuntimeError:
+        raise Alive("generator that is unreadable on its device") from None
+    device, past = str(generator.device), _pasts.get(id(generator))
     home = past.home if past else _UNDECIDED if device == "cpu" else device
     states = past.states if past and past.seed == seed else {}
-    states = {**states, device_type(device): as_bytes(generator.get_state())}
+    states = {**states, device_type(device): state}
     found = started_backend(torch)
     is_default = any(generator is one for one in getattr(found and found[1], "default_generators", ()))
     return _follow, (home, device, seed, states, is_default, packing.variable)
@@ -50,6 +54,9 @@ def _follow(
 ) -> Any:
     loading = LOADING.get()
     destination = loading.destination("torch")
+    if loading.source("torch") == destination == "cpu" and not loading.is_selected:
+        kind = device_type(origin)  # nothing moves, and the cards are still in sight
+        destination = origin if kind == accelerator_type(torch) and cards_here(torch, kind) else destination
     if home == _UNDECIDED and device_type(loading.source("torch")) not in ("cpu", "xla"):
         home = "cpu"  # beside a card, that was meant
     if home in (_UNDECIDED, _BRIDGED) and destination != "cpu":

@@ -55,6 +55,8 @@ def read(torch: Any) -> dict[str, Any]:
         "linalg_library": lambda: torch.backends.cuda.preferred_linalg_library().name.lower(),
         "fp32_precision": lambda: [torch._C._get_fp32_precision_getter(*key) for key in _PRECISIONS],
     }
+    if not torch.version.hip:  # where the answer depends on the card
+        readers["blas_library"] = lambda: torch.backends.cuda.preferred_blas_library().name.lower()
     found = {}
     for name, reader in readers.items():
         # A build may lack one. The old precision getters warn, and raise after the new setters.
@@ -72,8 +74,8 @@ def write(torch: Any, name: str, value: Any) -> None:
         torch.set_flush_denormal(value)
     elif name == "print":
         torch.set_printoptions(**value)
-    elif name == "linalg_library":
-        torch.backends.cuda.preferred_linalg_library(value)
+    elif name in ("linalg_library", "blas_library"):
+        _call(torch, f"backends.cuda.preferred_{name}", value)
     elif name == "fp32_precision":
         for key, precision in zip(_PRECISIONS, value, strict=True):
             if torch._C._get_fp32_precision_getter(*key) != precision:  # else it goes on inheriting

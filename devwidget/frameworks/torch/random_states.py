@@ -1,6 +1,5 @@
 """The global generators of torch, of each card, and of torch_xla."""
 
-import contextlib
 import functools
 import inspect
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import torch
 
 from .. import XLA
+from ..carrier import remark_on_arrival
 from .adapter import accelerator_type
 
-_CARDS_SEED = "seed of the cards"
+_CARDS_SEED, _UNREADABLE = "seed of the cards", "unreadable"
 
 
 def as_bytes(state: Any) -> bytes:
@@ -36,14 +36,18 @@ class RandomStates:
             self._written = {_CARDS_SEED: _seed_of(waiting), "seed": state["seed"]}  # seeded since
         if self._written.get("seed") == state["seed"]:
             state = {**self._written, **state}
-        with contextlib.suppress(RuntimeError):  # the runtime is broken
+        try:
             for card in range(backend.device_count()) if _is_ready(backend) else ():
                 state[_key(kind, card)] = as_bytes(backend.get_rng_state(card))
             if XLA.module and XLA.started():
                 state["xla"] = XLA.module._XLAC._xla_get_rng_seed("")
+        except RuntimeError:
+            state[_UNREADABLE] = True
         return state
 
     def write(self, state: dict[str, Any]) -> None:
+        if state.pop(_UNREADABLE, False):
+            remark_on_arrival("Unreadable, so its numbers may repeat", "the random state of torch's device")
         # This reaches the generators of devices that the notebook has not been on yet.
         torch.manual_seed(state["seed"])
         torch.set_rng_state(as_tensor(state["cpu"]))

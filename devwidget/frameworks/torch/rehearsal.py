@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sysconfig
 
 from ...core.target import Target, device_type
 from .. import builds
@@ -183,7 +184,9 @@ def _needs_triton(target: Target) -> str | None:
         return f"it does not run on {_kind(target)}"
     if not builds.folder("triton"):
         return "it is not installed"
-    return None if any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))) else "it needs a C compiler"
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    has_headers = os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))
+    return None if has_compiler and has_headers else "it needs a C compiler and Python's headers"
 
 
 REHEARSAL = Rehearsal(

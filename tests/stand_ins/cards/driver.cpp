@@ -196,7 +196,7 @@ struct CardGenerator : c10::GeneratorImpl {
   explicit CardGenerator(DeviceIndex index)
       : GeneratorImpl(Device(NPU, index), c10::DispatchKeySet(DispatchKey::PrivateUse1)) {}
   void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
-  uint64_t current_seed() const override { return state.seed; }
+  uint64_t current_seed() const override { return check_health(), state.seed; }
   void set_offset(uint64_t offset) override { state.offset = offset; }
   uint64_t get_offset() const override { return state.offset; }
   uint64_t seed() override {
@@ -209,6 +209,7 @@ struct CardGenerator : c10::GeneratorImpl {
     memcpy(&state, given.data(), sizeof state);
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    check_health();
     auto bytes = at::detail::empty_cpu({sizeof state}, at::kByte);
     memcpy(bytes.data_ptr(), &state, sizeof state);
     return bytes.getIntrusivePtr();
@@ -297,7 +298,9 @@ struct Hooks : at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(DeviceIndex index) const override { return default_generator(index); }
   at::Generator getNewGenerator(DeviceIndex index) const override { return at::make_generator<CardGenerator>(index); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator; }
-  bool isPinnedPtr(const void* data) const override { return PinnedAllocator::holds(static_cast<const char*>(data)); }
+  bool isPinnedPtr(const void* data) const override {
+    return check_health(), PinnedAllocator::holds(static_cast<const char*>(data));
+  }
   void resizePrivateUse1Bytes(const Storage& storage, size_t size) const override {
     refill(storage, size, storage.data(), storage.nbytes());
   }

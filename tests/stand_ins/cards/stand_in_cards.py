@@ -29,6 +29,7 @@ _initialized = _initializing = False
 _initialization_lock = threading.RLock()
 _queued_calls = []
 _lazy_seed_tracker = torch._utils._LazySeedTracker()
+_fractions = {}
 default_generators = ()
 
 
@@ -211,6 +212,15 @@ def memory_allocated(device=None):
 memory_reserved = memory_allocated
 
 
+def set_per_process_memory_fraction(fraction, device=None):
+    """It is only noted."""
+    _fractions[_index(device)] = fraction
+
+
+def get_per_process_memory_fraction(device=None):
+    return _fractions.get(_index(device), 1.0)
+
+
 def empty_cache():
     pass
 
@@ -264,6 +274,7 @@ class Stream(torch.Stream):
 
     @property
     def priority(self):
+        self.query()  # as on CUDA, it cannot be read after an assert
         return -(self.stream_id % 2)
 
     def record_event(self, event=None):
