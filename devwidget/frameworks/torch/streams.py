@@ -11,7 +11,7 @@ from .adapter import accelerator_type, cards_here
 from .tensors import present
 
 _folded: dict[int, tuple[Any, str]] = {}
-"""Those that are away from their own card, each with that card. They are held so that their ids stay theirs."""
+"""Those that are away from their own card, with that card. They are held so that their ids stay theirs."""
 
 
 class _Waiting:
