@@ -16,7 +16,7 @@ check.start()
 together = set()
 while check.is_alive():
     with contextlib.suppress(psutil.Error):
-        together.add(frozenset(one.pid for one in psutil.Process().children() if "probe_main" in str(one.cmdline())))
+        together.add(frozenset(one.pid for one in psutil.Process().children() if "devwidget.frameworks.probe_main" in one.cmdline()))
     time.sleep(0.01)
 print(json.dumps([len(set().union(*together)) == 2, max(map(len, together)) > 1]))
 """
