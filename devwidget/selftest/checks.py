@@ -62,6 +62,8 @@ def spare(notebook: Notebook) -> str:
         time.sleep(2)  # it starts only while the notebook is idle
     holders = [holder.pid for card in _cards(notebook) for holder in card.processes]
     require(found["pid"] not in holders, "the spare holds the device")
+    listing = f"import sys; print(*(name for name in {frameworks.PRELOADABLE!r} if name in sys.modules))"
+    notebook.libraries = kernel.run(listing).text.split()
     started = time.monotonic()
     kernel.run(f"%device {notebook.spec}\n{notebook.expectation(on_device=True)}\n{notebook.cells('verify')}")
     seconds = time.monotonic() - started
@@ -137,7 +139,7 @@ def switch_against_restart(notebook: Notebook) -> str:
     select = (
         "from devwidget.frameworks.selection import select; from devwidget.core.target import Target\n"
         f"select(Target(**{asdict(notebook.target)!r}))"
-    )
+    ) + "".join(f"\nimport {name}" for name in notebook.libraries)
     started = time.monotonic()
     kernel = notebook.start_kernel()
     kernel.run(
@@ -149,7 +151,7 @@ def switch_against_restart(notebook: Notebook) -> str:
         raise Skipped(f"a new kernel took {restart:.1f} s to its first result, but no switch was timed")
     return (
         f"to the first result, a switch with the spare took {notebook.switch_seconds:.1f} s, "
-        f"and a new kernel {restart:.1f} s"
+        f"and a new kernel with the same imports {restart:.1f} s"
     )
 
 

@@ -30,6 +30,8 @@ class Notebook:
         self.env = _own_environment(target, folder)
         self.switch_seconds: float | None = None
         """With a spare, up to the first result."""
+        self.libraries: list[str] = []
+        """The slow ones that this switch had to import."""
         self._kernel: Kernel | None = None
         self.is_settled = False
 
