@@ -86,7 +86,8 @@ class CurrentCard:
 
     def write(self, state: dict[str, Choices]) -> None:
         kind, loading = accelerator_type(torch) or "", LOADING.get(None)
-        self._written, self._taken = state, None
+        # On a visit to the CPU, torch may start a card that cannot be hidden. That is no new choice.
+        self._written, self._taken = state, (0, {})
         card, limits = state.get(kind, (0, {}))
         if not (loading and device_type(loading.destination("torch")) == kind):
             return
