@@ -11,6 +11,7 @@ from kernels import clean_env
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 GIB = 1 << 30
+CPU_TORCH = ("2.13.0+cpu", {"version.py": "cuda: Optional[str] = None\n"})
 
 
 def card(number, free=8, **rest):
@@ -55,6 +56,12 @@ def shadow_packages(folder, **packages):
         (folder / f"{name}-{version}.dist-info/METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
         for file, text in {"__init__.py": "", **files}.items():
             (folder / name / file).write_text(text)
+
+
+def machine_for_jax_alone(folder, **machine):
+    env = nvidia_machine(folder, card(1), **machine)
+    shadow_packages(folder, torch=CPU_TORCH, torch_xla=("2.9.0", {"runtime.py": ""}))
+    return {**env, "PYTHONPATH": f"{env['PYTHONPATH']}:{folder}"}
 
 
 def python(code, **env):

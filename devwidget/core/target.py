@@ -47,6 +47,12 @@ class Target:
     def is_xla(self) -> bool:
         return self.name.partition(":")[0] == "xla"
 
+    def why_left_on_cpu(self, framework: str) -> str | None:
+        """For a framework that cannot use the accelerator which this is."""
+        if self.on_cpu or self.device(framework) != "cpu":
+            return None
+        return self.unable.get(framework, "it has no backend for it")
+
     def device(self, framework: str) -> str:
         return self.devices.get(framework, "cpu")
 

@@ -44,14 +44,13 @@ class Report:
             lines += [f"  Next: {finding.fix}"] if finding.fix else []
         lines += [f"Note: {note}" for note in self.notes]
         settings = " ".join(f"{name}={value!r}" for name, value in self.settings.items())
-        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items() if version)
         return "\n".join(
             [
                 *lines,
                 "",
                 f"Selected device: {self.device or 'none'}",
                 f"Settings: {settings or 'none'}",
-                f"Versions: {versions}",
+                versions_line(self.versions),
             ]
         )
 
@@ -64,6 +63,10 @@ def versions() -> dict[str, str | None]:
         **{name: builds.version(name) for name in ("devwidget", "ipykernel", *distributions)},
         **{name: one for vendor in hardware.VENDORS.values() for name, one in vendor.versions().items()},
     }
+
+
+def versions_line(found: Mapping[str, str | None]) -> str:
+    return "Versions: " + ", ".join(f"{name} {version}" for name, version in found.items() if version)
 
 
 def examine(status: Status, preferences: Preferences) -> Report:

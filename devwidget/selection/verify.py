@@ -104,8 +104,7 @@ def require_use(target: Target, in_use: Collection[str]) -> None:
 def require_owners(target: Target, owners: Mapping[str, Collection[str]]) -> None:
     """Refuse an accelerator that a framework cannot use, given its variables which belong there."""
     for name, variables in owners.items():
-        if variables and not target.on_cpu and target.device(name) == "cpu":
-            why = target.unable.get(name, "it has no backend for it")
+        if variables and (why := target.why_left_on_cpu(name)):
             raise DeviceError(
                 f"{name} cannot use it ({why}), so {some(variables)} would be left on the CPU.\n"
                 f"For the cure, run: %device doctor\nTo go on like that, add: --keep {','.join(variables)}"

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ..core.text import plural
+from ..selection.doctor import versions_line
 
 Outcome = Literal["passed", "failed", "skipped"]
 REACHED = "device reached"
@@ -51,5 +52,4 @@ class Report:
         lines += ["", f"{verdict}: {plural(len(outcomes), 'check')} in {self.seconds:.0f} s; {counts}."]
         if self.doctor:
             return "\n".join([*lines, "", "The doctor:", self.doctor])
-        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items() if version)
-        return "\n".join([*lines, f"Versions: {versions}"])
+        return "\n".join([*lines, versions_line(self.versions)])

@@ -23,9 +23,9 @@ def fork_note(timeline: Timeline, variables: Mapping[str, object]) -> str | None
     )
 
 
-def explain(error: BaseException, timeline: Timeline, variables: Mapping[str, object]) -> None:
+def explain(error: RuntimeError, timeline: Timeline, variables: Mapping[str, object]) -> None:
     """Add to a library's complaint that a runtime has started too early."""
-    if not (isinstance(error, RuntimeError) and len(error.args) == 1):
+    if len(error.args) != 1:
         return
     for adapter in frameworks.imported():
         for words, milestone in adapter.too_early_errors.items():

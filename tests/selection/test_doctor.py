@@ -5,9 +5,16 @@ import shutil
 
 import pytest
 from kernels import needs
-from machines import GIB, STAND_INS, card, cli, nvidia_machine, shadow_packages
-
-CPU_TORCH = ("2.13.0+cpu", {"version.py": "cuda: Optional[str] = None\n"})
+from machines import (
+    CPU_TORCH,
+    GIB,
+    STAND_INS,
+    card,
+    cli,
+    machine_for_jax_alone,
+    nvidia_machine,
+    shadow_packages,
+)
 
 
 @needs("jax")
@@ -92,12 +99,6 @@ def test_two_versions_of_cuda_that_overwrite_each_other(tmp_path):
         "pip install --force-reinstall --no-deps nvidia-cudnn-cu13==9.28.1",
         'pip install "jax[cuda13]"',
     ]
-
-
-def machine_for_jax_alone(folder, **machine):
-    env = nvidia_machine(folder, card(1), **machine)
-    shadow_packages(folder, torch=CPU_TORCH, torch_xla=("2.9.0", {"runtime.py": ""}))
-    return {**env, "PYTHONPATH": f"{env['PYTHONPATH']}:{folder}"}
 
 
 def finding_on_jax(kernel):

@@ -6,7 +6,7 @@ import sys
 import pytest
 from cards import npu_machine
 from kernels import clean_env, needs
-from machines import card, nvidia_machine, shadow_packages
+from machines import machine_for_jax_alone
 from selftests import Selftest
 
 pytestmark = [needs("jax", "torch"), pytest.mark.slow, pytest.mark.timeout(1500)]
@@ -32,14 +32,8 @@ def test_nothing_is_skipped_on_two_cards(tmp_path):
     assert "of the card became free" in run.checks("passed")["parking"]
 
 
-def without_torch(folder, **machine):
-    env = nvidia_machine(folder, card(1), **machine)
-    shadow_packages(folder, torch=("2.9.0+cpu", {"version.py": ""}), torch_xla=("2.9.0", {"runtime.py": ""}))
-    return {**env, "PYTHONPATH": f"{env['PYTHONPATH']}:{folder}"}
-
-
 def test_a_device_that_is_not_there_is_no_pass(tmp_path):
-    env = clean_env(**without_torch(tmp_path, error=18), HF_TOKEN="hunter2222")
+    env = clean_env(**machine_for_jax_alone(tmp_path, error=18), HF_TOKEN="hunter2222")
     done = subprocess.run(
         [sys.executable, "-m", "devwidget", "selftest", "cuda"], env=env, capture_output=True, text=True
     )
@@ -55,6 +49,6 @@ def test_a_device_that_is_not_there_is_no_pass(tmp_path):
 
 
 def test_a_framework_that_fails_there_is_no_pass(tmp_path):
-    run = Selftest(**without_torch(tmp_path, plugin_error="Unable to load cuDNN"))
+    run = Selftest(**machine_for_jax_alone(tmp_path, plugin_error="Unable to load cuDNN"))
     assert run.exit_status == 1 and run.checks("failed").keys() == {"frameworks", "device reached"}
     assert "Unable to load cuDNN" in run.checks("failed")["frameworks"] and run.report["device"] == "cuda:0"

@@ -59,6 +59,10 @@ def cards_here(torch: Any, kind: str) -> int:
     )
 
 
+def sees_cards(torch: Any, kind: str) -> bool:
+    return kind == accelerator_type(torch) and cards_here(torch, kind) > 0
+
+
 def vendor(torch: Any, kind: str) -> str:
     return "rocm" if kind == "cuda" and torch.version.hip else kind
 
@@ -233,27 +237,23 @@ class Torch(Adapter):
 
     def fatal_cause(self, error: BaseException) -> BaseException | None:
         cause = super().fatal_cause(error)
-        found = started_backend(self.module)
-        if (
-            cause is None
-            and found
-            and isinstance(error, RuntimeError)
-            and _CARDS_LIBRARIES.search(str(error))
-        ):
-            try:  # an assert on the card first shows in whichever library comes next
-                found[1].synchronize()
-            except RuntimeError as lasting:
-                return super().fatal_cause(lasting)
+        if cause is None and isinstance(error, RuntimeError) and _CARDS_LIBRARIES.search(str(error)):
+            return self._lasting_error()  # an assert on the card first shows in whichever library comes next
         return cause
 
     def has_ruined(self, device: str) -> bool:
         kind, _, card = device.partition(":")
-        if (found := started_backend(self.module)) and found[0] == kind:
+        number = int(card) if card.isdigit() else None
+        return kind == accelerator_type(self.module) and self._lasting_error(number) is not None
+
+    def _lasting_error(self, card: int | None = None) -> BaseException | None:
+        """The fatal error that a card gives at any use. Without a number, the current one."""
+        if found := started_backend(self.module):
             try:
-                found[1].synchronize(int(card) if card.isdigit() else None)
+                found[1].synchronize(card)
             except RuntimeError as error:
-                return super().fatal_cause(error) is not None
-        return False
+                return super().fatal_cause(error)
+        return None
 
     def hardware(self) -> str:
         return vendor(self.module, self.devices()[0].partition(":")[0])

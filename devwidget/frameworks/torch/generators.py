@@ -7,7 +7,7 @@ import torch
 
 from ...core.target import card_number, device_type
 from ..carrier import LOADING, Alive, Packing, rebuilder, remark_on_arrival
-from .adapter import accelerator_type, cards_here, started_backend
+from .adapter import sees_cards, started_backend
 from .random_states import as_bytes, as_tensor
 from .tensors import present
 
@@ -55,8 +55,8 @@ def _follow(
     loading = LOADING.get()
     destination = loading.destination("torch")
     if loading.source("torch") == destination == "cpu" and not loading.is_selected:
-        kind = device_type(origin)  # nothing moves, and the cards are still in sight
-        destination = origin if kind == accelerator_type(torch) and cards_here(torch, kind) else destination
+        # Nothing moves, and the cards may still be in sight.
+        destination = origin if sees_cards(torch, device_type(origin)) else destination
     if home == _UNDECIDED and device_type(loading.source("torch")) not in ("cpu", "xla"):
         home = "cpu"  # beside a card, that was meant
     if home in (_UNDECIDED, _BRIDGED) and destination != "cpu":

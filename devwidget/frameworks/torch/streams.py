@@ -7,7 +7,7 @@ import torch
 from ...core.errors import DeviceError
 from ...core.target import device_type
 from ..carrier import LOADING, Alive, Packing, Reducer, rebuilder, remark_on_arrival
-from .adapter import accelerator_type, cards_here
+from .adapter import sees_cards
 from .tensors import present
 
 _folded: dict[int, tuple[Any, str]] = {}
@@ -78,9 +78,7 @@ def _reduce_event(event: Any, packing: Packing) -> Any:
 def _anew(kind: Any, home: str, options: dict[str, Any], variable: str) -> Any:
     home_kind, loading = device_type(home), LOADING.get()
     # With no device selected, the cards are in sight wherever the tensors are.
-    is_in_sight = (
-        not loading.is_selected and home_kind == accelerator_type(torch) and cards_here(torch, home_kind)
-    )
+    is_in_sight = not loading.is_selected and sees_cards(torch, home_kind)
     if home_kind not in ("cpu", device_type(loading.destination("torch"))) and not is_in_sight:
         remark_on_arrival(f"Unusable until the notebook is back on {home_kind}", variable)
         return _Waiting(kind, home, options)

@@ -271,10 +271,8 @@ def _storage(index: int, device: str) -> Any:
 
 def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
     loading = LOADING.get()
-    item, device = (
-        loading.items[index],
-        present(loading.landings[index].device, loading.items[index].variable),
-    )
+    item = loading.items[index]
+    device = present(loading.landings[index].device, item.variable)
     if item.users == 1 or len(item.dtypes) > 1 or not item.nbytes:
         return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
     base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(item.shape or -1).to(device))

@@ -95,8 +95,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
         raise DeviceError(f"Cannot load on {target.label}: {error}") from None
     reader.disown()
     for name in manifest.owners:
-        if not target.on_cpu and target.device(name) == "cpu":
-            why = target.unable.get(name, "it has no backend for it")
+        if why := target.why_left_on_cpu(name):
             warning = f"{name} cannot use {target.label} ({why}), so its arrays are on the CPU in this call"
             warnings.warn(warning, DeviceWarning, stacklevel=1)
     workspace.sent |= sent
