@@ -58,5 +58,10 @@ def load_ipython_extension(shell: Any) -> None:
     importlib.import_module(f"{__name__}.extension").load(shell)
 
 
+def _watch(shell: Any) -> None:
+    """How the JupyterLab extension loads devwidget."""
+    importlib.import_module(f"{__name__}.extension").watch(shell)
+
+
 def unload_ipython_extension(shell: Any) -> None:
     importlib.import_module(f"{__name__}.extension").unload(shell)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .core import debugger
+from .ui.completion import Completer
 from .ui.host import Host
 from .ui.magic import DeviceMagic
 from .worker.agent import current_agent
@@ -13,12 +15,20 @@ def load(shell: Any) -> None:
         agent = Host(shell).agent
     elif agent.installed:
         return
+    debugger.hide_frames(agent.patches)
     agent.install()
-    magic = DeviceMagic(agent).function()
-    for table in shell.magics_manager.magics.values():
-        agent.patches.set(table, "device", magic)
+    DeviceMagic(agent).install(agent.patches)
+    Completer(agent).install(agent.patches)
     if isinstance(agent.owner, Host):
         agent.owner.install()
+
+
+def watch(shell: Any) -> None:
+    """Load, with all that the extension's comm would otherwise import in the middle of the first cell."""
+    if hasattr(getattr(shell, "kernel", None), "control_handlers"):  # another maker's kernel is left alone
+        load(shell)
+        if isinstance(host := current_agent(shell).owner, Host):
+            host.get_ready()
 
 
 def unload(shell: Any) -> None:

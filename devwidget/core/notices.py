@@ -1,6 +1,6 @@
 """Notices about settings, and code, that will not do what was meant."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from .status import Place
@@ -21,12 +21,26 @@ TITLES = {
 
 
 @dataclass(frozen=True)
+class Cure:
+    """A button, and what follows `%device` to do the same."""
+
+    label: str
+    spec: str
+
+
+WHOLE_NOTEBOOK = Cure("Put the whole notebook on the device", "restart --default-device")
+
+
+@dataclass(frozen=True)
 class Notice:
     kind: Kind
     setting: str
     message: str
     advice: str
     frozen_by: Place | None = None
+    cure: Cure | None = None
+    leads_to: str | None = None
+    """The device that the advice names, which this machine may lack."""
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.advice}"
@@ -41,6 +55,7 @@ class Notice:
             "title": TITLES[self.kind],
             "message": self.message,
             "advice": self.advice,
+            "cure": asdict(self.cure) if self.cure else None,
             "cell_id": self.frozen_by.cell_id if self.frozen_by else None,
         }
 

@@ -66,6 +66,11 @@ class Target:
         kernel = f" --kernel {self.kernel}" if self.kernel else ""
         return self.name + count + kernel if self.is_selected else "no selected device"
 
+    @property
+    def flags(self) -> list[str]:
+        """The options that the label leaves out."""
+        return ["--default-device"] * self.default_device + ["--strict"] * self.strict
+
     def same_place(self, other: "Target") -> bool:
         def identity(target: Target) -> tuple[object, ...]:
             by_cards = target.cards and target.is_selected and not target.is_xla

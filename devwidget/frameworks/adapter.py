@@ -177,6 +177,10 @@ class Adapter:
         """The value of a setting that describes what the runtime does now, if that can be seen."""
         return None
 
+    def contradicts(self, setting: Setting, value: str) -> bool:
+        """Whether the started runtime shows that it has not taken a value for which `in_force` has none."""
+        return False
+
     def backend_packages(self) -> list[str]:
         """Those of other makers that have added a device to it."""
         return []

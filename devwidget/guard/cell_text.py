@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 
 from .. import hardware
 from ..core.notices import Notice
-from ..selection.settings import ENVIRONMENT_SETTINGS
+from ..selection.settings import ENVIRONMENT_SETTINGS, SETTINGS
+from .judge import device_asked_for
 
 _MENTION = re.compile("|".join(ENVIRONMENT_SETTINGS))
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
@@ -35,6 +36,7 @@ def ineffective(text: str, transform: Callable[[str], str]) -> list[Notice]:
             name,
             f"{name} does not reach this process: {why}.",
             f"To set it, run: %env {name}={value}",
+            leads_to=device_asked_for(SETTINGS[name], value),
         )
         for name, value, why in found
         if name in ENVIRONMENT_SETTINGS and os.environ.get(name) != value

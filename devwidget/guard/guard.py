@@ -18,7 +18,7 @@ from ..core.target import Target
 from ..frameworks import ADAPTERS
 from ..frameworks.adapter import Adapter
 from ..selection.preferences import Preferences
-from ..selection.settings import CHOOSERS, ENVIRONMENT_SETTINGS, SETTINGS
+from ..selection.settings import ENVIRONMENT_SETTINGS, SETTINGS
 from . import judge, spelling
 from .timeline import Timeline
 from .writes import Write, watch_environment
@@ -41,6 +41,8 @@ class Guard:
         self.pending: dict[str, str | None] = {}
         self.overridden: set[str] = set()
         """Settings whose present value contradicts the target."""
+        self.unseen: list[str] = []
+        """Settings that were written before the guard came, perhaps too late."""
         self._in_force: dict[str, str | None] = {}
         self._bare_writes: dict[str, str | None] = {}
         self._cleared: dict[str, str | None] = {}
@@ -55,16 +57,26 @@ class Guard:
         self.preferences = replace(self.preferences, env={**(self.preferences.env or {}), **unseen})
         with self.standing_in(None):
             pass  # what came before has no known place
-        for name in set(CHOOSERS) & {*unseen} & {*os.environ}:
-            setting, value = SETTINGS[name], os.environ[name]
-            actual = judge.runtime_value(setting)
-            if actual and self.timeline.missed(setting, value) and not judge.already_so(setting, value):
-                self._in_force[name], self.pending[name] = actual, value
+        for name in sorted({*ENVIRONMENT_SETTINGS} & {*unseen} & {*os.environ}):
+            self._judge_unseen(SETTINGS[name], os.environ[name])
         watch_environment(self._environment_written, patches)
         for adapter in ADAPTERS.values():
             patches.later(when_imported(adapter.name, functools.partial(self._imported, adapter, patches)))
         self._active = True
         patches.later(self._uninstalled)
+
+    def _judge_unseen(self, setting: Setting, value: str) -> None:
+        """Only the runtime can tell whether a write that nobody saw was in time."""
+        if not self.timeline.missed(setting, value):
+            return
+        has_taken = judge.has_taken(setting, value)
+        if has_taken is None:
+            self.unseen.append(setting.name)
+        elif not has_taken:
+            before = judge.runtime_value(setting) or self._last_seen.get(setting.name)
+            self._in_force[setting.name], self.pending[setting.name] = before, value
+            if self._in_notebook:
+                self.say(judge.late(setting, value, before, self.timeline, in_notebook=True))
 
     def _uninstalled(self) -> None:
         self._active, self._last_seen = False, dict(os.environ)
@@ -121,7 +133,7 @@ class Guard:
         if self.preferences.guard != "off" and (notice.kind, notice.setting) not in self._said:
             if self._in_notebook:
                 self._said.add((notice.kind, notice.setting))
-            self._show(notice)
+            self._show(judge.with_what_is_lacking(notice, self.preferences))
 
     def option_written(self, name: str, old: str | None, new: str | None) -> None:
         if self._listening:
@@ -229,7 +241,7 @@ class Guard:
             return None
         notice = notice or judge.late(setting, value, before, self.timeline, self._in_notebook)
         if may_refuse and self.preferences.guard == "error":
-            raise FrozenError(str(notice))
+            raise FrozenError(str(judge.with_what_is_lacking(notice, self.preferences)))
         self._in_force[name], self.pending[name] = before, value
         return notice
 

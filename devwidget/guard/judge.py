@@ -1,13 +1,18 @@
 """What a write to a known setting amounts to, and what to tell the user."""
 
+import contextlib
 import re
+from dataclasses import replace
 
 from .. import frameworks, hardware
 from ..core import values
 from ..core.environment import LAUNCH
-from ..core.notices import Notice
+from ..core.notices import Kind, Notice
 from ..core.setting import Setting
-from ..core.target import Target
+from ..core.target import Target, device_type
+from ..frameworks.adapter import Adapter
+from ..selection import inventory
+from ..selection.preferences import Preferences
 from .timeline import Timeline
 
 
@@ -37,6 +42,35 @@ def already_so(setting: Setting, value: str | None) -> bool:
     if value == "gpu" and actual in hardware.VENDORS and actual != "tpu":
         return True
     return actual is not None and setting.values.meaning(actual) == setting.values.meaning(value)
+
+
+def has_taken(setting: Setting, value: str) -> bool | None:
+    """Whether the runtime does what a value says. None if that cannot be seen."""
+    if runtime_value(setting) is not None:
+        return already_so(setting, value)
+    for adapter in frameworks.imported():
+        with contextlib.suppress(AttributeError, KeyError):
+            if adapter.started() and (
+                adapter.contradicts(setting, value) or _sees_hidden_cards(adapter, setting, value)
+            ):
+                return False
+    return None
+
+
+def _sees_hidden_cards(adapter: Adapter, setting: Setting, value: str) -> bool:
+    if setting.values is not values.MASK or value.strip() == "all":
+        return False
+    left = [one for one in str(values.MASK.meaning(value)).split(",") if one]
+    return sum(device_type(one) == setting.masks for one in adapter.devices()) > len(left)
+
+
+def device_asked_for(setting: Setting, value: str | None) -> str | None:
+    return spec_for(setting, value) if setting.chooses_device else None
+
+
+def with_what_is_lacking(notice: Notice, preferences: Preferences) -> Notice:
+    caution = inventory.caution(notice.leads_to, preferences) if notice.leads_to else None
+    return replace(notice, advice=f"{notice.advice}\n{caution}") if caution else notice
 
 
 def spec_for(setting: Setting, value: str | None) -> str:
@@ -72,6 +106,11 @@ def remedy(setting: Setting, value: str | None, in_notebook: bool) -> str:
     return advice
 
 
+def _with_remedy(kind: Kind, message: str, setting: Setting, value: str | None, in_notebook: bool) -> Notice:
+    advice = remedy(setting, value, in_notebook)
+    return Notice(kind, setting.name, message, advice, leads_to=device_asked_for(setting, value))
+
+
 def late(
     setting: Setting, value: str | None, before: str | None, timeline: Timeline, in_notebook: bool
 ) -> Notice:
@@ -83,9 +122,8 @@ def late(
     message = f"{shown(setting.name, value)} has no effect{scope}: {timeline.story(missed[0])}."
     if not (setting.chooses_device and missed[0].endswith("start") and runtime_value(setting)):
         message += f" In force: {shown(setting.name, before) if before else 'its default'}."
-    return Notice(
-        "late", setting.name, message, remedy(setting, value, in_notebook), timeline.passed[missed[0]]
-    )
+    notice = _with_remedy("late", message, setting, value, in_notebook)
+    return replace(notice, frozen_by=timeline.passed[missed[0]])
 
 
 def malformed(setting: Setting, value: str | None) -> Notice | None:
@@ -100,13 +138,15 @@ def malformed(setting: Setting, value: str | None) -> Notice | None:
     advice = (
         f"To mend it, run: %env {setting.name}={mended}" if can_mend else "Set it again, with a valid value."
     )
-    return Notice("malformed", setting.name, f"{shown(setting.name, value)} will not work: {fault}.", advice)
+    message = f"{shown(setting.name, value)} will not work: {fault}."
+    leads_to = device_asked_for(setting, mended) if can_mend else None
+    return Notice("malformed", setting.name, message, advice, leads_to=leads_to)
 
 
 def pitfall(setting: Setting, value: str | None, in_notebook: bool) -> Notice | None:
     if why := setting.pitfall(value):
         message = f"{shown(setting.name, value)} will not work: {why}."
-        return Notice("malformed", setting.name, message, remedy(setting, value, in_notebook))
+        return _with_remedy("malformed", message, setting, value, in_notebook)
     return None
 
 
@@ -120,7 +160,7 @@ def conflict(setting: Setting, value: str | None, target: Target | None, in_note
         return None
     message = f"{shown(setting.name, value)} overrides the selected device, {target.label}."
     if setting.chooses_device and not _agrees(setting, value, target):
-        return Notice("conflict", setting.name, message, remedy(setting, value, in_notebook))
+        return _with_remedy("conflict", message, setting, value, in_notebook)
     variable = setting.name.upper()
     if variable in target.env and not setting.chooses_device:
         chosen = target.env[variable]

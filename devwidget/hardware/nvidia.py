@@ -1,5 +1,7 @@
 """NVIDIA as a vendor."""
 
+import contextlib
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -49,6 +51,10 @@ class Nvidia(Vendor):
             return [replace(one, unified=True) for one in found] or [
                 Device(self.kind, "NVIDIA GPU", reason=str(reason))
             ]
+
+    def import_bindings(self) -> None:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("pynvml")
 
     def choose(
         self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]

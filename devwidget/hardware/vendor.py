@@ -32,6 +32,9 @@ class Vendor:
         """Those that the masks in `env` leave, with their memory. With `wait`, a probe may be started."""
         return [one for one in accelerator.visible(env, wait=wait) if one.kind == self.kind]
 
+    def import_bindings(self) -> None:
+        """Import what `devices` would, and ask the driver nothing."""
+
     def choose(
         self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
     ) -> dict[str, str | None]:

@@ -7,13 +7,16 @@ from typing import Any
 
 from ..core.notices import Notice
 from ..core.protocol import Json
+from .menu import menu
 
 TARGET, VERSION = "devwidget", 1
+WATCHING = "# devwidget: watch"
+"""The first line of the code with which the extension loads devwidget."""
 
 
 def announcement(target: str | None) -> Json:
     """Added to a comm_info reply, it tells a front end that devwidget is loaded, with no code being run."""
-    return {TARGET: {"version": VERSION}} if target == TARGET else {}
+    return {TARGET: {"version": VERSION, "control": True}} if target == TARGET else {}
 
 
 class View:
@@ -23,15 +26,20 @@ class View:
         self.data: Json = {
             "status": None,
             "spec": None,
+            "remember": None,
+            "menu": None,
             "devices": [],
             "kernels": [],
             "memory": None,
             "switching": None,
             "queued": None,
             "error": None,
+            "retry": None,
             "summary": None,
+            "caveats": None,
             "recovery": None,
             "notices": [],
+            "panel": None,
         }
         self.listeners: list[Callable[[Json], None]] = []
         self._lock = threading.RLock()
@@ -40,6 +48,10 @@ class View:
     def update(self, **changes: Any) -> None:
         with self._lock:
             data = {**self.data, **changes}
+            if "error" in changes and changes["error"] != self.data["error"]:
+                data["retry"] = changes.get("retry")  # it belongs to one error
+            if data["status"]:
+                data["menu"] = menu(data)
             if status := changes.get("status"):
                 # A late notice ends when its setting is put back.
                 before = self.data["status"]["pending"] if self.data["status"] else {}

@@ -4,12 +4,14 @@ import os
 from dataclasses import replace
 
 from .. import frameworks, hardware
+from ..core.errors import DeviceError
 from ..core.platform.memory import host_memory
 from ..core.target import Target
 from ..core.text import plural
 from ..hardware import accelerator
 from ..hardware.device import Device
 from .preferences import Preferences
+from .spec import Spec, parse_spec
 
 
 def devices(preferences: Preferences, *, wait: bool = True) -> list[Device]:
@@ -74,6 +76,31 @@ def plugins(preferences: Preferences) -> list[Device]:
 
 def usable_here(preferences: Preferences) -> str:
     return ", ".join(dict.fromkeys(one.kind for one in devices(preferences, wait=False) if one.usable))
+
+
+def caution(line: str, preferences: Preferences) -> str | None:
+    """What advice must add if it names a device that cannot be used here. It starts no probe."""
+    try:
+        spec = parse_spec(line.partition(" --")[0])
+    except DeviceError:
+        return None
+    why = None if " --kernel " in line else _why_lacking(spec, preferences)
+    return why and f"But {spec} cannot be used here: {why}. Usable here: {usable_here(preferences)}."
+
+
+def _why_lacking(spec: Spec, preferences: Preferences) -> str | None:
+    if spec.kind == "auto":
+        return None
+    listed = gpus(preferences, wait=False) if spec.kind == "gpu" else devices(preferences, wait=False)
+    found = [one for one in listed if spec.kind in ("gpu", one.kind)]
+    if not found:
+        return "this machine has no such device"
+    if not any(one.usable for one in found):
+        return found[0].reason
+    is_counted = found[0].spec != found[0].kind
+    if is_counted and any(one.isdigit() and int(one) >= len(found) for one in spec.selectors):
+        return f"there is only {', '.join(one.spec for one in found)}"
+    return None
 
 
 def _with_frameworks(found: list[Device]) -> list[Device]:

@@ -1,11 +1,13 @@
 """devwidget in a host kernel. The relay, which is slow to import, is set up when first needed."""
 
 import contextlib
+import functools
 import json
 import os
 import threading
 from typing import TYPE_CHECKING, Any
 
+from .. import hardware
 from ..core import interrupts
 from ..core.errors import DeviceError
 from ..host.stored.place import NotebookPlace
@@ -17,6 +19,7 @@ from ..worker.events import Event, NoticeRaised
 if TYPE_CHECKING:
     from ..host.relay.output import CellOutput
     from ..host.relay.relay import Relay
+    from .lab import Lab
     from .panel import Panel
 
 
@@ -28,12 +31,13 @@ class Host:
         self._view = View()
         self._relay: Relay | None = None
         self._panel: Panel | None = None
+        self._lab: Lab | None = None
         self._lock = threading.RLock()
         self._has_looked = False
 
     def install(self) -> None:
         kernel, patches = self._kernel, self.agent.patches
-        finish_metadata, comm_info = kernel.finish_metadata, kernel.shell_handlers["comm_info_request"]
+        finish_metadata = kernel.finish_metadata
 
         def finish(request: dict[str, Any], metadata: dict[str, Any], reply: dict[str, Any]) -> Any:
             # The last stop before a reply is sent, and the only one that the cell loading devwidget passes.
@@ -47,7 +51,7 @@ class Host:
                 self._relay.tell_news(request)
             return finish_metadata(request, metadata, reply)
 
-        async def announce(stream: Any, ident: Any, request: dict[str, Any]) -> None:
+        async def announce(comm_info: Any, stream: Any, ident: Any, request: dict[str, Any]) -> None:
             if extra := announcement(request["content"].get("target_name")):
                 kernel.session.send(
                     stream, "comm_info_reply", {"status": "ok", "comms": {}, **extra}, request, ident
@@ -56,7 +60,10 @@ class Host:
                 await comm_info(stream, ident, request)
 
         patches.set(kernel, "finish_metadata", finish)
-        patches.set(kernel.shell_handlers, "comm_info_request", announce)
+        for table in (kernel.shell_handlers, kernel.control_handlers):
+            patches.set(table, "comm_info_request", functools.partial(announce, table["comm_info_request"]))
+        for kind in ("comm_open", "comm_msg"):
+            patches.set(kernel.control_handlers, kind, self._on_control)
         patches.set(kernel.comm_manager.targets, TARGET, self._open_lab_comm)
         if self._relay:
             self._relay.install(patches)
@@ -71,6 +78,18 @@ class Host:
                 relay.install(self.agent.patches)
                 self._relay = relay
             return self._relay
+
+    def get_ready(self) -> None:
+        hardware.USUAL.import_bindings()
+        self._served_lab()
+
+    def _served_lab(self) -> "Lab":
+        with self._lock:
+            if self._lab is None:
+                from .lab import Lab
+
+                self._lab = Lab(self.relay.choices, self._view)
+            return self._lab
 
     def _look_for_earlier_work(self) -> None:
         """Once. It only offers: nothing is ever loaded unasked."""
@@ -114,10 +133,15 @@ class Host:
             output.display(render.device_table(found))
 
     def _open_lab_comm(self, comm: Any, message: dict[str, Any]) -> None:
-        from .lab import serve
-
         try:
             self._look_for_earlier_work()
-            serve(comm, message, self.relay.choices, self._view)
+            self._served_lab().serve(comm, message)
         except DeviceError as error:
             comm.close({"error": str(error)})
+
+    def _on_control(self, stream: Any, ident: Any, message: dict[str, Any]) -> None:
+        """Only the extension's comm is served here."""
+        if message["msg_type"] == "comm_open" and message["content"].get("target_name") == TARGET:
+            self._kernel.comm_manager.comm_open(stream, ident, message)
+        elif message["msg_type"] == "comm_msg" and self._lab:
+            self._lab.receive(message)  # the comm itself would fire IPython's events in the middle of a cell

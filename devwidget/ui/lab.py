@@ -1,70 +1,103 @@
 """The comm that the JupyterLab extension talks to. docs/development.md describes its messages."""
 
 import asyncio
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from ..core.errors import DeviceError
 from ..core.protocol import Json
+from ..core.status import Status
 from ..host.relay.choices import Choices
 from ..host.view import VERSION, View
+from . import render
 
 _AFTER_IDLE_SECONDS = 0.02
+_LONGEST_SPEC = 200
 
 
-def serve(comm: Any, opening: Json, choices: Choices, view: View) -> None:
-    data = opening["content"].get("data")
-    if not isinstance(data, dict) or data.get("version") != VERSION:
-        raise DeviceError(
-            "The JupyterLab extension and the kernel have different versions of devwidget. "
-            "Install the same in both."
-        )
+class Lab:
+    """Serves every window that has the notebook open."""
 
-    def push(state: Json) -> None:
-        comm.send({"version": VERSION, "state": state})
+    def __init__(self, choices: Choices, view: View) -> None:
+        self._choices, self._view = choices, view
+        self._pushes: dict[str, Callable[[Json], None]] = {}
+        """By the id of each open comm."""
+        self._tickets: set[str] = set()
+        self._lock = threading.Lock()
 
-    def closed(message: Json) -> None:
-        if push in view.listeners:
-            view.listeners.remove(push)
+    def serve(self, comm: Any, opening: Json) -> None:
+        data = opening["content"].get("data")
+        if not isinstance(data, dict) or data.get("version") != VERSION:
+            raise DeviceError(
+                "The JupyterLab extension and the kernel have different versions of devwidget. "
+                "Install the same in both."
+            )
 
-    def received(message: Json) -> None:
-        data = message["content"].get("data")
-        _act(data, choices, view)
-        if data == {"action": "refresh"}:
-            push(view.data)  # a front end that was offline has missed changes
-        _stay_busy(message, choices)
+        def push(state: Json) -> None:
+            table = render.kept_status(Status.from_dict(state["status"])) if state["panel"] else None
+            comm.send({"version": VERSION, "state": {**state, "panel_table": table}})
 
-    comm.on_msg(received)
-    comm.on_close(closed)
-    choices.refresh()
-    view.listeners.append(push)
-    push(view.data)
-    _stay_busy(opening, choices)
+        def closed(message: Json) -> None:
+            if self._pushes.pop(comm.comm_id, None):
+                self._view.listeners.remove(push)
 
+        comm.on_msg(self.receive)
+        comm.on_close(closed)
+        self._choices.refresh()
+        self._pushes[comm.comm_id] = push
+        self._view.listeners.append(push)
+        push(self._view.data)
+        self._stay_busy()
 
-def _stay_busy(message: Json, choices: Choices) -> None:
-    """Front ends take a subshell's idle for the kernel's, and would show a running cell as finished."""
-    if message["header"].get("subshell_id"):
-        asyncio.get_running_loop().call_later(_AFTER_IDLE_SECONDS, choices.repeat_busy)
+    def receive(self, message: Json) -> None:
+        """From the shell, or from the control channel, which is read while a cell runs."""
+        push, data = self._pushes.get(message["content"].get("comm_id")), message["content"].get("data")
+        if push and isinstance(data, dict):
+            with self._lock:  # or the next cell could begin before the choice is queued
+                if self._is_new(data.get("ticket")):
+                    self._act(data)
+            if data.get("action") == "refresh":
+                push(self._view.data)  # a front end that was offline has missed changes
+            self._stay_busy()
 
+    def _is_new(self, ticket: object) -> bool:
+        """A choice comes by both channels: one overtakes the queued cells, the other precedes later ones."""
+        if not isinstance(ticket, str):
+            return True
+        is_new = ticket not in self._tickets
+        self._tickets.add(ticket)
+        return is_new
 
-def _act(data: object, choices: Choices, view: View) -> None:
-    """Anything but what the extension offers is ignored."""
-    match data:
-        case {"action": "switch", "spec": str(spec)} if len(spec) <= 200:
-            choices.choose(spec)
-        case {"action": "apply" | "restart" as action}:
-            choices.choose(str(action))
-        case {"action": "dismiss", "id": int() | None as notice_id}:
-            view.dismiss(notice_id)
-        case {"action": "recover"}:
-            choices.recover()
-        case {"action": "dismiss_recovery"}:
-            choices.dismiss_recovery()
-        case {"action": "park"}:
-            choices.park()
-        case {"action": "wake"}:
-            choices.wake()
-        case {"action": "autosave", "on": bool(on)}:
-            choices.follow_setting(on)
-        case {"action": "refresh"}:
-            choices.refresh()
+    def _stay_busy(self) -> None:
+        """Front ends take any thread's idle for the kernel's, and would show a running cell as finished."""
+        if threading.current_thread() is not threading.main_thread():
+            asyncio.get_running_loop().call_later(_AFTER_IDLE_SECONDS, self._choices.repeat_busy)
+
+    def _act(self, data: Json) -> None:
+        """Anything but what the extension offers is ignored."""
+        choices = self._choices
+        match data:
+            case {"action": "switch", "spec": str(spec)} if len(spec) <= _LONGEST_SPEC:
+                settings = data.get("settings")
+                choices.choose(spec, settings if isinstance(settings, dict) else {})
+            case {"action": "apply" | "restart" as action}:
+                choices.choose(str(action))
+            case {"action": "retry"}:
+                choices.retry()
+            case {"action": "dismiss", "id": int() | None as notice_id}:
+                self._view.dismiss(notice_id)
+            case {"action": "dismiss_caveats"}:
+                self._view.update(caveats=None)
+            case {"action": "recover"}:
+                choices.recover()
+            case {"action": "dismiss_recovery"}:
+                choices.dismiss_recovery()
+            case {"action": "park"}:
+                choices.park()
+            case {"action": "wake"}:
+                choices.wake()
+            case {"action": "autosave", "on": bool(on)}:
+                choices.follow_setting(on)
+            case {"action": "refresh"}:
+                choices.refresh()

@@ -11,15 +11,15 @@ from ..core.notices import banner
 from ..core.protocol import Json
 from ..core.status import Status
 from ..core.text import MimeBundle, paragraph, size
-from ..hardware.device import Device
+from ..host.menu import OFF
 from ..host.relay.choices import Choices
 from ..host.session.session import Session
 from ..host.view import View
-from ..selection.request import OWN_ENVIRONMENT
 from ..worker.requests.looking import Locate
 from . import render
 
-_NO_DEVICE = "off"
+_MIME = "application/vnd.devwidget.panel+json"
+"""The extension draws this, so that a panel whose kernel has ended shows its last status."""
 _ROW = {"align_items": "center", "flex_flow": "row wrap", "grid_gap": "0 8px"}
 # The fallbacks are for front ends that lack JupyterLab's variables.
 _STYLE = """<style>
@@ -33,6 +33,15 @@ _STYLE = """<style>
 .devwidget-panel :is(th, .devwidget-aside) { color: var(--jp-ui-font-color2, gray) }
 .devwidget-panel .widget-dropdown > select { text-overflow: ellipsis; appearance: auto;
   background-image: none; padding-right: 0; font-family: inherit }
+/* The browser's own list takes Escape for a choice. */
+@supports (appearance: base-select) {
+  .devwidget-panel .widget-dropdown > select, .devwidget-panel ::picker(select) { appearance: base-select }
+  .devwidget-panel .widget-dropdown > select { display: block; line-height: 26px; white-space: nowrap;
+    overflow: hidden; padding-left: 24px; position: relative }
+  .devwidget-panel select::picker-icon { position: absolute; left: 8px }
+  .devwidget-panel ::picker(select) { background: var(--jp-layout-color1, Canvas); color: inherit;
+    border-color: var(--jp-border-color1, gray) }
+}
 .devwidget-panel.jupyter-widgets-disconnected > * { opacity: .5 }
 .devwidget-panel .jupyter-widgets-disconnected::before { display: none }
 .devwidget-panel.jupyter-widgets-disconnected::before { background: none; width: auto; height: auto;
@@ -49,14 +58,21 @@ class _DeviceDropdown(widgets.Dropdown):  # type: ignore[misc]
 
     def __init__(self, on_choice: Callable[[str], None]) -> None:
         self._on_choice, self._changing = on_choice, threading.RLock()
+        self._labels: dict[str, str] = {}
         layout = {"width": "27em", "max_width": "100%"}
         super().__init__(description="Device", layout=layout, style={"description_width": "initial"})
 
     def show(self, labels: dict[str, str], spec: str) -> None:
-        options = tuple((label, one) for one, label in labels.items())
+        """A choice arrives as a position, and the list may be open. So entries stay where they are."""
         with self._changing:
-            self.options = options
+            self._labels |= labels
+            self.options = tuple((label, one) for one, label in self._labels.items())
             self.value = spec
+
+    def start_over(self) -> None:
+        """For when the list is known to be closed."""
+        with self._changing:
+            self._labels = {}
 
     def set_state(self, sync_data: Json) -> None:
         """Only the front end calls this."""
@@ -83,41 +99,52 @@ class Panel:
         self._apply.button_style = "primary"
         self._recover = _button("Recover", "Load the checkpoint")
         self._recover.button_style = "primary"
+        self._retry = _button("", "Go on, and leave that behind")
+        self._cure = _button("", "Do what the notice advises")
+        self._retry.button_style = self._cure.button_style = "primary"
         self._dismiss = _button("Dismiss", "Hide the notices")
         self._restart = _button("Restart worker", "A new worker on the same device, with your variables")
         self._where = widgets.ToggleButton(
             description="Variables", tooltip="Show which device each variable is on", layout={"width": "auto"}
         )
+        remedies = (self._retry, self._cure, self._apply, self._recover)
         self._box = widgets.VBox(
             [
                 widgets.HBox([self._dropdown, self._badge, self._memory, self._memory_text], layout=_ROW),
                 *(self._activity, self._alerts, self._details),
-                widgets.HBox(
-                    [self._apply, self._recover, self._dismiss, self._restart, self._where], layout=_ROW
-                ),
+                widgets.HBox([*remedies, self._dismiss, self._restart, self._where], layout=_ROW),
                 self._variables,
             ]
         ).add_class("devwidget-panel")
         self._apply.on_click(lambda _: choices.choose("apply"))
+        self._retry.on_click(lambda _: choices.retry())
+        self._cure.on_click(lambda _: self._take_cure())
         self._recover.on_click(lambda _: choices.recover())
         self._dismiss.on_click(lambda _: self._dismiss_all())
         self._restart.on_click(lambda _: choices.choose("restart"))
         self._where.observe(lambda _: self._list_variables(), "value")
+        self._worker_pid: int | None = None
+        self._view.update(panel=self._box.model_id)
         self._view.listeners.append(self._draw)
         choices.after_measuring.append(self._list_variables)
 
     def bundle(self) -> MimeBundle:
         """The live panel, and the same as a table for where widgets do not run."""
         self._choices.refresh()
+        self._dropdown.start_over()
         self._draw(self._view.data)
         self._list_variables()
-        static = render.status_table(Status.from_dict(self._view.data["status"]))
+        static = render.kept_status(Status.from_dict(self._view.data["status"]))
         view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
-        return {**static, "application/vnd.jupyter.widget-view+json": view}
+        return {**static, "application/vnd.jupyter.widget-view+json": view, _MIME: {"version": 1}}
 
     def _dismiss_all(self) -> None:
         self._choices.dismiss_recovery()
-        self._view.update(error=None, notices=[])
+        self._view.update(error=None, caveats=None, notices=[])
+
+    def _take_cure(self) -> None:
+        if cure := _cure_in(self._view.data):
+            self._choices.choose(cure["spec"])
 
     def _chosen(self, spec: str) -> None:
         self._choices.choose(spec)
@@ -125,7 +152,10 @@ class Panel:
 
     def _draw(self, data: Json) -> None:
         status = Status.from_dict(data["status"])
-        self._draw_dropdown(data, status)
+        self._draw_dropdown(data)
+        if status.worker_pid != self._worker_pid:
+            self._worker_pid = status.worker_pid
+            _fill(self._variables, "")  # they were the last process's
         self._badge.value = _badge(status)
         if memory := data["memory"]:
             self._memory.value = memory["used"] / memory["total"]
@@ -135,24 +165,31 @@ class Panel:
         alerts = [banner("Error", data["error"])] if data["error"] else []
         if data["recovery"] and data["recovery"] not in (data["error"] or ""):
             alerts.append(banner("Earlier work", data["recovery"]))
+        alerts += [banner("Not everything is as it was", data["caveats"])] if data["caveats"] else []
         alerts += [banner(one["title"], f"{one['message']}\n{one['advice']}") for one in data["notices"]]
         _fill(self._alerts, f'<div role="alert">{"".join(alerts)}</div>' if alerts else "")
         activity = paragraph(_activity(data))
         _fill(self._activity, activity and f'<div class="devwidget-aside" role="status">{activity}</div>')
-        self._details.value = _STYLE + str(render.status_table(status, with_headline=False)["text/html"])
+        self._details.value = _STYLE + str(
+            render.status_table(status, with_headline=False, lasts=True)["text/html"]
+        )
+        cure = _cure_in(data)
+        for button, label in ((self._retry, data["retry"]), (self._cure, cure and cure["label"])):
+            button.description = label or ""
+            _show(button, label)
         _show(self._apply, status.pending)
         _show(self._recover, data["recovery"])
         _show(self._dismiss, alerts)
         self._restart.disabled = status.device is None and status.worker_pid is None and not status.parked
 
-    def _draw_dropdown(self, data: Json, status: Status) -> None:
-        options = _options(data, status)
-        current = (data["spec"] or _NO_DEVICE).removesuffix(f" --kernel {status.kernel}")
-        if current == "xla:cpu" and "tpu" not in options:
-            current = "xla"
-        wish = data["queued"] or (data["switching"] or {}).get("spec")
-        options.setdefault(current, current)
-        self._dropdown.show(options, wish if wish in options else current)
+    def _draw_dropdown(self, data: Json) -> None:
+        """A dropdown cannot disable an entry, so choosing an unusable one fails, with the reason."""
+        labels = {
+            one["spec"]: f"{'none' if one['spec'] == OFF else one['spec']} \u2014 {one['detail']}"
+            for one in data["menu"]["entries"]
+        }
+        wish = data["queued"] or (data["switching"] or {}).get("spec", "")
+        self._dropdown.show(labels, wish if wish in labels else data["menu"]["current"])
 
     def _list_variables(self) -> None:
         def draw(found: list[Location]) -> None:
@@ -178,19 +215,8 @@ def _fill(widget: Any, markup: str) -> None:
     _show(widget, markup)
 
 
-def _options(data: Json, status: Status) -> dict[str, str]:
-    """The label of each spec. A dropdown cannot disable an entry, so choosing an unusable one fails."""
-    where = "this worker" if status.worker_pid and status.device is None else "the host kernel"
-    options = {_NO_DEVICE: f"none \u2014 cells run in {where}"}
-    for device in map(Device.from_dict, data["devices"]):
-        free = f", {size(device.memory_free)} free" if device.memory_free is not None else ""
-        detail = device.name + free if device.usable else f"unavailable: {device.reason}"
-        options[device.spec] = f"{device.spec} \u2014 {detail}"
-    for kernel in data["kernels"]:
-        options[f"auto --kernel {kernel}"] = f"auto \u2014 in the kernel {kernel}"
-    if status.kernel:
-        options[f"cpu --kernel {OWN_ENVIRONMENT}"] = "cpu \u2014 in this notebook's own environment"
-    return options
+def _cure_in(data: Json) -> Json | None:
+    return next((one["cure"] for one in reversed(data["notices"]) if one["cure"]), None)
 
 
 def _badge(status: Status) -> str:

@@ -25,7 +25,12 @@ def headline(status: Status) -> str:
     return f"Device: {status.device}{count}{worker}. {'Frozen' if status.frozen else 'Not frozen'}."
 
 
-def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
+def kept_status(status: Status) -> MimeBundle:
+    """For a panel's output, which is read long after it was written."""
+    return status_table(status, lasts=True)
+
+
+def status_table(status: Status, *, with_headline: bool = True, lasts: bool = False) -> MimeBundle:
     rows = [
         [name, _STATES.get(one.state, one.state), some(one.devices or [], 4), _cause(one)]
         for name, one in status.frameworks.items()
@@ -48,16 +53,16 @@ def status_table(status: Status, *, with_headline: bool = True) -> MimeBundle:
     if spare := status.spare:
         detail = spare.get("reason") or some(spare["modules"]) or "no slow library imported"
         notes.append(f"Spare worker: {spare['state']} ({detail})")
-    notes += _keeping(status, is_live=not with_headline)
+    notes += _keeping(status, lasts=lasts)
     above = headline(status) if with_headline else ""
     return table(["Framework", "State", "Runs on", "Frozen by"], rows, above, "\n".join(notes))
 
 
-def _keeping(status: Status, *, is_live: bool) -> list[str]:
-    """A live view is not drawn again as time passes, so it gives the time in place of the age."""
+def _keeping(status: Status, *, lasts: bool) -> list[str]:
+    """A table that lasts is not drawn again as time passes, so it gives the time in place of the age."""
     notes, why = [], status.why_no_checkpoint
     if last := status.checkpoint:
-        when = f"at {moment(last['time'])}" if is_live else f"{duration(time.time() - last['time'])} ago"
+        when = f"at {moment(last['time'])}" if lasts else f"{duration(time.time() - last['time'])} ago"
         without = f", without {some(last['without'])}" if last["without"] else ""
         notes.append(f"Checkpoint: written {when}, after cell {last['cell']} ({size(last['size'])}){without}")
     if why:

@@ -185,6 +185,7 @@ class Agent:
             working_folder(),
             [name for name in frameworks.PRELOADABLE if name in sys.modules],
             [os.fspath(entry) for entry in sys.path],
+            guard.unseen,
         )
 
     def _fingerprint(self) -> object:

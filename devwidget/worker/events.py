@@ -24,6 +24,8 @@ class ProcessState(Struct, frozen=True):
     folder: str | None
     preloadable: list[str]
     path: list[str]
+    unseen: list[str] = []
+    """Settings that were written before the guard came, perhaps too late."""
 
     @property
     def frameworks_in_use(self) -> list[str]:
@@ -36,9 +38,15 @@ class ProcessState(Struct, frozen=True):
             for name, one in self.status.frameworks.items()
         }
         status = replace(
-            self.status, worker_pid=None, frozen=False, pending={}, frameworks=states, bridging=False
+            self.status,
+            worker_pid=None,
+            frozen=False,
+            pending={},
+            frameworks=states,
+            bridging=False,
+            memory_policy=None,
         )
-        return msgspec.structs.replace(self, status=status)
+        return msgspec.structs.replace(self, status=status, unseen=[])
 
 
 class StateChanged(Struct, frozen=True, tag=True):

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from ...core.modules import is_users
-from ...core.notices import Notice
+from ...core.notices import WHOLE_NOTEBOOK, Notice
 from ...core.target import Target
 from ...core.text import shortened
 
@@ -88,6 +88,7 @@ class CopyWatch:
             f"Tensors keep being copied between the CPU and {self._device} in {self._describe(lines[0])}"
         )
         message += "".join(f", and in {self._describe(line)}" for line in lines[1:3])
+        cure = None
         if why == "host":
             advice = "That call works only on the CPU. To copy less, call .cpu() once, outside the loop."
         elif why == "random":
@@ -96,7 +97,9 @@ class CopyWatch:
             advice = f'To copy less, move the tensor or the model there with .to("{self._device}").'
             if (target := self._target) and not target.default_device:
                 advice += f" To put the whole notebook there, run: %device {target.label} --default-device"
-        return Notice("copying", "bridging", f"{message}. The results are right, but it costs time.", advice)
+                cure = WHOLE_NOTEBOOK
+        message += ". The results are right, but it costs time."
+        return Notice("copying", "bridging", message, advice, cure=cure)
 
     def _describe(self, line: Line) -> str:
         file, number = line

@@ -41,6 +41,10 @@ def backend_name(client: object) -> str:
     return next(name for name, known in backends().items() if known is client)
 
 
+def _forced_count(setting: Setting, value: str | None) -> str | None:
+    return xla_flags.parse(value).get(_FORCED_COUNT) if setting is xla_flags.SETTING else None
+
+
 def _backend_for(kind: str) -> str:
     return "oneapi" if kind == "xpu" else kind
 
@@ -127,7 +131,7 @@ class Jax(Adapter):
         return first == backend or (first == "gpu" and backend in _CARDS)
 
     def overruled_write(self, setting: Setting, value: str | None, target: Target) -> tuple[str, str] | None:
-        forced = xla_flags.parse(value).get(_FORCED_COUNT) if setting is xla_flags.SETTING else None
+        forced = _forced_count(setting, value)
         if not forced or target.env.get("JAX_NUM_CPU_DEVICES") in (None, forced):
             return None
         return (
@@ -187,6 +191,8 @@ class Jax(Adapter):
         option = setting.lower()
         if option in ("jax_enable_x64", "jax_disable_jit", "jax_debug_nans"):
             return str(int(self.module.config.values[option]))
+        if option == "jax_default_matmul_precision":
+            return str(self.module.config.values[option] or "default")
         if option in ("jax_platforms", "jax_platform_name", "jax_default_device") and self.started():
             return self.hardware()
         if option == "jax_num_cpu_devices" and "cpu" in backends():
@@ -195,6 +201,11 @@ class Jax(Adapter):
             value = self.module.config.values[option]
             return str(value) if value not in (None, "", -1) else None
         return None
+
+    def contradicts(self, setting: Setting, value: str) -> bool:
+        forced = _forced_count(setting, value)
+        is_overruled = self.module.config.values["jax_num_cpu_devices"] > 0
+        return not is_overruled and forced not in (None, self.in_force("JAX_NUM_CPU_DEVICES") or forced)
 
     def asked_for(self) -> str | None:
         first = (self.module.config.jax_platforms or "").partition(",")[0]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from ...core.notices import Notice
+from ...core.notices import WHOLE_NOTEBOOK, Notice
 from ...core.target import Target
 from . import activity
 
@@ -69,7 +69,8 @@ class UnusedWatch:
             advice += ": the default device does not apply to tensors from NumPy, from files or from .cpu()."
         else:
             advice += f". Or, with no code change, run: %device {target.label} --default-device"
-        return Notice("unused", "--default-device", message, advice)
+        cure = None if target.default_device else WHOLE_NOTEBOOK
+        return Notice("unused", "--default-device", message, advice, cure=cure)
 
 
 def _work_of_other_threads() -> set[str | None]:

@@ -1,7 +1,8 @@
 """Choices made in the panel or the toolbar, which wait for the gap between two cells."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,14 @@ from typing import Any
 import msgspec
 
 from ...core.errors import DeviceError, as_device_error
-from ...selection.commands import Park, Recover, Switch, switch_for
+from ...core.text import some
+from ...selection.commands import LoadFrom, Moving, Park, Recover, SaveTo, Switch, switch_for
+from ...selection.remembered import may_remember
 from ...selection.request import OWN_ENVIRONMENT, Request, parse_request, split_words
+from ...worker import internals
 from ...worker.requests.looking import GetMemory, GetOffers, Offers
 from ...worker.status import MemoryInUse
+from ..session import summary
 from ..session.keeping import Keep
 from ..session.session import Session
 from ..view import View
@@ -21,7 +26,9 @@ from .output import CellOutput
 
 _SETTLE_SECONDS = 0.05  # lets a burst of choices, or a queued cell, arrive first
 _MEMORY_DELAY_SECONDS = 0.3
-_Choice = Switch | Park | Recover
+_CHORES: dict[type, str] = {Park: "Parking", Recover: "Recovering", SaveTo: "Saving", LoadFrom: "Loading"}
+_Choice = Moving | DeviceError
+"""One that cannot be read fails in its turn, like any other."""
 
 
 class Choices:
@@ -45,22 +52,36 @@ class Choices:
         self._listed_for: object = None
         self._kernels: dict[str, None] = {}
 
-    def choose(self, text: str) -> None:
-        """From any thread. The last choice wins. It may name a device, never settings or variables."""
+    def choose(self, text: str, settings: Mapping[str, str] = {}) -> None:
+        """From any thread. The last choice wins."""
         try:
-            words = split_words(text)
-            request = parse_request(words)
-            if not request.spec or replace(request, count=None, kernel=None) != Request(request.spec):
-                raise DeviceError(
-                    "Only a device, --count and --kernel can be chosen here. For the rest, use %device."
-                )
-            if request.kernel and request.kernel not in (*self._offered_kernels(), OWN_ENVIRONMENT):
-                raise DeviceError(f"Use the kernel {request.kernel} from a cell first: %device {text}")
-            command = switch_for(request, self._session.process.preferences)
+            self._queue(text, self._read(text, settings))
         except DeviceError as error:
-            self._view.update(error=str(error))
-            return
-        self._queue(" ".join(words), command)
+            self._queue(text, error)
+
+    def _read(self, text: str, settings: Mapping[str, str]) -> Switch:
+        """It may stem from a stranger's notebook, so it can drop no variable and name no file."""
+        request = parse_request(split_words(text))
+        bare = replace(request, count=None, kernel=None, default_device=False, strict=False)
+        if not request.spec or bare != Request(request.spec):
+            raise DeviceError(
+                "Only a device, --count, --kernel, --default-device and --strict can be chosen here. "
+                "For the rest, use %device."
+            )
+        if request.kernel and request.kernel not in (*self._offered_kernels(), OWN_ENVIRONMENT):
+            raise DeviceError(f"Use the kernel {request.kernel} from a cell first: %device {text}")
+        if unfit := [name for name, value in settings.items() if not may_remember(name, value)]:
+            raise DeviceError(
+                f"The notebook's metadata asks for {some(unfit)}, which only a cell may set. "
+                "Choose the device from the list instead."
+            )
+        return switch_for(replace(request, env=dict(settings)), self._session.process.preferences)
+
+    def retry(self) -> None:
+        """The refused command, without what it could not move."""
+        if self._view.data["retry"] and (retry := self._session.retry):
+            command = retry.command
+            self._queue(command.word or command.request.spec, command)
 
     def recover(self) -> None:
         self._queue("recover", Recover(Request()))
@@ -74,7 +95,8 @@ class Choices:
 
         def wake() -> None:
             try:
-                self._keep.wake(CellOutput(self._kernel, None))
+                with self._telling_caveats():
+                    self._keep.wake(CellOutput(self._kernel, None))
             except DeviceError:
                 pass
             finally:
@@ -105,7 +127,7 @@ class Choices:
         if self._waiting and not self._cell_is_running():
             self._publish_state("busy")
             try:
-                self.apply(None)
+                self.apply()
             finally:
                 self._publish_state("idle")
             self._after_move()
@@ -130,20 +152,33 @@ class Choices:
     def _publish_state(self, state: str) -> None:
         self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": state})
 
-    def apply(self, next_cell: CellOutput | None) -> None:
+    def apply(self) -> DeviceError | None:
+        """Returns the failure, if there is one. The queued cells then stop, as they do after the magic."""
+        failure = None
         while command := self._take():
             try:
-                self._carry_out(command)
+                with self._telling_caveats():
+                    self._carry_out(command)
+                failure = None
             except (Exception, KeyboardInterrupt) as error:
-                text = str(as_device_error(error))
-                self._view.update(error=text)
-                if next_cell:
-                    next_cell.warn("Not switched", text)
-            finally:
-                self._view.update(switching=None)
+                failure = as_device_error(error)
+            if failure and not self._waiting:
+                internals.abort_queued_cells(self._kernel, None)
+            self._view.update(switching=None, **({"error": str(failure)} if failure else {}))
+        return failure
+
+    @contextlib.contextmanager
+    def _telling_caveats(self) -> Iterator[None]:
+        """A move that no cell has asked for has no cell to say them in."""
+        self._session.caveats = []
+        yield
+        if caveats := self._session.caveats:
+            self._view.update(caveats=summary.sentences(*caveats))
 
     def _carry_out(self, command: _Choice) -> None:
         nowhere = CellOutput(self._kernel, None)
+        if isinstance(command, DeviceError):
+            raise command
         if isinstance(command, Switch):
             self._session.switch(command, nowhere)
             return
@@ -205,6 +240,4 @@ class Choices:
 
 
 def _doing(text: str, command: _Choice) -> str:
-    if isinstance(command, Park | Recover):
-        return "Parking" if isinstance(command, Park) else "Recovering"
-    return f"Switching to {text}"
+    return _CHORES.get(type(command), f"Switching to {text}")

@@ -21,7 +21,7 @@ from ..processes.worker import WorkerProcess
 from ..session.keeping import Keep
 from ..session.session import Session
 from ..session.states import Parked
-from ..view import View, announcement
+from ..view import WATCHING, View, announcement
 from . import cell_text, comms
 from .cell_run import CellRun, drive
 from .choices import Choices
@@ -160,11 +160,16 @@ class Relay:
 
     async def _execute(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         content = request["content"]
+        if content.get("silent") and content.get("code", "").startswith(WATCHING):
+            await original(stream, ident, request)  # it is no reason to start a worker
+            return
         is_work = not (content.get("silent") or cell_text.only_looks(content.get("code", "")))
         is_cell = is_work and not cell_text.is_hidden(content)
         on_main_shell = threading.current_thread() is threading.main_thread()
-        if on_main_shell:
-            self.choices.apply(CellOutput(self.kernel, request))
+        if on_main_shell and (failure := self.choices.apply()) and not cell_text.is_hidden(content):
+            error = DeviceError(f"{failure}\nThis cell has not run, nor have those queued after it.")
+            self._refuse(error, stream, ident, request)
+            return
         if is_work:
             is_listed = is_cell and not cell_text.only_keeps(content["code"])
             self.session.keeper.checkpoints.note_change(
@@ -180,6 +185,11 @@ class Relay:
                 self._idle.note_activity()
             self._idle.after_request()
 
+    def _refuse(self, error: DeviceError, stream: Any, ident: Any, request: Json) -> None:
+        """The cell has not run, so it has no number."""
+        reply = {**CellOutput(self.kernel, request).fail(error), "execution_count": None}
+        self.kernel.session.send(stream, "execute_reply", reply, request, ident)
+
     async def _execute_in_subshell(
         self, original: Any, stream: Any, ident: Any, request: Json, *, is_cell: bool
     ) -> None:
@@ -191,8 +201,7 @@ class Relay:
                 error = DeviceError(
                     "The notebook is parked, and could not wake. To see why, run a cell of its own."
                 )
-                reply = {**CellOutput(self.kernel, request).fail(error), "execution_count": 0}
-                self.kernel.session.send(stream, "execute_reply", reply, request, ident)
+                self._refuse(error, stream, ident, request)
             else:
                 await self._execute_once(original, stream, ident, request)
         finally:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import msgspec
 
 from ...core import interrupts
-from ...core.errors import DeviceError
+from ...core.errors import DeviceError, UnmovableVariables
 from ...core.target import Target
 from ...core.text import some
 from ...selection import inventory
@@ -21,6 +21,14 @@ from . import summary
 from .destinations import BackToHost, Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin
 from .states import Lost, Running
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A button that goes on without what was refused."""
+
+    label: str
+    command: Moving
 
 
 @dataclass(frozen=True)
@@ -65,12 +73,21 @@ class SwitchPlan:
         return summary.failure(self.attempt, error, afterwards, self.retry_line)
 
     def retry_line(self, without: Sequence[str]) -> str:
+        return f"{self.magic} {self._without(without).line()}"
+
+    def retry(self, error: BaseException) -> Retry | None:
+        """None where only the cell can do it again."""
+        if not isinstance(error, UnmovableVariables) or self.magic != "%device" or self.request.dry_run:
+            return None
+        verb, names = self.attempt.split()[0].capitalize(), list(error.reasons)
+        return Retry(f"{verb} without {some(names, 3)}", self._without(names))
+
+    def _without(self, names: Sequence[str]) -> Moving:
         typed = self.command.request
-        keep = [name for name in typed.keep if name not in without]
-        again = msgspec.structs.replace(
-            self.command, request=replace(typed, drop=[*typed.drop, *without], keep=keep)
+        keep = [name for name in typed.keep if name not in names]
+        return msgspec.structs.replace(
+            self.command, request=replace(typed, drop=[*typed.drop, *names], keep=keep)
         )
-        return f"{self.magic} {again.line()}"
 
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
         """Text if nothing had to move."""

@@ -32,7 +32,9 @@ class SwitchProgress(Progress):
     def step(self, name: str, figures: str = "") -> None:
         detail = f"{name}, {figures}" if figures else name
         self._output.step(name, f"{self._doing}: {detail}\u2026")
-        self._view.update(switching={"spec": self._spec, "step": name, "doing": self._doing})
+        chosen = self._view.data["switching"]  # as a list has it, with its options
+        spec = chosen["spec"] if chosen else self._spec
+        self._view.update(switching={"spec": spec, "step": name, "doing": self._doing})
 
     def show(self, message: Message) -> None:
         if message.kind in _OUTPUT:

@@ -19,6 +19,7 @@ from ...core import environment, interrupts
 from ...core.errors import DeviceError, NoData
 from ...core.platform import files
 from ...core.text import duration, size, some
+from ...selection import inventory
 from ...selection.preferences import Preferences
 from ...worker.requests.looking import ListVariables
 from ...worker.requests.outgoing import Saved
@@ -189,7 +190,7 @@ class LoadPlan(SwitchPlan):
             *summary.details(arrived.reports),
             *summary.about_device(state.target, bridging=bridging),
             *arrived.remarks,
-            *self._differences(state),
+            *self._differences(state, origin.process.preferences),
             *self.remarks,
         )
 
@@ -201,7 +202,7 @@ class LoadPlan(SwitchPlan):
             "Not set, since a save leaves out secrets": [name for name in secrets if name not in now],
         }
 
-    def _differences(self, state: Running) -> Iterator[str]:
+    def _differences(self, state: Running, preferences: Preferences) -> Iterator[str]:
         about, files = self.save.about, (one.file for one in self.save.manifest.modules.values())
         if about.settings.folder and not (state.target.kernel or os.path.isdir(about.settings.folder)):
             yield f"Its working folder {about.settings.folder} does not exist here"
@@ -211,6 +212,7 @@ class LoadPlan(SwitchPlan):
             yield f"As they were saved, although their files are newer (reload them for that): {some(edited)}"
         if about.device and about.device != "cpu" and not state.target.is_selected:
             yield f"It was saved on {about.device}, and %device {about.device} goes back there"
+            yield from filter(None, [inventory.caution(about.device, preferences)])
 
     def failure(self, error: BaseException, afterwards: str) -> str:
         return super().failure(error, afterwards + self.advice)

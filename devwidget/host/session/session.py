@@ -17,6 +17,7 @@ from ...core.notices import Notice
 from ...core.protocol import Json
 from ...core.status import Place
 from ...selection.commands import Apply, NameGroups, Off, Restart, Select, Switch
+from ...selection.remembered import to_remember
 from ...selection.request import Request
 from ...worker.agent import Agent
 from ...worker.events import Event, NamesChanged, NoticeRaised, PanelRequested, ProcessState, StateChanged
@@ -34,7 +35,7 @@ from . import requests, summary, turns
 from .destinations import Context
 from .keeper import Keeper
 from .move import Failed, Origin
-from .plan import SwitchPlan
+from .plan import Retry, SwitchPlan
 from .progress import Output, SwitchProgress
 from .states import InHost, Lost, Parked, Running, State, Stranded
 
@@ -69,6 +70,10 @@ class Session(WorkerEvents):
         """Of the process that last ran the cells."""
         self.advice = ""
         """What can be done about the last crash."""
+        self.retry: Retry | None = None
+        """Of the last refusal."""
+        self.caveats: list[str] = []
+        """Of the last move."""
         self._refused_env: environment.Changes = {}
         self.at_rest = threading.Event()
         """Set while no move is under way."""
@@ -112,7 +117,7 @@ class Session(WorkerEvents):
     ) -> None:
         self.refresh()
         if isinstance(command, Apply) and not self.process.status.pending:
-            output.conclude("Nothing to apply: no setting came too late.")
+            output.conclude(summary.nothing_to_apply(self.process.unseen))
             return
         request = requests.request_of(command, self.state.target, self.process)
         request = requests.with_secrets(request, self._refused_env, self.process.preferences.lasting_env())
@@ -162,6 +167,7 @@ class Session(WorkerEvents):
                 seconds, bridging = time.monotonic() - started, self.process.status.bridging
                 text = plan.conclusion(origin, outcome, seconds, bridging=bridging)
                 output.conclude(text)
+                self.caveats = summary.caveats(outcome)
                 self._view.update(summary=text, error=None)
 
     @contextlib.contextmanager
@@ -216,13 +222,15 @@ class Session(WorkerEvents):
             failed.error, summary.whereabouts(replace(failed, state=state), before, count) + advice
         )
         if not plan.is_unasked or state is not before:
-            self._view.update(error=text)
+            self.retry = plan.retry(failed.error)
+            self._view.update(error=text, retry=self.retry and self.retry.label)
         can_go_on = isinstance(state, InHost | Running) and not (is_interrupt or isinstance(before, Lost))
         return Refused(text) if can_go_on else DeviceError(text)
 
     def _enter(self, state: State, notices: Sequence[Notice] = (), comms: Mapping[str, str] = {}) -> None:
         self.state, worker = state, state.worker if isinstance(state, Running) else None
         self._agent.parked_status = self.keeper.why_not_parked = None
+        self._view.update(summary=None, memory=None)  # they were of the last process
         if isinstance(state, Running) and state.target.kernel:
             self.spares.close("it is for workers in the host's own environment")
         elif self.runs_in_host:
@@ -230,7 +238,6 @@ class Session(WorkerEvents):
         self._front_end.connect(worker, None if self.is_parked else comms)
         if isinstance(state, Lost) or self.is_parked:
             self._note(self.process.without_process())
-            self._view.update(memory=None)
         else:
             self.refresh()
         if worker:
@@ -272,7 +279,10 @@ class Session(WorkerEvents):
         self._agent.from_host = own
         self._agent.parked_status = self.process.status if self.is_parked else None
         status = replace(self.process.status, **own).to_dict()
-        self._view.update(status=status, spec=target.label if target and target.is_selected else None)
+        spec = target.label if target and target.is_selected else None
+        settings = to_remember({**self.process.preferences.lasting_env(), **self.process.in_force})
+        remember = {"flags": target.flags, "settings": settings} if target else None
+        self._view.update(status=status, spec=spec, remember=remember)
 
     def hear(self, event: Event, request: Json) -> None:
         match event:
@@ -303,7 +313,7 @@ class Session(WorkerEvents):
                 cause = f"{death.what}, in or after cell {self._shell.execution_count - 1}"
                 gone = self.keeper.explanations([*self._names, *_assigned_by_last_cell(self._shell)], cause)
                 self._enter(Lost(state.target, text, gone))
-                self._view.update(error=text, summary=None)
+                self._view.update(error=text)
                 self._front_end.worker_lost(text)
 
     def take_loss(self) -> str | None:

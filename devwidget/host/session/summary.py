@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+import msgspec
+
 from ... import frameworks
 from ...carry.report import Report
 from ...core.environment import Changes
@@ -51,6 +53,15 @@ def preview(reports: Sequence[Report], target: Target | None, remarks: Sequence[
     return sentences(f"Dry run for {place(target)}; nothing has changed", *parts, *remarks)
 
 
+def nothing_to_apply(unseen: Sequence[str]) -> str:
+    if not unseen:
+        return "Nothing to apply: no setting came too late."
+    return (
+        f"Nothing to apply, as far as can be seen. But devwidget was not loaded when you set {some(unseen)}, "
+        "so it cannot tell whether that was in time. To be sure, run: %device restart"
+    )
+
+
 def sentences(*parts: str) -> str:
     names = tuple(frameworks.ADAPTERS)  # which keep their small letter
     return " ".join(
@@ -70,6 +81,13 @@ def _parts(
 def amount(reports: Sequence[Report]) -> str:
     count, nbytes = sum(one.variables for one in reports), sum(one.nbytes for one in reports)
     return f"{plural(count, 'variable')} ({size(nbytes)})" if count else "no variables"
+
+
+def caveats(arrived: Arrived) -> list[str]:
+    """The parts of a summary that nobody would expect of a move."""
+    unasked = [msgspec.structs.replace(one, moved={}, retargeted=[]) for one in arrived.reports]
+    target = arrived.state.target if isinstance(arrived.state, Running) else None
+    return [*details(unasked), *arrived.remarks, *_left_on_cpu(target)]
 
 
 def details(reports: Sequence[Report], verbs: tuple[str, ...] = _DONE) -> Iterator[str]:
@@ -96,9 +114,13 @@ def details(reports: Sequence[Report], verbs: tuple[str, ...] = _DONE) -> Iterat
 def about_device(target: Target | None, is_now: str = "is", *, bridging: bool) -> Iterator[str]:
     if bridging:
         yield f"Bridging {is_now} on: CPU and device tensors work together (--strict turns it off)"
-    if target:
-        yield from filter(None, [target.note])
-        yield from (f"{name} cannot use it: {why}" for name, why in target.unable.items())
+    if target and target.note:
+        yield target.note
+    yield from _left_on_cpu(target)
+
+
+def _left_on_cpu(target: Target | None) -> list[str]:
+    return [f"{name} cannot use it: {why}" for name, why in target.unable.items()] if target else []
 
 
 def whereabouts(failed: Failed, before: State, variables: int) -> str:

@@ -1,0 +1,81 @@
+"""What the toolbar and the panel offer. Each entry is a line that `%device` would take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+from .. import frameworks
+from ..core.protocol import Json
+from ..core.text import size
+from ..hardware.device import Device
+from ..selection.request import OWN_ENVIRONMENT
+
+OFF = "off"
+_COUNTS = (2, 4, 8)
+_XLA_ON_CPU = "xla:cpu"
+
+
+@dataclass(frozen=True)
+class Entry:
+    spec: str
+    detail: str
+    usable: bool = True
+    section: str | None = None
+
+
+def menu(data: Json) -> Json:
+    """From the view's data: the entries, and the spec of the one that the notebook is on."""
+    status, devices = data["status"], [Device.from_dict(one) for one in data["devices"]]
+    where = "this worker" if status["worker_pid"] and not data["spec"] else "the host kernel"
+    has_chips = any(one.kind == "tpu" for one in devices)
+    entries = [
+        Entry(OFF, f"cells run in {where}"),
+        *map(_for_device, devices),
+        *_other_kernels(data["kernels"], status["kernel"]),
+        *_counts(devices, has_chips=has_chips),
+        *_whole_notebook(devices),
+    ]
+    # The list is that of the worker's own kernel, and its `xla` is the CPU's where there are no chips.
+    label = (data["spec"] or OFF).removesuffix(f" --kernel {status['kernel']}")
+    flags = data["remember"]["flags"] if data["remember"] else []
+    current = " ".join([label if has_chips else label.replace(_XLA_ON_CPU, "xla"), *flags])
+    if all(one.spec != current for one in entries):
+        entries.append(Entry(current, "in use"))
+    return {"entries": [asdict(one) for one in entries], "current": current}
+
+
+def _for_device(device: Device) -> Entry:
+    if not device.usable:
+        return Entry(device.spec, f"unavailable: {device.reason}", usable=False)
+    free = "" if device.memory_free is None else f", {size(device.memory_free)} free"
+    return Entry(device.spec, device.name + free)
+
+
+def _other_kernels(kernels: Sequence[str], current: str | None) -> Iterator[Entry]:
+    for name in kernels:
+        yield Entry(f"auto --kernel {name}", f"the best device of the kernel {name}")
+    if current:
+        yield Entry(f"cpu --kernel {OWN_ENVIRONMENT}", "this notebook's own environment")
+
+
+def _counts(devices: Sequence[Device], *, has_chips: bool) -> Iterator[Entry]:
+    section, usable = "Device count", [one for one in devices if one.usable]
+    kinds = [one.kind for one in usable]
+    for kind in dict.fromkeys(kinds):
+        if kinds.count(kind) > 1:
+            yield Entry(kind, f"all {kinds.count(kind)} devices", section=section)
+    for device in usable:
+        spec = _XLA_ON_CPU if device.spec == "xla" and not has_chips else device.spec
+        for name in device.frameworks:
+            if (adapter := frameworks.ADAPTERS[name]).counts_devices(spec):
+                for count in _COUNTS:
+                    detail = f"{count} virtual CPU devices in {adapter.title or name}"
+                    yield Entry(f"{device.spec} --count {count}", detail, section=section)
+
+
+def _whole_notebook(devices: Sequence[Device]) -> Iterator[Entry]:
+    """Only for the frameworks whose code would otherwise have to name the device."""
+    explicit = {frameworks.EXPLICIT.name, frameworks.XLA.name}
+    for device in devices:
+        if device.usable and device.spec not in ("cpu", "interpreter") and explicit & {*device.frameworks}:
+            detail = f"whole notebook on {device.spec}, with no code change"
+            yield Entry(f"{device.spec} --default-device", detail, section="Whole notebook on the device")
