@@ -1,4 +1,4 @@
-"""Every example runs from top to bottom."""
+"""Every example runs from top to bottom, and shows no red text."""
 
 from pathlib import Path
 
@@ -26,4 +26,6 @@ EXPECTED = {
 def test_example(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     nbclient.NotebookClient(notebook, timeout=300).execute(cwd=tmp_path, env=clean_env())
-    assert EXPECTED[path.stem] in str([cell.get("outputs") for cell in notebook.cells])
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert EXPECTED[path.stem] in str(outputs)
+    assert [one for one in outputs if one.output_type == "error" or one.get("name") == "stderr"] == []
