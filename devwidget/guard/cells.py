@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from ..core import debugger
 from ..core.patches import Patches
 from ..core.status import Place
 from ..core.text import shortened
@@ -121,7 +122,7 @@ class Cells:
 
     def _trace_lines(self, code: CodeType, check: Callable[[], bool] | None) -> Any:
         """Tracing is slow, so it lasts a few milliseconds at most, and only while someone asks for it."""
-        if check is None or sys.gettrace() or len(_lines(code)) < 2:
+        if check is None or sys.gettrace() or debugger.engine() or len(_lines(code)) < 2:
             return None
         budget, previous = _TRACE_BUDGET, None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ..core import interrupts, protocol
+from ..core import debugger, interrupts, protocol
 from ..core.protocol import Json
 from . import internals, replies
 from .agent import replace_agent
@@ -50,6 +50,7 @@ class Service:
             kernel.iopub_socket, protocol.EVENT, protocol.encode(event)[0], kernel.get_parent("shell")
         )
 
+    @debugger.unseen()
     def _answer(self, stream: Any, ident: Any, message: Json) -> None:
         buffers: list[memoryview] = []
         try:

@@ -8,10 +8,13 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
+from .. import debugger
+
 T = TypeVar("T")
 _SECONDS = 10
 
 
+@debugger.unseen()
 def in_fork(function: Callable[[], T]) -> T:
     """Raises `ChildProcessError` if it fails or takes too long. The copy shares this process's open files."""
     reading, writing = os.pipe()

@@ -14,11 +14,14 @@ from typing import Any, NoReturn
 
 import psutil
 
+from .. import debugger
+
 _CAP_SYS_NICE = 23
 NUDGE = signal.SIGURG
 """Without a handler it does nothing, so one that comes too late does no harm."""
 
 
+@debugger.unseen()
 def start_group(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(command, start_new_session=True, **options)
 

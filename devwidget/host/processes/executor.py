@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...carry.snapshot.spool import Readable, Size
+from ...core import debugger
 from ...core.errors import DeviceTimeout, describe
 from ...core.text import some
 from ...worker.agent import Agent
@@ -82,7 +83,8 @@ class HostExecutor(Executor):
     def ask(
         self, request: WorkerRequest[R], timeout: float | None = None, listener: Listener | None = None
     ) -> R:
-        return request.perform(self._workspace)
+        with debugger.unseen():
+            return request.perform(self._workspace)
 
     def ask_aside(self, request: WorkerRequest[R], then: Callable[[R], object]) -> None:
         then(self.ask(request))

@@ -17,6 +17,7 @@ import zmq
 from jupyter_client.session import DELIM, Session
 from zmq.utils.monitor import recv_monitor_message
 
+from ...core import debugger
 from ...core.protocol import Json
 
 _HEARTBEAT_MS, _SILENCE_MS = 1000, 8000
@@ -110,8 +111,7 @@ class Link:
             name: self._connect(name, connection) for name in ("iopub", "stdin", "shell", "control")
         }
         self._watch(self._wake_read, self._run_tasks)
-        self._thread = threading.Thread(target=self._run, name="devwidget link", daemon=True)
-        self._thread.start()
+        self._thread = debugger.unseen_thread("devwidget link", self._run)
 
     @property
     def connected(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 
+from ...core import debugger
 from . import launch
 
 T = TypeVar("T")
@@ -99,5 +100,5 @@ class Provision:
 def _lasting_loop(process: int) -> asyncio.AbstractEventLoop:
     """Provisioners expect one loop, as in a server: the first launch's listener serves the later ones."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="devwidget provisioners", daemon=True).start()
+    debugger.unseen_thread("devwidget provisioners", loop.run_forever)
     return loop

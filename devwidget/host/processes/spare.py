@@ -4,7 +4,7 @@ import threading
 import time
 
 from ... import frameworks, hardware
-from ...core import cache, environment
+from ...core import cache, debugger, environment
 from ...core.errors import DeviceError
 from ...core.platform import processes
 from ...core.platform.memory import host_memory
@@ -115,9 +115,7 @@ class SparePool:
             return
         self._preloaded = state.preloadable
         self._spare.warm.clear()
-        threading.Thread(
-            target=self._warm_up, args=(self._spare, state), name="devwidget spare", daemon=True
-        ).start()
+        debugger.unseen_thread("devwidget spare", self._warm_up, self._spare, state)
 
     def _warm_up(self, spare: _Spare, state: ProcessState) -> None:
         try:

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 from jupyter_client.kernelspec import KernelSpec
 
-from ...core import children, environment, protocol
+from ...core import children, debugger, environment, protocol
 from ...core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
 from ...core.platform import processes
 from ...worker.requests.base import WorkerRequest
@@ -72,7 +72,7 @@ class WorkerProcess(Executor):
         self._gone = threading.Event()
         self._owner = os.getpid()
         _running.add(self)
-        threading.Thread(target=self._live, name="devwidget worker", daemon=True).start()
+        debugger.unseen_thread("devwidget worker", self._live)
 
     # What differs between a local and a remote worker.
 
@@ -234,7 +234,7 @@ class WorkerProcess(Executor):
         published = functools.partial(self._events.published, self)
         prepare = functools.partial(self._events.prepare, self)
         self._link = Link(provision.connection, published, prepare, self._connection_watcher())
-        threading.Thread(target=self._shake_hands, name="devwidget handshake", daemon=True).start()
+        debugger.unseen_thread("devwidget handshake", self._shake_hands)
         ending = self._wait_for_end(provision)
         return ending or (
             "ended, or the connection to it was lost" if self._ready.done() else "ended before it answered"
