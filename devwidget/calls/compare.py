@@ -10,6 +10,7 @@ from typing import Any
 from ..core.errors import DeviceError
 from ..core.text import MimeBundle, some, table
 from ..selection.request import request_for, take_options
+from ..selection.syntax import options_of
 from ..worker.agent import Agent
 from ..worker.requests.calling import Measurements, evaluate_cell
 from .caller import Caller
@@ -131,7 +132,7 @@ def compare(
 
 
 def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
-    specs, options = take_options(words, valued=("--rtol", "--atol", "--kernel"))
+    specs, options = take_options(words, options_of("compare"))
     try:
         rtol, atol = (float(options[name][-1]) if name in options else None for name in ("--rtol", "--atol"))
     except ValueError:

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from ..core.errors import DeviceError, closest
 from .preferences import COMMANDS, LATER_COMMANDS, Preferences
-from .request import Request, parse_request, take_options
+from .request import Request, parse_request, request_with, take_options
 from .settings import SETTINGS
+from .syntax import options_of
 
 SAME_AS_BEFORE = "@same"
 """In a suggested line, it stands for a value of --env that may be secret."""
@@ -140,17 +141,13 @@ def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | Ke
         return SetAutosave(_on_or_off(" ".join(rest).lower()))
     if word == "idle":
         return SetIdle(parse_duration(" ".join(rest), "%device idle ") if rest else None)
-    if word == "saves":
-        _without_path(word, take_options(rest)[0])
-        return ShowSaves()
-    is_loading = word in ("load", "recover")
-    switches = ["--fresh", "--no-setup"] * is_loading
-    plain, options = take_options(rest, switches, ["--drop", *["--keep"] * is_loading])
-    listed = (f"{name}={value}" for name, values in options.items() for value in values)
-    request = parse_request([*listed, *options.keys() & switches])
+    plain, options = take_options(rest, options_of(word))
+    request = request_with(options)
     if word in ("save", "load"):
         return (SaveTo if word == "save" else LoadFrom)(request, " ".join(plain))
     _without_path(word, plain)
+    if word == "saves":
+        return ShowSaves()
     return Recover(request) if word == "recover" else Park(request)
 
 

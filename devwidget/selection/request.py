@@ -9,12 +9,11 @@ from typing import Any
 from ..core.errors import DeviceError, closest
 from .settings import CHOOSERS
 from .spec import parse_spec
+from .syntax import SWITCH_OPTIONS, Option
 
 MAX_COUNT = 256
 OWN_ENVIRONMENT = "local"
 """For --kernel: the environment of the notebook's own kernel."""
-_SWITCHES = ("--default-device", "--strict", "--fresh", "--no-setup", "--dry-run")
-_VALUED = ("--count", "--env", "--kernel", "--drop", "--keep")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)\#|[^\#])*""")
 
 
@@ -69,10 +68,10 @@ def split_words(line: str) -> list[str]:
     return words
 
 
-def take_options(
-    words: Sequence[str], switches: Sequence[str] = (), valued: Sequence[str] = ()
-) -> tuple[list[str], dict[str, list[str]]]:
+def take_options(words: Sequence[str], known: Sequence[Option]) -> tuple[list[str], dict[str, list[str]]]:
     """Separate plain words from options. Each option maps to the values it was given."""
+    switches = [option.name for option in known if not option.value]
+    valued = [option.name for option in known if option.value]
     plain: list[str] = []
     options: dict[str, list[str]] = {}
     remaining = iter(words)
@@ -99,10 +98,15 @@ def take_options(
 
 def parse_request(words: Sequence[str]) -> Request:
     """Read a spec and its options. The spec is empty if only options were given."""
-    plain, options = take_options(words, _SWITCHES, _VALUED)
+    plain, options = take_options(words, SWITCH_OPTIONS)
     if len(plain) > 1:
         raise DeviceError(f"Expected one device, got: {' '.join(plain)}. Several cards are written cuda:0,1.")
-    values: dict[str, Any] = {name[2:].replace("-", "_"): name in options for name in _SWITCHES}
+    return request_with(options, plain[0] if plain else None)
+
+
+def request_with(options: Mapping[str, Sequence[str]], spec: str | None = None) -> Request:
+    """From what `take_options` has found."""
+    values: dict[str, Any] = {name[2:].replace("-", "_"): True for name in options if not options[name]}
     for name in ("drop", "keep"):
         listed = ",".join(options.get(f"--{name}", []))
         values[name] = tuple(filter(None, map(str.strip, re.split(r",(?![^\[]*\])", listed))))
@@ -111,7 +115,7 @@ def parse_request(words: Sequence[str]) -> Request:
     for text in options.get("--kernel", []):
         values["kernel"] = text
     env = dict(map(_assignment, options.get("--env", [])))
-    return Request(spec=str(parse_spec(plain[0])) if plain else "", env=env, **values)
+    return Request(spec="" if spec is None else str(parse_spec(spec)), env=env, **values)
 
 
 def request_for(

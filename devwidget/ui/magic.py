@@ -6,53 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..core import debugger
 from ..core.errors import DeviceError, closest
+from ..core.patches import Patches
 from ..core.text import MimeBundle, plural
 from ..selection.commands import Command, NameGroups, Off, Select, ShowDevices, parse_command, parse_switch
 from ..selection.preferences import GUARD_MODES, Preferences
 from ..selection.request import split_words, take_options
+from ..selection.syntax import asks_for_help, options_of
 from ..worker.agent import Agent
 from ..worker.events import PanelRequested
-
-HELP = """Show or change the device that this notebook runs on.
-
-%device                      the live panel
-%device SPEC [options]       switch, and bring the variables along
-%%device SPEC                switch, run this cell, switch back
-
-SPEC is cpu, cuda, cuda:1, cuda:0,2, gpu, rocm, xpu, mps, tpu, xla, interpreter, auto,
-or the name of a plugin or group.
-
---count N                    N virtual devices, for cpu and xla
---env NAME=VALUE             set a variable, for this and later workers; NAME= unsets it
---default-device             the whole notebook on the device: new tensors start there
---strict                     no bridging between CPU and device tensors: mixing them raises
---kernel NAME                use another kernelspec; --kernel local comes back
---fresh                      carry nothing
---drop a,b   --keep a,b      leave these behind; leave these on the CPU. Paths work: learner.log
---no-setup                   forget the setup cells
---dry-run                    only say what would happen
-
-%device status [--json]      the device, and what froze each framework
-%device list [--kernel NAME] the devices, with their memory
-%device where                each variable's device and size
-%device doctor               why am I on the CPU?
-%device restart              a new worker on the same device
-%device apply                restart with the settings that came too late
-%device off                  bring the variables back to the host kernel
-%device save [PATH]          store the variables, for a later kernel or another machine
-%device load [PATH]          bring them onto the current device. It runs code from that file
-%device saves                what is stored for this notebook
-%device autosave on|off      keep a checkpoint while idle; %device recover loads it
-%device park                 give the device back until the next cell
-%device idle 30m|off         park after that much idle time
-%device guard warn|error|off what a late write does
-%device plugin NAME PATH     declare a PJRT plugin
-%device groups a=cpu b=xla default=b
-%%device setup               run this cell now, and again in each new worker
-%device setup [off]          list those cells, or forget them
-%%device compare SPEC SPEC [--rtol R] [--atol A]
-"""
+from .help import help_for, overview
 
 
 class DeviceMagic:
@@ -66,10 +30,16 @@ class DeviceMagic:
             "guard": self._guard,
             "plugin": self._plugin,
             "groups": self._groups,
-            **dict.fromkeys(("help", "--help", "-h"), lambda _: print(HELP)),
         }
 
-    def function(self) -> Callable[..., object]:
+    def install(self, patches: Patches) -> None:
+        shell, magic = self._agent.shell, self._function()
+        for table in shell.magics_manager.magics.values():
+            patches.set(table, "device", magic)
+        shell.input_transformers_cleanup.append(_with_body_for_help)
+        patches.later(lambda: shell.input_transformers_cleanup.remove(_with_body_for_help))
+
+    def _function(self) -> Callable[..., object]:
         def device(line: str, cell: str | None = None) -> object:
             try:
                 return self._run(split_words(line), cell)
@@ -78,13 +48,21 @@ class DeviceMagic:
                     running.refusal = error
                 raise
 
-        device.__doc__ = HELP
+        device.__doc__ = overview()
         return device
 
     def _run(self, words: Sequence[str], cell: str | None) -> object:
         command = words[0].lower() if words else ""
-        if cell is not None:
+        if asks_for_help(words):
+            print(help_for(words, self._agent.preferences, is_cell=cell is not None))
+        elif cell is None:
+            with debugger.unseen():
+                self._line(command, words)
+        else:
             return self._cell(command, words, cell)
+        return None
+
+    def _line(self, command: str, words: Sequence[str]) -> None:
         if command in self._commands:
             self._commands[command](words[1:])
         elif self._is_setup(command):
@@ -95,7 +73,6 @@ class DeviceMagic:
             self._hand_over(parse_command(words, self._agent.preferences))
         else:
             self._panel()
-        return None
 
     def _cell(self, command: str, words: Sequence[str], cell: str) -> object:
         if command == "compare":
@@ -175,7 +152,7 @@ class DeviceMagic:
         from . import render
 
         status = self._agent.status()
-        if "--json" in _options("status", words, ["--json"]):
+        if "--json" in _options("status", words):
             print(json.dumps(status.to_dict()))
         else:
             self._show(render.status_table(status))
@@ -184,7 +161,7 @@ class DeviceMagic:
         from ..calls.listing import devices
         from . import render
 
-        options = _options("list", words, ["--json"], ["--kernel"])
+        options = _options("list", words)
         kernel, target = options.get("--kernel", [None])[-1], self._agent.target
         if kernel and target and target.kernel not in (None, kernel):
             self._hand_over(ShowDevices(kernel, "--json" in options))
@@ -209,7 +186,7 @@ class DeviceMagic:
         from ..selection import doctor
         from ..worker import early_starts
 
-        as_json = "--json" in _options("doctor", words, ["--json"])
+        as_json = "--json" in _options("doctor", words)
         agent = self._agent
         report = doctor.examine(agent.status(), agent.preferences)
         if note := early_starts.fork_note(agent.guard.timeline, agent.notebook.variables()):
@@ -254,10 +231,16 @@ def _groups_text(preferences: Preferences) -> str:
     return f"Groups: {listed}. Work without a group runs on {preferences.default_group}."
 
 
-def _options(
-    command: str, words: Sequence[str], switches: Sequence[str] = (), valued: Sequence[str] = ()
-) -> dict[str, list[Any]]:
-    plain, options = take_options(words, switches, valued)
+def _with_body_for_help(lines: list[str]) -> list[str]:
+    """IPython refuses a cell magic without a body before the magic sees its line."""
+    words = lines[0].split() if len(lines) == 1 else []
+    return [*lines, "\n"] if words[:1] == ["%%device"] and asks_for_help(words[1:]) else lines
+
+
+def _options(command: str, words: Sequence[str]) -> dict[str, list[Any]]:
+    plain, options = take_options(words, options_of(command))
     if plain:
-        raise DeviceError(f"%device {command} does not take {plain[0]!r}. For its options, run: %device?")
+        raise DeviceError(
+            f"%device {command} does not take {plain[0]!r}. For its options, run: %device {command} --help"
+        )
     return options

@@ -8,12 +8,13 @@ from ...core.protocol import Json
 from ...selection.commands import Apply, LoadFrom, Recover, Switch, parse_command
 from ...selection.preferences import Preferences
 from ...selection.request import split_words
+from ...selection.syntax import asks_for_help
 from ...worker.handover import Handover, Resume
 
 _IDLE_LINE = r"[ \t]*(?:#.*|%load_ext +devwidget *)?"
 # With a dollar sign or a brace, it would read a variable.
 _OPENING = re.compile(rf"((?:{_IDLE_LINE}\n)*)%device +([^\n$\\{{]+)(\n|$)")
-_COMMANDS = "status|list|doctor|saves|autosave|idle|park|help|--help|-h"
+_COMMANDS = "status|list|doctor|saves|autosave|idle|park"
 _LOOKING = re.compile(rf"{_IDLE_LINE}|%device(?: +(?i:{_COMMANDS})(?: [^$\\{{]*)?| +#.*)?")
 _KEEPING = re.compile(r"%device +(?i:recover|save)\b")
 
@@ -26,14 +27,29 @@ def is_hidden(content: Json) -> bool:
 def only_looks(code: str, resume: Resume | None = None) -> bool:
     """Whether what is left of it needs neither the variables nor the device."""
     lines = code.lstrip().splitlines()[resume.line if resume else 0 :]
-    return all(_LOOKING.fullmatch(line.rstrip()) for line in lines)
+    if lines and lines[0].startswith("%%"):
+        return _is_help(lines[0][1:])
+    return all(map(_looks, lines))
+
+
+def _looks(line: str) -> bool:
+    return bool(_LOOKING.fullmatch(line.rstrip())) or _is_help(line)
+
+
+def _is_help(line: str) -> bool:
+    with contextlib.suppress(DeviceError):
+        return line.startswith("%device ") and asks_for_help(split_words(line)[1:])
+    return False
 
 
 def only_keeps(code: str) -> bool:
     """Such a cell is no work that a checkpoint lacks."""
-    return all(
-        _LOOKING.fullmatch(line) or _KEEPING.match(line) for line in map(str.rstrip, code.splitlines())
-    )
+    return all(_looks(line) or _KEEPING.match(line) for line in code.splitlines())
+
+
+def in_place(body: str, cell: str) -> str:
+    """The body of a cell magic, with blank lines in the place of what is above it."""
+    return "\n" * max(cell.rstrip().count("\n") - body.rstrip().count("\n"), 1) + body
 
 
 def opening_move(code: str, preferences: Preferences, *, is_parked: bool) -> Handover | None:
