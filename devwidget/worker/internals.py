@@ -1,4 +1,4 @@
-"""Every private part of ipykernel that devwidget uses, in one place."""
+"""The private parts of ipykernel that devwidget uses, but for those of its debugger."""
 
 import contextlib
 import inspect
@@ -137,12 +137,6 @@ def use_cell_folder(folder: str) -> None:
     for name in ("ipykernel.compiler", "ipykernel.debugger"):
         if name in sys.modules:
             vars(sys.modules[name])["get_tmp_directory"] = lambda: folder
-
-
-def debugger_state(kernel: Any) -> tuple[bool, dict[str, Any]]:
-    """Whether the kernel's debugger is on, and its breakpoints by path."""
-    debugger = getattr(kernel, "debugger", None)
-    return bool(getattr(debugger, "is_started", False)), dict(getattr(debugger, "breakpoint_list", {}))
 
 
 def native_pipe() -> int | None:

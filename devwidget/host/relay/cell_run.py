@@ -20,6 +20,7 @@ from ..session.keeping import Keep
 from ..session.session import Session
 from ..session.states import State
 from . import cell_text
+from .debugger import DebuggerSession
 from .forwarding import Forwarder
 from .output import CellOutput
 
@@ -35,6 +36,7 @@ class Surroundings(Protocol):
     kernel: Any
     session: Session
     keep: Keep
+    debugger: DebuggerSession
     forwarder: Forwarder | None
 
     def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]: ...
@@ -134,7 +136,11 @@ class CellRun:
         """`%%device`: there, the cell's body, and back again whatever has happened."""
         back, origin = self._session.way_back(), self._session.state
         self._session.switch(command, self.output, place, "%%device")
-        body = "\n" + body  # in the place of the magic's line
+        # With a debugger on, IPython keeps blank lines, and would overlook a cell magic after them.
+        if not body.startswith("%%"):
+            cell = self._request["content"]["code"]
+            body = cell_text.in_place(body, cell)
+            self._relay.debugger.place_body(cell, body)
         self._origins.append(origin)
         try:
             reply = await self.go_on(*await self._part(body, Resume()), body)

@@ -16,6 +16,7 @@ from ...selection.commands import ShowDevices
 from ...worker import internals
 from ...worker.agent import Agent
 from ...worker.handover import Handover
+from ...worker.kernel_debugger import KernelDebugger
 from ..processes.link import Message
 from ..processes.worker import WorkerProcess
 from ..session.keeping import Keep
@@ -49,7 +50,8 @@ class Relay:
         self._idle = IdleWork(self.session, self.keep, self._comms, self.kernel, self._is_busy)
         self.choices = Choices(self.session, self.keep, self._idle, view, self.kernel, self._cell_is_running)
         self._in_subshells: set[str] = set()
-        self._debugger = DebuggerSession(self.kernel)
+        self._own_debugger = KernelDebugger(self.kernel)
+        self.debugger = DebuggerSession(self._own_debugger, lambda: self.forwarder)
         self._running = False
         self._last_request: Json | None = None
 
@@ -73,6 +75,7 @@ class Relay:
             for kind in handlers.keys() & table.keys():
                 patches.set(table, kind, functools.partial(handlers[kind], table[kind]))
         internals.filter_status(kernel, self._allow_status, patches)
+        self.debugger.install(patches)
         patches.set(
             kernel, "pre_handler_hook", functools.partial(self._before_handler, kernel.pre_handler_hook)
         )
@@ -117,10 +120,7 @@ class Relay:
         forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
         self.forwarder = forwarder
         self._comms.hand_over(kept, forwarder.send if forwarder else None)
-        if worker and forwarder:
-            forwarder.muted = ("debug_event",)
-            self._debugger.replay(worker)
-            forwarder.muted = ()
+        self.debugger.follow(runs_in_host=self.session.runs_in_host)
 
     def pass_on(self, message: Message) -> None:
         if forwarder := self.forwarder:
@@ -160,8 +160,9 @@ class Relay:
 
     async def _execute(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         content = request["content"]
-        if content.get("silent") and content.get("code", "").startswith(WATCHING):
-            await original(stream, ident, request)  # it is no reason to start a worker
+        is_watching = content.get("silent") and content.get("code", "").startswith(WATCHING)
+        if is_watching or self._own_debugger.has_sent(request):
+            await original(stream, ident, request)  # it is meant for the host, wherever the cells run
             return
         is_work = not (content.get("silent") or cell_text.only_looks(content.get("code", "")))
         is_cell = is_work and not cell_text.is_hidden(content)
@@ -256,14 +257,15 @@ class Relay:
         if request["msg_type"] == "complete_request" and isinstance(state := self.session.state, Parked):
             for name in set(state.snapshot.saved.variables) - namespace.keys():
                 names.set(namespace, name, object())  # the names are all that the host knows of them
+            names.set(self.agent.guard, "preferences", self.session.process.preferences)  # for its groups
         try:
             await internals.finish(original(stream, ident, request))
         finally:
             names.undo()
 
     async def _debug(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
-        self._debugger.note(request["content"])
-        await self._ask_worker("control", original, stream, ident, request)
+        answer = functools.partial(self._ask_worker, "control", original, stream, ident, request)
+        await self.debugger.handle(request["content"], answer)
 
     def _comm(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         forwarder, is_use = self.forwarder, self._comms.is_use_of_widget(request)
