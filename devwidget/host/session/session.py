@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from ...core import environment, interrupts, protocol
+from ...core import debugger, environment, interrupts, protocol
 from ...core.errors import DeviceError, Refused, WorkerDied
 from ...core.notices import Notice
 from ...core.protocol import Json
@@ -176,7 +176,7 @@ class Session(WorkerEvents):
         with self._lock:
             self.at_rest.clear()
         try:
-            with interrupts.handled_by(interrupts.ignore):
+            with interrupts.handled_by(interrupts.ignore), debugger.unseen():
                 yield
         finally:
             with self._lock:
