@@ -83,6 +83,7 @@ def watch(patches: Patches) -> None:
 
     @functools.wraps(register)
     def watched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
         caller = sys._getframe(1)
         if callable(function) and is_users(module_of(caller)):
             register(ExitHandler(function, arguments, keywords, is_from_import=_is_importing(caller)))

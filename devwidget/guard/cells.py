@@ -54,13 +54,15 @@ class Cells:
             cell.statement, tracer = code, None
             try:
                 self._depth = 1
-                tracer = self._trace_lines(code, line_check())
+                if not debugger.engine():  # there can be only one tracer
+                    tracer = self._trace_lines(code, line_check())
                 return await run_code(code, *args, **kwargs)
             finally:
                 self._depth = 0  # before any call, at which an interrupt could strike
                 if tracer and sys.gettrace() is tracer:
                     sys.settrace(None)
-                after_statement()
+                with debugger.unseen():
+                    after_statement()
 
         patches.set(shell, "run_code", watched_run_code)
         if self.current is None and (frames := self._statement_frames()):  # the cell that loads devwidget
@@ -122,7 +124,7 @@ class Cells:
 
     def _trace_lines(self, code: CodeType, check: Callable[[], bool] | None) -> Any:
         """Tracing is slow, so it lasts a few milliseconds at most, and only while someone asks for it."""
-        if check is None or sys.gettrace() or debugger.engine() or len(_lines(code)) < 2:
+        if check is None or sys.gettrace() or len(_lines(code)) < 2:
             return None
         budget, previous = _TRACE_BUDGET, None
 

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from .. import frameworks
+from ..core import debugger
 from ..core.patches import Patches
 
 _ON_THE_USERS_BEHALF = ("set_device_type",)
@@ -41,7 +42,8 @@ def watch_environment(before_write: Callable[[Write], None], patches: Patches) -
         def watched(*args: Any) -> None:
             __tracebackhide__ = True
             if os.getpid() == process and (write := _describe(args, sys._getframe(1))):
-                before_write(write)
+                with debugger.unseen():
+                    before_write(write)
             original(*args)
 
         return watched

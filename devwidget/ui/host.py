@@ -8,7 +8,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from .. import hardware
-from ..core import interrupts
+from ..core import debugger, interrupts
 from ..core.errors import DeviceError
 from ..host.stored.place import NotebookPlace
 from ..host.view import TARGET, View, announcement
@@ -70,7 +70,7 @@ class Host:
 
     @property
     def relay(self) -> "Relay":
-        with self._lock:
+        with self._lock, debugger.unseen():
             if self._relay is None:
                 from ..host.relay.relay import Relay
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import frameworks
 from ..carry import exit_handlers, options
+from ..core import debugger, tracebacks
 from ..core.environment import working_folder
 from ..core.errors import DeviceWarning
 from ..core.notices import Notice
@@ -109,6 +110,7 @@ class Agent:
 
                 early_starts.explain(error, self.guard.timeline, self.notebook.variables())
             self.bridging.explain(error)
+            tracebacks.drop_wrappers(error)
             return show_traceback(*args, **kwargs)
 
         self.patches.set(shell, "showtraceback", explain_then_show)
@@ -131,6 +133,7 @@ class Agent:
         if self.cells.outermost:
             self.cells.begin(info.raw_cell, getattr(info, "cell_id", None))
 
+    @debugger.unseen()
     def _after_anything(self) -> None:
         # Silent requests and widget callbacks get no post_run_cell.
         cells = self.cells
@@ -138,6 +141,7 @@ class Agent:
             self.cells.current = None
             self.publish_if_changed()
 
+    @debugger.unseen()
     def _after_cell(self, result: Any) -> None:
         cell = self.cells.current
         if cell is None:
