@@ -50,7 +50,6 @@ COMPLETIONS = {
     "%device cpu --drop _p": ["%device cpu --drop _private"],
     "%device cpu --drop nothing.": [],
     "%device cpu # --dr": [],
-    "lef": ["left"],
 }
 ATTRIBUTES = {
     "%device cpu --drop learner.": ["%device cpu --drop learner.log", "%device cpu --drop learner.loss"]
@@ -87,9 +86,10 @@ def check(kernel, completions):
     assert (after["worker_pid"], after["parked"]) == (before["worker_pid"], before["parked"])
 
 
+@pytest.mark.slow
 def test_tab_and_help_work_in_the_host_in_a_worker_and_while_parked(host, tmp_path):
     host.run(VARIABLES)
-    check(host, COMPLETIONS | ATTRIBUTES)
+    check(host, COMPLETIONS | ATTRIBUTES | {"lef": ["left"]})
     for word in (*COMMANDS, *LATER_COMMANDS, "setup"):
         assert f"%device {word}" in host.run(f"%device {word} --help").stdout
     assert host.descendants() == []
@@ -110,7 +110,6 @@ def test_the_table_has_each_command():
     assert {form.word for form in syntax.FORMS} == {"", "setup", *COMMANDS, *LATER_COMMANDS}
 
 
-@pytest.mark.slow
 def test_tab_does_not_wait_for_a_driver(monkeypatch):
     answers, devices = threading.Event(), completion._Devices()
     monkeypatch.setattr(inventory, "devices", lambda *_, **__: answers.wait() and [])

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from ...core import interrupts, protocol
+from ...core import debugger, interrupts, protocol
 from ...core.errors import DeviceError, Refused, WorkerDied
 from ...core.protocol import Json
 from ...core.status import Place
@@ -36,7 +36,7 @@ class Surroundings(Protocol):
     kernel: Any
     session: Session
     keep: Keep
-    debugger: DebuggerSession
+    debugger_session: DebuggerSession
     forwarder: Forwarder | None
 
     def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]: ...
@@ -122,6 +122,7 @@ class CellRun:
             reply, handover = await self._part(code, resume)
         return reply
 
+    @debugger.unseen()
     def _carry_out(self, command: Command, place: Place | None) -> None:
         if isinstance(command, ShowDevices):
             self._relay.show_devices(command, self.output)
@@ -140,7 +141,7 @@ class CellRun:
         if not body.startswith("%%"):
             cell = self._request["content"]["code"]
             body = cell_text.in_place(body, cell)
-            self._relay.debugger.place_body(cell, body)
+            self._relay.debugger_session.place_body(cell, body)
         self._origins.append(origin)
         try:
             reply = await self.go_on(*await self._part(body, Resume()), body)

@@ -18,7 +18,8 @@ _NOT_PASSED_ON = ("iopub_welcome", "shutdown_reply", "execute_input")
 class Forwarder:
     def __init__(self, kernel: Any, worker: WorkerProcess, comms: Comms) -> None:
         self._kernel, self.worker, self._comms = kernel, worker, comms
-        self.muted: tuple[str, ...] = ()
+        self.is_debugged = False
+        """Whether the front end's debugger has arrived in the worker."""
         self._subshells: dict[str, str] = {}
         self._asking: dict[str, Any] = {}
 
@@ -55,7 +56,9 @@ class Forwarder:
         kind = message.kind
         if kind == "input_request":
             self._ask_for_input(message)
-        elif kind not in _NOT_PASSED_ON and kind not in self.muted:
+        elif kind not in _NOT_PASSED_ON:
+            if kind == "debug_event" and not (self.is_debugged and self.worker.alive):
+                return  # the front end must not see one debugger end and another begin
             if kind == "status" and message.parent.get("msg_type") not in KINDS:
                 return  # the host publishes its own around every other request
             if content := self._comms.observe(message):

@@ -6,6 +6,7 @@ import functools
 import signal
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, Protocol
 
 from ...core import interrupts
@@ -51,7 +52,7 @@ class Relay:
         self.choices = Choices(self.session, self.keep, self._idle, view, self.kernel, self._cell_is_running)
         self._in_subshells: set[str] = set()
         self._own_debugger = KernelDebugger(self.kernel)
-        self.debugger = DebuggerSession(self._own_debugger, lambda: self.forwarder)
+        self.debugger_session = DebuggerSession(self._own_debugger, lambda: self.forwarder)
         self._running = False
         self._last_request: Json | None = None
 
@@ -59,7 +60,7 @@ class Relay:
         kernel = self.kernel
         shell_handlers: dict[str, Callable[..., Any]] = {
             "execute_request": self._execute,
-            **dict.fromkeys(_PASSED_ON, functools.partial(self._ask_worker, "shell")),
+            **dict.fromkeys(_PASSED_ON, self._ask_worker),
             **dict.fromkeys(comms.KINDS, self._comm),
             "comm_info_request": self._comm_info,
         }
@@ -75,7 +76,7 @@ class Relay:
             for kind in handlers.keys() & table.keys():
                 patches.set(table, kind, functools.partial(handlers[kind], table[kind]))
         internals.filter_status(kernel, self._allow_status, patches)
-        self.debugger.install(patches)
+        self.debugger_session.install(patches)
         patches.set(
             kernel, "pre_handler_hook", functools.partial(self._before_handler, kernel.pre_handler_hook)
         )
@@ -120,7 +121,7 @@ class Relay:
         forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
         self.forwarder = forwarder
         self._comms.hand_over(kept, forwarder.send if forwarder else None)
-        self.debugger.follow(runs_in_host=self.session.runs_in_host)
+        self.debugger_session.follow(runs_in_host=self.session.runs_in_host)
 
     def pass_on(self, message: Message) -> None:
         if forwarder := self.forwarder:
@@ -245,13 +246,14 @@ class Relay:
             worker.expect_exit()
             self.kernel.shell.exit_now = True
 
-    async def _ask_worker(self, channel: str, original: Any, stream: Any, ident: Any, request: Json) -> None:
+    async def _reply_with(self, answer: Future[Message], stream: Any, ident: Any, request: Json) -> None:
+        reply = await asyncio.wrap_future(answer)
+        self.kernel.session.send(stream, reply.kind, reply.content, request, ident, metadata=reply.metadata)
+
+    async def _ask_worker(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         if forwarder := self.forwarder:
             with contextlib.suppress(WorkerDied):
-                reply = await asyncio.wrap_future(forwarder.request(channel, request))
-                self.kernel.session.send(
-                    stream, reply.kind, reply.content, request, ident, metadata=reply.metadata
-                )
+                await self._reply_with(forwarder.request("shell", request), stream, ident, request)
                 return
         names, namespace = Patches(), self.kernel.shell.user_ns
         if request["msg_type"] == "complete_request" and isinstance(state := self.session.state, Parked):
@@ -264,8 +266,13 @@ class Relay:
             names.undo()
 
     async def _debug(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
-        answer = functools.partial(self._ask_worker, "control", original, stream, ident, request)
-        await self.debugger.handle(request["content"], answer)
+        async def answer(forwarder: Forwarder | None) -> None:
+            if forwarder:
+                await self._reply_with(forwarder.request("control", request), stream, ident, request)
+            else:
+                await internals.finish(original(stream, ident, request))
+
+        await self.debugger_session.handle(request["content"], answer)
 
     def _comm(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         forwarder, is_use = self.forwarder, self._comms.is_use_of_widget(request)
