@@ -215,6 +215,7 @@ class LabComm:
     """The comm of the JupyterLab extension."""
 
     def __init__(self, kernel, **header):
+        """`header` may name a `channel` or a `subshell_id`."""
         self._kernel, self._header, self.id = kernel, header, os.urandom(8).hex()
         self._since = len(kernel.published)
         kernel.send(

@@ -33,15 +33,6 @@ _STYLE = """<style>
 .devwidget-panel :is(th, .devwidget-aside) { color: var(--jp-ui-font-color2, gray) }
 .devwidget-panel .widget-dropdown > select { text-overflow: ellipsis; appearance: auto;
   background-image: none; padding-right: 0; font-family: inherit }
-/* The browser's own list takes Escape for a choice. */
-@supports (appearance: base-select) {
-  .devwidget-panel .widget-dropdown > select, .devwidget-panel ::picker(select) { appearance: base-select }
-  .devwidget-panel .widget-dropdown > select { display: block; line-height: 26px; white-space: nowrap;
-    overflow: hidden; padding-left: 24px; position: relative }
-  .devwidget-panel select::picker-icon { position: absolute; left: 8px }
-  .devwidget-panel ::picker(select) { background: var(--jp-layout-color1, Canvas); color: inherit;
-    border-color: var(--jp-border-color1, gray) }
-}
 .devwidget-panel.jupyter-widgets-disconnected > * { opacity: .5 }
 .devwidget-panel .jupyter-widgets-disconnected::before { display: none }
 .devwidget-panel.jupyter-widgets-disconnected::before { background: none; width: auto; height: auto;

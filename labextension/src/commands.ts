@@ -2,7 +2,7 @@ import { JupyterFrontEnd } from '@jupyterlab/application';
 import { Dialog, ICommandPalette, InputDialog } from '@jupyterlab/apputils';
 import { NotebookPanel } from '@jupyterlab/notebook';
 
-import { fullLabel, menu } from './choices';
+import { current, entries, fullLabel } from './choices';
 import { OFF, Place } from './kernel/protocol';
 import { DeviceModel, DeviceModels } from './model';
 import { goTo } from './navigation';
@@ -29,27 +29,27 @@ const COMMANDS: Record<string, Command> = {
   'return-to-last': {
     label: 'Return to the Last Device',
     when: ({ offer }) => offer,
-    run: ({ link, offer }) => offer && link.choose(offer),
+    run: model => model.returnToLast(),
   },
   restart: {
     label: 'Restart Worker and Keep Variables',
     when: ({ link }) => link.state?.spec,
-    run: ({ link }) => link.send({ action: 'restart' }),
+    run: ({ link }) => link.move({ action: 'restart' }),
   },
   apply: {
     label: 'Apply Late Device Settings and Keep Variables',
     when: ({ link }) => Object.keys(link.state?.status.pending ?? {}).length,
-    run: ({ link }) => link.send({ action: 'apply' }),
+    run: ({ link }) => link.move({ action: 'apply' }),
   },
   recover: {
     label: 'Recover Variables from the Checkpoint',
     when: ({ link }) => canRecover(link),
-    run: ({ link }) => link.send({ action: 'recover' }),
+    run: ({ link }) => link.move({ action: 'recover' }),
   },
   park: {
     label: 'Park Notebook and Free Its Device',
     when: ({ link }) => canPark(link.state),
-    run: ({ link }) => link.send({ action: 'park' }),
+    run: ({ link }) => link.move({ action: 'park' }),
   },
   wake: {
     label: 'Wake Parked Notebook',
@@ -63,15 +63,16 @@ const COMMANDS: Record<string, Command> = {
   },
   dismiss: {
     label: 'Dismiss Device Notices',
-    when: ({ link }) => link.error ?? link.state?.notices.length,
+    when: ({ link }) => link.error ?? link.state?.caveats ?? link.state?.notices.length,
     run: ({ link }) => {
       link.state?.notices.forEach(({ id }) => link.send({ action: 'dismiss', id }));
+      link.send({ action: 'dismiss_caveats' });
       link.dismissError();
     },
   },
   off: {
     label: 'Stop Worker and Return to the Host Kernel',
-    when: ({ link }) => link.state?.spec,
+    when: ({ link }) => link.state?.spec ?? link.state?.status.worker_pid,
     run: ({ link }) => link.choose(OFF),
   },
 };
@@ -101,11 +102,13 @@ export function addCommands(
 }
 
 async function askForDevice(model: DeviceModel): Promise<void> {
-  const { choices, shown } = menu(model);
-  const usable = choices.filter(one => !one.disabled);
-  const items = usable.map(fullLabel);
-  const current = usable.findIndex(one => one.spec === shown);
-  const { value } = await InputDialog.getItem({ title: 'Change Device', items, current, okLabel: 'Switch' });
+  const usable = entries(model).filter(one => one.usable);
+  const { value } = await InputDialog.getItem({
+    title: 'Change Device',
+    items: usable.map(fullLabel),
+    current: usable.findIndex(one => one.spec === (current(model) ?? OFF)),
+    okLabel: 'Switch',
+  });
   const chosen = usable.find(one => fullLabel(one) === value);
   if (chosen) {
     model.link.choose(chosen.spec);

@@ -8,7 +8,8 @@ import { addCommands } from './commands';
 import { DeviceModels } from './model';
 import { Options } from './options';
 import { Banner } from './views/banner';
-import { Picker } from './views/picker';
+import { drawPanels } from './views/output';
+import { Picker, ReturnButton } from './views/picker';
 import { StatusItem } from './views/status';
 
 const ID = 'devwidget:plugin';
@@ -28,11 +29,18 @@ function activate(
 
   settings?.load(ID).then(loaded => options.follow(loaded), console.error);
   toolbars.addFactory<NotebookPanel>('Notebook', 'devwidget-picker', panel => new Picker(models.of(panel)));
+  toolbars.addFactory<NotebookPanel>(
+    'Notebook',
+    'devwidget-return',
+    panel => new ReturnButton(models.of(panel)),
+  );
 
-  const addBanner = (panel: NotebookPanel): void =>
+  const equip = (panel: NotebookPanel): void => {
     panel.contentHeader.addWidget(new Banner(panel, models.of(panel)));
-  notebooks.forEach(addBanner);
-  notebooks.widgetAdded.connect((_, panel) => addBanner(panel));
+    drawPanels(panel.content.rendermime, models.of(panel));
+  };
+  notebooks.forEach(equip);
+  notebooks.widgetAdded.connect((_, panel) => equip(panel));
 
   if (statusBar) {
     const item = new StatusItem(models);

@@ -4,6 +4,8 @@ import { Signal } from '@lumino/signaling';
 /** The user's settings, as in schema/plugin.json. */
 export class Options {
   readonly changed = new Signal<this, void>(this);
+  /** Off until the settings have been read, since loading cannot be taken back. */
+  watch = false;
   showNotices = true;
   showMemory = true;
   rememberDevice = true;
@@ -11,7 +13,7 @@ export class Options {
 
   follow(settings: ISettingRegistry.ISettings): void {
     const read = (): void => {
-      for (const name of ['showNotices', 'showMemory', 'rememberDevice'] as const) {
+      for (const name of ['watch', 'showNotices', 'showMemory', 'rememberDevice'] as const) {
         this[name] = settings.composite[name] !== false;
       }
       this.autosave = settings.composite.autosave === true;

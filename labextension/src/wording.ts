@@ -23,7 +23,11 @@ export function activity({ state, queued, loading }: Link): string | null {
   if (work) {
     return `${work.chore ?? `Switching to ${destination(work.spec)}`}: ${work.step}…`;
   }
-  return queued ? `Queued: ${destination(queued)}` : loading ? 'Loading devwidget…' : null;
+  if (queued) {
+    // Only a devwidget that is loaded can let a choice overtake them.
+    return `Queued: ${destination(queued)}${loading ? ', after the cells that are queued' : ''}`;
+  }
+  return loading ? 'Loading devwidget…' : null;
 }
 
 export function some(names: string[]): string {

@@ -29,7 +29,7 @@ export function waiting({ queued: spec, state }: Link): Work | null {
   if (!spec) {
     return null;
   }
-  const isDevice = state?.devices.some(one => one.spec === spec); // a plugin may be named "park"
+  const isDevice = state?.menu?.entries.some(one => one.spec === spec); // a plugin may be named "park"
   return { spec, chore: isDevice ? null : (CHORES.get(spec) ?? restarting(spec)) };
 }
 
@@ -44,5 +44,5 @@ export function canPark(state: State | null): boolean {
 }
 
 function restarting(spec: string): string | null {
-  return RESTARTS.includes(spec) ? 'Restarting' : null;
+  return RESTARTS.includes(spec.split(' --')[0]!) ? 'Restarting' : null;
 }

@@ -1,7 +1,7 @@
 """--default-device puts the whole notebook on the device, and `unused` says when that is needed."""
 
 import pytest
-from kernels import needs
+from kernels import LabComm, needs
 
 pytestmark = [needs("torch_xla"), pytest.mark.slow]
 
@@ -89,7 +89,16 @@ frame = pandas.DataFrame(x.numpy())
     assert cure == "%device xla:cpu --default-device"
     assert host.run(BUSY.format(seconds=11, work="x @ x")).notices == []
 
+    comm = LabComm(host)
+    button = comm.state()["notices"][0]["cure"]
+    assert button == {"label": "Put the whole notebook on the device", "spec": "restart --default-device"}
+
     host.run(f"{cure} --keep by_choice\n{train}")
+    menu = comm.state(lambda state: state["remember"]["flags"])["menu"]
+    assert menu["current"] == "xla --default-device"
+    assert [one["spec"] for one in menu["entries"] if one["section"] == "Whole notebook on the device"] == [
+        menu["current"]
+    ]
     assert host.value("[model.weight.is_xla, x.is_xla, device, by_choice.is_cpu]") == [
         True,
         True,

@@ -314,3 +314,24 @@ def test_restoring_the_environment_does_not_make_a_specs_settings_last(host):
     host.run("%device interpreter\nimport os, unittest.mock\nwith unittest.mock.patch.dict(os.environ): pass")
     host.run("%device cpu")
     assert host.value("os.environ.get('JAX_DISABLE_JIT')") is None
+
+
+@needs("jax")
+def test_a_guard_that_comes_late_asks_the_runtime_and_admits_what_it_cannot_see(start_kernel):
+    kernel = start_kernel(
+        "%env JAX_DEBUG_NANS=1\n%env XLA_PYTHON_CLIENT_PREALLOCATE=false",
+        "import jax; jax.devices()",
+        f"%env XLA_FLAGS={FLAG}\n%env JAX_ENABLE_X64=1",
+    )
+    assert kernel.run("%load_ext devwidget").notices == [["late", "JAX_ENABLE_X64"], ["late", "XLA_FLAGS"]]
+    assert kernel.status()["pending"] == {"JAX_ENABLE_X64": "1", "XLA_FLAGS": FLAG}
+
+    advice = kernel.run("%env JAX_PLATFORMS=tpu").text
+    assert "But tpu cannot be used here: this machine has no such device. Usable here: cpu" in advice
+    kernel.run("%env JAX_PLATFORMS=cpu")
+    assert "But tpu cannot" in kernel.run("JAX_PLATFORMS = 'tpu'").text
+
+    unsure = kernel.run("%env XLA_FLAGS=\n%env JAX_ENABLE_X64=0\n%device apply").text
+    assert "when you set XLA_PYTHON_CLIENT_PREALLOCATE, so it cannot tell" in unsure
+    kernel.run(f"%env XLA_FLAGS={FLAG}\n%device apply")
+    assert kernel.value("jax.device_count()") == 3

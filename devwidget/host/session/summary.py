@@ -145,7 +145,8 @@ def whereabouts(failed: Failed, before: State, variables: int) -> str:
         return "Cells now run in the host kernel, on no selected device."
     if isinstance(state, Lost):
         return f"The variables are gone with the old worker. The next cell starts a new one on {here}."
-    still = f"Still on {here}" if state.target else f"Still in {here}"
+    process = "the same worker" if state.target else HOST
+    still = f"Still on {here}" if state.target and state.target.is_selected else f"Still in {process}"
     return f"{still}, with all {variables} variables." if variables > 1 else f"{still}; nothing was lost."
 
 

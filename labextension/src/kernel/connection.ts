@@ -1,30 +1,38 @@
 import { Kernel, KernelMessage } from '@jupyterlab/services';
-import { UUID } from '@lumino/coreutils';
+import { PromiseDelegate, UUID } from '@lumino/coreutils';
 
-import { Action, State, TARGET, VERSION } from './protocol';
-import { Content, Wire } from './wire';
+import { ABORTED, LOADING_CODE, whyNotLoaded } from './loading';
+import { Action, Announcement, State, TARGET, Ticketed, VERSION } from './protocol';
+import { Channel, Content, Wire } from './wire';
 
 const PATIENCE_MS = 500;
-const ABORTED = 'devwidget was not loaded, because a cell before it failed. Choose again.';
-const NOT_INSTALLED =
-  "devwidget is not installed in this kernel's environment. " +
-  'Install it there with %pip install and the path of its wheel or checkout, then choose again.';
 
 export interface Listener {
   onState(state: State): void;
   onClosed(error: string | null): void;
 }
 
+interface Comm {
+  id: string;
+  channel: Channel;
+}
+
 /** The comm to devwidget in one life of one kernel. A restart calls for a new connection. */
 export class Connection {
   /** The kernel's session id, which changes when it restarts. */
   session: string | null = null;
+  /** Set once the kernel is known not to have loaded devwidget. */
+  isAbsent = false;
+  /** The reason, if loading has been tried. */
+  whyAbsent: string | null = null;
   private readonly _wire: Wire;
-  private _comm: { id: string; subshell: string | null } | null = null;
-  private _asking: Promise<boolean> | null = null;
+  private readonly _opened = new PromiseDelegate<Comm>();
+  private _comm: Comm | null = null;
+  private _hasHeard = false;
+  private _asking: Promise<Announcement | undefined> | null = null;
+  private _loading: Promise<string | null> | null = null;
   private _refused = false;
   private _ended = false;
-  private _hasTriedLoading = false;
 
   constructor(
     private readonly _kernel: Kernel.IKernelConnection,
@@ -33,66 +41,52 @@ export class Connection {
     this._wire = new Wire(_kernel);
   }
 
-  /**
-   * Connect if devwidget is loaded. Runs no code.
-   * Only an `urgent` look gets past a running cell: that takes a subshell, which other kernels are spared.
-   */
+  /** Connect if devwidget is loaded. Runs no code. Only an `urgent` look gets past a running cell. */
   async look(urgent: boolean): Promise<void> {
     if (this._comm || this._refused) {
       return;
     }
-    const answer = (this._asking ??= this._isLoaded(null).finally(() => (this._asking = null)));
+    const answer = (this._asking ??= this._announcement('shell').finally(() => (this._asking = null)));
     if (urgent && (await isSlow(answer)) && !this._ended) {
-      const subshell = await this._wire.subshell();
-      if (subshell && (await this._isLoaded(subshell))) {
-        return this._open();
-      }
+      this._open(await this._announcement('control'));
     }
-    if (await answer) {
-      await this._open();
-    }
+    this._open(await answer);
+    this.isAbsent = !this._comm && !this._loading;
   }
 
   /** Load devwidget and connect. Gives the reason if that fails. */
-  async load(): Promise<string | null> {
-    const reply = await this._runSilently(`%load_ext ${TARGET}`);
-    if (reply.status !== 'ok') {
-      return whyNotLoaded(reply);
-    }
-    if (!(await this._isLoaded(null))) {
-      return NOT_INSTALLED; // a folder of that name imports without an error
-    }
-    await this._open();
-    return null;
+  load(): Promise<string | null> {
+    return (this._loading ??= this._load().finally(() => (this._loading = null)));
   }
 
-  /** Load it, once, though nobody has asked. A kernel that simply lacks devwidget is no problem then. */
-  async loadUnasked(): Promise<string | null> {
-    if (this._comm || this._refused || this._ended || this._hasTriedLoading) {
-      return null;
+  /** Load it though nobody has asked, unless that has been tried. */
+  async loadUnasked(): Promise<void> {
+    if (!(this._comm || this._refused || this._ended) && [null, ABORTED].includes(this.whyAbsent)) {
+      await this.load();
     }
-    this._hasTriedLoading = true;
-    const problem = await this.load();
-    this._hasTriedLoading = problem !== ABORTED;
-    return problem === ABORTED || problem === NOT_INSTALLED ? null : problem;
   }
 
   send(action: Action): void {
     if (this._comm) {
-      this._wire.tell('comm_msg', { comm_id: this._comm.id, data: action }, this._comm.subshell);
+      void this._tell(this._comm, action);
     }
   }
 
-  /** Waits until the kernel has read what was sent. Without a subshell, that is after the running cell. */
-  async delivery(): Promise<void> {
-    if (!this._comm?.subshell) {
-      await this._isLoaded(null);
-    }
+  /**
+   * Have it take effect before the next cell. On the shell it precedes the cells that are run from now on,
+   * and on the control channel it overtakes those that are queued. Resolves once the kernel has read it.
+   */
+  choose(choice: Ticketed): Promise<unknown> {
+    const inTurn = this._tellInTurn(choice);
+    const atOnce = this._opened.promise.then(comm =>
+      comm.channel === 'control' && !this._ended ? this._tell(comm, choice) : inTurn,
+    );
+    return Promise.race([inTurn, atOnce]);
   }
 
   /** Make the kernel publish a status, which has its session. */
   knock(): void {
-    this._wire.tell('comm_info_request', { target_name: TARGET });
+    void this._wire.tell('comm_info_request', { target_name: TARGET });
   }
 
   receive(message: KernelMessage.IMessage): void {
@@ -102,55 +96,79 @@ export class Connection {
     }
     if (message.header.msg_type === 'comm_close') {
       this._comm = null;
-      this._refused = true;
-      this._listener.onClosed(typeof data?.error === 'string' ? data.error : null);
+      this._refused = this.isAbsent = true;
+      this.whyAbsent = typeof data?.error === 'string' ? data.error : null;
+      this._listener.onClosed(this.whyAbsent);
     } else if (data?.version === VERSION) {
+      this._hasHeard = true;
       this._listener.onState(data.state as State);
     }
   }
 
-  /** With `tidy`, the kernel lives on, and should not keep a comm and a thread for us. */
+  /** With `tidy`, the kernel lives on, and should not keep a comm for us. */
   end(tidy: boolean): void {
-    if (tidy && !this._kernel.isDisposed && this._kernel.connectionStatus === 'connected') {
-      if (this._comm) {
-        this._wire.tell('comm_close', { comm_id: this._comm.id, data: {} });
-      }
-      this._wire.deleteSubshell();
+    if (tidy && this._comm && !this._kernel.isDisposed && this._kernel.connectionStatus === 'connected') {
+      this._close(this._comm);
     }
     this._comm = null;
     this._ended = true;
   }
 
-  private _runSilently(code: string): Promise<Content> {
+  private async _load(): Promise<string | null> {
     const quiet = { silent: true, store_history: false, allow_stdin: false, stop_on_error: false };
-    return this._wire.ask('execute_request', { code, ...quiet });
+    // Sent together, so that no cell comes between them.
+    const [reply, announcement] = await Promise.all([
+      this._wire.ask('execute_request', { code: LOADING_CODE, ...quiet }),
+      this._announcement('shell'),
+    ]);
+    this._open(announcement);
+    this.isAbsent = !announcement;
+    return (this.whyAbsent = announcement ? null : whyNotLoaded(reply));
   }
 
-  private async _isLoaded(subshell: string | null): Promise<boolean> {
-    return TARGET in (await this._wire.ask('comm_info_request', { target_name: TARGET }, subshell));
+  private async _announcement(channel: Channel): Promise<Announcement | undefined> {
+    const reply = await this._wire.ask('comm_info_request', { target_name: TARGET }, channel);
+    return reply[TARGET] as Announcement | undefined;
   }
 
-  private async _open(): Promise<void> {
-    const subshell = this._ended ? null : await this._wire.subshell();
-    if (!this._comm && !this._ended) {
-      this._comm = { id: UUID.uuid4(), subshell };
-      const content = { comm_id: this._comm.id, target_name: TARGET, data: { version: VERSION } };
-      this._wire.tell('comm_open', content, subshell);
+  private _open(announcement: Announcement | undefined): void {
+    if (announcement && !this._comm && !this._ended) {
+      this._comm = this._openOn(announcement.control ? 'control' : 'shell');
+      this._opened.resolve(this._comm);
     }
+  }
+
+  private _openOn(channel: Channel): Comm {
+    const id = UUID.uuid4();
+    void this._wire.tell(
+      'comm_open',
+      { comm_id: id, target_name: TARGET, data: { version: VERSION } },
+      channel,
+    );
+    return { id, channel };
+  }
+
+  private _tell({ id, channel }: Comm, data: Action): Promise<unknown> {
+    return this._wire.tell('comm_msg', { comm_id: id, data }, channel);
+  }
+
+  /** Until devwidget has answered, that takes a comm of its own, sent right behind the loading. */
+  private _tellInTurn(choice: Ticketed): Promise<unknown> {
+    if (this._comm && this._hasHeard) {
+      return this._tell({ ...this._comm, channel: 'shell' }, choice);
+    }
+    const comm = this._openOn('shell');
+    const read = this._tell(comm, choice);
+    this._close(comm);
+    return read;
+  }
+
+  private _close({ id }: Comm): void {
+    void this._wire.tell('comm_close', { comm_id: id, data: {} });
   }
 }
 
 function isSlow(answer: Promise<unknown>): Promise<boolean> {
   const timer = new Promise<boolean>(resolve => setTimeout(resolve, PATIENCE_MS, true));
   return Promise.race([answer.then(() => false), timer]);
-}
-
-function whyNotLoaded(reply: Content): string {
-  if (reply.status !== 'error') {
-    return ABORTED;
-  }
-  const [name, value] = [String(reply.ename), String(reply.evalue)];
-  return name === 'ModuleNotFoundError' && value.includes(`'${TARGET}'`)
-    ? NOT_INSTALLED
-    : `devwidget could not be loaded. ${name}: ${value}`;
 }

@@ -1,9 +1,10 @@
 import { ISessionContext } from '@jupyterlab/apputils';
 import { Kernel, KernelMessage } from '@jupyterlab/services';
+import { UUID } from '@lumino/coreutils';
 import { Signal } from '@lumino/signaling';
 
 import { Connection } from './connection';
-import { Action, State, TARGET } from './protocol';
+import { Action, Move, Settings, State, TARGET, Ticketed } from './protocol';
 
 const LOAD_TIME_MS = 1000;
 const KNOCK_MS = 500;
@@ -12,15 +13,14 @@ const KNOCK_MS = 500;
 export class Link {
   readonly changed = new Signal<this, void>(this);
   kernelKind: 'none' | 'python' | 'other' = 'none';
-  /** Null until devwidget is loaded. */
+  /** Null unless devwidget is loaded and can be heard. */
   state: State | null = null;
   loading = false;
-  /** A spec that was chosen before devwidget was loaded. */
-  private _wish: string | null = null;
   /** A choice that was sent, but that the kernel has not read. */
-  private _unread: { spec: string } | null = null;
+  private _unread: Ticketed | null = null;
   private _problem: string | null = null;
   private _autosave = false;
+  private _watch = false;
   /** Whether the last state had a checkpoint or an offer. Unlike the state, this outlasts a restart. */
   private _hadCheckpoint = false;
   private _kernel: Kernel.IKernelConnection | null = null;
@@ -45,11 +45,26 @@ export class Link {
   }
 
   get queued(): string | null {
-    return this._wish ?? this._unread?.spec ?? this.state?.queued ?? null;
+    return this._unread?.action === 'switch' ? this._unread.spec : (this.state?.queued ?? null);
   }
 
-  /** Call only for something that the user did. */
-  load(): void {
+  /** Whether the kernel is known not to have loaded devwidget. */
+  get isAbsent(): boolean {
+    return !this.state && !this.loading && Boolean(this._connection?.isAbsent);
+  }
+
+  get whyAbsent(): string | null {
+    return this._connection?.whyAbsent ?? null;
+  }
+
+  /** For someone who is about to choose. */
+  refresh(): void {
+    this._load();
+    this.send({ action: 'refresh' });
+  }
+
+  /** Only for something that the user did, since a failure gets a banner. */
+  private _load(): void {
     const connection = this._connection;
     if (this.state || this.loading || !connection) {
       return;
@@ -64,20 +79,27 @@ export class Link {
     }, ignoreRestart);
   }
 
-  choose(spec: string): void {
-    if (this.state) {
-      const unread = (this._unread = { spec });
-      this.send({ action: 'switch', spec });
-      this._connection?.delivery().then(() => {
-        if (this._unread === unread) {
-          this._unread = null;
-          this.changed.emit();
-        }
-      }, ignoreRestart);
-    } else if (this._connection) {
-      this._wish = spec;
-      this.load();
+  choose(spec: string, settings?: Settings): void {
+    this.move({ action: 'switch', spec, settings });
+  }
+
+  move(move: Move): void {
+    this._deliver({ ...move, ticket: UUID.uuid4() });
+  }
+
+  private _deliver(choice: Ticketed): void {
+    if (!this._connection) {
+      return;
     }
+    this._load();
+    this._unread = choice;
+    const connection = this._connection;
+    connection.choose(choice).then(() => {
+      if (this._unread === choice && connection === this._connection) {
+        this._unread = null;
+        this.changed.emit();
+      }
+    }, ignoreRestart);
     this.changed.emit();
   }
 
@@ -85,13 +107,14 @@ export class Link {
     this._connection?.send(action);
   }
 
-  /** The user's setting, which `%device autosave` overrules in the kernel. */
-  setAutosave(on: boolean): void {
-    if (on !== this._autosave) {
-      this._autosave = on;
-      this.send({ action: 'autosave', on });
-      this._look(this._isExpected());
+  /** The user's settings. `%device autosave` overrules the second in the kernel. */
+  follow({ watch, autosave }: { watch: boolean; autosave: boolean }): void {
+    if (autosave !== this._autosave) {
+      this.send({ action: 'autosave', on: autosave });
     }
+    this._watch = watch;
+    this._autosave = autosave;
+    this._look(true);
   }
 
   dismissError(): void {
@@ -121,12 +144,19 @@ export class Link {
     this._hadCheckpoint = false;
     this.kernelKind = 'none';
     this._clear();
-    kernel?.spec.then(spec => {
+    const begin = (spec?: { language: string }): void => {
       if (kernel === this._kernel) {
         this.kernelKind = spec?.language.toLowerCase().startsWith('python') ? 'python' : 'other';
         this._startOver();
       }
-    }, console.warn);
+    };
+    // Asking the server would let a waiting cell go first.
+    const known = kernel && this._session.specsManager.specs?.kernelspecs[kernel.name];
+    if (known) {
+      begin(known);
+    } else {
+      kernel?.spec.then(begin, console.warn);
+    }
   }
 
   private _startOver(): void {
@@ -139,45 +169,37 @@ export class Link {
       });
     }
     this._clear();
-    this._look(this._isExpected());
+    // JupyterLab announces a restart, and then forgets what has been sent so far.
+    queueMicrotask(() => this._look(true));
   }
 
-  private _look(urgent: boolean): void {
-    const kernel = this._kernel;
-    if (kernel?.connectionStatus === 'connected' && !kernel.status.endsWith('restarting')) {
-      this._connect(urgent).catch(ignoreRestart);
-    }
-  }
-
-  private async _connect(urgent: boolean): Promise<void> {
-    const connection = this._connection;
-    await connection?.look(urgent);
+  /** With `mayOvertake`, it gets past a running cell if devwidget is likely to be there. */
+  private _look(mayOvertake: boolean): void {
+    const [kernel, connection] = [this._kernel, this._connection];
+    const announce = (): void => this.changed.emit();
     // Only a kernel that has loaded devwidget can write a checkpoint, or offer the last kernel's.
-    if ((this._autosave || this._hadCheckpoint) && !this.loading) {
-      const problem = await connection?.loadUnasked();
-      if (problem && connection === this._connection) {
-        this._clear(problem);
-      }
+    if (this._watch || this._autosave || this._hadCheckpoint) {
+      // JupyterLab holds it back until the kernel is ready, and then sends it ahead of any cell.
+      connection?.loadUnasked().then(announce, ignoreRestart);
+    }
+    if (kernel?.connectionStatus === 'connected' && !kernel.status.endsWith('restarting')) {
+      connection?.look(mayOvertake && (this._watch || this._isExpected())).then(announce, ignoreRestart);
     }
   }
 
   private _take(state: State): void {
-    const wish = this._wish;
     if (!this.state && this._autosave) {
       this.send({ action: 'autosave', on: true });
     }
     this.state = state;
     this._hadCheckpoint = Boolean(state.status.checkpoint ?? state.recovery);
     this.loading = false;
-    this._wish = this._problem = null;
-    if (wish) {
-      this.choose(wish);
-    }
+    this._problem = null;
     this.changed.emit();
   }
 
   private _clear(problem: string | null = null): void {
-    this.state = this._wish = this._unread = null;
+    this.state = this._unread = null;
     this.loading = false;
     this._problem = problem;
     this.changed.emit();
@@ -195,13 +217,12 @@ export class Link {
   }
 
   private _onConnectionStatus(_: unknown, status: Kernel.ConnectionStatus): void {
-    if (status !== 'connected') {
-      return;
-    }
-    if (this.state) {
-      this.send({ action: 'refresh' }); // changes may have been missed meanwhile
+    if (status === 'connected') {
+      this.send({ action: 'refresh' });
+      this._look(true);
     } else {
-      this._look(this._isExpected());
+      this.state = null; // whatever happens now goes unheard
+      this.changed.emit();
     }
   }
 
@@ -247,15 +268,15 @@ export class Link {
   private _onSignOfLife(connection: Connection, message: KernelMessage.IMessage): void {
     const { session } = message.header;
     if (connection.session && connection.session !== session) {
-      // Another window has restarted the kernel. A wish was meant for the new one.
-      const wish = this._wish;
+      // Another window has restarted the kernel. A choice since then was meant for the new one.
+      const choice = this.state ? null : this._unread;
       this._startOver();
-      if (wish) {
-        this.choose(wish);
+      if (choice) {
+        this._deliver(choice);
       }
     } else if (!connection.session) {
       connection.session = session;
-      this._look(this._isExpected());
+      this._look(true);
     } else if (requestOf(message) === 'execute_request' && isIdle(message)) {
       this._look(false);
     }

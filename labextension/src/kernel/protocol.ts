@@ -44,13 +44,19 @@ export interface Status {
   why_no_checkpoint?: string | null;
 }
 
-export interface Device {
-  spec: string;
-  name: string;
-  memory_free: number | null;
-  usable: boolean;
-  reason: string | null;
+export interface Announcement {
+  /** Whether the comm is served on the control channel too. */
+  control?: boolean;
 }
+
+export interface Entry {
+  spec: string;
+  detail: string;
+  usable: boolean;
+  section: string | null;
+}
+
+export type Settings = Record<string, string>;
 
 export interface Notice extends Place {
   id: number;
@@ -58,6 +64,7 @@ export interface Notice extends Place {
   setting: string;
   message: string;
   advice: string;
+  cure?: { label: string; spec: string } | null;
 }
 
 export interface Memory {
@@ -69,21 +76,36 @@ export interface Memory {
 export interface State {
   status: Status;
   spec: string | null;
-  devices: Device[];
-  kernels: string[];
+  remember?: { flags: string[]; settings: Settings } | null;
+  menu?: { entries: Entry[]; current: string };
   memory: Memory | null;
   switching: { spec: string; step: string; doing?: string } | null;
   queued: string | null;
   error: string | null;
+  /** The label of a button that goes on without what `error` refuses. */
+  retry?: string | null;
   summary: string | null;
+  /** What a move that no cell asked for has left behind or changed. */
+  caveats?: string | null;
   /** The text of an offer to recover. After a crash, `error` contains it too. */
   recovery?: string | null;
   notices: Notice[];
+  /** The model id of the live panel, and the status that its output should keep. */
+  panel?: string | null;
+  panel_table?: Record<string, string> | null;
 }
 
+/** What waits for the gap between two cells. */
+export type Move =
+  | { action: 'switch'; spec: string; settings?: Settings }
+  | { action: 'apply' | 'restart' | 'retry' | 'recover' | 'park' };
+
+/** The kernel acts once on each ticket. */
+export type Ticketed = Move & { ticket: string };
+
 export type Action =
-  | { action: 'switch'; spec: string }
-  | { action: 'apply' | 'restart' | 'refresh' | 'recover' | 'dismiss_recovery' | 'park' | 'wake' }
+  | Ticketed
+  | { action: 'refresh' | 'dismiss_recovery' | 'dismiss_caveats' | 'wake' }
   | { action: 'autosave'; on: boolean }
   | { action: 'dismiss'; id: number | null };
 

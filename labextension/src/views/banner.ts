@@ -11,12 +11,12 @@ import { errorIcon, glyph, noticeIcon, recoverIcon } from './icons';
 const LARGEST_SHARE = 0.4; // of the panel's height
 const PRIMARY = 'devwidget-button devwidget-mod-primary';
 
-/** The notices, the reason for a failed switch, and an offer to recover, above one view of a notebook. */
+/** The notices, what has come of a switch, and an offer to recover, above one view of a notebook. */
 export class Banner extends Widget {
   private readonly _list = element('div', '');
   private readonly _observer = new ResizeObserver(() => requestAnimationFrame(() => this._fit()));
   /** It moves between the error's row and the offer's own. */
-  private readonly _recover = button('Recover', () => this._model.link.send({ action: 'recover' }), PRIMARY);
+  private readonly _recover = button('Recover', () => this._model.link.move({ action: 'recover' }), PRIMARY);
   private _rows = new Map<string, HTMLElement>();
 
   constructor(
@@ -40,10 +40,13 @@ export class Banner extends Widget {
     const { link, options } = this._model;
     const { state, error } = link;
     const wanted = new Map<string, () => HTMLElement>();
-    const recovery = state?.recovery;
+    const { recovery, caveats } = state ?? {};
     const errorHasOffer = Boolean(recovery && error?.includes(recovery));
     if (error) {
-      wanted.set(`error ${errorHasOffer} ${error}`, () => this._errorRow(error, errorHasOffer));
+      wanted.set(`error ${errorHasOffer} ${error}`, () => this._errorRow(error, errorHasOffer, state?.retry));
+    }
+    if (caveats) {
+      wanted.set(`caveats ${caveats}`, () => this._caveatsRow(caveats));
     }
     if (recovery && !errorHasOffer) {
       wanted.set(`recovery ${recovery}`, () => this._recoveryRow(recovery));
@@ -72,25 +75,34 @@ export class Banner extends Widget {
     this._recover.disabled = !canRecover(link);
   }
 
-  private _errorRow(error: string, hasOffer: boolean): HTMLElement {
-    const text = element('div', 'devwidget-alert-text', error);
-    const dismiss = button('Dismiss', () => this._model.link.dismissError());
-    return alert('devwidget-mod-error', glyph(errorIcon), text, [hasOffer && this._recover, dismiss]);
+  private _errorRow(error: string, hasOffer: boolean, retry?: string | null): HTMLElement {
+    const { link } = this._model;
+    return alert('devwidget-mod-error', glyph(errorIcon), element('div', 'devwidget-alert-text', error), [
+      retry ? button(retry, () => link.move({ action: 'retry' }), PRIMARY) : null,
+      hasOffer && this._recover,
+      button('Dismiss', () => link.dismissError()),
+    ]);
+  }
+
+  private _caveatsRow(caveats: string): HTMLElement {
+    const dismiss = button('Dismiss', () => this._model.link.send({ action: 'dismiss_caveats' }));
+    return alert('', glyph(noticeIcon), titled('Not everything is as it was', caveats), [dismiss]);
   }
 
   private _recoveryRow(offer: string): HTMLElement {
-    const text = element('div', 'devwidget-alert-text', element('strong', '', 'Earlier work.'), ` ${offer}`);
+    const text = titled('Earlier work', offer);
     const dismiss = button('Dismiss', () => this._model.link.send({ action: 'dismiss_recovery' }));
     return alert('devwidget-mod-offer', glyph(recoverIcon), text, [this._recover, dismiss]);
   }
 
   private _noticeRow(notice: Notice, canApply: boolean): HTMLElement {
     const { link } = this._model;
-    const title = element('strong', '', `${notice.title}.`);
-    const text = element('div', 'devwidget-alert-text', title, ` ${notice.message}\n${notice.advice}`);
-    const apply = () => link.send({ action: 'apply' });
+    const { title, message, advice, cure } = notice;
+    const text = titled(title, `${message}\n${advice}`);
+    const apply = () => link.move({ action: 'apply' });
     return alert('', glyph(noticeIcon), text, [
       canApply && button('Apply and keep variables', apply, PRIMARY),
+      cure && button(cure.label, () => link.choose(cure.spec), PRIMARY),
       notice.frozen_by && button('Go to the cell that froze it', () => goTo(this._panel, notice)),
       button('Dismiss', () => link.send({ action: 'dismiss', id: notice.id })),
     ]);
@@ -104,6 +116,10 @@ export class Banner extends Widget {
       this._panel.contentHeader.fit();
     }
   }
+}
+
+function titled(title: string, text: string): HTMLElement {
+  return element('div', 'devwidget-alert-text', element('strong', '', `${title}.`), ` ${text}`);
 }
 
 function alert(

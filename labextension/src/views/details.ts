@@ -52,9 +52,11 @@ export class Details extends Widget {
     const { state } = link;
     if (!state) {
       this._drawn = '';
+      const absent =
+        link.whyAbsent ?? 'This kernel has not loaded devwidget. Choose a device in the toolbar.';
       fill(
         this.node,
-        element('p', '', 'This kernel has not loaded devwidget. Choose a device in the toolbar.'),
+        element('p', '', link.isAbsent ? absent : 'The device is unknown until the kernel answers.'),
       );
       return;
     }
@@ -108,11 +110,11 @@ export class Details extends Widget {
       element(
         'div',
         'devwidget-actions',
-        late.length > 0 && this._button('Apply and keep variables', () => link.send({ action: 'apply' })),
+        late.length > 0 && this._button('Apply and keep variables', () => link.move({ action: 'apply' })),
         status.parked
           ? this._button('Wake', () => link.send({ action: 'wake' }))
-          : spec && this._button('Restart worker', () => link.send({ action: 'restart' })),
-        canPark(state) && this._button('Park', () => link.send({ action: 'park' })),
+          : spec && this._button('Restart worker', () => link.move({ action: 'restart' })),
+        canPark(state) && this._button('Park', () => link.move({ action: 'park' })),
       ),
     );
   }

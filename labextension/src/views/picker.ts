@@ -1,128 +1,89 @@
 import { caretDownEmptyIcon } from '@jupyterlab/ui-components';
 import { Widget } from '@lumino/widgets';
 
-import { fullLabel, menu } from '../choices';
+import { shown } from '../choices';
 import { DeviceModel } from '../model';
 import { activity, PARKED } from '../wording';
 import { button, element, fill, setText } from './dom';
 import { chipIcon, frozenIcon, glyph, parkedIcon } from './icons';
+import { DeviceList } from './list';
 
-const OPENING_KEYS = ['Enter', ' ', 'ArrowDown', 'ArrowUp'];
+const NOT_WATCHED = 'A setting that comes too late goes unnoticed here. Open this list to load devwidget';
 
-/** The toolbar's list of devices. */
+/** The toolbar's button, which shows the device and opens the list. */
 export class Picker extends Widget {
-  private readonly _select = element('select', '');
+  private readonly _button = button('', () => this._open(), '');
+  private readonly _name = element('span', 'devwidget-name');
   private readonly _frozen = element('span', 'devwidget-frozen', glyph(frozenIcon), 'frozen');
   private readonly _parked = element('span', 'devwidget-parked', glyph(parkedIcon), 'parked');
-  private readonly _hint = element('span', 'devwidget-hint', 'Enter to switch');
-  private readonly _return = button('', () => this._returnToLast(), 'devwidget-link');
-  private _keyIsDown = false;
-  private _mayBeOpen = false;
-  /** Keys move a closed list one entry at a time, and each step must not be a switch. */
-  private _tentative: string | null = null;
 
   constructor(private readonly _model: DeviceModel) {
     super();
     this.addClass('devwidget-picker');
-    const select = this._select;
-    select.setAttribute('aria-label', 'Device');
-    this._hint.setAttribute('role', 'status');
+    const control = this._button;
+    control.setAttribute('aria-haspopup', 'menu');
     this._frozen.title = 'A framework has started, so changes to its device settings are ignored';
-    this._parked.title = PARKED;
-    const field = element('span', 'devwidget-field', glyph(chipIcon), select, glyph(caretDownEmptyIcon));
-    fill(this.node, field, this._frozen, this._parked, this._hint, this._return);
+    fill(control, glyph(chipIcon), this._name, this._frozen, this._parked, glyph(caretDownEmptyIcon));
+    fill(this.node, control);
 
-    select.addEventListener('pointerdown', () => this._prepareList());
-    select.addEventListener('keydown', event => this._onKey(event));
-    select.addEventListener('change', () => this._onChange());
-    select.addEventListener('blur', () => this._abandon());
+    // The toolbar would hand the focus from the open list to the notebook.
+    control.addEventListener('click', event => event.stopPropagation());
+    control.addEventListener('keydown', event => {
+      if (['ArrowDown', 'ArrowUp'].includes(event.key)) {
+        event.preventDefault();
+        event.stopPropagation();
+        this._open();
+      }
+    });
     _model.changed.connect(this._draw, this);
     this._draw();
   }
 
-  private _prepareList(): void {
-    const { link } = this._model;
-    this._mayBeOpen = true;
-    this._draw();
-    if (link.state) {
-      link.send({ action: 'refresh' });
-    } else {
-      link.load();
-    }
-  }
-
-  private _onKey(event: KeyboardEvent): void {
-    if (this._tentative && event.key === 'Enter') {
-      event.preventDefault();
-      this._commit();
-    } else if (event.key === 'Escape') {
-      this._abandon();
-    } else if (event.key !== 'Enter') {
-      this._keyIsDown = true;
-      setTimeout(() => (this._keyIsDown = false));
-    }
-    if (OPENING_KEYS.includes(event.key) && !this._tentative && !event.defaultPrevented) {
-      this._prepareList();
-    }
-  }
-
-  private _onChange(): void {
-    if (this._keyIsDown) {
-      this._tentative = this._select.value;
-      this._draw();
-    } else {
-      this._commit();
-    }
-  }
-
-  private _commit(): void {
-    this._tentative = null;
-    this._mayBeOpen = false;
-    this._hint.hidden = true;
-    this._model.link.choose(this._select.value);
-  }
-
-  private _abandon(): void {
-    this._tentative = null;
-    this._mayBeOpen = false;
-    this._draw();
-  }
-
-  private _returnToLast(): void {
-    const { offer, link } = this._model;
-    if (offer) {
-      this._select.focus(); // the button is about to go
-      link.choose(offer);
-    }
+  private _open(): void {
+    const control = this._button;
+    this._model.link.refresh();
+    control.setAttribute('aria-expanded', 'true');
+    new DeviceList(this._model).open(control, () => {
+      control.removeAttribute('aria-expanded');
+      if (document.activeElement === document.body) {
+        control.focus();
+      }
+    });
   }
 
   private _draw(): void {
-    const { link, offer } = this._model;
-    const { choices, shown } = menu(this._model);
-    const select = this._select;
-    select.length = choices.length;
-    choices.forEach((choice, index) => {
-      const option = select.options[index]!;
-      option.value = choice.spec;
-      option.disabled = Boolean(choice.disabled);
-      // The toolbar has room for a name only; the open list has room for more.
-      setText(option, choice.spec === shown && !this._mayBeOpen ? choice.name : fullLabel(choice));
-    });
-    if (this._tentative === shown || !choices.some(one => one.spec === this._tentative)) {
-      this._tentative = null;
-    }
-    select.value = this._tentative ?? shown;
-    select.disabled = link.kernelKind !== 'python';
-    const isParked = link.state?.status.parked;
-    select.title =
-      activity(link) ?? (isParked ? PARKED : 'Move this notebook to another device, with its variables');
-
-    this._hint.hidden = !this._tentative;
-    this._frozen.hidden = !link.state?.status.frozen || Boolean(this._tentative);
-    this._parked.hidden = !isParked || Boolean(this._tentative);
-    this._return.hidden = !offer || Boolean(this._tentative);
-    setText(this._return, `Return to ${offer ?? ''}`);
-    this._return.title = `This notebook was last on ${offer ?? ''}`;
+    const { link } = this._model;
+    const control = this._button;
+    const name = shown(this._model);
+    const { frozen, parked } = link.state?.status ?? {};
+    const doing = activity(link);
+    const usual = parked ? PARKED : `${name}. Move this notebook to another device, with its variables`;
+    setText(this._name, name);
+    control.setAttribute('aria-label', `Device: ${name}${parked ? ', parked' : frozen ? ', frozen' : ''}`);
+    control.disabled = link.kernelKind !== 'python';
+    control.title = doing ?? (link.isAbsent ? (link.whyAbsent ?? NOT_WATCHED) : usual);
+    this._frozen.hidden = !frozen || Boolean(doing);
+    this._parked.hidden = !parked || Boolean(doing);
     this.setHidden(link.kernelKind === 'other');
+  }
+}
+
+/** An item of its own, so that a narrow toolbar gives it up and keeps the device in sight. */
+export class ReturnButton extends Widget {
+  private readonly _button = button('', () => this._model.returnToLast(), 'devwidget-link');
+
+  constructor(private readonly _model: DeviceModel) {
+    super();
+    this.addClass('devwidget-return');
+    fill(this.node, this._button);
+    _model.changed.connect(this._draw, this);
+    this._draw();
+  }
+
+  private _draw(): void {
+    const { offer } = this._model;
+    this._button.hidden = !offer;
+    setText(this._button, offer?.label ?? '');
+    this._button.title = offer?.description ?? '';
   }
 }

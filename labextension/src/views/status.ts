@@ -62,7 +62,7 @@ export class StatusItem extends Widget {
     const doing = model && activity(model.link);
     const memory = state?.memory;
     this.node.hidden = !state && !doing;
-    setText(this._device, state?.spec ?? 'none');
+    setText(this._device, state ? (state.spec ?? 'none') : 'unknown');
     this._frozen.hidden = !state?.status.frozen;
     this._parked.hidden = !state?.status.parked;
     this._memory.hidden = !memory || !model?.options.showMemory || Boolean(doing);

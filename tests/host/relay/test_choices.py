@@ -1,7 +1,14 @@
 """The dropdown and the toolbar's comm, as their front ends use them."""
 
+import os
+import signal
+from pathlib import Path
+
 import pytest
 from kernels import UNSAVEABLE, LabComm, until
+
+from devwidget.host.view import WATCHING
+from devwidget.selection.remembered import to_remember
 
 
 class Dropdown:
@@ -124,3 +131,83 @@ def test_a_choice_is_applied_straight_after_a_silent_load(start_kernel):
     comm = LabComm(kernel)
     comm.send(action="switch", spec="cpu")
     assert "Carried 1 variable" in comm.state(lambda state: state["summary"])["summary"]
+
+
+def test_a_choice_on_the_control_channel_overtakes_the_queue_and_counts_once(host, tmp_path):
+    comm, in_turn = LabComm(host, channel="control"), LabComm(host)
+    comm.state()
+    where = "print(__import__('devwidget').status().worker_pid)"
+    queued = [
+        host.submit(
+            "import os, time\nprint('wait' + 'ing', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)"
+        ),
+        host.submit(where),
+    ]
+    host.wait_for_text("waiting")
+    for one in (comm, in_turn):
+        one.send(action="restart", ticket="same")
+    queued.append(host.submit(where))
+    comm.state(lambda state: state["queued"] == "restart")
+    (tmp_path / "go").touch()
+    _, first, second = (host.collect(one).stdout.strip() for one in queued)
+    assert first == second == str(host.status()["worker_pid"]) != "None"
+
+
+@pytest.mark.parametrize("is_queued", [True, False], ids=["behind a cell", "while idle"])
+def test_a_choice_that_is_stopped_stops_the_cells_behind_it(shared_worker, is_queued):
+    kernel = shared_worker
+    kernel.run(
+        "import os, time\nclass Slow:\n    def __reduce__(self):\n"
+        "        open('saving', 'w').close()\n        [time.sleep(0.05) for _ in range(2000)]\nslow, ran = Slow(), []"
+    )
+    folder, comm = Path(kernel.value("os.getcwd()")), LabComm(kernel, channel="control")
+    comm.state()
+    if is_queued:
+        kernel.submit("print('wait' + 'ing', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)")
+        kernel.wait_for_text("waiting")
+    comm.send(action="switch", spec="interpreter")
+    comm.state(lambda state: state["queued" if is_queued else "switching"])
+    cells = [kernel.submit("ran.append(1)") for _ in range(3)]
+    (folder / "go").touch()
+    until((folder / "saving").exists)
+    kernel.manager.interrupt_kernel()
+    first, *others = map(kernel.reply_to, cells)
+    # Only a cell that was about to begin has an output in which to say why.
+    assert first["status"] == "aborted" or "This cell has not run" in first["evalue"]
+    assert [one["status"] for one in others] == ["aborted", "aborted"]
+    assert "interrupted" in comm.state(lambda state: state["error"])["error"]
+    kernel.ask("kernel_info_request", {})
+    kernel.run("del slow; os.remove('saving'); os.remove('go')")
+    assert (kernel.value("ran"), kernel.status()["device"]) == ([], "cpu")
+
+
+def test_a_dead_worker_is_neither_described_nor_replaced_by_a_look(worker):
+    comm = LabComm(worker)
+    os.kill(
+        comm.state(lambda state: state["summary"] and state["memory"])["status"]["worker_pid"], signal.SIGKILL
+    )
+    state = comm.state(lambda state: state["error"])
+    assert (state["status"]["worker_pid"], state["summary"], state["memory"]) == (None, None, None)
+    worker.run(f"{WATCHING}\n__import__('devwidget')._watch(get_ipython())", silent=True)
+    comm.send(action="refresh")
+    assert comm.state()["status"]["worker_pid"] is None
+    assert not [one for one in worker.descendants() if "launcher" in str(one.cmdline())]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_kept"),
+    [
+        ("XLA_FLAGS", "--xla_force_host_platform_device_count=8 --xla_cpu_enable_fast_math=true", True),
+        ("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True,max_split_size_mb:64", True),
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION", ".5", True),
+        ("XLA_FLAGS", "--xla_gpu_cuda_data_dir=tools", False),
+        ("XLA_FLAGS", "/home/me/flags", False),
+        ("LD_LIBRARY_PATH", "lib", False),
+        ("PJRT_LIBRARY_PATH", "plugin.so", False),
+        ("CUDA_VISIBLE_DEVICES", "1", False),
+        ("API_TOKEN", "hunter2", False),
+        ("OMP_NUM_THREADS", 4, False),
+    ],
+)
+def test_a_notebook_remembers_only_plain_device_settings(name, value, is_kept):
+    assert to_remember({name: value}) == ({name: value} if is_kept else {})

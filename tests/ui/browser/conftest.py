@@ -48,7 +48,7 @@ def waiting_cell(tmp_path):
 
 class WaitingCell:
     def __init__(self, flag: Path):
-        self.release = flag.touch
+        self.release, self.hold = flag.touch, lambda: flag.unlink(missing_ok=True)
         self.source = (
             f"import os, time\nprint('waiting')\nwhile not os.path.exists({str(flag)!r}):\n"
             "    time.sleep(0.05)\nprint('released')"

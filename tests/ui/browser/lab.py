@@ -46,6 +46,7 @@ class Server:
     def __init__(self, home, python=sys.executable, application="jupyterlab"):
         self.root, self._settings, self.token = home / "notebooks", home / "settings", secrets.token_hex(16)
         self.root.mkdir()
+        self.is_lab = application == "jupyterlab"
         self.reset_settings()
         env = clean_env(
             PATH=f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}",
@@ -97,6 +98,11 @@ class Server:
         shutil.rmtree(self._settings, ignore_errors=True)
         for plugin, values in _SETTINGS.items():
             self.set(f"@jupyterlab/{plugin}", **values)
+        self.use_theme("Light")
+
+    def use_theme(self, name):
+        name = os.environ.get("DEVWIDGET_TEST_THEME", name)
+        self.set("@jupyterlab/apputils-extension/themes", theme=f"JupyterLab {name.title()}")
 
     def set(self, plugin, **values):
         path = self._settings / f"{plugin}.jupyterlab-settings"
@@ -119,7 +125,8 @@ class Server:
     def visit(self, page, name):
         """Open a notebook in a workspace of its own."""
         page.set_default_timeout(PATIENCE_MS)
-        page.goto(f"{self.url}lab/workspaces/{secrets.token_hex(4)}/tree/{name}?token={self.token}")
+        route = f"lab/workspaces/{secrets.token_hex(4)}/tree" if self.is_lab else "notebooks"
+        page.goto(f"{self.url}{route}/{name}?token={self.token}")
         notebook = Notebook(self, page, name)
         notebook.wait_for_kernel()
         page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
@@ -132,9 +139,9 @@ class Notebook:
     def __init__(self, server, page, name, position=0):
         self.server, self.page, self.name = server, page, name
         self.view = page.locator(".jp-NotebookPanel").nth(position)
-        self.picker = self.view.locator(".devwidget-picker").get_by_role(
-            "combobox", name="Device", exact=True
-        )
+        self.picker = self.view.get_by_role("button", name=re.compile("^Device: "))
+        self.list = page.locator(".devwidget-list")
+        self.highlighted = self.list.last.locator(".lm-Menu-item.lm-mod-active")
         self.offer = self.view.get_by_role("button", name=re.compile("^Return to"))
         self.alerts = self.view.locator(".devwidget-banner").get_by_role("alert")
         self.panel = self.view.locator(".devwidget-panel")
@@ -208,8 +215,21 @@ class Notebook:
         see(self.status.get_by_text(spec, exact=True))
         expect(self.status.get_by_role("status", include_hidden=True)).to_be_empty()
 
+    def expect_shown(self, text):
+        """What the toolbar says."""
+        expect(self.picker.locator(".devwidget-name")).to_have_text(text)
+
+    def entry(self, spec):
+        return self.list.locator(f"[data-spec='{spec}']")
+
+    def pick(self, spec, section=None):
+        self.picker.click()
+        if section:
+            self.list.get_by_text(section, exact=True).click()
+        self.entry(spec).click()
+
     def choose(self, spec):
-        self.picker.select_option(spec)
+        self.pick(spec)
         self.expect_device(spec)
 
     def save(self):

@@ -45,7 +45,7 @@ def test_variables_come_back_after_parking_a_crash_and_a_restart(server, open_no
     notebook.from_palette("Park Notebook")
     for mark in marks:
         see(mark)
-    expect(notebook.picker).to_have_value("cpu")
+    notebook.expect_shown("cpu")
     expect(notebook.picker).to_have_attribute("title", re.compile("The next cell brings it back"))
     assert notebook.save().metadata.devwidget["spec"] == "cpu"
     see_in_details(notebook, "Wake")
@@ -75,7 +75,7 @@ def test_variables_come_back_after_parking_a_crash_and_a_restart(server, open_no
 
 
 def test_the_setting_keeps_a_checkpoint_of_each_notebook_that_can_have_one(server, open_notebook, tmp_path):
-    server.set("devwidget/plugin", autosave=True)
+    server.set("devwidget/plugin", autosave=True, watch=False)
     notebook = open_notebook("kept = 41", "import os; os._exit(1)")
     notebook.run(0)
     see_in_details(notebook, "ago, after cell 1")

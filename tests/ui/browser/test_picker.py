@@ -12,100 +12,75 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 PID = "import os; print('pid', os.getpid())"
 
 
-def test_the_first_choice_loads_devwidget_and_carries_the_variables(open_notebook):
-    notebook = open_notebook("kept = 41", PID, "kept + 1")
+def test_unwatched_the_first_choice_loads_devwidget_and_carries_the_variables(server, open_notebook):
+    server.set("devwidget/plugin", watch=False)
+    stuck = "class Stuck:\n    def __reduce__(self): raise TypeError('<b>no</b>')\nstuck = Stuck()"
+    notebook = open_notebook("kept = 41", PID, "kept + 1", stuck)
     host = notebook.run(0, 1).inner_text()
-    see(notebook.picker)
+    see(notebook.picker, "Not watched")
     expect(notebook.status).to_be_hidden()
 
     notebook.choose("cpu")
-    expect(notebook.picker).to_have_value("cpu")
+    notebook.expect_shown("cpu")
     see(notebook.status, re.compile(r"\d [MG]iB"))
     expect(notebook.run(1)).not_to_contain_text(host)
     see(notebook.run(2), "42")
     expect(notebook.cell(2).locator(".jp-InputPrompt")).to_have_text("[4]:")
     assert notebook.save().metadata.devwidget == {"version": 1, "spec": "cpu"}
 
-    notebook.picker.select_option("off")
+    notebook.pick("off")
     notebook.expect_device("none")
     see(notebook.run(1), host)
     assert "devwidget" not in notebook.save().metadata
 
-
-def test_opening_the_list_shows_free_memory_and_why_a_device_is_unusable(open_notebook):
-    notebook = open_notebook("%device plugin gone plugin.so", "import os; os.remove('plugin.so')")
-    notebook.picker.click()
-    expect(notebook.picker.locator("[value=cpu]")).to_have_text(re.compile(r"CPU.*\d [MGT]iB free"))
-    notebook.page.keyboard.press("Escape")
-    notebook.expect_device("none")
-
-    (notebook.server.root / "plugin.so").touch()
-    notebook.run(0, 1)
-    notebook.picker.click()
-    expect(notebook.picker.locator("[value=gone]")).to_contain_text("unavailable: there is no file")
-    expect(notebook.picker.locator("[value=gone]")).to_be_disabled()
-
-
-def test_a_kernel_without_devwidget_says_how_to_install_it(server, open_notebook, tmp_path):
-    (tmp_path / "devwidget.py").write_text("raise ModuleNotFoundError(\"No module named 'devwidget'\")")
-    server.add_kernel("bare", PYTHONPATH=str(tmp_path))
-    notebook = open_notebook("1", kernel="bare")
-    notebook.picker.select_option("cpu")
-    see(notebook.alerts, "%pip install")
-    expect(notebook.picker).to_have_value("off")
-
-
-def test_a_choice_during_a_cell_is_queued_until_the_cell_ends(open_notebook, waiting_cell):
-    notebook = open_notebook(ON_CPU, waiting_cell.source, "%device status")
-    notebook.run(0)
-    notebook.expect_device("cpu")
-    notebook.start(1)
-    see(notebook.output(1), "waiting")
-
-    notebook.picker.select_option("interpreter")
-    see(notebook.status, "Queued: interpreter")
-    expect(notebook.picker.locator(":checked")).to_contain_text("interpreter (queued)")
-    notebook.expect_kernel("busy")
-
-    waiting_cell.release()
-    see(notebook.output(1), "released")
-    notebook.expect_device("interpreter")
-    notebook.expect_kernel("idle")
-    expect(notebook.run(2)).to_contain_text("Device: interpreter")
-
-
-def test_a_failed_switch_shows_the_reason_as_text_and_the_true_device(open_notebook):
-    stuck = "class Stuck:\n    def __reduce__(self): raise TypeError('<b>no</b>')\nstuck = Stuck()"
-    notebook = open_notebook(ON_CPU, stuck)
-    notebook.run(0, 1)
-    notebook.expect_device("cpu")
-    notebook.picker.select_option("interpreter")
+    notebook.run(3)
+    notebook.pick("interpreter")
     see(notebook.alerts, "Cannot switch to interpreter")
     expect(notebook.alerts).to_contain_text("<b>no</b>")
-    expect(notebook.picker).to_have_value("cpu")
-    notebook.expect_device("cpu")
-
+    notebook.expect_shown("No device")
+    notebook.expect_device("none")
     notebook.alerts.get_by_role("button", name="Dismiss").click()
     expect(notebook.alerts).to_have_count(0)
     expect(notebook.view.locator(".devwidget-banner")).to_be_hidden()
 
 
-def test_the_keyboard_is_enough(open_notebook):
-    notebook = open_notebook(ON_CPU)
+def test_the_open_list_keeps_its_entries_and_only_enter_chooses(server, open_notebook, waiting_cell):
+    (server.root / "plugin.so").touch()
+    notebook = open_notebook(
+        f"{waiting_cell.source}\n%device plugin early plugin.so",
+        "%device plugin gone plugin.so",
+        "os.remove('plugin.so')",
+    )
     keyboard = notebook.page.keyboard
-    notebook.run(0)
-    notebook.expect_device("cpu")
-
-    notebook.picker.focus()
-    keyboard.press("ArrowUp")
-    see(notebook.view.get_by_text("Enter to switch"))
+    notebook.expect_device("none")
+    notebook.picker.press("Space")
+    expect(notebook.entry("cpu")).to_have_text(re.compile(r"CPU.*\d [MGT]iB free"))
+    keyboard.press("ArrowDown")
+    expect(notebook.highlighted).to_have_attribute("data-spec", "cpu")
     keyboard.press("Escape")
-    expect(notebook.picker).to_have_value("cpu")
+    expect(notebook.list).to_have_count(0)
+    expect(notebook.picker).to_be_focused()
+    notebook.run(1)
+    notebook.expect_device("none")
+
+    notebook.start(0)
+    see(notebook.output(0), "waiting")
+    notebook.picker.press("ArrowDown")
     keyboard.press("i")
-    expect(notebook.picker).to_have_value("interpreter")
-    notebook.expect_device("cpu")
+    entries = notebook.list.locator("[data-spec]")
+    count = entries.count()
+    waiting_cell.release()
+    see(notebook.output(0), "early")
+    expect(entries).to_have_count(count)
+    expect(notebook.highlighted).to_have_attribute("data-spec", "interpreter")
     keyboard.press("Enter")
     notebook.expect_device("interpreter")
+
+    notebook.run(2)
+    notebook.picker.click()
+    expect(notebook.entry("early")).to_contain_text("unavailable: there is no file")
+    expect(notebook.entry("early")).to_be_disabled()
+    keyboard.press("Escape")
 
     notebook.status.get_by_role("button").press("Enter")
     see(notebook.details, "Framework")
@@ -126,6 +101,17 @@ def test_the_keyboard_is_enough(open_notebook):
     notebook.status.get_by_role("button").click()
     see(notebook.details, "worker")
     expect(notebook.details.get_by_role("heading")).not_to_have_text(worker, use_inner_text=True)
+
+
+def test_a_kernel_without_devwidget_says_how_to_install_it(server, open_notebook, tmp_path):
+    (tmp_path / "devwidget.py").write_text("raise ModuleNotFoundError(\"No module named 'devwidget'\")")
+    server.add_kernel("bare", PYTHONPATH=str(tmp_path))
+    notebook = open_notebook("1", kernel="bare")
+    see(notebook.picker, "Not watched")
+    expect(notebook.alerts).to_have_count(0)
+    notebook.pick("cpu")
+    see(notebook.alerts, "%pip install")
+    notebook.expect_shown("Not watched")
 
 
 def test_a_breakpoint_survives_a_switch(open_notebook):

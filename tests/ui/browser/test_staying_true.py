@@ -1,7 +1,7 @@
 """Reloads, restarts, other kernels, other views, and what the notebook remembers."""
 
 import pytest
-from kernels import subshells
+from kernels import needs
 from lab import Notebook, see
 from playwright.sync_api import expect
 
@@ -11,7 +11,6 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 IS_LOADED = "import sys; print('loaded:', 'devwidget' in sys.modules)"
 
 
-@subshells
 def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, waiting_cell):
     notebook = open_notebook(ON_CPU, waiting_cell.source)
     notebook.run(0)
@@ -20,23 +19,24 @@ def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, w
 
     notebook.reload()
     notebook.expect_device("cpu")
-    expect(notebook.picker).to_have_value("cpu")
-    notebook.picker.select_option("interpreter")
+    notebook.expect_shown("cpu")
+    notebook.pick("interpreter")
     see(notebook.status, "Queued: interpreter")
     waiting_cell.release()
     notebook.expect_device("interpreter")
 
 
+@needs("jax")
 def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
-    notebook = open_notebook("%load_ext devwidget\n%device cpu --count 2", IS_LOADED)
-    notebook.run(0)
+    notebook = open_notebook(IS_LOADED)
+    notebook.expect_device("none")
+    notebook.pick("cpu --count 2", "Device count")
     notebook.expect_device("cpu --count 2")
     expect(notebook.offer).to_be_hidden()
 
     notebook.restart_kernel()
     see(notebook.offer, "Return to cpu --count 2")
-    expect(notebook.picker).to_have_value("off")
-    expect(notebook.status).to_be_hidden()
+    expect(notebook.picker).not_to_contain_text("cpu")
     notebook.offer.click()  # without waiting for the new kernel
     notebook.expect_device("cpu --count 2")
 
@@ -51,7 +51,8 @@ def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
         notebook.expect_device("cpu --count 2")
     restart_from_another_window()
     notebook.wait_until_heard()
-    see(notebook.run(1), "loaded: False")
+    see(notebook.run(0), "loaded: True")
+    notebook.expect_device("none")
 
 
 def test_the_picker_follows_a_change_of_kernel(server, open_notebook):
@@ -81,14 +82,17 @@ def test_two_notebooks_side_by_side_have_their_own_devices(server, open_notebook
     right = Notebook(server, left.page, server.write(["1"]), position=1)
     left.command("docmanager:open", path=right.name, options={"mode": "split-right"})
     right.wait_for_kernel()
-    expect(right.picker).to_have_value("off")
+    left.page.set_viewport_size({"width": 1280, "height": 720})
+    left.command("filebrowser:activate")
+    right.expect_shown("No device")
 
     right.choose("interpreter")
-    see(left.picker)
-    expect(left.picker).to_have_value("cpu")
+    see(left.page.locator("#filebrowser"))
+    see(left.picker, "cpu")
+    see(right.picker, "interpreter")
     left.cell(0).click()
     left.expect_device("cpu")
-    expect(right.picker).to_have_value("interpreter")
+    right.expect_shown("interpreter")
 
 
 def test_two_views_of_a_notebook_agree(server, open_notebook):
@@ -101,13 +105,14 @@ def test_two_views_of_a_notebook_agree(server, open_notebook):
     expect(second.alerts).to_have_count(0)
 
     second.choose("interpreter")
-    expect(first.picker).to_have_value("interpreter")
+    first.expect_shown("interpreter")
     first.page.locator("#jp-main-dock-panel .lm-TabBar-tabCloseIcon:visible").last.click()
     expect(second.view).to_have_count(0)
     first.choose("cpu")
 
 
-def test_stored_metadata_runs_nothing_and_only_a_plain_spec_is_offered(open_notebook):
+def test_stored_metadata_runs_nothing_and_only_a_plain_spec_is_offered(server, open_notebook):
+    server.set("devwidget/plugin", watch=False)
     notebook = open_notebook(IS_LOADED, devwidget={"version": 1, "spec": "interpreter"})
     see(notebook.offer, "Return to interpreter")
     see(notebook.run(0), "loaded: False")
@@ -122,8 +127,19 @@ def test_stored_metadata_runs_nothing_and_only_a_plain_spec_is_offered(open_note
         {"version": 1, "spec": "<b>cpu</b>"},
         {"version": 1, "spec": "cpu\n1"},
         {"version": 1, "spec": "c" * 1000},
+        {"version": 1},
+        {"version": 1, "spec": "cpu", "flags": ["--fresh"]},
+        {"version": 1, "spec": "cpu", "settings": "A=1"},
+        {"version": 1, "spec": "cpu", "settings": {"XLA_FLAGS": 1}},
     ):
         notebook.page.evaluate(store, {"version": 1, "spec": "cuda:0,1 --kernel gpu"})
         see(notebook.offer)
         notebook.page.evaluate(store, unfit)
         expect(notebook.offer).to_be_hidden()
+
+    notebook.page.evaluate(store, {"version": 1, "spec": "cpu", "settings": {"LD_LIBRARY_PATH": "."}})
+    notebook.offer.click()
+    see(notebook.alerts, "asks for LD_LIBRARY_PATH, which only a cell may set")
+    notebook.page.evaluate(store, {"version": 1, "spec": "interpreter"})
+    notebook.offer.click()
+    notebook.expect_device("interpreter")

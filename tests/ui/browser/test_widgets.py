@@ -21,7 +21,7 @@ def dropdown(notebook):
 
 def choose_in_panel(notebook, spec):
     """By its place, since its label has the free memory, which changes."""
-    option = dropdown(notebook).get_by_role("option", name=re.compile(rf"^{spec}\s"))
+    option = dropdown(notebook).get_by_role("option", name=re.compile(rf"^{spec}\s\u2014"))
     dropdown(notebook).select_option(index=option.evaluate("option => option.index"))
 
 
@@ -49,6 +49,21 @@ def test_the_panel_and_the_workers_widgets_work_before_and_after_a_reload(open_n
     static = notebook.save().cells[1].outputs[0].data
     assert "Device: cpu" in static["text/plain"]
     assert "<table" in static["text/html"]
+
+    dropdown(notebook).click()
+    for key in ("ArrowUp", "Escape"):
+        notebook.page.keyboard.press(key)
+    see(notebook.run(3), "read three!")
+    notebook.expect_device("cpu")
+    dropdown(notebook).click()
+    for key in ("i", "Enter"):
+        notebook.page.keyboard.press(key)
+    notebook.expect_device("interpreter")
+    notebook.save()
+    notebook.server.stop_kernels()
+    reopened = notebook.server.visit(notebook.page, notebook.name)
+    see(reopened.output(1), re.compile("Device: interpreter.*last known status", re.DOTALL))
+    expect(reopened.output(1)).not_to_contain_text("model not found")
 
 
 def test_widgets_stay_alive_from_the_first_switch_on(open_notebook):
@@ -102,6 +117,11 @@ def test_the_panel_lists_variables_restarts_and_reports_a_failure(open_notebook)
     expect(notebook.panel.get_by_role("alert")).to_have_count(0)
     expect(notebook.alerts).to_have_count(0)
 
+    choose_in_panel(notebook, "cpu")
+    notebook.panel.get_by_role("button", name="Switch without stuck").click()
+    notebook.expect_device("cpu")
+    see(notebook.panel.get_by_role("alert"), "Left behind: stuck")
+
 
 @needs("torch_xla")
 def test_the_dropdown_moves_to_xla_where_a_late_setting_is_caught(open_notebook):
@@ -120,7 +140,7 @@ def test_the_dropdown_moves_to_xla_where_a_late_setting_is_caught(open_notebook)
     see(notebook.status, "Switching to xla")
     see(notebook.panel.get_by_text("Now on xla"))
     assert worker_in_panel(notebook) != before
-    expect(notebook.picker).to_have_value("xla")
+    notebook.expect_shown("xla")
     see(badge, "not frozen")
 
     see(notebook.run(2), "xla:0")
