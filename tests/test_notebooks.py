@@ -29,3 +29,4 @@ def test_example(path, tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert EXPECTED[path.stem] in str(outputs)
     assert [one for one in outputs if one.output_type == "error" or one.get("name") == "stderr"] == []
+    assert "ERROR" not in str(outputs)

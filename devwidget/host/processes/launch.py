@@ -47,8 +47,13 @@ def kernel_spec(name: str | None) -> KernelSpec:
         argv = [*children.python_command(_LAUNCHER), "-f", "{connection_file}"]
         argv.insert(1, "-Xfrozen_modules=off")  # as ipykernel's own kernelspec has, for the debugger
         shell = _shell()
-        argv += (
-            [f"--profile-dir={shell.profile_dir.location}"] if shell else ["--HistoryManager.enabled=False"]
+        history = shell and shell.history_manager
+        argv += [f"--profile-dir={shell.profile_dir.location}"] if shell else []
+        # The worker goes on with the host's session, so it must write where the host does, or nowhere.
+        argv.append(
+            f"--HistoryManager.hist_file={history.hist_file}"
+            if history and history.enabled
+            else "--HistoryManager.enabled=False"
         )
         provisioner = {"kernel_provisioner": {"provisioner_name": LOCAL}}
         return KernelSpec(argv=argv, language="python", display_name="worker", metadata=provisioner)
