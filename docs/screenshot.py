@@ -1,4 +1,4 @@
-"""Make the README's screenshot from a real JupyterLab. Needs Chromium, Playwright and torch_xla."""
+"""Make the README's screenshot from a real JupyterLab. Needs Chromium, Playwright, JAX and torch_xla."""
 
 import argparse
 import sys
@@ -13,21 +13,20 @@ sys.path[:0] = [str(DOCS.parent / "tests"), str(DOCS.parent / "tests" / "ui" / "
 from lab import Server, launch_chromium, see  # noqa: E402
 
 CELLS = [
-    "%load_ext devwidget\n%device xla",
-    'import torch, torch_xla\nx = torch.ones(2, device="xla")',
-    "%env PJRT_DEVICE=CUDA",
+    "import jax.numpy as jnp\n\nweights = jnp.ones((1024, 1024))\nweights.devices()",
+    "%env XLA_FLAGS=--xla_force_host_platform_device_count=8",
 ]
 
 
 def photograph(server: Server, theme: str, output: Path) -> None:
     server.set("@jupyterlab/apputils-extension/themes", theme=f"JupyterLab {theme.title()}")
     with sync_playwright() as playwright:
-        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 800})
+        page = launch_chromium(playwright).new_page(viewport={"width": 1100, "height": 560})
         notebook = server.visit(page, server.write(CELLS, name="example.ipynb"))
         notebook.run(*range(len(CELLS)))
         see(notebook.alerts)
-        notebook.status.get_by_role("button").click()
-        see(notebook.details)
+        notebook.picker.click()
+        notebook.entry("xla").hover()
         page.screenshot(path=output)
 
 
