@@ -171,6 +171,23 @@ def loading(peers):
     report("`%load_ext devwidget`", statistics.median(loads), "a kernel's start", statistics.median(starts))
 
 
+def watching(peers):
+    """What the extension's silent load costs someone who never switches."""
+    watch = "__import__('devwidget')._watch(get_ipython())"
+    starts, loads = [], []
+    for _ in range(7):
+        start = time.perf_counter()
+        with Kernel("pass") as kernel:
+            starts.append(time.perf_counter() - start)
+            loads.append(kernel.time(watch))
+    report("the silent load", statistics.median(loads), "a kernel's start", statistics.median(starts))
+    with Kernel() as plain, Kernel(watch) as ours:
+        opening = {"comm_id": "toolbar", "target_name": "devwidget", "data": {"version": 1}}
+        ours.client.shell_channel.send(ours.client.session.msg("comm_open", opening))
+        times = interleaved(500, ours=lambda: ours.time("pass"), plain=lambda: plain.time("pass"))
+    report("empty cell, watched, with no worker", times["ours"], "plain ipykernel", times["plain"])
+
+
 def switches(peers):
     def restart():
         start = time.perf_counter()
@@ -383,6 +400,7 @@ def main():
             cells,
             bridging,
             loading,
+            watching,
             calls,
             switches,
             carrying,

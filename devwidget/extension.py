@@ -3,6 +3,7 @@
 from typing import Any
 
 from .core import debugger
+from .ui import automagic
 from .ui.completion import Completer
 from .ui.host import Host
 from .ui.magic import DeviceMagic
@@ -19,6 +20,7 @@ def load(shell: Any) -> None:
     agent.install()
     DeviceMagic(agent).install(agent.patches)
     Completer(agent).install(agent.patches)
+    automagic.let_python_go_first(shell, agent.patches)
     if isinstance(agent.owner, Host):
         agent.owner.install()
 
@@ -26,9 +28,23 @@ def load(shell: Any) -> None:
 def watch(shell: Any) -> None:
     """Load, with all that the extension's comm would otherwise import in the middle of the first cell."""
     if hasattr(getattr(shell, "kernel", None), "control_handlers"):  # another maker's kernel is left alone
-        load(shell)
+        agent = current_agent(shell)
+        if not (agent.installed and agent.owner):
+            load(shell)
+            _allow_unloading(shell)
         if isinstance(host := current_agent(shell).owner, Host):
             host.get_ready()
+
+
+def _allow_unloading(shell: Any) -> None:
+    """IPython is not told of a silent load, or the %load_ext that many notebooks begin with would grumble."""
+    manager = shell.extension_manager
+
+    def unload_extension(original: Any, name: str) -> Any:
+        manager.loaded.update({name} & {"devwidget"})
+        return original(name)
+
+    current_agent(shell).patches.wrap(manager, "unload_extension", unload_extension)
 
 
 def unload(shell: Any) -> None:

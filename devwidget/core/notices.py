@@ -41,6 +41,8 @@ class Notice:
     cure: Cure | None = None
     leads_to: str | None = None
     """The device that the advice names, which this machine may lack."""
+    is_dead_end: bool = False
+    """It does lack it."""
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.advice}"
@@ -55,6 +57,7 @@ class Notice:
             "title": TITLES[self.kind],
             "message": self.message,
             "advice": self.advice,
+            "is_dead_end": self.is_dead_end,
             "cure": asdict(self.cure) if self.cure else None,
             "cell_id": self.frozen_by.cell_id if self.frozen_by else None,
         }

@@ -70,7 +70,7 @@ def device_asked_for(setting: Setting, value: str | None) -> str | None:
 
 def with_what_is_lacking(notice: Notice, preferences: Preferences) -> Notice:
     caution = inventory.caution(notice.leads_to, preferences) if notice.leads_to else None
-    return replace(notice, advice=f"{notice.advice}\n{caution}") if caution else notice
+    return replace(notice, advice=f"{notice.advice}\n{caution}", is_dead_end=True) if caution else notice
 
 
 def spec_for(setting: Setting, value: str | None) -> str:

@@ -1,4 +1,4 @@
-"""What the toolbar and the panel offer. Each entry is a line that `%device` would take."""
+"""What the toolbar and the panel offer. Each entry but one is a line that `%device` would take."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -10,6 +10,8 @@ from ..hardware.device import Device
 from ..selection.request import OWN_ENVIRONMENT
 
 OFF = "off"
+STAY = "no device"
+"""The entry of a worker that has no selected device. No spec has a space there."""
 _COUNTS = (2, 4, 8)
 _XLA_ON_CPU = "xla:cpu"
 
@@ -25,10 +27,11 @@ class Entry:
 def menu(data: Json) -> Json:
     """From the view's data: the entries, and the spec of the one that the notebook is on."""
     status, devices = data["status"], [Device.from_dict(one) for one in data["devices"]]
-    where = "this worker" if status["worker_pid"] and not data["spec"] else "the host kernel"
+    is_in_bare_worker = data["remember"] and not data["spec"]
     has_chips = any(one.kind == "tpu" for one in devices)
     entries = [
-        Entry(OFF, f"cells run in {where}"),
+        *([Entry(STAY, "cells run in this worker")] if is_in_bare_worker else []),
+        Entry(OFF, "cells run in the host kernel"),
         *map(_for_device, devices),
         *_other_kernels(data["kernels"], status["kernel"]),
         *_counts(devices, has_chips=has_chips),
@@ -38,6 +41,7 @@ def menu(data: Json) -> Json:
     label = (data["spec"] or OFF).removesuffix(f" --kernel {status['kernel']}")
     flags = data["remember"]["flags"] if data["remember"] else []
     current = " ".join([label if has_chips else label.replace(_XLA_ON_CPU, "xla"), *flags])
+    current = STAY if is_in_bare_worker else current
     if all(one.spec != current for one in entries):
         entries.append(Entry(current, "in use"))
     return {"entries": [asdict(one) for one in entries], "current": current}

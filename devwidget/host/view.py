@@ -62,6 +62,11 @@ class View:
                 for listener in list(self.listeners):
                     listener(data)
 
+    def tell(self, listener: Callable[[Json], None]) -> None:
+        """Once, and so that it cannot overtake a newer change."""
+        with self._lock:
+            listener(self.data)
+
     def add_notice(self, notice: Notice) -> None:
         with self._lock:
             others = [one for one in self.data["notices"] if one["setting"] != notice.setting]

@@ -65,6 +65,7 @@ class Host:
         for kind in ("comm_open", "comm_msg"):
             patches.set(kernel.control_handlers, kind, self._on_control)
         patches.set(kernel.comm_manager.targets, TARGET, self._open_lab_comm)
+        patches.later(lambda: self._lab.close() if self._lab else None)
         if self._relay:
             self._relay.install(patches)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from ..core.errors import DeviceError
@@ -21,10 +21,11 @@ class Lab:
 
     def __init__(self, choices: Choices, view: View) -> None:
         self._choices, self._view = choices, view
-        self._pushes: dict[str, Callable[[Json], None]] = {}
-        """By the id of each open comm."""
+        self._comms: dict[str, Any] = {}
+        """Each open one, by its id."""
         self._tickets: set[str] = set()
         self._lock = threading.Lock()
+        view.listeners.append(lambda state: self._push(state, list(self._comms.values())))
 
     def serve(self, comm: Any, opening: Json) -> None:
         data = opening["content"].get("data")
@@ -33,32 +34,32 @@ class Lab:
                 "The JupyterLab extension and the kernel have different versions of devwidget. "
                 "Install the same in both."
             )
-
-        def push(state: Json) -> None:
-            table = render.kept_status(Status.from_dict(state["status"])) if state["panel"] else None
-            comm.send({"version": VERSION, "state": {**state, "panel_table": table}})
-
-        def closed(message: Json) -> None:
-            if self._pushes.pop(comm.comm_id, None):
-                self._view.listeners.remove(push)
-
         comm.on_msg(self.receive)
-        comm.on_close(closed)
+        comm.on_close(lambda _: self._comms.pop(comm.comm_id, None))
         self._choices.refresh()
-        self._pushes[comm.comm_id] = push
-        self._view.listeners.append(push)
-        push(self._view.data)
+        self._comms[comm.comm_id] = comm
+        self._view.tell(lambda state: self._push(state, [comm]))
         self._stay_busy()
+
+    def close(self) -> None:
+        """So that no toolbar claims that the kernel is still watched."""
+        while self._comms:
+            self._comms.popitem()[1].close()
+
+    def _push(self, state: Json, comms: Sequence[Any]) -> None:
+        table = render.kept_status(Status.from_dict(state["status"])) if state["panel"] else None
+        for comm in comms:
+            comm.send({"version": VERSION, "state": {**state, "panel_table": table}})
 
     def receive(self, message: Json) -> None:
         """From the shell, or from the control channel, which is read while a cell runs."""
-        push, data = self._pushes.get(message["content"].get("comm_id")), message["content"].get("data")
-        if push and isinstance(data, dict):
+        comm, data = self._comms.get(message["content"].get("comm_id")), message["content"].get("data")
+        if comm and isinstance(data, dict):
             with self._lock:  # or the next cell could begin before the choice is queued
                 if self._is_new(data.get("ticket")):
                     self._act(data)
-            if data.get("action") == "refresh":
-                push(self._view.data)  # a front end that was offline has missed changes
+            if data.get("action") == "refresh":  # a front end that was offline has missed changes
+                self._view.tell(lambda state: self._push(state, [comm]))
             self._stay_busy()
 
     def _is_new(self, ticket: object) -> bool:

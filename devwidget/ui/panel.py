@@ -11,7 +11,7 @@ from ..core.notices import banner
 from ..core.protocol import Json
 from ..core.status import Status
 from ..core.text import MimeBundle, paragraph, size
-from ..host.menu import OFF
+from ..host.menu import OFF, STAY
 from ..host.relay.choices import Choices
 from ..host.session.session import Session
 from ..host.view import View
@@ -176,7 +176,7 @@ class Panel:
     def _draw_dropdown(self, data: Json) -> None:
         """A dropdown cannot disable an entry, so choosing an unusable one fails, with the reason."""
         labels = {
-            one["spec"]: f"{'none' if one['spec'] == OFF else one['spec']} \u2014 {one['detail']}"
+            one["spec"]: f"{'none' if one['spec'] in (OFF, STAY) else one['spec']} \u2014 {one['detail']}"
             for one in data["menu"]["entries"]
         }
         wish = data["queued"] or (data["switching"] or {}).get("spec", "")

@@ -87,6 +87,7 @@ class Agent:
     def uninstall(self) -> None:
         self.installed = False
         self.patches.undo()
+        self.cells.current = None  # its end will not be seen
         if not self.is_worker:  # whose cells go on needing them
             self.bridging.stop()
 

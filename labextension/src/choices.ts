@@ -1,4 +1,4 @@
-import { Entry, OFF } from './kernel/protocol';
+import { Entry, OFF, STAY } from './kernel/protocol';
 import { DeviceModel } from './model';
 import { NO_DEVICE } from './wording';
 import { underWay, waiting } from './work';
@@ -13,8 +13,13 @@ const GUESSES: Entry[] = Object.entries({
   interpreter: 'CPU, op by op',
 }).map(([spec, detail]) => ({ spec, detail, usable: true, section: null }));
 
-export function entries({ link }: DeviceModel): Entry[] {
-  return link.state?.menu?.entries ?? GUESSES;
+export function entries({ link: { state } }: DeviceModel): Entry[] {
+  if (!state || state.menu) {
+    return state?.menu?.entries ?? GUESSES;
+  }
+  // An older devwidget sends only its devices.
+  const devices = state.devices.map(one => ({ ...one, detail: one.reason ?? one.name, section: null }));
+  return [GUESSES[0]!, ...devices];
 }
 
 /** The spec of the entry that the notebook is on. Null while that is not known. */
@@ -41,5 +46,5 @@ export function fullLabel({ spec, detail }: Entry): string {
 }
 
 function nameOf(spec: string): string {
-  return spec === OFF ? NO_DEVICE : spec;
+  return [OFF, STAY].includes(spec) ? NO_DEVICE : spec;
 }

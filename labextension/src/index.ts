@@ -28,7 +28,11 @@ function activate(
     app.shell.currentWidget === notebooks.currentWidget ? notebooks.currentWidget : null;
 
   settings?.load(ID).then(loaded => options.follow(loaded), console.error);
-  toolbars.addFactory<NotebookPanel>('Notebook', 'devwidget-picker', panel => new Picker(models.of(panel)));
+  toolbars.addFactory<NotebookPanel>(
+    'Notebook',
+    'devwidget-picker',
+    panel => new Picker(panel, models.of(panel)),
+  );
   toolbars.addFactory<NotebookPanel>(
     'Notebook',
     'devwidget-return',

@@ -18,14 +18,13 @@ export function memoryInUse({ used, total, of }: Memory): string {
 }
 
 /** What is under way, if anything is. */
-export function activity({ state, queued, loading }: Link): string | null {
+export function activity({ state, queued, loading, isBehindCells }: Link): string | null {
   const work = underWay(state);
   if (work) {
     return `${work.chore ?? `Switching to ${destination(work.spec)}`}: ${work.step}…`;
   }
   if (queued) {
-    // Only a devwidget that is loaded can let a choice overtake them.
-    return `Queued: ${destination(queued)}${loading ? ', after the cells that are queued' : ''}`;
+    return `Queued: ${destination(queued)}${isBehindCells ? ', after the cells that are queued' : ''}`;
   }
   return loading ? 'Loading devwidget…' : null;
 }

@@ -253,7 +253,8 @@ def test_unloading_restores_all_that_was_wrapped(start_kernel):
     kernel.run("%unload_ext devwidget")
     assert kernel.value(f"before == {wrapped}")
     assert kernel.run("%env JAX_ENABLE_X64=1").notices == []
-    assert kernel.run("%load_ext devwidget\n%env JAX_DISABLE_JIT=1").notices == [["late", "JAX_DISABLE_JIT"]]
+    reloaded = kernel.run("%load_ext devwidget\n%env JAX_DISABLE_JIT=1")
+    assert reloaded.notices == [["late", "JAX_ENABLE_X64"], ["late", "JAX_DISABLE_JIT"]]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,10 @@ R = TypeVar("R")
 _CLEAN_UP_SECONDS = 30
 
 
+class Routine(str):
+    """A remark that belongs in a summary, but calls for no banner."""
+
+
 class Progress:
     """How a move shows itself. As it stands, it shows nothing."""
 
@@ -101,8 +105,9 @@ class HostExecutor(Executor):
             if one.state == "frozen" and one.devices
         ]
         if held:
-            remarks.append(
+            remark = (
                 f"the host kernel freed its arrays, but holds its runtime ({', '.join(held)}) "
                 "until it restarts"
             )
+            remarks.append(remark if self._workspace.agent.guard.timeline.holders() else Routine(remark))
         return remarks

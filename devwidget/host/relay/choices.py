@@ -17,8 +17,10 @@ from ...selection.request import OWN_ENVIRONMENT, Request, parse_request, split_
 from ...worker import internals
 from ...worker.requests.looking import GetMemory, GetOffers, Offers
 from ...worker.status import MemoryInUse
+from ..menu import STAY
 from ..session import summary
 from ..session.keeping import Keep
+from ..session.plan import Retry
 from ..session.session import Session
 from ..view import View
 from .idle import IdleWork
@@ -27,7 +29,7 @@ from .output import CellOutput
 _SETTLE_SECONDS = 0.05  # lets a burst of choices, or a queued cell, arrive first
 _MEMORY_DELAY_SECONDS = 0.3
 _CHORES: dict[type, str] = {Park: "Parking", Recover: "Recovering", SaveTo: "Saving", LoadFrom: "Loading"}
-_Choice = Moving | DeviceError
+_Choice = Moving | Retry | DeviceError
 """One that cannot be read fails in its turn, like any other."""
 
 
@@ -54,6 +56,11 @@ class Choices:
 
     def choose(self, text: str, settings: Mapping[str, str] = {}) -> None:
         """From any thread. The last choice wins."""
+        if text == STAY:
+            with self._lock:
+                self._waiting = None
+                self._view.update(queued=None)
+            return
         try:
             self._queue(text, self._read(text, settings))
         except DeviceError as error:
@@ -80,8 +87,7 @@ class Choices:
     def retry(self) -> None:
         """The refused command, without what it could not move."""
         if self._view.data["retry"] and (retry := self._session.retry):
-            command = retry.command
-            self._queue(command.word or command.request.spec, command)
+            self._queue(retry.refused.word or retry.refused.request.spec, retry)
 
     def recover(self) -> None:
         self._queue("recover", Recover(Request()))
@@ -179,12 +185,28 @@ class Choices:
         nowhere = CellOutput(self._kernel, None)
         if isinstance(command, DeviceError):
             raise command
+        if isinstance(command, Retry):
+            self._try_again(command)
+            return
         if isinstance(command, Switch):
             self._session.switch(command, nowhere)
             return
         self._keep.carry_out(command, nowhere)
         if isinstance(command, Recover):  # which names what is missing
             self._session.keeper.tell_next_cell("Earlier work", self._view.data["summary"])
+
+    def _try_again(self, retry: Retry) -> None:
+        """If a cell has run since the refusal, those names may now hold something that can move."""
+        if retry.cell != self._kernel.shell.execution_count:
+            try:
+                self._carry_out(retry.refused)
+                return
+            except DeviceError:
+                again = self._session.retry
+                if again is None or again is retry or not set(again.names) <= set(retry.names):
+                    raise
+                retry = again
+        self._carry_out(retry.command)
 
     def _take(self) -> _Choice | None:
         with self._lock:
@@ -240,4 +262,5 @@ class Choices:
 
 
 def _doing(text: str, command: _Choice) -> str:
-    return _CHORES.get(type(command), f"Switching to {text}")
+    kind = type(command.refused if isinstance(command, Retry) else command)
+    return _CHORES.get(kind, f"Switching to {text}")

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import msgspec
 
@@ -21,6 +22,7 @@ from .states import Parked, Running
 class ParkPlan(SwitchPlan):
     after_seconds: float | None = None
     """The idle time, if nobody has asked."""
+    replaces_caveats: ClassVar[bool] = False
 
     @property
     def is_unasked(self) -> bool:
@@ -63,6 +65,8 @@ class ParkPlan(SwitchPlan):
 
 @dataclass(frozen=True)
 class WakePlan(SwitchPlan):
+    replaces_caveats: ClassVar[bool] = False
+
     @property
     def doing(self) -> str:
         return "Waking"

@@ -28,7 +28,11 @@ class Retry:
     """A button that goes on without what was refused."""
 
     label: str
+    refused: Moving
+    names: list[str]
     command: Moving
+    cell: int
+    """The number of the next cell, at the refusal."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class SwitchPlan:
     leaves_failures: bool = False
     gives_up_on_loss: ClassVar[bool] = True
     """If it fails after a crash, cells run in the host: trying again at each would be a loop."""
+    replaces_caveats: ClassVar[bool] = True
+    """Whether those of the move before it are no news any more."""
 
     @property
     def is_unasked(self) -> bool:
@@ -75,12 +81,12 @@ class SwitchPlan:
     def retry_line(self, without: Sequence[str]) -> str:
         return f"{self.magic} {self._without(without).line()}"
 
-    def retry(self, error: BaseException) -> Retry | None:
+    def retry(self, error: BaseException, cell: int) -> Retry | None:
         """None where only the cell can do it again."""
         if not isinstance(error, UnmovableVariables) or self.magic != "%device" or self.request.dry_run:
             return None
         verb, names = self.attempt.split()[0].capitalize(), list(error.reasons)
-        return Retry(f"{verb} without {some(names, 3)}", self._without(names))
+        return Retry(f"{verb} without {some(names, 3)}", self.command, names, self._without(names), cell)
 
     def _without(self, names: Sequence[str]) -> Moving:
         typed = self.command.request

@@ -39,6 +39,7 @@ class SavePlan(SwitchPlan):
     path: Path
     stamp: Stamp
     remarks: list[str]
+    replaces_caveats: ClassVar[bool] = False
 
     @property
     def doing(self) -> str:

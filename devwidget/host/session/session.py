@@ -164,11 +164,13 @@ class Session(WorkerEvents):
                 if outcome.state is not origin.state:
                     self._refused_env = {}
                     self._enter(outcome.state, progress.notices, outcome.comms)
+                    outcome.remarks.extend(summary.late_for_host(self.state, self.process.status.pending))
                 seconds, bridging = time.monotonic() - started, self.process.status.bridging
                 text = plan.conclusion(origin, outcome, seconds, bridging=bridging)
                 output.conclude(text)
                 self.caveats = summary.caveats(outcome)
-                self._view.update(summary=text, error=None)
+                kept = None if plan.replaces_caveats else self._view.data["caveats"]
+                self._view.update(summary=text, error=None, caveats=kept)
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:
@@ -222,7 +224,7 @@ class Session(WorkerEvents):
             failed.error, summary.whereabouts(replace(failed, state=state), before, count) + advice
         )
         if not plan.is_unasked or state is not before:
-            self.retry = plan.retry(failed.error)
+            self.retry = plan.retry(failed.error, self._shell.execution_count)
             self._view.update(error=text, retry=self.retry and self.retry.label)
         can_go_on = isinstance(state, InHost | Running) and not (is_interrupt or isinstance(before, Lost))
         return Refused(text) if can_go_on else DeviceError(text)

@@ -12,8 +12,9 @@ from ...core.target import Target
 from ...core.text import and_then, plural, size, some
 from ...guard.judge import shown
 from ...selection.settings import CHOOSERS
+from ..processes.executor import Routine
 from .move import Arrived, Failed
-from .states import Lost, Parked, Running, State, Stranded
+from .states import InHost, Lost, Parked, Running, State, Stranded
 
 HOST = "the host kernel"
 _DONE = ("Carried", "Moved", "Retargeted", "Left behind", "is")
@@ -87,7 +88,13 @@ def caveats(arrived: Arrived) -> list[str]:
     """The parts of a summary that nobody would expect of a move."""
     unasked = [msgspec.structs.replace(one, moved={}, retargeted=[]) for one in arrived.reports]
     target = arrived.state.target if isinstance(arrived.state, Running) else None
-    return [*details(unasked), *arrived.remarks, *_left_on_cpu(target)]
+    remarks = [one for one in arrived.remarks if not isinstance(one, Routine)]
+    return [*details(unasked), *remarks, *_left_on_cpu(target)]
+
+
+def late_for_host(state: State, pending: Changes) -> list[str]:
+    is_news = pending and isinstance(state, InHost)
+    return [f"Not in force, since they are too late for the host kernel: {some(pending)}"] if is_news else []
 
 
 def details(reports: Sequence[Report], verbs: tuple[str, ...] = _DONE) -> Iterator[str]:

@@ -1,7 +1,7 @@
 import { Kernel, KernelMessage } from '@jupyterlab/services';
 import { PromiseDelegate, UUID } from '@lumino/coreutils';
 
-import { ABORTED, LOADING_CODE, whyNotLoaded } from './loading';
+import { ABORTED, LOADING_CODE, UNLOADED, whyNotLoaded } from './loading';
 import { Action, Announcement, State, TARGET, Ticketed, VERSION } from './protocol';
 import { Channel, Content, Wire } from './wire';
 
@@ -26,7 +26,7 @@ export class Connection {
   /** The reason, if loading has been tried. */
   whyAbsent: string | null = null;
   private readonly _wire: Wire;
-  private readonly _opened = new PromiseDelegate<Comm>();
+  private _opened = new PromiseDelegate<Comm>();
   private _comm: Comm | null = null;
   private _hasHeard = false;
   private _asking: Promise<Announcement | undefined> | null = null;
@@ -39,6 +39,11 @@ export class Connection {
     private readonly _listener: Listener,
   ) {
     this._wire = new Wire(_kernel);
+  }
+
+  /** Whether a choice has to wait behind the queued cells, as it does for an older devwidget. */
+  get takesTurns(): boolean {
+    return this._comm?.channel === 'shell';
   }
 
   /** Connect if devwidget is loaded. Runs no code. Only an `urgent` look gets past a running cell. */
@@ -96,9 +101,13 @@ export class Connection {
     }
     if (message.header.msg_type === 'comm_close') {
       this._comm = null;
-      this._refused = this.isAbsent = true;
-      this.whyAbsent = typeof data?.error === 'string' ? data.error : null;
-      this._listener.onClosed(this.whyAbsent);
+      const error = typeof data?.error === 'string' ? data.error : null;
+      this._opened = new PromiseDelegate();
+      this._hasHeard = false;
+      this._refused = error !== null;
+      this.isAbsent = true;
+      this.whyAbsent = error ?? UNLOADED;
+      this._listener.onClosed(error);
     } else if (data?.version === VERSION) {
       this._hasHeard = true;
       this._listener.onState(data.state as State);

@@ -53,6 +53,11 @@ export class Link {
     return !this.state && !this.loading && Boolean(this._connection?.isAbsent);
   }
 
+  /** Whether the cells that are queued will run before the choice that is. */
+  get isBehindCells(): boolean {
+    return this._unread !== null && ((this.loading && !this._watch) || Boolean(this._connection?.takesTurns));
+  }
+
   get whyAbsent(): string | null {
     return this._connection?.whyAbsent ?? null;
   }

@@ -18,6 +18,7 @@ finally:
 """, {})`;
 
 export const ABORTED = 'devwidget was not loaded, because a cell before it failed. Choose again.';
+export const UNLOADED = 'devwidget has been unloaded. Open this list to load it again.';
 export const NOT_INSTALLED =
   "devwidget is not installed in this kernel's environment. " +
   'Install it there with %pip install and the path of its wheel or checkout, then choose again.';

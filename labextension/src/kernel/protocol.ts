@@ -64,6 +64,8 @@ export interface Notice extends Place {
   setting: string;
   message: string;
   advice: string;
+  /** Its advice names a device that this machine lacks. */
+  is_dead_end?: boolean;
   cure?: { label: string; spec: string } | null;
 }
 
@@ -76,6 +78,7 @@ export interface Memory {
 export interface State {
   status: Status;
   spec: string | null;
+  devices: { spec: string; name: string; usable: boolean; reason: string | null }[];
   remember?: { flags: string[]; settings: Settings } | null;
   menu?: { entries: Entry[]; current: string };
   memory: Memory | null;
@@ -111,3 +114,5 @@ export type Action =
 
 /** The spec that brings the notebook back to the host kernel. */
 export const OFF = 'off';
+/** The entry of a worker that has no selected device. */
+export const STAY = 'no device';

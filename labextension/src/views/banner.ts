@@ -52,7 +52,7 @@ export class Banner extends Widget {
       wanted.set(`recovery ${recovery}`, () => this._recoveryRow(recovery));
     }
     for (const notice of state && options.showNotices ? state.notices : []) {
-      const canApply = notice.setting in state!.status.pending;
+      const canApply = notice.setting in state!.status.pending && !notice.is_dead_end;
       wanted.set(`notice ${notice.id} ${canApply}`, () => this._noticeRow(notice, canApply));
     }
 

@@ -1,3 +1,4 @@
+import { NotebookPanel } from '@jupyterlab/notebook';
 import { caretDownEmptyIcon } from '@jupyterlab/ui-components';
 import { Widget } from '@lumino/widgets';
 
@@ -12,12 +13,15 @@ const NOT_WATCHED = 'A setting that comes too late goes unnoticed here. Open thi
 
 /** The toolbar's button, which shows the device and opens the list. */
 export class Picker extends Widget {
-  private readonly _button = button('', () => this._open(), '');
+  private readonly _button = element('button', '');
   private readonly _name = element('span', 'devwidget-name');
   private readonly _frozen = element('span', 'devwidget-frozen', glyph(frozenIcon), 'frozen');
   private readonly _parked = element('span', 'devwidget-parked', glyph(parkedIcon), 'parked');
 
-  constructor(private readonly _model: DeviceModel) {
+  constructor(
+    private readonly _panel: NotebookPanel,
+    private readonly _model: DeviceModel,
+  ) {
     super();
     this.addClass('devwidget-picker');
     const control = this._button;
@@ -26,27 +30,34 @@ export class Picker extends Widget {
     fill(control, glyph(chipIcon), this._name, this._frozen, this._parked, glyph(caretDownEmptyIcon));
     fill(this.node, control);
 
-    // The toolbar would hand the focus from the open list to the notebook.
-    control.addEventListener('click', event => event.stopPropagation());
+    control.addEventListener('click', event => {
+      event.stopPropagation(); // or the toolbar would hand the focus from the open list to the notebook
+      this._open({ byKeyboard: event.detail === 0 });
+    });
     control.addEventListener('keydown', event => {
       if (['ArrowDown', 'ArrowUp'].includes(event.key)) {
         event.preventDefault();
         event.stopPropagation();
-        this._open();
+        this._open({ byKeyboard: true });
       }
     });
     _model.changed.connect(this._draw, this);
     this._draw();
   }
 
-  private _open(): void {
+  private _open({ byKeyboard }: { byKeyboard: boolean }): void {
     const control = this._button;
     this._model.link.refresh();
     control.setAttribute('aria-expanded', 'true');
     new DeviceList(this._model).open(control, () => {
       control.removeAttribute('aria-expanded');
-      if (document.activeElement === document.body) {
+      if (document.activeElement !== document.body) {
+        return;
+      }
+      if (byKeyboard) {
         control.focus();
+      } else {
+        this._panel.activate(); // Shift+Enter comes next
       }
     });
   }

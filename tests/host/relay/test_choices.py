@@ -211,3 +211,32 @@ def test_a_dead_worker_is_neither_described_nor_replaced_by_a_look(worker):
 )
 def test_a_notebook_remembers_only_plain_device_settings(name, value, is_kept):
     assert to_remember({name: value}) == ({name: value} if is_kept else {})
+
+
+def test_the_button_of_a_refusal_drops_only_what_still_cannot_move(shared_worker):
+    kernel, comm = shared_worker, LabComm(shared_worker)
+    kernel.run(f"mended, stuck = {UNSAVEABLE}, {UNSAVEABLE}")
+    comm.send(action="restart")
+    comm.state(lambda state: state["retry"] == "Switch without mended, stuck" and not state["switching"])
+    kernel.ask("kernel_info_request", {})
+    kernel.run("mended = [1, 2]")
+    comm.send(action="retry")
+    assert comm.state(lambda state: state["caveats"])["caveats"].startswith("Left behind: stuck (")
+    assert kernel.value("[mended, 'stuck' in globals()]") == [[1, 2], False]
+    kernel.run("%device restart")
+    comm.state(lambda state: not state["caveats"])
+
+
+def test_a_silent_load_leaves_the_name_device_to_python_and_can_be_undone(start_kernel):
+    kernel = start_kernel()
+    kernel.run("__import__('devwidget')._watch(get_ipython())", silent=True)
+    for line in ("device", "device[0]", "device in ('cpu',)"):
+        assert "'device' is not defined" in kernel.attempt(line).error
+    assert "No device selected" in kernel.run("device status").text
+    assert kernel.run("%unload_ext devwidget").text == ""
+    assert not kernel.attempt("%device status").ok
+
+    kernel.run("__import__('devwidget')._watch(get_ipython())", silent=True)
+    assert kernel.run("%load_ext devwidget").text == ""
+    kernel.run("import numpy\n%env OPENBLAS_NUM_THREADS=7\n%device apply")
+    assert "too late for the host kernel: OPENBLAS_NUM_THREADS" in kernel.run("%device off").text

@@ -150,8 +150,9 @@ def test_a_cell_gets_its_reply_whatever_the_host_raises(host):
     )
     comm = LabComm(host)
     comm.send(action="switch", spec="cpu")
-    assert host.run("requests.request_of = kept; del requests, kept").ok
+    assert "ZeroDivisionError" in host.attempt("pass").error
     assert "ZeroDivisionError" in comm.state(lambda state: state["error"])["error"]
+    assert host.run("requests.request_of = kept; del requests, kept").ok
 
 
 def test_off_revives_no_attribute_of_a_class(host):

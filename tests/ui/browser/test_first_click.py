@@ -40,6 +40,13 @@ def test_a_late_setting_is_noticed_applied_and_returned_to(server, open_notebook
     see(notebook.alerts, "count=3 has no effect")
     notebook.alerts.get_by_role("button", name="Apply and keep variables").click()
     see(notebook.run(1), "3 devices")
+    expect(notebook.alerts).to_have_count(0)
+    notebook.picker.click()
+    expect(notebook.highlighted).to_contain_text("cells run in this worker")
+    notebook.highlighted.click()
+    expect(notebook.cell(1)).to_be_focused()
+    notebook.page.keyboard.press("Control+Enter")
+    see(notebook.cell(1), re.compile(r"\[5\]:.*3 devices", re.DOTALL))
     settings = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
     assert notebook.save().metadata.devwidget == {"version": 1, "settings": settings}
     notebook.choose("cpu")

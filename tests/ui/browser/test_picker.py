@@ -15,7 +15,7 @@ PID = "import os; print('pid', os.getpid())"
 def test_unwatched_the_first_choice_loads_devwidget_and_carries_the_variables(server, open_notebook):
     server.set("devwidget/plugin", watch=False)
     stuck = "class Stuck:\n    def __reduce__(self): raise TypeError('<b>no</b>')\nstuck = Stuck()"
-    notebook = open_notebook("kept = 41", PID, "kept + 1", stuck)
+    notebook = open_notebook("kept = 41", PID, "kept + 1", stuck, "del stuck\n%unload_ext devwidget")
     host = notebook.run(0, 1).inner_text()
     see(notebook.picker, "Not watched")
     expect(notebook.status).to_be_hidden()
@@ -42,6 +42,10 @@ def test_unwatched_the_first_choice_loads_devwidget_and_carries_the_variables(se
     notebook.alerts.get_by_role("button", name="Dismiss").click()
     expect(notebook.alerts).to_have_count(0)
     expect(notebook.view.locator(".devwidget-banner")).to_be_hidden()
+
+    notebook.run(4)
+    notebook.expect_shown("Not watched")
+    notebook.choose("cpu")
 
 
 def test_the_open_list_keeps_its_entries_and_only_enter_chooses(server, open_notebook, waiting_cell):
