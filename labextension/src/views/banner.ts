@@ -66,7 +66,10 @@ export class Banner extends Widget {
     }
     for (const [key, make] of wanted) {
       if (!this._rows.has(key)) {
-        this._rows.set(key, this._list.appendChild(make()));
+        const row = make();
+        this._rows.set(key, row);
+        // The outcome of a click must not land out of sight, below a screenful of notices.
+        this._list[key.startsWith('notice') ? 'append' : 'prepend'](row);
       }
     }
     if (hadFocus && !this.node.contains(document.activeElement)) {
