@@ -161,26 +161,24 @@ def bridging(peers):
                     report(f"{what} on {device}, {name}", times[name], "plain ipykernel", times["plain"])
 
 
-def loading(peers):
+def report_load(what, code):
     starts, loads = [], []
     for _ in range(7):
         start = time.perf_counter()
         with Kernel("pass") as kernel:
             starts.append(time.perf_counter() - start)
-            loads.append(kernel.time("%load_ext devwidget"))
-    report("`%load_ext devwidget`", statistics.median(loads), "a kernel's start", statistics.median(starts))
+            loads.append(kernel.time(code))
+    report(what, statistics.median(loads), "a kernel's start", statistics.median(starts))
+
+
+def loading(peers):
+    report_load("`%load_ext devwidget`", "%load_ext devwidget")
 
 
 def watching(peers):
     """What the extension's silent load costs someone who never switches."""
     watch = "__import__('devwidget')._watch(get_ipython())"
-    starts, loads = [], []
-    for _ in range(7):
-        start = time.perf_counter()
-        with Kernel("pass") as kernel:
-            starts.append(time.perf_counter() - start)
-            loads.append(kernel.time(watch))
-    report("the silent load", statistics.median(loads), "a kernel's start", statistics.median(starts))
+    report_load("the silent load", watch)
     with Kernel() as plain, Kernel(watch) as ours:
         opening = {"comm_id": "toolbar", "target_name": "devwidget", "data": {"version": 1}}
         ours.client.shell_channel.send(ours.client.session.msg("comm_open", opening))

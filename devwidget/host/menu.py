@@ -12,6 +12,8 @@ from ..selection.request import OWN_ENVIRONMENT
 OFF = "off"
 STAY = "no device"
 """The entry of a worker that has no selected device. No spec has a space there."""
+MADE_FROM = {"status", "spec", "remember", "devices", "kernels"}
+"""The keys of the view that the menu reads."""
 _COUNTS = (2, 4, 8)
 _XLA_ON_CPU = "xla:cpu"
 

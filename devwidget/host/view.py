@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.notices import Notice
 from ..core.protocol import Json
-from .menu import menu
+from .menu import MADE_FROM, menu
 
 TARGET, VERSION = "devwidget", 1
 WATCHING = "# devwidget: watch"
@@ -50,7 +50,7 @@ class View:
             data = {**self.data, **changes}
             if "error" in changes and changes["error"] != self.data["error"]:
                 data["retry"] = changes.get("retry")  # it belongs to one error
-            if data["status"]:
+            if data["status"] and MADE_FROM & changes.keys():
                 data["menu"] = menu(data)
             if status := changes.get("status"):
                 # A late notice ends when its setting is put back.

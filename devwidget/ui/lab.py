@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import DeviceError
@@ -16,16 +16,24 @@ _AFTER_IDLE_SECONDS = 0.02
 _LONGEST_SPEC = 200
 
 
+@dataclass(frozen=True)
+class _Window:
+    comm: Any
+
+    def push(self, state: Json) -> None:
+        table = render.status_table(Status.from_dict(state["status"]), lasts=True) if state["panel"] else None
+        self.comm.send({"version": VERSION, "state": {**state, "panel_table": table}})
+
+
 class Lab:
     """Serves every window that has the notebook open."""
 
     def __init__(self, choices: Choices, view: View) -> None:
         self._choices, self._view = choices, view
-        self._comms: dict[str, Any] = {}
-        """Each open one, by its id."""
+        self._windows: dict[str, _Window] = {}
+        """By the id of its comm."""
         self._tickets: set[str] = set()
         self._lock = threading.Lock()
-        view.listeners.append(lambda state: self._push(state, list(self._comms.values())))
 
     def serve(self, comm: Any, opening: Json) -> None:
         data = opening["content"].get("data")
@@ -35,31 +43,33 @@ class Lab:
                 "Install the same in both."
             )
         comm.on_msg(self.receive)
-        comm.on_close(lambda _: self._comms.pop(comm.comm_id, None))
+        comm.on_close(lambda _: self._forget(comm.comm_id))
         self._choices.refresh()
-        self._comms[comm.comm_id] = comm
-        self._view.tell(lambda state: self._push(state, [comm]))
+        window = self._windows[comm.comm_id] = _Window(comm)
+        self._view.listeners.append(window.push)
+        self._view.tell(window.push)
         self._stay_busy()
 
     def close(self) -> None:
         """So that no toolbar claims that the kernel is still watched."""
-        while self._comms:
-            self._comms.popitem()[1].close()
+        for comm_id, window in list(self._windows.items()):
+            self._forget(comm_id)
+            window.comm.close()
 
-    def _push(self, state: Json, comms: Sequence[Any]) -> None:
-        table = render.kept_status(Status.from_dict(state["status"])) if state["panel"] else None
-        for comm in comms:
-            comm.send({"version": VERSION, "state": {**state, "panel_table": table}})
+    def _forget(self, comm_id: str) -> None:
+        """Without a listener, no memory is measured after a cell."""
+        if window := self._windows.pop(comm_id, None):
+            self._view.listeners.remove(window.push)
 
     def receive(self, message: Json) -> None:
         """From the shell, or from the control channel, which is read while a cell runs."""
-        comm, data = self._comms.get(message["content"].get("comm_id")), message["content"].get("data")
-        if comm and isinstance(data, dict):
+        window, data = self._windows.get(message["content"].get("comm_id")), message["content"].get("data")
+        if window and isinstance(data, dict):
             with self._lock:  # or the next cell could begin before the choice is queued
                 if self._is_new(data.get("ticket")):
                     self._act(data)
             if data.get("action") == "refresh":  # a front end that was offline has missed changes
-                self._view.tell(lambda state: self._push(state, [comm]))
+                self._view.tell(window.push)
             self._stay_busy()
 
     def _is_new(self, ticket: object) -> bool:

@@ -125,7 +125,7 @@ class Panel:
         self._dropdown.start_over()
         self._draw(self._view.data)
         self._list_variables()
-        static = render.kept_status(Status.from_dict(self._view.data["status"]))
+        static = render.status_table(Status.from_dict(self._view.data["status"]), lasts=True)
         view = {"version_major": 2, "version_minor": 0, "model_id": self._box.model_id}
         return {**static, "application/vnd.jupyter.widget-view+json": view, _MIME: {"version": 1}}
 

@@ -25,11 +25,6 @@ def headline(status: Status) -> str:
     return f"Device: {status.device}{count}{worker}. {'Frozen' if status.frozen else 'Not frozen'}."
 
 
-def kept_status(status: Status) -> MimeBundle:
-    """For a panel's output, which is read long after it was written."""
-    return status_table(status, lasts=True)
-
-
 def status_table(status: Status, *, with_headline: bool = True, lasts: bool = False) -> MimeBundle:
     rows = [
         [name, _STATES.get(one.state, one.state), some(one.devices or [], 4), _cause(one)]

@@ -1,8 +1,7 @@
 """Choices made in the panel or the toolbar, which wait for the gap between two cells."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,6 @@ from ...worker import internals
 from ...worker.requests.looking import GetMemory, GetOffers, Offers
 from ...worker.status import MemoryInUse
 from ..menu import STAY
-from ..session import summary
 from ..session.keeping import Keep
 from ..session.plan import Retry
 from ..session.session import Session
@@ -101,8 +99,7 @@ class Choices:
 
         def wake() -> None:
             try:
-                with self._telling_caveats():
-                    self._keep.wake(CellOutput(self._kernel, None))
+                self._keep.wake(CellOutput(self._kernel, None))
             except DeviceError:
                 pass
             finally:
@@ -163,8 +160,7 @@ class Choices:
         failure = None
         while command := self._take():
             try:
-                with self._telling_caveats():
-                    self._carry_out(command)
+                self._carry_out(command)
                 failure = None
             except (Exception, KeyboardInterrupt) as error:
                 failure = as_device_error(error)
@@ -172,14 +168,6 @@ class Choices:
                 internals.abort_queued_cells(self._kernel, None)
             self._view.update(switching=None, **({"error": str(failure)} if failure else {}))
         return failure
-
-    @contextlib.contextmanager
-    def _telling_caveats(self) -> Iterator[None]:
-        """A move that no cell has asked for has no cell to say them in."""
-        self._session.caveats = []
-        yield
-        if caveats := self._session.caveats:
-            self._view.update(caveats=summary.sentences(*caveats))
 
     def _carry_out(self, command: _Choice) -> None:
         nowhere = CellOutput(self._kernel, None)

@@ -20,6 +20,10 @@ class CellOutput:
         self._line: str | None = None
         self._last = ("", 0.0)
 
+    @property
+    def has_cell(self) -> bool:
+        return bool(self._request)
+
     def publish(self, kind: str, content: Json) -> None:
         if self._request:
             self._kernel.session.send(self._kernel.iopub_socket, kind, content, self._request["header"])

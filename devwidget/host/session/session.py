@@ -72,8 +72,6 @@ class Session(WorkerEvents):
         """What can be done about the last crash."""
         self.retry: Retry | None = None
         """Of the last refusal."""
-        self.caveats: list[str] = []
-        """Of the last move."""
         self._refused_env: environment.Changes = {}
         self.at_rest = threading.Event()
         """Set while no move is under way."""
@@ -168,9 +166,10 @@ class Session(WorkerEvents):
                 seconds, bridging = time.monotonic() - started, self.process.status.bridging
                 text = plan.conclusion(origin, outcome, seconds, bridging=bridging)
                 output.conclude(text)
-                self.caveats = summary.caveats(outcome)
+                # What was asked for with a click has no cell to say them in.
+                news = None if output.has_cell or plan.is_unasked else summary.caveats(outcome)
                 kept = None if plan.replaces_caveats else self._view.data["caveats"]
-                self._view.update(summary=text, error=None, caveats=kept)
+                self._view.update(summary=text, error=None, caveats=news or kept)
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:

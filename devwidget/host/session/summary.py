@@ -84,12 +84,12 @@ def amount(reports: Sequence[Report]) -> str:
     return f"{plural(count, 'variable')} ({size(nbytes)})" if count else "no variables"
 
 
-def caveats(arrived: Arrived) -> list[str]:
+def caveats(arrived: Arrived) -> str:
     """The parts of a summary that nobody would expect of a move."""
     unasked = [msgspec.structs.replace(one, moved={}, retargeted=[]) for one in arrived.reports]
     target = arrived.state.target if isinstance(arrived.state, Running) else None
     remarks = [one for one in arrived.remarks if not isinstance(one, Routine)]
-    return [*details(unasked), *remarks, *_left_on_cpu(target)]
+    return sentences(*details(unasked), *remarks, *_left_on_cpu(target))
 
 
 def late_for_host(state: State, pending: Changes) -> list[str]:
