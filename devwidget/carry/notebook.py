@@ -128,7 +128,6 @@ class Notebook:
         drop: Mapping[str, str],
         *,
         variables_only: bool,
-        leaves_failures: bool,
         can_save_again: bool,
     ) -> Report:
         """`drop` says why each of some variables or paths is not to be loaded."""
@@ -136,17 +135,9 @@ class Notebook:
         shell_state.restore_sources(notes.sources, self._shell)
         sources.EARLIER_CELLS.add(notes.earlier_cells or sources.Uses())
         pick = manifest.variables if variables_only else None
-        reader.load(
-            destination,
-            pick=pick,
-            drop=drop,
-            shell=self._shell,
-            leaves_failures=leaves_failures,
-            names_paths=can_save_again,
-        )
+        reader.load(destination, pick=pick, drop=drop, shell=self._shell, names_paths=can_save_again)
         unloaded = {name: drop[name] for name in manifest.variables if name in drop} | reader.failures
-        changed = self._check(reader, drop)
-        if changed and not leaves_failures:
+        if changed := self._check(reader, drop):
             raise UnmovableVariables(changed)
         mentions = self._mentions(
             [name for name in manifest.variables if name not in unloaded], reader.device_holders
@@ -158,10 +149,7 @@ class Notebook:
         result.left = {name: why for name, why in (result.left | reader.left).items() if why != REPLACED}
         for opening, names in reader.remarks.items():
             result.remarks[opening] = list(dict.fromkeys([*result.remarks.get(opening, ()), *names]))
-        result.remarks |= {
-            "Sets in another order": _reordered(reader),
-            "Changed": [f"{path} ({why})" for path, why in changed.items()],
-        }
+        result.remarks["Sets in another order"] = _reordered(reader)
         gone = {
             name: f"it was left behind by {reader.occasion} ({why}). Run the code that makes it again."
             for name, why in result.left.items()

@@ -74,10 +74,9 @@ class SnapshotReader:
         pick: Collection[str] | None = None,
         drop: Mapping[str, str] = {},
         shell: Any = None,
-        leaves_failures: bool = False,
         names_paths: bool = False,
     ) -> None:
-        """Raises with every variable that cannot be loaded, unless it `leaves_failures` behind.
+        """Raises with every variable that cannot be loaded.
 
         With `names_paths`, the error has the parts that fail instead.
         """
@@ -98,7 +97,7 @@ class SnapshotReader:
             for salvage in self._salvages.values():
                 left, stopping = salvage.settle(self.values, drop, self.namespace)
                 self.left, failed = self.left | left, failed | stopping
-            if failed and not leaves_failures:
+            if failed:
                 raise UnmovableVariables(self._find_culprits(failed) if names_paths else failed)
             self._restore(pieces, shell)
 

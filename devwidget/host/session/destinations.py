@@ -84,9 +84,7 @@ class Destination(abc.ABC):
         """Whether a process on this machine loads the snapshot at once."""
         return self.shares_files
 
-    def receive(
-        self, source: Executor, choice: Choice, *, leaves_failures: bool, may_stream: bool
-    ) -> AnySnapshot | None:
+    def receive(self, source: Executor, choice: Choice, *, may_stream: bool) -> AnySnapshot | None:
         """Have the source save its variables. Returns the snapshot, unless it has gone to a file."""
         # A snapshot that comes from another machine, or goes to one, stays out of the host's memory.
         is_local, env = self.loads_here and source.shares_files, self.preferences.worker_env()
@@ -99,7 +97,7 @@ class Destination(abc.ABC):
                 spool.places if source.shares_files else None,
                 stream.endpoint if stream else None,
             )
-            saved = source.ask(self.saving(Save(choice, places, is_local, leaves_failures, endpoint)))
+            saved = source.ask(self.saving(Save(choice, places, is_local, endpoint)))
             if saved.path is None:
                 assert stream
                 spool.close()

@@ -117,15 +117,11 @@ class Move:
         destination: Destination,
         *,
         as_copy: bool = False,
-        leaves_failures: bool = False,
         fresh_setup: Setup | None = None,
     ) -> None:
-        """With `as_copy`, the origin goes on as it is. `fresh_setup` is for a move that carries no variables.
-
-        With `leaves_failures`, what cannot move stays behind instead of stopping the move.
-        """
+        """With `as_copy`, the origin goes on as it is. `fresh_setup` is for a move that carries none."""
         self._origin, self._destination, self._request = origin, destination, destination.request
-        self._as_copy, self._leaves_failures, self._fresh_setup = as_copy, leaves_failures, fresh_setup
+        self._as_copy, self._fresh_setup = as_copy, fresh_setup
         self._progress = destination.context.progress
         self._saved: AnySnapshot | None = None
         self._remarks: list[str] = []
@@ -168,7 +164,7 @@ class Move:
             reports = [self._load(executor, one) for one in snapshots]
         else:
             reports = [destination.report] if destination.report else []
-        if source and source.alive and not (self._as_copy or self._leaves_failures):
+        if source and source.alive and not self._as_copy:
             with contextlib.suppress(WorkerDied):  # the snapshot is then all that there is
                 source.ask(ConfirmSaved())
         return executor, reports
@@ -176,7 +172,7 @@ class Move:
     def _owners(self, snapshots: Sequence[AnySnapshot]) -> dict[str, list[str]]:
         """Each framework's variables that have to arrive on the device."""
         exempt, found = {*self._request.keep, *self._request.drop}, dict[str, list[str]]()
-        for snapshot in () if self._leaves_failures else snapshots:
+        for snapshot in snapshots:
             for framework, names in snapshot.saved.owners.items():
                 found.setdefault(framework, []).extend(name for name in names if name not in exempt)
         return found
@@ -185,9 +181,7 @@ class Move:
         self._progress.step("saving variables")
         choice = self._origin.choice(self._request, target, is_only_copy=is_only_copy)
         self._progress.follow(source)
-        self._saved = self._destination.receive(
-            source, choice, leaves_failures=self._leaves_failures, may_stream=not is_only_copy
-        )
+        self._saved = self._destination.receive(source, choice, may_stream=not is_only_copy)
 
     def _holder_of(self, target: Target | None) -> WorkerProcess | None:
         """The old worker, if the next process can have the device only once that has ended."""
@@ -231,7 +225,6 @@ class Move:
             list(self._request.keep),
             # Beside a stranded notebook's library state, the host's is out of date.
             variables_only=is_live and bool(origin.parked),
-            leaves_failures=self._leaves_failures,
             can_save_again=is_live and source is not None and source.alive,
             save=overlay.identity if overlay and is_save and path else None,
         )

@@ -41,7 +41,6 @@ class SwitchPlan:
     request: Request
     """With all that the command has left to where the notebook is."""
     magic: str = "%device"
-    leaves_failures: bool = False
     gives_up_on_loss: ClassVar[bool] = True
     """If it fails after a crash, cells run in the host: trying again at each would be a loop."""
     replaces_caveats: ClassVar[bool] = True
@@ -110,7 +109,7 @@ class SwitchPlan:
                 usable = inventory.usable_here(origin.process.preferences)
                 advice = f"\nUsable here: {usable}. For details, run: %device doctor"
             return Failed(error, origin.state, advice=advice)
-        return Move(origin, destination, leaves_failures=self.leaves_failures).run()
+        return Move(origin, destination).run()
 
     def _foresee(self, origin: Origin, destination: Destination) -> Target | None:
         """The target, if it can be known without launching a kernel, which may mean an hour in a queue."""

@@ -54,10 +54,8 @@ class ToParking(Destination):
     def saving(self, request: Save) -> Save:
         return SaveForParking(**msgspec.structs.asdict(request), must_be_whole=self._must_be_whole)
 
-    def receive(
-        self, source: Executor, choice: Choice, *, leaves_failures: bool, may_stream: bool
-    ) -> StoredSnapshot | None:
-        stored = super().receive(source, choice, leaves_failures=leaves_failures, may_stream=False)
+    def receive(self, source: Executor, choice: Choice, *, may_stream: bool) -> StoredSnapshot | None:
+        stored = super().receive(source, choice, may_stream=False)
         assert isinstance(stored, StoredSnapshot)
         self._snapshot = stored
         self.report = stored.saved.report
@@ -97,7 +95,7 @@ class ToFile(Destination):
     def resolve(self) -> Target | None:
         return self._origin.state.target
 
-    def receive(self, source: Executor, choice: Choice, *, leaves_failures: bool, may_stream: bool) -> None:
+    def receive(self, source: Executor, choice: Choice, *, may_stream: bool) -> None:
         with _writing():
             writer, room = self._begin()
             self._writer, path = writer, writer.partial if source.shares_files else None

@@ -136,11 +136,11 @@ class Session(WorkerEvents):
         self.go(SwitchPlan(Restart(Request()), request), output, None)
 
     def way_back(self) -> SwitchPlan:
-        """To where the cells run now, for the end of a visit. Nothing that the visit leaves can stop it."""
+        """To where the cells run now, for the end of a visit."""
         if isinstance(self.state, InHost):
-            return SwitchPlan(Off(Request()), Request(), leaves_failures=True)
+            return SwitchPlan(Off(Request()), Request())
         request = requests.repeat(self.state.target, self.process)
-        return SwitchPlan(Select(request), request, leaves_failures=True)
+        return SwitchPlan(Select(request), request)
 
     def go_back(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:
         self.refresh()

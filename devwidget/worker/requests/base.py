@@ -33,8 +33,6 @@ class Workspace:
         self.hold: threading.Event | None = None
         """What a worker waits for after its reply, so that no callback or task runs meanwhile."""
         self.watch: Watch | None = None
-        self.stopped: list[str] = []
-        """The threads that were stopped so that it could be saved."""
         self.incoming: list[SnapshotReader] = []
         self.sent: dict[str, str] = {}
         """For a worker that calls functions, the checksum of each piece of the caller's state that it has."""

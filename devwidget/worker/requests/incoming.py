@@ -156,7 +156,6 @@ class Load(WorkerRequest[Report], frozen=True):
     drop: dict[str, str]
     keep: list[str]
     variables_only: bool
-    leaves_failures: bool
     can_save_again: bool
     """Whether a second try could leave out a part of a variable."""
     save: str | None = None
@@ -201,7 +200,6 @@ class Load(WorkerRequest[Report], frozen=True):
                 devices,
                 self.drop,
                 variables_only=self.variables_only,
-                leaves_failures=self.leaves_failures,
                 can_save_again=self.can_save_again,
             )
             agent.bridging.start(agent.target, devices.named, notebook.notes.moved, notebook.notes.retargeted)

@@ -138,14 +138,11 @@ class Save(WorkerRequest[Saved], frozen=True):
     places: Places | None
     """None for a spool of this process, from which the host fetches it."""
     loaded_here: bool
-    leaves_failures: bool
     endpoint: Endpoint | None
     """If this process lives until the snapshot is loaded, where it may offer it as a stream."""
 
     def perform(self, workspace: Workspace) -> Saved:
         agent = workspace.agent
-        if self.leaves_failures:
-            workspace.stopped = threads.stop(agent.notebook.variables(), is_ending=False)
         watch = self.choice.watch(agent)
         with watch.checking(), without_collections():
             with METER.counting(None):
@@ -183,8 +180,7 @@ class Save(WorkerRequest[Saved], frozen=True):
         return path
 
     def _pack(self, agent: Agent) -> Snapshot:
-        stand_ins = StandIns.FOR_ALL if self.leaves_failures else StandIns.FOR_ALIVE
-        return self.choice.pack(agent, Purpose.SWITCH, stand_ins)
+        return self.choice.pack(agent, Purpose.SWITCH, StandIns.FOR_ALIVE)
 
 
 def _is_worth_streaming(snapshot: Snapshot, size: Size) -> bool:

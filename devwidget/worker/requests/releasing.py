@@ -23,7 +23,7 @@ class Discard(WorkerRequest[None], frozen=True):
     is_unasked: ClassVar[bool] = True
 
     def perform(self, workspace: Workspace) -> None:
-        workspace.outgoing, workspace.watch, workspace.stopped = None, None, []
+        workspace.outgoing, workspace.watch = None, None
         workspace.close_spool()
         workspace.close_stream()
         workspace.hold, workspace.stream_ends = None, {}
@@ -75,7 +75,7 @@ class Release(WorkerRequest[list[str]], frozen=True):
             clean_up.disown_imports()
         if self.twins:
             clean_up.disown([agent.shell.user_ns.get(name) for name in self.twins], is_exact=True)
-        stopped = workspace.stopped + (workspace.watch.tasks if workspace.watch else [])
+        stopped = list(workspace.watch.tasks) if workspace.watch else []
         Discard().perform(workspace)
         agent.shell.history_manager.writeout_cache()
         with contextlib.ExitStack() as steps:  # each runs, the last first, whatever the others raise
