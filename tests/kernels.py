@@ -275,3 +275,20 @@ def untrue(kernel, truths):
     answers = kernel.run("pass", silent=True, user_expressions=asked).reply["user_expressions"]
     results = {line: one.get("evalue") or one["data"]["text/plain"] for line, one in answers.items()}
     return {line: result for line, result in results.items() if result != "True"}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def install(folder, files):
+    """Write files with an installer's record of them, which makes them a library."""
+    write(folder, files)
+    record = folder / "stand_in-1.dist-info" / "RECORD"
+    earlier = record.read_text() if record.exists() else ""
+    write(
+        record.parent,
+        {"METADATA": "Name: stand-in\nVersion: 1\n", "RECORD": earlier + ",,\n".join([*files, ""])},
+    )

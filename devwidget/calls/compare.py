@@ -127,7 +127,7 @@ def compare(
 
     After the call that counts, `fn` is called `repeats` more times, to time its steady state.
     """
-    data = pack_call(fn, args, kwargs, random_states=True, same_installation=not kernel)
+    data = pack_call(fn, args, kwargs, random_states=True)
     return _compare(on, kernel, rtol, atol, lambda caller: caller.call(data, timeout, repeats))
 
 

@@ -60,11 +60,9 @@ class Worker:
 
     def run(self, fn: Callable[..., T], /, *args: Any, timeout: float | None = None, **kwargs: Any) -> T:
         """Call `fn` there. Its tensor arguments move to the device, and results come back on the host."""
-        cell, caller = getattr(current_agent().shell, "execution_count", None), self._caller
-        data = pack_call(
-            fn, args, kwargs, settings=cell != self._settings_from, same_installation=not caller.target.kernel
-        )
-        result: T = caller.call(data, timeout)[0]
+        cell = getattr(current_agent().shell, "execution_count", None)
+        data = pack_call(fn, args, kwargs, settings=cell != self._settings_from)
+        result: T = self._caller.call(data, timeout)[0]
         self._settings_from = cell
         return result
 
@@ -88,9 +86,7 @@ def run(
     if on is None and current_agent().preferences.default_group is None:
         raise DeviceError('Say where to run it, as in: devwidget.run(fn, on="cpu")')
     request = request_for("default" if on is None else on, count, env, kernel)
-    data = pack_call(
-        fn, args, kwargs, same_installation=not current_agent().preferences.expand(request).kernel
-    )
+    data = pack_call(fn, args, kwargs)
     with contextlib.closing(Caller(request)) as caller:
         result: T = caller.call(data, timeout)[0]
         return result

@@ -4,7 +4,7 @@ import functools
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -109,3 +109,13 @@ def arrays_in(value: object, carriers: Collection[Carrier]) -> Iterator[tuple[ob
         for carrier in carriers:
             if facts := carrier.facts(found):
                 yield found, carrier, facts
+
+
+def arrays_among(objects: Iterable[object]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:
+    """The arrays among very many objects. Each class that is no array's is asked about once."""
+    in_use, others = list(present().values()), set[type]()
+    for found in objects:
+        if type(found) not in others:
+            known = [(found, carrier, facts) for carrier in in_use if (facts := carrier.facts(found))]
+            others.update(() if known else [type(found)])
+            yield from known

@@ -14,7 +14,6 @@ from typing import Any
 
 from cloudpickle.cloudpickle import _get_or_create_tracker_id, _lookup_class_or_track
 
-from ..core.errors import DeviceError
 from ..core.modules import is_library, is_users
 from ..frameworks.carrier import LOADING, Call, Carrier, Step, rebuilder
 from . import generated
@@ -37,8 +36,6 @@ _sent: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def reduce(cls: Any, carriers: Sequence[Carrier]) -> Any:
-    if native_base(type(cls)).__module__ == "_ctypes":
-        raise DeviceError("a ctypes class cannot be made again; define it under %%device setup")
     _sent.add(cls)
     own = _attributes(cls)
     early = {name: own[name] for name in _EARLY if name in own} | {"__qualname__": cls.__qualname__}

@@ -28,7 +28,7 @@ def live_module(function: types.FunctionType) -> str | None:
     """The importable module whose globals a function uses."""
     name = function.__globals__.get("__name__")
     module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
-    return name if module and module.__spec__ and vars(module) is function.__globals__ else None
+    return name if getattr(module, "__spec__", None) and vars(module) is function.__globals__ else None
 
 
 def reduce_function(function: types.FunctionType, module: str | None) -> Any:

@@ -12,9 +12,9 @@ import psutil
 
 from .. import frameworks
 from ..core.modules import is_library, library_names
-from ..core.platform import machine
+from ..core.platform import descriptors, machine
 from ..core.walk import for_each_class, is_plumbing, reachable
-from .resources import structs
+from .resources import flushing
 
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
@@ -26,6 +26,7 @@ _KINDS = {
     "profiler": "_lsprof.Profiler",
     "context token": "_contextvars.Token",
     "socket": "_socket.socket zmq.Socket zmq.Context socketserver.BaseServer",
+    "connection": "multiprocessing._ConnectionBase",
     "thread": "threading.Thread concurrent.Executor",
     "process": "subprocess.Popen multiprocessing.BaseProcess multiprocessing.Pool devwidget.Worker",
     "task": "concurrent.Future _asyncio.Future asyncio.AbstractEventLoop builtins.coroutine",
@@ -38,7 +39,6 @@ _KINDS = {
 _BY_CLASS = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 _BY_CLASS |= {name: kind for one in frameworks.ADAPTERS.values() for name, kind in one.handles.items()}
 _KERNELS_OWN = re.compile(r"/history\.sqlite[\w-]*$|/devwidget-\w{8}/(log|native-\w+)$")
-_CONNECTION_ENDINGS = ("Connection", "Cursor", "connection", "cursor")
 
 
 @for_each_class
@@ -50,11 +50,21 @@ def kind_of_type(cls: type) -> str | None:
             return kind
     if not is_library(str(cls.__module__)):
         return None  # the user's own iterator is an ordinary object
-    if cls.__name__.endswith(_CONNECTION_ENDINGS) and not str(cls.__module__).startswith(
-        (*frameworks.PACKAGES, "matplotlib")
-    ):
-        return "connection"
     return "iterator" if issubclass(cls, collections.abc.Iterator) else None
+
+
+def may_be_connection(cls: type) -> bool:
+    """Whether a library's class can tell a file descriptor."""
+    return any("fileno" in vars(base) and is_library(str(base.__module__)) for base in cls.__mro__)
+
+
+def is_open_connection(value: Any) -> bool:
+    """Whether a library's object stands for a socket or a pipe, whose number means nothing elsewhere."""
+    with contextlib.suppress(Exception):  # it is closed, or only looks like a file
+        descriptor = value.fileno() if may_be_connection(type(value)) else None
+        if type(descriptor) is int and descriptor > 2 and descriptor not in _output_descriptors():
+            return descriptors.kind_of_stream(descriptor) is not None
+    return False
 
 
 def kind_of(value: object) -> str | None:
@@ -91,13 +101,22 @@ def close_files(files: list[Any]) -> None:
             file.close()
 
 
-def flush_open_files() -> None:
-    """Wherever they are held, so that the next process finds on disk all that was written."""
-    for value in files_being_written():
-        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(Exception):  # closed or detached
-                if value.writable():
-                    structs.flush(value)
+def flush_open_files() -> list[tuple[object, flushing.Unwritten]]:
+    """Flush files wherever they are held, so that the next process finds on disk all that was written.
+
+    Returns those that cannot be written, each with its error.
+    """
+    failures: list[tuple[object, flushing.Unwritten]] = []
+    for file in files_being_written():
+        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            try:
+                if file.writable():
+                    flushing.flush(file)
+            except flushing.Unwritten as error:
+                failures.append((file, error))
+            except Exception:  # closed, detached, or a broken pipe
+                pass
+    return failures
 
 
 def files_being_written() -> list[Any]:

@@ -1,28 +1,44 @@
-"""Finding the places in which a notebook names a device."""
+"""Finding the places in which a notebook names a device. `steering.py` says which of them may change."""
 
+import collections
+import contextlib
+import enum
 import functools
+import itertools
+import operator
 import re
 import sys
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.modules import is_users
+from .. import hardware
+from ..core.errors import DeviceError
+from ..core.modules import is_library, is_users
 from ..core.target import device_type
-from ..core.walk import own_dict
+from ..core.walk import ATOMS, attributes, is_plumbing, own_dict
 from ..frameworks import EXPLICIT
+from . import paths
+from .paths import Place, Step
 
-_DEVICE_WORDS = {"device", "devices", "dev", "accelerator"}
-_HOST_WORDS = {"cpu", "host", "offload"}
-_SETTINGS_WORDS = {
-    *("cfg", "conf", "config", "configuration", "settings", "options", "opt", "opts"),
-    *("args", "arguments", "kwargs", "hparams", "hyperparameters", "hyperparams", "hp"),
-}
-_RECORD_WORDS = {"record", "records", "result", "results", "log", "logs", "history", "timing", "timings"}
-_MAX_DEPTH, _MAX_ENTRIES = 4, 2000
+ACCELERATORS = frozenset({"xla", *map(EXPLICIT.device_type_for, hardware.VENDORS)})
+_DEVICE_NAME = re.compile(rf"({'|'.join(('cpu', *ACCELERATORS))})(:\d+)?")
+_DECLARED_NAMES = ("device", "dev")
+_SETTINGS_NAMES = ("cfg", "conf", "config", "args", "opt", "opts", "options", "hparams", "settings")
+_CONTAINERS = (dict, list, tuple, collections.deque)
+# What lies beyond these limits is left alone like any other data, but is not listed.
+_MAX_DEPTH, _MAX_ENTRIES, _MAX_ENTRIES_IN_ALL = 6, 500, 20_000
 
-Write = Callable[[Any], object]
+
+class Role(enum.Enum):
+    DECLARED = enum.auto()
+    """A variable, a global, a class attribute or a default argument that is called `device` or `dev`."""
+    OF_SETTINGS = enum.auto()
+    """The `device` of a variable that is called like settings."""
+    OF_OBJECT = enum.auto()
+    """The `device` of any other object that can change."""
+    OTHER = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -31,147 +47,202 @@ class Mention:
 
     label: str
     value: Any
-    write: Write
+    write: Callable[[Any], object]
+    """Raises if the place's owner forbids that."""
+    role: Role = Role.DECLARED
+    owner: Any = None
+    overwrite: Callable[[Any], object] | None = None
+    """Writes even then."""
 
     @property
     def kind(self) -> str:
         return device_type(str(self.value))
 
+    @property
+    def key(self) -> str:
+        """The label as a snapshot's notes have it."""
+        return dotted(self.label)
 
-@dataclass(frozen=True)
-class _Entries:
-    """The named parts of a value, how to write one, and whether strings among them count."""
-
-    values: Mapping[Any, Any]
-    write: Callable[[Any, Any], object]
-    strings: bool = True
+    def is_within(self, path: str) -> bool:
+        return re.match(rf"{re.escape(dotted(path))}($|[. ])", self.key) is not None
 
 
-def mentions(
-    namespace: dict[str, Any], names: Collection[str], modules: Iterable[str], skip: Iterable[object]
+def dotted(path: str) -> str:
+    return re.sub(r"""\[['"]?(.*?)['"]?\]""", r".\1", path)
+
+
+def find(
+    namespace: dict[str, Any],
+    names: Collection[str],
+    modules: Iterable[str],
+    skip: Iterable[object] = (),
+    first: Iterable[str] = (),
 ) -> list[Mention]:
-    """In the named modules and variables, but not inside the objects in `skip`.
+    """Search the named variables and modules, but not the objects in `skip`.
 
-    A string counts only by its name, and inside an object only if that holds settings or a model.
-    A record such as {"device": "cpu", "seconds": 1.2} is data, and must not change.
+    The paths in `first` go before the rest, so that what they hold is labelled as the user wrote it.
     """
-    search, found = _Search(skip), list[Mention]()
+    variables = {name: namespace[name] for name in names}
+    settings = {name: value for name, value in variables.items() if name.lower() in _SETTINGS_NAMES}
+    search = _Search(namespace, skip, settings.values())
+    for path in first:
+        with contextlib.suppress(DeviceError):  # it is gone, or is a default argument
+            search.start_at(paths.resolve(path, variables))
+            search.run()
+    for name, value in (settings | variables).items():
+        search.look_at(paths.named(name, value), is_declared=True)
     for name in modules:
-        scope = vars(sys.modules[name])
-        public = {key: value for key, value in scope.items() if not key.startswith("__")}
-        found += search.among(f"{name}.", _Entries(public, scope.__setitem__))
-    return [
-        *found,
-        *search.among("", _Entries({name: namespace[name] for name in names}, namespace.__setitem__)),
-    ]
-
-
-@functools.lru_cache(maxsize=4096)
-def _words(name: str) -> frozenset[str]:
-    return frozenset(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
+        search.enter(paths.named(name, sys.modules[name]))
+    search.run()
+    return list(search.found.values())
 
 
 class _Search:
-    def __init__(self, skip: Iterable[object]) -> None:
-        self._device, self._module, self._dataset = EXPLICIT.classes()
+    def __init__(self, namespace: dict[str, Any], skip: Iterable[object], settings: Iterable[object]) -> None:
+        self._device, self._model = EXPLICIT.classes()
+        self._namespace, self._settings = namespace, set(map(id, settings))
         self._seen = set(map(id, skip))
+        self._waiting = collections.deque[tuple[Place, int]]()
+        self._entries_left = _MAX_ENTRIES_IN_ALL
+        self.found: dict[tuple[int, object], Mention] = {}
 
-    def among(
-        self, prefix: str, entries: _Entries, depth: int = 0, in_settings: bool = False
-    ) -> Iterator[Mention]:
-        for key, value in list(entries.values.items()):
-            kind = type(value)
-            if kind in (int, float, types.ModuleType) or type(key) not in (str, int):
-                continue
-            name, write = str(key), functools.partial(entries.write, key)
-            words = _words(name)
-            if kind is str or kind is self._device:
-                named = (
-                    entries.strings and words & _DEVICE_WORDS and re.fullmatch(r"[a-z]+(:\d+)?", str(value))
-                )
-                if (named or kind is self._device) and not words & _HOST_WORDS:
-                    yield Mention(prefix + name, value, write)
-            elif depth < _MAX_DEPTH and id(value) not in self._seen:
-                is_settings = (in_settings or bool(words & _SETTINGS_WORDS)) and not words & _RECORD_WORDS
-                label = prefix if name == "_modules" else f"{prefix}{name}."
-                # Submodules and settings count at any depth.
-                deeper = depth + (name != "_modules" and not (in_settings and kind in (dict, list, tuple)))
-                for inner in self._insides(value, words, is_settings, write):
-                    self._seen.add(id(value))
-                    if len(inner.values) <= _MAX_ENTRIES:
-                        found = self.among(label, inner, deeper, is_settings and self._is_container(value))
-                        yield from _but_cpu(found) if self._is_dataset(value) else found
+    def start_at(self, place: Place) -> None:
+        if issubclass(type(place.value), types.ModuleType):
+            self.enter(place)
+        else:
+            holder = type(place.holder.value) if place.holder else type
+            self.look_at(place, is_declared=issubclass(holder, type | types.ModuleType))
 
-    @staticmethod
-    def _is_container(value: Any) -> bool:
-        return issubclass(type(value), dict | list | tuple | types.SimpleNamespace)
+    def look_at(self, place: Place, depth: int = 0, *, is_declared: bool = False) -> None:
+        kind = type(place.value)
+        if self._names_device(place.value):
+            self._note(place, is_declared)
+        elif kind not in ATOMS and depth <= _MAX_DEPTH and not issubclass(kind, types.ModuleType):
+            self.enter(place, depth)
 
-    def _is_dataset(self, value: Any) -> bool:
-        return issubclass(value if issubclass(type(value), type) else type(value), self._dataset)
+    def enter(self, place: Place, depth: int = 0) -> None:
+        if id(place.value) not in self._seen:
+            self._seen.add(id(place.value))
+            self._waiting.append((place, depth))
 
-    def _holds_model(self, values: Iterable[Any]) -> bool:
-        return any(issubclass(kind, self._module) for kind in set(map(type, values)))
+    def run(self) -> None:
+        while self._waiting:
+            place, depth = self._waiting.popleft()
+            kind = type(place.value)
+            if kind in (types.FunctionType, staticmethod, classmethod):
+                self._search_defaults(place)
+            elif issubclass(kind, type | types.ModuleType):
+                self._search_scope(place, depth)
+            elif kind in _CONTAINERS:
+                self._search_entries(place, depth)
+            elif not is_plumbing(place.value):
+                self._search_object(place, depth)
 
-    def _insides(
-        self, value: Any, words: frozenset[str], is_settings: bool, write: Write
-    ) -> Iterator[_Entries]:
+    def _names_device(self, value: Any) -> bool:
         kind = type(value)
-        if issubclass(kind, dict):
-            if len(value) <= _MAX_ENTRIES and not words & _HOST_WORDS:
-                if is_settings or self._holds_model(dict.values(value)):
-                    yield _Entries(value, value.__setitem__, is_settings)
-                elif not words & _RECORD_WORDS:
-                    nested = {key: one for key, one in dict.items(value) if type(one) in (self._device, dict)}
-                    yield _Entries(nested, value.__setitem__, False)
-        elif kind in (list, tuple):
-            if is_settings or self._holds_model(value[:_MAX_ENTRIES]):
-                yield self._sequence(value, is_settings and not words & _HOST_WORDS, write)
-        elif kind in (types.FunctionType, staticmethod, classmethod):
-            yield from _default_arguments(getattr(value, "__func__", value))
-        elif kind is functools.partial:
-            yield _Entries(value.keywords, value.keywords.__setitem__)
-        elif issubclass(kind, type):
-            for cls in value.__mro__:
-                if is_users(cls.__module__) and (cls is value or id(cls) not in self._seen):
-                    self._seen.add(id(cls))
-                    yield _Entries(vars(cls), functools.partial(setattr, cls))
-        elif attributes := own_dict(value):
-            is_settings = is_settings or bool(_words(kind.__name__) & _SETTINGS_WORDS)
-            has_model = self._holds_model((value, *attributes.values()))
-            yield _Entries(attributes, attributes.__setitem__, is_settings or has_model)
+        return kind is self._device or (kind is str and _DEVICE_NAME.fullmatch(value) is not None)
 
-    def _sequence(self, value: Any, is_settings: bool, write: Write) -> _Entries:
-        """Outside settings, a list of devices is a list of choices, so only its models are searched."""
-        parts = value if type(value) is list else list(value[: _MAX_ENTRIES + 1])
+    def _search_scope(self, place: Place, depth: int) -> None:
+        scope = place.value
+        if issubclass(type(scope), type):
+            if not is_users(scope.__module__):
+                return
+            for base in scope.__bases__:
+                self.enter(paths.named(base.__name__, base), depth)
+        for name, value in list(vars(scope).items()):
+            if type(name) is str and (not name.startswith("__") or type(value) is types.FunctionType):
+                self.look_at(Place(value, Step(name, False), place), depth + 1, is_declared=True)
 
-        def write_part(place: int, part: Any) -> None:
-            parts[place] = part
-            if parts is not value:
-                write(tuple(parts))
+    def _search_entries(self, place: Place, depth: int) -> None:
+        is_settings = id(place.value) in self._settings
+        if self._entries_left > 0 or is_settings:
+            for step, value in itertools.islice(
+                paths.items(place.value), None if is_settings else _MAX_ENTRIES
+            ):
+                self._entries_left -= 1
+                if type(value) not in ATOMS or self._names_device(value):
+                    self.look_at(Place(value, step, place), depth + 1)
 
-        numbered = dict(enumerate(value[: _MAX_ENTRIES + 1 if is_settings else _MAX_ENTRIES]))
-        wanted = {place: one for place, one in numbered.items() if is_settings or self._holds_model([one])}
-        return _Entries(wanted, write_part, False)
+    def _search_object(self, place: Place, depth: int) -> None:
+        value, kind = place.value, type(place.value)
+        if is_users(kind.__module__):
+            self.enter(paths.named(kind.__name__, kind), depth)
+        if issubclass(kind, _CONTAINERS):
+            self._search_entries(place, depth)
+        elif id(value) in self._settings:
+            self._search_wrapped_settings(place)
+        is_model = issubclass(kind, self._model)
+        is_private = is_model or is_library(str(kind.__module__))
+        for name, part in attributes(value).items():
+            step = Step(name, False)
+            if is_model and name == "_modules":  # these count at any depth, and in any number
+                for inner, module in paths.items(part):
+                    self.look_at(Place(module, inner, Place(part, step, place)), depth)
+            elif type(name) is str and not (is_private and name.startswith("_")):
+                self.look_at(Place(part, step, place), depth + 1)
+
+    def _search_wrapped_settings(self, place: Place) -> None:
+        """Some keep their entries in a dict of their own, as OmegaConf and ml_collections do."""
+        tables = [part for part in attributes(place.value).values() if type(part) is dict]
+        keys = [key for table in tables for key in table if type(key) is str and key.lower() == "device"]
+        for key in keys if hasattr(type(place.value), "__getitem__") else ():
+            with contextlib.suppress(Exception):
+                self.look_at(Place(place.value[key], Step(key, True), place), _MAX_DEPTH)
+                self._seen.update(id(table) for table in tables if key in table)
+
+    def _search_defaults(self, place: Place) -> None:
+        function = getattr(place.value, "__func__", place.value)
+        if type(function) is not types.FunctionType or not is_users(function.__module__):
+            return
+        while type(vars(function).get("__wrapped__")) is types.FunctionType:
+            function = vars(function)["__wrapped__"]
+        for name, value in _defaults(function).items():
+            if self._names_device(value):
+                role = Role.DECLARED if name.lower() in _DECLARED_NAMES else Role.OTHER
+                write = functools.partial(_set_default, function, name)
+                self.found.setdefault((id(function), name), Mention(f"{place}.{name}", value, write, role))
+
+    def _note(self, place: Place, is_declared: bool) -> None:
+        assert place.step
+        owner, key = place.holder.value if place.holder else self._namespace, place.step.key
+        overwrite = functools.partial(paths.replace, place, variables=self._namespace)
+        set_part: Any = operator.setitem if place.step.is_item else setattr
+        # A key that is neither text nor a number is known only by its position.
+        write = overwrite if type(key) is tuple else functools.partial(set_part, owner, key)
+        role = self._role(owner, place.step, is_declared)
+        mention = Mention(str(place), place.value, write, role, owner, overwrite)
+        table = owner if place.step.is_item else own_dict(owner) or owner  # `vars(args)` has the same places
+        self.found.setdefault((id(table), key), mention)
+
+    def _role(self, owner: object, step: Step, is_declared: bool) -> Role:
+        name = str(step.key).lower()
+        if is_declared:
+            return Role.DECLARED if name in _DECLARED_NAMES else Role.OTHER
+        if name != "device" or _is_frozen(owner):
+            return Role.OTHER
+        if id(owner) in self._settings:
+            return Role.OF_SETTINGS
+        return Role.OTHER if issubclass(type(owner), dict) or step.is_item else Role.OF_OBJECT
 
 
-def _but_cpu(found: Iterable[Mention]) -> Iterator[Mention]:
-    """A dataset that is on the host stays there."""
-    return (one for one in found if one.kind != "cpu")
+def _is_frozen(owner: object) -> bool:
+    of_dataclass = getattr(type(owner), "__dataclass_params__", None)
+    return issubclass(type(owner), tuple) or bool(of_dataclass and of_dataclass.frozen)
 
 
-def _default_arguments(function: Any) -> Iterator[_Entries]:
-    if type(function) is not types.FunctionType or not is_users(function.__module__):
-        return
-    while type(vars(function).get("__wrapped__")) is types.FunctionType:
-        function = vars(function)["__wrapped__"]
-    code = function.__code__
-    names, values = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
-    defaults = dict(zip(reversed(names), reversed(values), strict=False))
+def _positional_defaults(function: Any) -> Iterator[tuple[str, object]]:
+    code, values = function.__code__, function.__defaults__ or ()
+    return zip(code.co_varnames[code.co_argcount - len(values) : code.co_argcount], values, strict=False)
 
-    def write_default(name: str, value: Any) -> None:
-        defaults[name] = value
-        function.__defaults__ = tuple(reversed(defaults.values()))
 
-    yield _Entries(defaults, write_default)
-    if function.__kwdefaults__:
-        yield _Entries(function.__kwdefaults__, function.__kwdefaults__.__setitem__)
+def _defaults(function: Any) -> dict[str, object]:
+    return dict(_positional_defaults(function)) | (function.__kwdefaults__ or {})
+
+
+def _set_default(function: Any, name: str, new: object) -> None:
+    if name in (function.__kwdefaults__ or {}):
+        function.__kwdefaults__[name] = new
+    else:
+        function.__defaults__ = tuple(
+            new if key == name else old for key, old in _positional_defaults(function)
+        )

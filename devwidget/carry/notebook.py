@@ -3,36 +3,37 @@
 import contextlib
 import gc
 import types
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+import msgspec
 
 from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
-from ..core.modules import users_modules
 from ..core.target import device_type
 from ..core.walk import globals_read, reachable, reachable_by_code
-from ..frameworks.carrier import DeviceHolder, Purpose
+from ..frameworks.carrier import ArrayFacts, Purpose
 from . import (
     carriers,
     check,
     clean_up,
+    device_names,
     exit_handlers,
     handles,
     paths,
     placement,
     remarks,
-    retarget,
     threads,
 )
 from . import shell as shell_state
-from .mentions import Mention
+from .device_names import Retargeting
 from .modules import imports, own, sources
 from .placeholders import Placeholder
 from .placement import DeviceMap
 from .report import Report, moved_variables, report
 from .saving import Saving
 from .setup_cells import SetupCells
-from .snapshot.format import Manifest, Notes
+from .snapshot.format import Notes
 from .snapshot.reader import SnapshotReader
 from .snapshot.writer import Snapshot
 
@@ -90,17 +91,10 @@ class Notebook:
         return moving, left
 
     def saving(
-        self,
-        source: DeviceMap,
-        keep: Collection[str],
-        purpose: Purpose,
-        *,
-        same_installation: bool,
-        starters: Collection[str] = (),
+        self, source: DeviceMap, keep: Collection[str], purpose: Purpose, starters: Collection[str] = ()
     ) -> Saving:
-        made = self.setup_cells.made()
         return Saving(
-            self._shell, self.notes, made, source, keep, same_installation, purpose, starters, self.libraries
+            self._shell, self.notes, self.setup_cells, source, keep, purpose, starters, self.libraries
         )
 
     def note_libraries(self, starters: Collection[str]) -> list[str]:
@@ -114,11 +108,18 @@ class Notebook:
         unneeded = set(starters) - {*homes, *frameworks.PACKAGES, *imports.packages_among(variables)}
         return [name for name in self.libraries if name.partition(".")[0] not in unneeded]
 
-    def preview(self, snapshot: Snapshot, destination: DeviceMap) -> tuple[Report, list[str]]:
-        """And the variables that a switch would then have taken off the CPU."""
-        manifest, holders = snapshot.manifest, snapshot.packing.device_holders
+    def preview(
+        self, snapshot: Snapshot, destination: DeviceMap, asked: Retargeting
+    ) -> tuple[Report, list[str]]:
+        """Report what a switch would carry, and which variables would leave the CPU."""
+        manifest, packing = snapshot.manifest, snapshot.packing
         landings = placement.landings(manifest.items, manifest.source, destination)
-        plan = _plan(manifest, self._mentions(manifest.variables, holders), holders, destination)
+
+        def landing(facts: ArrayFacts) -> str:
+            return landings[packing.index[facts.key]].device if facts.key in packing.index else facts.device
+
+        namespace, holders = self._shell.user_ns, packing.device_holders
+        plan = device_names.plan(namespace, manifest, holders, destination, asked, landing=landing)
         return report(manifest, landings, plan, {}), moved_variables(manifest, landings)
 
     def unpack(
@@ -126,7 +127,9 @@ class Notebook:
         reader: SnapshotReader,
         destination: DeviceMap,
         drop: Mapping[str, str],
+        asked: Retargeting,
         *,
+        keep: Collection[str],
         variables_only: bool,
         can_save_again: bool,
     ) -> Report:
@@ -139,10 +142,9 @@ class Notebook:
         unloaded = {name: drop[name] for name in manifest.variables if name in drop} | reader.failures
         if changed := self._check(reader, drop):
             raise UnmovableVariables(changed)
-        mentions = self._mentions(
-            [name for name in manifest.variables if name not in unloaded], reader.device_holders
+        plan = device_names.plan(
+            self._shell.user_ns, manifest, reader.device_holders, destination, asked, keep=keep, skip=unloaded
         )
-        plan = _plan(manifest, mentions, reader.device_holders, destination)
         plan.carry_out()
         result = report(manifest, reader.landings, plan, unloaded)
         result.comms = reader.comms
@@ -154,19 +156,15 @@ class Notebook:
             name: f"it was left behind by {reader.occasion} ({why}). Run the code that makes it again."
             for name, why in result.left.items()
         }
-        is_retargeted = earlier.retargeted or notes.retargeted or bool(plan.changes)
-        self.notes = Notes(
+        self.notes = msgspec.structs.replace(
+            earlier,
             left={**earlier.left, **notes.left_earlier, **gone},
-            deliberate=[*earlier.deliberate, *_deliberate(manifest, destination)],
-            moved=[
-                *earlier.moved,
-                *moved_variables(manifest, reader.landings),
-                *(reader.need_bridge if is_retargeted else ()),
-            ],
-            retargeted=is_retargeted,
-            homes=earlier.homes | plan.homes,
+            deliberate=[*earlier.deliberate, *device_names.deliberate(manifest, destination)],
+            moved=[*earlier.moved, *moved_variables(manifest, reader.landings)],
             unselected_device=(earlier if variables_only else notes).unselected_device,
         )
+        device_names.remember(self.notes, notes, plan, asked)
+        self.notes.moved += reader.need_bridge if self.notes.retargeted else []
         return result
 
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
@@ -182,9 +180,6 @@ class Notebook:
             for path, why in changed.items()
             if path not in drop and paths.root_of(path) not in salvaged
         }
-
-    def _mentions(self, names: Collection[str], holders: Sequence[DeviceHolder]) -> list[Mention]:
-        return retarget.mentions(self._shell.user_ns, names, holders, users_modules())
 
     def release(
         self, carried: Collection[str], collect: Callable[[], object], *, is_ending: bool
@@ -276,16 +271,3 @@ def _unreadable(value: object) -> bool:
     except (RuntimeError, ValueError):
         return True
     return False
-
-
-def _deliberate(manifest: Manifest, destination: DeviceMap) -> list[str]:
-    """The mentions that stay as they are."""
-    on_cpu = [] if placement.gathers(manifest.source, destination) else manifest.notes.deliberate
-    return [*on_cpu, *manifest.notes.kept]
-
-
-def _plan(
-    manifest: Manifest, mentions: list[Mention], holders: Sequence[DeviceHolder], destination: DeviceMap
-) -> retarget.Plan:
-    deliberate = _deliberate(manifest, destination)
-    return retarget.plan(mentions, holders, manifest.source, destination, deliberate, manifest.notes.homes)

@@ -6,7 +6,6 @@ import functools
 import gc
 import itertools
 import re
-import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from ..core.errors import DeviceError, closest
 from ..core.modules import is_users
 from ..core.walk import ATOMS, attributes, own_dict
+from .modules import own
 from .placeholders import Placeholder
 
 _SEQUENCES = (list, tuple, collections.deque)
@@ -162,13 +162,23 @@ def root_of(path: str) -> str:
 
 def resolve(path: str, variables: Mapping[str, object]) -> Place:
     """A path starts at a variable, or else at one of the user's modules."""
-    name = root_of(path)
-    if name not in variables and not (name != path and is_users(name)):
-        guess = closest(name, variables)
-        raise DeviceError(
-            f"there is no variable named {name}" + (f". Did you mean {guess}?" if guess else "")
-        )
-    place, rest = named(name, variables[name] if name in variables else sys.modules[name]), path[len(name) :]
+    name, failure = root_of(path), None
+    if name in variables:
+        try:
+            return _follow(named(name, variables[name]), path)
+        except DeviceError as error:  # as after `from config import config`, it may mean the module
+            failure = error
+    modules = own.find(variables.values())
+    for key in sorted((key for key in modules if path.startswith(f"{key}.")), key=len, reverse=True)[:1]:
+        return _follow(named(key, modules[key]), path)
+    guess = closest(name, variables)
+    raise failure or DeviceError(
+        f"there is no variable named {name}" + (f". Did you mean {guess}?" if guess else "")
+    )
+
+
+def _follow(place: Place, path: str) -> Place:
+    rest = path.removeprefix(str(place))
     while rest and type(place.value) is not Placeholder:
         if not (match := _STEP.match(rest)):
             raise DeviceError(f"cannot read the path {path}. Write it as in Python: model.log, cfg['log']")
@@ -203,7 +213,11 @@ def _enter(place: Place, steps: Sequence[Step]) -> Place:
 
 def cut(place: Place, why: str, variables: MutableMapping[str, Any]) -> Callable[[], object]:
     """Put a placeholder there. Returns a function that puts the value back."""
-    place, new = place.cuttable(), Placeholder(why, "")
+    return replace(place.cuttable(), Placeholder(why, ""), variables)
+
+
+def replace(place: Place, new: object, variables: MutableMapping[str, Any]) -> Callable[[], object]:
+    """Put a value there, whatever its holder's class would say. Returns a function that undoes it."""
     while place.holder and place.step and place.step.is_item and issubclass(type(place.holder.value), tuple):
         old, at = place.holder.value, place.step.key
         items = list(tuple.__iter__(old))
@@ -222,7 +236,7 @@ def _write(holder: Any, step: Step, value: object) -> None:
         base.__setitem__(holder, key, value)
     elif issubclass(kind, type):
         type.__setattr__(holder, step.key, value)
-    elif step.key in (own := own_dict(holder) or {}):
-        own[step.key] = value
+    elif step.key in (stored := own_dict(holder) or {}):
+        stored[step.key] = value
     else:
         getattr(kind, step.key).__set__(holder, value)

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import gc
 import pickle
 import sys
 import types
@@ -28,6 +29,7 @@ from . import (
     identities,
     instances,
     memo,
+    native_libraries,
     portable,
 )
 from .placeholders import placeholder
@@ -52,12 +54,14 @@ class _Plan:
     fallback: Reducer | None
     constants: dict[int, tuple[str, str]]
     handle: str | None
+    may_be_connection: bool
     samples_wanted: int
     hashes_by_state: bool
 
     @property
     def is_simple(self) -> bool:
-        return not (self.reducers or self.constants or self.handle or self.hashes_by_state)
+        is_special = self.reducers or self.constants or self.hashes_by_state
+        return not (is_special or self.handle or self.may_be_connection)
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,8 @@ class Rules:
     stand_ins: StandIns = StandIns.NONE
     modules: Mapping[str, types.ModuleType] = field(default_factory=dict)
     """Those that go by value."""
-    remade: Mapping[int, str] = field(default_factory=dict)
-    """By id, the objects that the next process makes for itself, with the names that they have there."""
+    remade: Mapping[int, object] = field(default_factory=dict)
+    """By id, the objects that the next process makes for itself, each with the reduce value that finds it."""
     finalizers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     purpose: Purpose = Purpose.SWITCH
     is_probe: bool = False
@@ -101,6 +105,7 @@ class Rules:
                 self._fallback(kind),
                 instances.constants(kind),
                 handles.kind_of_type(kind),
+                handles.may_be_connection(kind),
                 check.samples_wanted(kind),
                 _hashes_by_state(kind),
             )
@@ -141,9 +146,11 @@ class Rules:
             return not self.goes_by_name(value)
         if kind is types.BuiltinFunctionType:
             return not isinstance(getattr(value, "__self__", None), types.ModuleType | type | None)
+        if issubclass(kind, types.ModuleType) and id(vars(value)) in self.scopes:
+            return False
         if kind is types.ModuleType:
             is_listed = sys.modules.get(vars(value).get("__name__", "")) is value
-            return not is_listed and id(vars(value)) not in self.scopes
+            return not is_listed
         return not any(carrier.is_value(kind) for carrier in self.carriers)
 
     def can_move(self, value: object) -> bool:
@@ -221,7 +228,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if key in rules.finalizers:
             self._add_finalizers(value)
         if key in rules.remade:
-            return definitions.variable, (rules.remade[key],)
+            return rules.remade[key]
         if shortcut := rules.shortcuts.get(kind):
             return shortcut(value, self.packing)
         try:
@@ -229,18 +236,26 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return self._reduce_function(value)
             if issubclass(kind, type):
                 return self._reduce_class(value)
+            if issubclass(kind, types.ModuleType) and id(vars(value)) in rules.scopes:
+                return definitions.reduce_module(value, rules.scopes[id(vars(value))])
             reduced = self._reduce_instance(value, rules.plan(kind))
             if reduced is NotImplemented and rules.stand_ins is StandIns.FOR_ALL:
                 return NotImplemented if kind in self.dispatch_table else value.__reduce_ex__(5)
             return reduced
         except Alive as alive:
-            if not rules.stand_ins:
-                raise DeviceError(f"it holds a {alive}") from None
-            return self._stand_in(StandIn(value, str(alive), is_alive=True))
+            return self._reduce_alive(value, str(alive))
         except Exception as error:
+            # Native code pickles no cursor, but its connection shows what it is a part of.
+            if isinstance(error, TypeError) and any(map(handles.is_open_connection, gc.get_referents(value))):
+                return self._reduce_alive(value, "part of a connection")
             if rules.stand_ins is not StandIns.FOR_ALL or isinstance(error, RecursionError):
                 raise
             return self._stand_in(StandIn(value, describe(error), is_alive=False))
+
+    def _reduce_alive(self, value: object, noun: str) -> Any:
+        if not self.rules.stand_ins:
+            raise DeviceError(f"it holds a {noun}") from None
+        return self._stand_in(StandIn(value, noun, is_alive=True))
 
     def _stand_in(self, stand_in: StandIn) -> Any:
         self.is_plain, destructible = False, self.packing.destructible
@@ -269,6 +284,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return reduced
         if plan.handle and not (plan.handle == "iterator" and self._can_move(value)):
             raise Alive(plan.handle)
+        if plan.may_be_connection and handles.is_open_connection(value):
+            raise Alive("connection")
         if id(value) in plan.constants:
             return instances.reduce_constant(value, plan.constants[id(value)], self.packing)
         if plan.samples_wanted:
@@ -289,8 +306,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is weakref.finalize:
             self.is_plain = False
             return clean_up.reduce_finalizer(value, self.packing, rules.can_move)
-        if kind is types.ModuleType and id(vars(value)) in rules.scopes:
-            return definitions.reduce_module(value, rules.scopes[id(vars(value))])
         if kind is cached_functions.KIND and not rules.goes_by_name(value):
             return cached_functions.reduce(value, self.packing, self._can_move)
         if kind is not types.BuiltinFunctionType:
@@ -347,6 +362,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
         if is_lost and (reduced := definitions.reduce_exported(cls)) is not NotImplemented:
             return reduced
+        if native_libraries.is_made_at_run_time(cls) and not self.rules.goes_by_name(cls):
+            return native_libraries.reduce_class(cls)
         if instances.is_native(cls) or self.rules.goes_by_name(cls):
             self.packing.note_package(cls.__module__)
             reduced = self._reduce_portably(cls)

@@ -24,6 +24,7 @@ class Report(Struct, kw_only=True):
     parted: list[str]
     for_loaders: list[str]
     retargeted: list[str]
+    left_alone: list[str]
     untouched: dict[str, str]
     left: dict[str, str]
     lost_state: dict[str, str]
@@ -72,7 +73,11 @@ def report(
         narrower=_owners(item for item, landing in pairs if landing.reason == placement.NARROWER),
         parted=_owners(item for item, _ in pairs if len(devices_of_block[item.block]) > 1),
         for_loaders=_owners(item for item, landing in pairs if landing.reason == LOADERS_MODEL and on_device),
-        retargeted=[f"{label} = {value}" for label, value in plan.new_values().items()],
+        retargeted=[
+            f"{label} = {repr(value) if isinstance(value, str) else value}"
+            for label, value in plan.new_values().items()
+        ],
+        left_alone=plan.news(set(manifest.notes.listed)),
         untouched=plan.untouched,
         left=manifest.notes.left | {name: why for name, why in unloaded.items() if name in variables},
         remarks=manifest.notes.remarks | ({FOLDED_ONTO_FEWER: folded} if folded else {}),

@@ -9,16 +9,20 @@ from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
-from ..core.modules import users_modules
 from ..core.walk import own_dict
 from ..frameworks.carrier import Call, Purpose
 from . import (
     carriers,
+    definitions,
+    device_names,
     handles,
+    losses,
     options,
+    outputs,
     paths,
     remarks,
     retarget,
+    steering,
     widgets,
 )
 from . import shell as shell_state
@@ -27,6 +31,7 @@ from .modules.packing import pack_with
 from .pickler import Rules, StandIns
 from .placement import DeviceMap
 from .setup import Package, SearchPath, Setup, version_of
+from .setup_cells import SetupCells
 from .snapshot.format import Notes
 from .snapshot.writer import Snapshot
 
@@ -35,10 +40,9 @@ from .snapshot.writer import Snapshot
 class Saving:
     shell: Any
     earlier: Notes
-    from_setup_cells: Mapping[str, object]
+    setup_cells: SetupCells
     source: DeviceMap
     keep: Collection[str]
-    same_installation: bool
     purpose: Purpose
     starters: Collection[str] = ()
     """The packages whose import has started a runtime. They come along only if a variable needs them."""
@@ -48,11 +52,11 @@ class Saving:
         """`left` says why each of some variables and paths stays behind."""
         try:
             with contextlib.ExitStack() as undo:
-                variables = dict(moving)
+                variables, dropped = dict(moving), self._values_at(left)
                 for path in left.keys() - self.shell.user_ns.keys():
                     with contextlib.suppress(DeviceError):  # its variable is left whole
                         undo.callback(paths.cut(paths.resolve(path, variables), left[path], variables))
-                return self._pack(variables, left, stand_ins)
+                return self._pack(variables, left, stand_ins, dropped)
         except UnmovableVariables as error:
             # A widget's callback stops nothing: the widget is disabled instead.
             callbacks = {path: why for path, why in error.reasons.items() if widgets.CALLBACK.search(path)}
@@ -60,41 +64,49 @@ class Saving:
                 raise
         return self.pack(moving, {**left, **callbacks}, stand_ins)
 
-    def _pack(self, moving: dict[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
+    def _values_at(self, named: Collection[str]) -> list[object]:
+        values = []
+        for path in named:
+            with contextlib.suppress(DeviceError):
+                values.append(paths.resolve(path, self.shell.user_ns).value)
+        return values
+
+    def _pack(
+        self, moving: dict[str, Any], left: Mapping[str, str], stand_ins: StandIns, dropped: Sequence[object]
+    ) -> Snapshot:
         shell, modules = self.shell, own.find(moving.values())
         codes, rules = (
             sources.of_notebook(shell, modules.values()),
             Rules(shell.user_ns, modules=modules, purpose=self.purpose),
         )
-        handles.flush_open_files()
-        remade = {
-            name: one
-            for name, one in self.from_setup_cells.items()
-            if name in moving and not rules.can_move(one)
-        }
-        moving = {name: value for name, value in moving.items() if name not in remade}
+        unwritten = handles.flush_open_files()
+        made = self.setup_cells.made()
+        remade = self._remade({name: made[name] for name in made if name in moving}, modules, rules)
+        moving = {name: value for name, value in moving.items() if not (name in made and id(value) in remade)}
         save = functools.partial(
             Snapshot,
             {**moving, **_dicts_of_objects(moving), **imports.by_reference(codes, moving)},
             self.source,
             namespace=shell.user_ns,
-            remade={id(value): name for name, value in remade.items()},
+            remade=remade,
             kept=[key for path in self.keep for key in _arrays_at(path, moving)],
             stand_ins=stand_ins,
             is_checked=True,
             purpose=self.purpose,
         )
-        state = self._state(moving)
-        snapshot = pack_with(
-            modules,
-            lambda carried, values: save(modules=carried, state=values | state),
-            shell.user_ns,
-            by_value=self.same_installation,
-        )
+        shown, not_shown = outputs.to_carry(shell, self.purpose, moving, dropped)
+        state = self._state(moving) | {label: ("IPython", piece) for label, piece in shown.items()}
+        snapshot = pack_with(modules, state, rules, save)
+        values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
         if stand_ins is not StandIns.FOR_ALL:
             _refuse_to_lose_work(snapshot.manifest.unsaved, state)
-        values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
-        self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, values)})
+            losses.refuse_unwritten(unwritten, dropped)
+            losses.refuse_arrays_in_placeholders(snapshot.packing.placeholders, values)
+            losses.refuse_replaced_files(snapshot, values)
+        outputs.keep_on_host(snapshot.packing.items if self.purpose is Purpose.SWITCH else ())
+        named = values | {label: piece[1] for label, piece in shown.items()}
+        self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, named)})
+        snapshot.manifest.notes.remarks |= not_shown
         libraries = imports.libraries_in_use(codes, moving, modules, self.noted_libraries)
         needed = {*snapshot.packing.packages, *frameworks.PACKAGES, *imports.packages_among(values)}
         if spared := [name for name in self.starters if name not in needed]:
@@ -103,12 +115,22 @@ class Saving:
         snapshot.manifest.setup = self._setup(snapshot, libraries)
         return snapshot
 
+    def _remade(self, made: Mapping[str, object], modules: own.Modules, rules: Rules) -> dict[int, object]:
+        """Reduce values for what cannot move, of all that the setup cells and their imports have made."""
+        in_modules = own.globals_of(self.setup_cells.imported(modules))
+        found: list[tuple[object, object]] = [
+            *(
+                (value, (definitions.attribute, (key, path[len(key) + 1 :])))
+                for path, (key, value) in in_modules.items()
+            ),
+            *((value, (definitions.variable, (name,))) for name, value in made.items()),
+        ]
+        return {id(value): reduced for value, reduced in found if not rules.can_move(value)}
+
     def _state(self, moving: Mapping[str, Any]) -> dict[str, tuple[str, object]]:
         state = carriers.capture(self.shell, moving)
         if self.purpose is Purpose.SAVE:  # the screen and the front end stay with this kernel
             return {label: one for label, one in state.items() if one[0] not in ("ipywidgets", "front_end")}
-        if self.purpose is Purpose.PARKING:  # nobody has asked to lose them
-            state |= {label: ("IPython", one) for label, one in shell_state.results(self.shell).items()}
         return state
 
     def _setup(self, snapshot: Snapshot, libraries: list[str]) -> Setup:
@@ -137,21 +159,25 @@ class Saving:
 
     def _note(self, snapshot: Snapshot, left: dict[str, str]) -> None:
         shell, manifest, packing, earlier = self.shell, snapshot.manifest, snapshot.packing, self.earlier
-        mentions = retarget.mentions(
-            shell.user_ns, manifest.variables, packing.device_holders, users_modules()
-        )
+        to_retarget = [path for path in earlier.to_retarget if path not in self.keep]
+        named = [*self.keep, *to_retarget]
+        mentions = device_names.found_in(shell.user_ns, manifest.variables, packing.device_holders, named)
         manifest.notes = Notes(
             left=left,
             left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
-            cut_graphs=list(packing.cut_graphs),
+            cut_graphs=[name for name in packing.cut_graphs if not shell_state.is_result(name)],
             remarks=manifest.notes.remarks
             | {opening: list(names) for opening, names in packing.remarks.items()},
             sources=shell_state.cell_sources(packing.files, shell),
             deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
-            kept=retarget.inside(mentions, self.keep),
+            kept=retarget.within(mentions, self.keep),
             moved=earlier.moved,
             retargeted=earlier.retargeted,
             homes=earlier.homes,
+            to_retarget=to_retarget,
+            changed=earlier.changed,
+            listed=earlier.listed,
+            idle=steering.idle_labels(mentions),
             unselected_device=earlier.unselected_device if self.source.name else manifest.source.named,
             earlier_cells=sources.EARLIER_CELLS,
         )

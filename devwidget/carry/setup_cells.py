@@ -1,11 +1,13 @@
 """The cells that the user has marked with `%%device setup`. They run again in each new process."""
 
+import sys
 import traceback
 from collections.abc import Iterable
 from typing import Any
 
 from ..core.errors import DeviceError, describe
 from ..core.text import shortened
+from .modules import own, sources
 
 _MEND = "\nMend that cell and run it again. To forget all setup cells, run: %device setup off"
 _SKIP = "\nTo forget all setup cells, add --no-setup to %device load, recover or restart"
@@ -16,12 +18,16 @@ class SetupCells:
         self._shell = shell
         self._bound: dict[str, int] = {}
         """The id of each value that they have given a name in this process."""
+        self._imported: set[str] = set()
+        """The modules that they have imported."""
 
     def run(self, text: str) -> None:
         shell, namespace = self._shell, self._shell.user_ns
         source, before = shell.transform_cell(text), dict(namespace)
         code = shell.compile(source, shell.compile.cache(source, raw_code=text), "exec")
+        modules = set(sys.modules)
         exec(code, namespace)
+        self._imported |= {*(sys.modules.keys() - modules), *sources.uses(source).imports}
         self._bound |= {
             name: id(one) for name, one in namespace.items() if before.get(name, before) is not one
         }
@@ -46,5 +52,10 @@ class SetupCells:
             name: namespace[name] for name, key in self._bound.items() if id(namespace.get(name, self)) == key
         }
 
+    def imported(self, modules: own.Modules) -> own.Modules:
+        """Those of the user's modules that these cells will import in the next process."""
+        return {key: module for key, module in modules.items() if key in self._imported}
+
     def forget(self) -> None:
+        self._imported.clear()
         self._bound.clear()

@@ -232,9 +232,16 @@ def _set_reloading(shell: Any, state: Any) -> None:
         magics.loaded_modules.update(state[1]["times"])
 
 
+def _own_extensions(shell: Any) -> list[str]:
+    """The user's extensions are not loaded again: their modules, magics and hooks all follow."""
+    loaded = shell.extension_manager.loaded
+    return sorted(name for name in loaded if is_users(name) and not imports.is_imported_again(name))
+
+
 _PIECES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]] = {
     "the values of %config": (_config, _set_config),
     "the shell's settings": (_settings, _set_settings),
+    "your extensions": (_own_extensions, lambda shell, names: shell.extension_manager.loaded.update(names)),
     "your magics and aliases": (_magics, _set_magics),
     "your hooks in the shell": (_hooks, _set_hooks),
     "your ways of displaying": (_printers, _set_printers),
@@ -273,7 +280,7 @@ def restore_sources(saved: Mapping[str, tuple[list[str], int | None]], shell: An
 
 
 def shell_setup(shell: Any) -> ShellSetup:
-    extensions = sorted(shell.extension_manager.loaded - {"devwidget"})
+    extensions = sorted(shell.extension_manager.loaded - {"devwidget", *_own_extensions(shell)})
     backend = dict.get(sys.modules["matplotlib"].rcParams, "backend") if "matplotlib" in sys.modules else None
     return ShellSetup(extensions, "ipympl" in str(backend) or backend == "widget")
 

@@ -13,7 +13,6 @@ import sys
 import types
 import warnings
 import weakref
-from _ctypes import CFuncPtr
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, TextIO, TypeGuard
@@ -24,7 +23,7 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
-from . import code_sources, definitions, instances, portable
+from . import code_sources, definitions, instances, native_libraries, portable
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -35,8 +34,8 @@ class StandardCarrier(Carrier):
     is_pure = True
 
     def reducer(self, kind: type) -> Reducer | None:
-        if issubclass(kind, ctypes.CDLL | CFuncPtr):
-            return _refuse_native_code
+        if reduce := native_libraries.reducer(kind):
+            return reduce
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
@@ -48,7 +47,7 @@ class StandardCarrier(Carrier):
         elif label == _FILTERS:
             _set_filters(state)
         else:
-            step, arguments = state  # for a module that was imported again
+            step, arguments = state  # for one of the user's modules
             step(*arguments)
 
     def release(self) -> list[str]:
@@ -114,10 +113,6 @@ def _reduce_stream(stream: Any, packing: Packing) -> Any:
         if is_usual and stream is getattr(sys, name) and stream.name in ("<stdout>", "<stderr>", "<stdin>")
     ]
     return (getattr, (sys, names[-1])) if names else NotImplemented
-
-
-def _refuse_native_code(value: object, packing: Packing) -> Any:
-    raise DeviceError("native code is loaded by each process for itself; do that under %%device setup")
 
 
 def _reduce_view(view: Any, packing: Packing) -> Any:

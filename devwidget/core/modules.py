@@ -4,30 +4,22 @@ import functools
 import linecache
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import FrameType
 from typing import Any
+
+from .installation import is_installed
 
 
 def is_library(name: str) -> bool:
     """True for a module of the standard library or of an installed package."""
     package = name.partition(".")[0]
-    file = _file_of(name) or _file_of(package)
-    is_standard = package in sys.stdlib_module_names or package.startswith("_sysconfigdata")
-    return is_standard or "-packages" in file or _is_beside_installed(_file_of(package))
+    if files := [file for file in (_file_of(package), _file_of(name)) if file]:
+        return any(map(is_installed, files))
+    return package in sys.stdlib_module_names
 
 
 def _file_of(name: str) -> str:
     return str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or "")
-
-
-@functools.cache
-def _is_beside_installed(file: str) -> bool:
-    """As after `pip install --target`. A record of the installed files tells."""
-    path = Path(file)
-    top = path.parent if path.stem == "__init__" else path
-    records = top.parent.glob("*.dist-info/RECORD") if file else ()
-    return any(f"\n{top.name}" in "\n" + record.read_text(errors="replace") for record in records)
 
 
 def library_names(kind: type) -> list[str]:
@@ -52,8 +44,8 @@ def users_modules() -> list[str]:
 
 @functools.lru_cache(maxsize=1)
 def _users_among(modules: tuple[str, ...]) -> list[str]:
-    is_installed = functools.cache(is_library)  # there are thousands of modules, in few packages
-    names = (name for name in modules if not is_installed(name.partition(".")[0]))
+    is_in_library = functools.cache(is_library)  # there are thousands of modules, in few packages
+    names = (name for name in modules if not is_in_library(name.partition(".")[0]))
     return sorted(name for name in names if name != "__main__" and is_users(name))
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from . import errors
 
-VERSION = 7
+VERSION = 8
 REQUEST, REPLY, EVENT = "devwidget_request", "devwidget_reply", "devwidget_event"
 METADATA = "devwidget"
 Json = dict[str, Any]
@@ -42,12 +42,14 @@ def _checksum(buffers: Iterable[Any]) -> str:
 
 def encode_error(error: BaseException) -> Json:
     content: Json = {"status": "error", "ename": type(error).__name__, "evalue": errors.describe(error)}
-    return {**content, "reasons": error.reasons} if isinstance(error, errors.UnmovableVariables) else content
+    if isinstance(error, errors.UnmovableVariables):
+        content |= {"reasons": error.reasons, "too_large": error.too_large}
+    return content
 
 
 def decode_error(content: Json) -> BaseException:
     if "reasons" in content:
-        return errors.UnmovableVariables(content["reasons"])
+        return errors.UnmovableVariables(content["reasons"], content["too_large"])
     known = (errors.FrozenError, errors.DeviceTimeout, errors.NoData, errors.ShortOfMemory, KeyboardInterrupt)
     kinds = {kind.__name__: kind for kind in known}
     return kinds.get(content["ename"], errors.DeviceError)(content["evalue"])

@@ -74,6 +74,8 @@ class Status:
     """Or why none has been written since."""
     held_by_host: str | None = None
     """A sentence, if the cells have left the host kernel and that still holds an accelerator."""
+    retargeted: Mapping[str, str] = field(default_factory=dict)
+    """Each place whose device name a switch has changed, with the last device that one has put in."""
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "frameworks": {name: one.to_dict() for name, one in self.frameworks.items()}}

@@ -14,6 +14,7 @@ from typing import Any
 
 from .. import frameworks
 from ..core import debugger
+from ..core.installation import is_installed
 from ..core.patches import Patches
 from .cells import is_top_level
 
@@ -79,4 +80,4 @@ def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
 def _in_library_import(frame: FrameType) -> bool:
     while not is_top_level(frame.f_code) and frame.f_back:
         frame = frame.f_back
-    return frame.f_globals.get("__name__") != "__main__" and "-packages" in frame.f_code.co_filename
+    return frame.f_globals.get("__name__") != "__main__" and is_installed(frame.f_code.co_filename)

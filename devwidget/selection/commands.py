@@ -36,7 +36,11 @@ class _Switch(Struct, frozen=True, tag=True):
         for name, value in request.env.items():
             shown = "" if value is None else value if name in SETTINGS else SAME_AS_BEFORE
             words += ["--env", f"{name}={shown}"]
-        for option, names in (("--keep", request.keep), ("--drop", request.drop)):
+        for option, names in (
+            ("--retarget", request.retarget),
+            ("--keep", request.keep),
+            ("--drop", request.drop),
+        ):
             words += [option, ",".join(names)] if names else []
         return " ".join(map(_quoted, words))
 

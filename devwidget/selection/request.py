@@ -1,5 +1,6 @@
 """A request for a device, with its options, and how it is read from a command line."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from .syntax import SWITCH_OPTIONS, Option
 MAX_COUNT = 256
 OWN_ENVIRONMENT = "local"
 """For --kernel: the environment of the notebook's own kernel."""
+PATH_OPTIONS = ("drop", "keep", "retarget")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)\#|[^\#])*""")
 
 
@@ -34,6 +36,9 @@ class Request:
     inherited: Mapping[str, str | None] = field(default_factory=dict)
     """With the spec UNSELECTED, the settings that choose a device, as the notebook had them."""
     no_setup: bool = False
+    retarget: Sequence[str] = ()
+    is_return: bool = False
+    """Whether it ends a `%%device` cell."""
 
     def __post_init__(self) -> None:
         if self.count is not None and (type(self.count) is not int or not 1 <= self.count <= MAX_COUNT):
@@ -46,8 +51,11 @@ class Request:
                     f"{name} chooses the device, so the spec decides it. "
                     "Name the device instead, as in: %device cuda:1"
                 )
-        if both := set(self.drop) & set(self.keep):
-            raise DeviceError(f"{', '.join(sorted(both))} is in both --drop and --keep. Choose one.")
+        for first, second in itertools.combinations(PATH_OPTIONS, 2):
+            if both := set(getattr(self, first)) & set(getattr(self, second)):
+                raise DeviceError(
+                    f"{', '.join(sorted(both))} is in both --{first} and --{second}. Choose one."
+                )
 
 
 def split_words(line: str) -> list[str]:
@@ -107,7 +115,7 @@ def parse_request(words: Sequence[str]) -> Request:
 def request_with(options: Mapping[str, Sequence[str]], spec: str | None = None) -> Request:
     """From what `take_options` has found."""
     values: dict[str, Any] = {name[2:].replace("-", "_"): True for name in options if not options[name]}
-    for name in ("drop", "keep"):
+    for name in PATH_OPTIONS:
         listed = ",".join(options.get(f"--{name}", []))
         values[name] = tuple(filter(None, map(str.strip, re.split(r",(?![^\[]*\])", listed))))
     for text in options.get("--count", []):

@@ -23,7 +23,8 @@ STRICT = Option("--strict", "", "no bridging between CPU and device tensors: mix
 KERNEL = Option("--kernel", "NAME", "use another kernelspec; local is this notebook's own")
 FRESH = Option("--fresh", "", "carry none of the present variables")
 DROP = Option("--drop", "a,b", "leave these variables behind. Paths work: learner.log", True)
-KEEP = Option("--keep", "a,b", "leave these variables on the CPU. Paths work too", True)
+KEEP = Option("--keep", "a,b", "leave these variables on the CPU, and their device names as they are", True)
+RETARGET = Option("--retarget", "a.b,c", "change these device names too, now and in later switches", True)
 NO_SETUP = Option("--no-setup", "", "forget the setup cells")
 DRY_RUN = Option("--dry-run", "", "only say what would happen")
 JSON = Option("--json", "", "print JSON")
@@ -31,8 +32,8 @@ RTOL = Option("--rtol", "R", "the relative tolerance, such as 1e-3")
 ATOL = Option("--atol", "A", "the absolute tolerance")
 HELP = Option("--help", "", "explain this command")
 
-SWITCH_OPTIONS = (COUNT, ENV, DEFAULT_DEVICE, STRICT, KERNEL, FRESH, DROP, KEEP, NO_SETUP, DRY_RUN)
-_LOAD_OPTIONS = (FRESH, DROP, KEEP, NO_SETUP)
+SWITCH_OPTIONS = (COUNT, ENV, DEFAULT_DEVICE, STRICT, KERNEL, FRESH, DROP, KEEP, RETARGET, NO_SETUP, DRY_RUN)
+_LOAD_OPTIONS = (FRESH, DROP, KEEP, RETARGET, NO_SETUP)
 _HELP_WORDS = (HELP.name, "-h")
 
 
@@ -74,7 +75,13 @@ FORMS = (
     Form("restart", "", "a new worker on the same device", SWITCH_OPTIONS),
     Form("apply", "", "restart with the settings that came too late", SWITCH_OPTIONS),
     Form("off", "", "bring the variables back to the host kernel", (*_LOAD_OPTIONS, DRY_RUN)),
-    Form("off", "", "run this cell in the host kernel, and come back", (DROP, KEEP, NO_SETUP), is_cell=True),
+    Form(
+        "off",
+        "",
+        "run this cell in the host kernel, and come back",
+        (DROP, KEEP, RETARGET, NO_SETUP),
+        is_cell=True,
+    ),
     Form("save", "[PATH]", "store the variables, for a later kernel or another machine", (DROP,)),
     Form(
         "load", "[PATH]", "bring a save onto the current device. It runs code from that file", _LOAD_OPTIONS

@@ -94,7 +94,7 @@ class Completer:
 
     def _values(self, option: syntax.Option, typed: str) -> tuple[str, Offers]:
         match option:
-            case syntax.DROP | syntax.KEEP:
+            case syntax.DROP | syntax.KEEP | syntax.RETARGET:
                 *listed, last = typed.lstrip("\"'").split(",")
                 return last, _as("variable", (name for name in self._names(last) if name not in listed))
             case syntax.KERNEL:

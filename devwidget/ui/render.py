@@ -39,6 +39,9 @@ def status_table(status: Status, *, with_headline: bool = True, lasts: bool = Fa
         notes.append(f"Came too late: {late}. To apply, run: %device apply")
     if status.bridging:
         notes.append("Bridging is on: CPU and device tensors work together. Off: %device restart --strict")
+    for device in dict.fromkeys(status.retargeted.values()):
+        places = (place for place, written in status.retargeted.items() if written == device)
+        notes.append(f"Retargeted to {device}: {', '.join(places)}")
     if status.memory_policy:
         notes.append(f"Memory: {status.memory_policy}")
     if status.held_by_host:

@@ -213,6 +213,8 @@ class Agent:
     def status(self) -> Status:
         worker_pid = os.getpid() if self.is_worker else None
         own = self.parked_status or read_status(self.guard, worker_pid, bridging=self.bridging.is_on)
+        if "notebook" in vars(self) and not self.parked_status:
+            own = replace(own, retargeted=dict(self.notebook.notes.changed))
         return replace(own, **self.from_host)
 
     def state(self) -> ProcessState:

@@ -6,7 +6,7 @@ import IPython
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernels import UNSAVEABLE, needs
+from kernels import UNSAVEABLE, install, needs
 
 DEFINITIONS = """
 import abc, dataclasses, enum, functools, inspect, io, logging, os, random, sys, tempfile, typing, weakref
@@ -134,8 +134,7 @@ def test_what_cannot_be_saved_stops_the_switch(worker):
 
 
 def test_what_cannot_be_loaded_stops_the_switch(host, tmp_path):
-    (tmp_path / "site-packages").mkdir()
-    (tmp_path / "site-packages/gone.py").write_text("class Thing: pass")
+    install(tmp_path / "site-packages", {"gone.py": "class Thing: pass"})
     host.run(
         "import sys; sys.path.append('site-packages')\n"
         "from gone import Thing\nclass Bomb:\n    def __reduce__(self): return int, ('x',)\nbomb, good = Bomb(), [1]; bombs = [bomb]"

@@ -1,7 +1,7 @@
 """The user's own modules, what cells have changed in libraries, and the settings of the process and shell."""
 
 import pytest
-from kernels import needs, untrue
+from kernels import UNSAVEABLE, install, needs, untrue, write
 
 PROJECT = {
     "settings.py": """
@@ -48,12 +48,6 @@ logging.info("epoch 2") or open("../train.log").read() == "epoch 1\\nepoch 2\\n"
 """
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
 @pytest.mark.parametrize("route", [["cpu"], ["cpu", "restart", "off"]], ids="-".join)
 def test_own_modules_keep_their_values_and_do_not_run_again(host, tmp_path, route):
     write(tmp_path, PROJECT)
@@ -62,17 +56,6 @@ def test_own_modules_keep_their_values_and_do_not_run_again(host, tmp_path, rout
         summary = host.run(f"%device {spec}").text
         assert "importing" not in summary and "Left behind" not in summary
     assert untrue(host, TRUTHS) == {}
-
-
-def test_a_module_that_holds_what_cannot_move_is_imported_again_without_harm(worker, tmp_path):
-    native = "import ctypes, socket, settings\nlibc, plug = ctypes.CDLL(None), socket.socket()\nlimit = 1\n"
-    write(tmp_path, {**PROJECT, "native.py": native + "class Tool(settings.Model): pass"})
-    worker.run(f"import native; native.limit = 2; tool = native.Tool()\n{USE}")
-    summary = worker.run("%device restart").text
-    assert "Made anew by importing their module again: native.libc, native.plug." in summary
-    worker.run("%device restart")
-    truths = "native.libc.abs(-3) == 3 and native.limit == 2 and isinstance(tool, settings.Model)"
-    assert untrue(worker, TRUTHS + truths) == {}
 
 
 def test_autoreload_goes_on_and_an_edit_counts_only_through_it(worker, tmp_path):
@@ -168,7 +151,7 @@ fractions.Fraction is Fraction and Fraction.__base__ is RealFrame and RealFrame.
 
 
 def test_changes_to_libraries_follow_and_their_caches_do_not(start_kernel, tmp_path):
-    write(tmp_path, {"site-packages/shelf.py": LIBRARY})
+    install(tmp_path / "site-packages", {"shelf.py": LIBRARY})
     kernel = start_kernel("%load_ext devwidget", PATCHES, env={"PYTHONPATH": tmp_path / "site-packages"})
     for spec in ("cpu", "restart", "off", "cpu"):
         assert "Left behind" not in kernel.run(f"%device {spec}").text
@@ -413,16 +396,14 @@ with devwidget.Worker("cpu") as warm:
 
 
 def test_setup_cells_run_again_before_the_variables_arrive(host, tmp_path):
-    host.run(
-        "%%device setup\nimport ctypes, os\nlibc, total = ctypes.CDLL(None), 0\nprint(file=open('runs', 'a'))"
-    )
-    host.run("total += 5; tools = {'c': libc}")
+    host.run(f"%%device setup\nimport os\npointer, total = {UNSAVEABLE}, 0\nprint(file=open('runs', 'a'))")
+    host.run("total += 5; tools = {'c': pointer}")
     for spec in ("cpu", "restart", "off"):
         assert "Left behind" not in host.run(f"%device {spec}").text
-        assert host.value("[libc.abs(-2), total, tools['c'] is libc]") == [2, 5, True]
+        assert host.value("[pointer[0], total, tools['c'] is pointer]") == [0, 5, True]
     assert (tmp_path / "runs").read_text() == "\n" * 4
     host.run("%device cpu --fresh")
-    assert host.value("total") == 0 and "ctypes.CDLL" in host.run("%device setup").stdout
+    assert host.value("total") == 0 and "pointer, total" in host.run("%device setup").stdout
 
     host.run("%%device setup\nos.mkdir('only_once')")
     error = host.attempt("%device restart").error
@@ -430,7 +411,7 @@ def test_setup_cells_run_again_before_the_variables_arrive(host, tmp_path):
         "FileExistsError" in error and "in: os.mkdir('only_once')" in error and "%device setup off" in error
     )
     assert "Forgot 2 setup cells" in host.run("%device setup off").stdout
-    assert host.attempt("%device restart").error.endswith("--drop libc")
+    assert host.attempt("%device restart").error.endswith("--drop pointer")
     assert host.attempt("%%device setup\n1 / 0").reply["ename"] == "ZeroDivisionError"
     assert "No setup cells" in host.run("%device setup").stdout
 

@@ -1,7 +1,7 @@
 """Placeholders, paths in errors and options, the check on arrival, and the carriers that libraries supply."""
 
 import pytest
-from kernels import needs, untrue
+from kernels import install, needs, untrue
 
 LEARNER = """
 import collections, ctypes, functools, socket
@@ -103,8 +103,7 @@ class Careful:
 
 
 def test_the_check_on_arrival_stops_what_pickles_badly(start_kernel, tmp_path):
-    (tmp_path / "site-packages").mkdir()
-    (tmp_path / "site-packages/badly.py").write_text(BADLY)
+    install(tmp_path / "site-packages", {"badly.py": BADLY})
     kernel = start_kernel("%load_ext devwidget", env={"PYTHONPATH": tmp_path / "site-packages"})
     kernel.run("""
 import badly, numpy as np

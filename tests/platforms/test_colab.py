@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from kernels import until
+from kernels import install, until
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -42,8 +42,8 @@ def test_installing_upgrades_nothing_that_colab_has():
 
 @pytest.fixture(scope="module")
 def hosted(start_shared_kernel, tmp_path_factory):
-    packages = tmp_path_factory.mktemp("hosted-packages")  # where it is a library, and not the user's module
-    shutil.copy(HOSTED / "hosted_kernel.py", packages)
+    packages = tmp_path_factory.mktemp("hosted")
+    install(packages, {"hosted_kernel.py": (HOSTED / "hosted_kernel.py").read_text()})
     options = ["--IPKernelApp.kernel_class=hosted_kernel.Kernel", "--ext=hosted_kernel"]
     cell = "%load_ext devwidget\nfrom hosted_kernel import ask, typed"
     return start_shared_kernel(cell, env={"PYTHONPATH": packages}, arguments=options)

@@ -42,10 +42,10 @@ _OTHERS = re.compile(
 
 class ChangesCarrier(Carrier):
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        if shell is None:
-            return {}
-        codes = sources.of_notebook(shell, own.find(variables.values()).values())
-        changes = _Changes(codes, Rules(shell.user_ns), variables)
+        """In a script, the `variables` are the modules whose changes count."""
+        modules: Any = own.find(variables.values()) if shell else variables
+        codes = sources.of_notebook(shell, modules.values())
+        changes = _Changes(codes, Rules(shell and shell.user_ns), variables)
         return {f"the change to {address}": (*address, *how) for address, how in changes.found.items()}
 
     def restore(self, label: str, state: Any, shell: Any) -> None:

@@ -13,7 +13,7 @@ import psutil
 from ... import frameworks
 from ...core import cache
 from ...core.errors import DeviceError
-from ...core.modules import is_library, users_modules
+from ...core.modules import is_library, is_users, users_modules
 from ...core.walk import ATOMS, own_dict
 from ...frameworks.carrier import LOADING, Call, rebuilder
 from .. import definitions, handles
@@ -71,9 +71,17 @@ def libraries_in_use(
     wanted += frameworks.PRELOADABLE  # so that a cold start and a warm one have the same imported
     wanted += [value.__name__ for value in variables.values() if type(value) is types.ModuleType]
     wanted += [*noted, *worth_preloading(homes_of(variables))]
-    return [
-        name for name in dict.fromkeys(wanted) if name in sys.modules and name not in ("__main__", *carried)
-    ]
+    return [name for name in dict.fromkeys(wanted) if name not in carried and is_imported_again(name)]
+
+
+def is_imported_again(name: str) -> bool:
+    """Whether the next process gets one of this one's modules by an import. The user's go by value."""
+    package = name.partition(".")[0]
+    if name not in sys.modules or name == "__main__":
+        return False
+    if is_users(name):
+        return own.is_part_of_installation(package)
+    return issubclass(type(sys.modules[name]), types.ModuleType) or name not in own.replacements()
 
 
 def homes_of(variables: Mapping[str, object]) -> list[str]:

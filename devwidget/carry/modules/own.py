@@ -1,10 +1,9 @@
-"""The user's own modules. They go by value, as the notebook does, so their code is not run again.
-
-One that holds what cannot move is imported again from its file instead, and then given its values.
-"""
+"""The user's own modules. They go by value, as the notebook does, so their code is not run again."""
 
 import collections
+import functools
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import sys
 import types
@@ -13,17 +12,18 @@ from typing import Any
 
 from msgspec import Struct
 
+from ... import frameworks
+from ...core.installation import is_installed
 from ...core.modules import users_modules
 from ...core.patches import Patches
-from ...core.walk import own_dict, reachable_by_code
+from ...core.walk import reachable_by_code
 from ...frameworks.carrier import rebuilder
-from .. import carriers, clean_up, definitions
+from .. import carriers, definitions
 
 Modules = dict[str, types.ModuleType]
 """By their key, which is the name in `sys.modules` for those that are listed there."""
 
-_MAX_MODULES = 300  # a larger package is a library that happens to be installed from its source
-_PART_OF_INSTALLATION = ("sitecustomize", "usercustomize")
+_CUSTOMIZERS = ("sitecustomize", "usercustomize")
 _IMPORT_SYSTEMS = frozenset(
     {"__name__", "__spec__", "__loader__", "__builtins__", "__cached__", "__path__", "__warningregistry__"}
 )
@@ -58,7 +58,7 @@ def find(variables: Iterable[object]) -> Modules:
             packages[name.partition(".")[0]][name] = sys.modules[name]
     found: Modules = {}
     for package, modules in packages.items():
-        if len(modules) <= _MAX_MODULES and not (package in _PART_OF_INSTALLATION or carriers.knows(package)):
+        if not is_part_of_installation(package):
             found |= {parent: sys.modules[parent] for name in modules for parent in _lineage(name)}
     held: list[Any] = [*variables, *(value for one in found.values() for value in vars(one).values())]
     for module in held:
@@ -68,6 +68,17 @@ def find(variables: Iterable[object]) -> Modules:
                 key += "'"
             found[key] = module
     return found
+
+
+@functools.cache
+def is_part_of_installation(package: str) -> bool:
+    """Whether a package is one of those whose files only look like the user's.
+
+    A framework that is installed from its source is one, since its carrier needs it imported.
+    """
+    if package in (*_CUSTOMIZERS, *frameworks.GENERATED):
+        return True
+    return carriers.knows(package) and package in importlib.metadata.packages_distributions()
 
 
 def _lineage(name: str) -> list[str]:
@@ -80,16 +91,6 @@ def _is_loose(module: types.ModuleType) -> bool:
     name, scope = vars(module).get("__name__", "__main__"), vars(module)
     is_by_hand = not (scope.get("__spec__") or "." in name or name == "__main__")
     return is_by_hand or (sys.modules.get(name) is not module and "__file__" in scope)
-
-
-def need_importing(modules: Modules) -> set[str]:
-    """Those that Python cannot make without their file, such as compiled extensions."""
-    return {
-        key
-        for key, module in modules.items()
-        if type(module) is not types.ModuleType
-        or not str(vars(module).get("__file__") or ".py").endswith(".py")
-    }
 
 
 def reached(roots: Iterable[object], modules: Modules) -> Modules:
@@ -116,12 +117,45 @@ def reached(roots: Iterable[object], modules: Modules) -> Modules:
 
 def globals_of(modules: Mapping[str, types.ModuleType]) -> dict[str, tuple[str, object]]:
     """By its path, each value with the key of its module."""
-    return {
+    found = {
         f"{key}.{name}": (key, value)
         for key, module in modules.items()
         for name, value in list(vars(module).items())
         if name not in _IMPORT_SYSTEMS
     }
+    kinds = {key: type(module) for key, module in modules.items() if type(module) is not types.ModuleType}
+    return found | {f"{key}.__class__": (key, kind) for key, kind in kinds.items()}
+
+
+def assign(module: types.ModuleType, name: str, value: object) -> None:
+    """Store one of `globals_of`."""
+    if name == "__class__":  # a lazy or a callable module has one of its own
+        object.__setattr__(module, name, value)
+    else:
+        vars(module)[name] = value
+
+
+def replacements() -> dict[str, object]:
+    """The objects that the user's modules have put in their own place in `sys.modules`."""
+    found = {
+        name: value
+        for name, value in list(sys.modules.items())
+        if type(value).__module__ == name and not issubclass(type(value), types.ModuleType)
+    }
+    return {name: value for name, value in found.items() if _is_defined_by_user(type(value), name)}
+
+
+def _is_defined_by_user(cls: type, module: str) -> bool:
+    package, functions = module.partition(".")[0], vars(cls).values()
+    files = (method.__code__.co_filename for method in functions if type(method) is types.FunctionType)
+    spec = importlib.machinery.PathFinder.find_spec(package)
+    file = next(files, None) or (spec and spec.origin)
+    return bool(file) and package not in sys.stdlib_module_names and not is_installed(str(file))
+
+
+@rebuilder("python.list_module")
+def list_module(name: str, value: Any) -> None:
+    sys.modules[name] = value
 
 
 def make_empty(files: Mapping[str, ModuleFile], patches: Patches) -> Modules:
@@ -150,45 +184,6 @@ def _restorer(scope: dict[str, Any]) -> Callable[[], None]:
         scope.update(before)
 
     return restore
-
-
-def values_of(modules: Modules) -> dict[str, tuple[Any, str, object]]:
-    """By its path, what a cell may have changed since the import: its owner, its name and its value."""
-    found: dict[str, tuple[Any, str, object]] = {}
-    for path, (key, value) in globals_of(modules).items():
-        name, is_class = path[len(key) + 1 :], issubclass(type(value), type)
-        is_defined_here = (is_class or callable(value)) and _home(value) == key
-        if is_defined_here and type(value) is type:
-            plain = {one: part for one, part in vars(value).items() if not hasattr(type(part), "__get__")}
-            found |= {f"{path}.{one}": (value, one, plain[one]) for one in plain if not one.startswith("__")}
-        elif not (
-            is_defined_here or name.startswith(("__", "@")) or issubclass(type(value), types.ModuleType)
-        ):
-            found[path] = (key, name, value)
-    return found
-
-
-def _home(definition: Any) -> object:
-    is_definition = issubclass(type(definition), type | types.FunctionType)
-    return definition.__module__ if is_definition else (own_dict(definition) or {}).get("__module__")
-
-
-@rebuilder("python.restore_value")
-def restore_value(owner: str | type, name: str, value: object) -> None:
-    """`owner` is a class, or the name of a module."""
-    found = sys.modules[owner] if isinstance(owner, str) else owner
-    if (twin := vars(found).get(name, value)) is not value:
-        clean_up.disown(twin)
-    setattr(found, name, value)
-
-
-@rebuilder("python.keep_only")
-def keep_only(module: str, names: Collection[str]) -> None:
-    """The import has brought back what a cell had deleted."""
-    scope = vars(sys.modules[module])
-    for name in scope.keys() - {*names}:
-        if not (name.startswith("_") or type(scope[name]) is types.ModuleType):
-            del scope[name]
 
 
 def forget(names: Collection[str]) -> None:

@@ -241,9 +241,9 @@ class Code:
 
 
 def of_notebook(shell: Any, modules: Iterable[types.ModuleType]) -> list[Code]:
-    """The cells come first."""
+    """The cells come first. A script has none."""
     files = [Code([_text(str(scope.get("__file__")))], scope) for scope in map(vars, modules)]
-    return [Code(notebooks_texts(shell), shell.user_ns, EARLIER_CELLS), *files]
+    return [Code(notebooks_texts(shell), shell.user_ns, EARLIER_CELLS) if shell else Code((), {}), *files]
 
 
 def notebooks_texts(shell: Any) -> list[str]:

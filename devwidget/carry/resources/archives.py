@@ -4,13 +4,17 @@ import io
 import os
 import sys
 import zlib
+from pathlib import Path
 from typing import Any
 
 from ...core.errors import DeviceError
+from ...core.platform import descriptors, files
 from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
 from ...frameworks.resources import built, by_attributes, on_release, on_take_over
+from . import flushing
 from .wrapping import require
 
+_MOST_HELD_BACK = 64 << 20  # by a compressor
 _UNFINISHED = "it is in the middle of writing {}, which only this process can finish; close it first"
 
 
@@ -52,7 +56,7 @@ def _finish_reader(file: Any, saved: tuple[Any, ...]) -> None:
 
 def _reduce_gzip_writer(file: Any, packing: Packing) -> Any:
     """After a flush, a new compressor can continue the same stream."""
-    file.flush()
+    flushing.flush(file)
     require(file.fileobj, packing)
     on_release(packing, lambda: vars(file).update(fileobj=None))  # closed, without a trailer
     return built(blank, (type(file),), _without(file, "_buffer", "compress"), _finish_gzip_writer)
@@ -74,6 +78,10 @@ def _reduce_stream_writer(file: Any, packing: Packing) -> Any:
     if not is_on_disk or str(under.name).endswith(".lzma"):
         raise DeviceError(_UNFINISHED.format("a compressed stream"))
     require(under, packing)
+    # By the time that it is ended, a full disk could no longer stop the switch.
+    free = files.free_bytes(Path(descriptors.path_of(under.fileno()) or ".").parent)
+    if free is not None and free < min(file.tell(), _MOST_HELD_BACK) + io.DEFAULT_BUFFER_SIZE:
+        raise DeviceError(f"the disk may be too full for the end of {under.name}, so make room and try again")
     on_release(packing, lambda: (file.close(), under.flush()), first=True)
     state = _without(file, "_compressor")
     return built(blank, (type(file),), (state, type(file._compressor)), _finish_stream_writer)

@@ -15,7 +15,7 @@ from ...core.modules import is_users
 from ...core.platform import descriptors, files
 from ...frameworks.carrier import LOADING, Alive, Gone, Packing, Reducer, blank, rebuilder
 from ...frameworks.resources import built, by_attributes, find, on_release, on_take_over, refuse_in_call
-from . import structs
+from . import flushing, structs
 from .wrapping import require
 
 Source = tuple[str | None, files.Identity, Any]
@@ -153,7 +153,7 @@ def _reduce_buffer(file: Any, packing: Packing) -> Any:
     if not file.closed:
         require(file.raw, packing)
         if file.writable():
-            file.flush()
+            flushing.flush(file)
         elif not file.seekable():
             raise Alive("stream")
     size = base.__sizeof__(file) - type(file).__basicsize__
@@ -189,9 +189,9 @@ def _reduce_text(file: Any, packing: Packing) -> Any:
         raise Alive("file")
     fields, place = structs.text_fields(file), {}
     if not file.closed:
-        if file.writable():
-            structs.flush(file)
         require(file.buffer, packing)
+        if file.writable():
+            flushing.flush(file)
         place = {name: getattr(fields, name) for name in _TEXT_NUMBERS}
         place |= {name: fields.get(name) for name in _TEXT_OBJECTS}
         place |= {name: codec.getstate() for name in _TEXT_CODECS if (codec := fields.get(name))}

@@ -79,14 +79,3 @@ def knows_text_fields() -> bool:
     fields = text_fields(sample)
     found = fields.buffer, fields.errors, fields.telling, fields.decoded_chars_used, fields.b2cratio
     return found == (id(sample.buffer), id(sample.errors), False, 2, 7 / 6)
-
-
-def flush(file: Any) -> None:
-    """A text file's own `flush` would let `tell` answer in the middle of an iteration, and wrongly."""
-    if isinstance(file, io.TextIOWrapper) and knows_text_fields():
-        fields = text_fields(file)
-        telling = fields.telling
-        file.flush()
-        fields.telling = telling
-    else:
-        file.flush()

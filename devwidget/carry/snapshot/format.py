@@ -72,6 +72,14 @@ class Notes(Struct, omit_defaults=True):
     """Where the notebook kept its tensors when it last had no device selected."""
     homes: dict[str, tuple[str, str]] = {}
     """For some labels, the device that a switch has put in, and the card that they named before."""
+    to_retarget: list[str] = []
+    """The paths that the user has given with --retarget."""
+    changed: dict[str, str] = {}
+    """For each label that a switch has retargeted, the device that it has put in."""
+    listed: list[str] = []
+    """The labels that a summary has listed as left alone."""
+    idle: list[str] = []
+    """The labels whose owners have no tensor on the device that they name."""
     earlier_cells: Uses | None = None
     """What the cells of another kernel have said about libraries, if a save has brought their work."""
 
@@ -89,7 +97,7 @@ class Manifest(Struct):
     modules: dict[str, ModuleFile] = {}
     """The user's modules that are in it."""
     imported: dict[str, ModuleFile] = {}
-    """Those that are to be imported again."""
+    """Those that only an import can make."""
     setup: Setup | None = None
     notes: Notes = msgspec.field(default_factory=Notes)
     purpose: Purpose = Purpose.SWITCH

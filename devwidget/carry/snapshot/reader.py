@@ -9,6 +9,7 @@ import itertools
 import mmap
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ from ...core.patches import Patches
 from ...frameworks import ADAPTERS
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, Purpose
 from .. import carriers, clean_up, identities, placement
-from ..modules import own, reimport
+from ..modules import compiled, own
 from ..placement import DeviceMap
 from . import blocks, culprits
 from .blocks import File
@@ -29,6 +30,7 @@ from .salvage import Salvage
 
 T = TypeVar("T")
 _LARGE_RECORD = 1 << 20
+_OUT_OF_MEMORY = re.compile(r"(?i)out of (device )?memory|OutOfMemory|RESOURCE_EXHAUSTED")
 
 
 class SnapshotReader:
@@ -82,13 +84,13 @@ class SnapshotReader:
         """
         entries = self.manifest.entries
         wanted = {entry.name for entry in entries if pick is None or entry.name in pick} - set(drop)
-        with self._loading(devices):
+        to_import = [name for name in self.manifest.imported if name not in sys.modules]
+        with self._loading(devices), compiled.found_in(self.manifest.imported):
             pairs = zip(self.items, self.landings, strict=True)
             in_use = {item.framework: "cpu" for item in self.items}
             in_use |= {item.framework: landing.device for item, landing in pairs if landing.device != "cpu"}
             for adapter in ADAPTERS.values():
                 adapter.before_arrays(in_use)
-            reimport.import_again(self.manifest.imported)
             # A failure spoils its record's memo, so each next one is found by starting again without it.
             while (pieces := self._attempt(wanted - self.failures.keys())) is None:
                 self.unload()
@@ -97,8 +99,15 @@ class SnapshotReader:
             for salvage in self._salvages.values():
                 left, stopping = salvage.settle(self.values, drop, self.namespace)
                 self.left, failed = self.left | left, failed | stopping
+            compiled.import_rest(to_import)
             if failed:
-                raise UnmovableVariables(self._find_culprits(failed) if names_paths else failed)
+                # Which part of a variable no longer fitted is mere chance.
+                too_large = {name: why for name, why in failed.items() if self._had_no_room(name, why)}
+                others = {name: why for name, why in failed.items() if name not in too_large}
+                others = self._find_culprits(others) if names_paths else others
+                raise UnmovableVariables(others | too_large, too_large)
+            if to_import:
+                self.remarks[compiled.IMPORTED_AGAIN] = to_import
             self._restore(pieces, shell)
 
     @contextlib.contextmanager
@@ -155,13 +164,20 @@ class SnapshotReader:
     def _assign(self, entry: Entry, value: object) -> None:
         self.values[entry.name] = value
         if entry.module:
-            vars(self.modules[entry.module])[entry.name[len(entry.module) + 1 :]] = value
+            own.assign(self.modules[entry.module], entry.name[len(entry.module) + 1 :], value)
         else:
             if entry.name in self.namespace:  # a host's patches may need it again, if the move fails
                 self._patches.set(self.namespace, entry.name, value)
             else:
                 self.namespace[entry.name] = value
                 self._names.append(entry.name)
+
+    def _had_no_room(self, name: str, why: str) -> bool:
+        """Whether an entry has failed for lack of memory on a device. It only words the advice."""
+        group = next(members for members in self._members.values() if name in members)
+        pairs = zip(self.items, self.landings, strict=True)
+        goes_to_device = any(item.variable in group and landing.device != "cpu" for item, landing in pairs)
+        return goes_to_device and _OUT_OF_MEMORY.search(why) is not None
 
     def _find_culprits(self, failed: Mapping[str, str]) -> dict[str, str]:
         values, reasons = dict[str, object](), dict[int, str]()

@@ -5,7 +5,7 @@ import functools
 import io
 import sys
 import types
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...core.errors import ShortOfMemory, UnmovableVariables, describe
@@ -16,7 +16,7 @@ from ...core.target import device_type
 from ...frameworks import EXPLICIT
 from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, Purpose, memory_at
 from .. import check, clean_up, sets
-from ..modules import own
+from ..modules import compiled, own
 from ..modules.own import ModuleFile
 from ..pickler import Pickler, Rules, StandIns
 from ..placement import DeviceMap
@@ -41,7 +41,8 @@ class Snapshot:
         state: Mapping[str, tuple[str, object]] = {},
         namespace: dict[str, Any] | None = None,
         modules: Mapping[str, types.ModuleType] = {},
-        remade: Mapping[int, str] = {},
+        imported: Mapping[str, ModuleFile] = {},
+        remade: Mapping[int, object] = {},
         kept: Iterable[Hashable] = (),
         is_call: bool = False,
         stand_ins: StandIns = StandIns.NONE,
@@ -52,7 +53,8 @@ class Snapshot:
         in_modules = own.globals_of(modules)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **variables}
         if modules or namespace:
-            values = dict(sorted(values.items(), key=lambda entry: _rank(entry[1])))
+            ranks = {name: _rank(value, imported, name in variables) for name, value in values.items()}
+            values = {name: values[name] for name in sorted(values, key=ranks.__getitem__)}
         objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
         finalizers = clean_up.users_finalizers(values.values())
         rules = Rules(namespace, stand_ins, modules, remade, finalizers, purpose)
@@ -83,6 +85,7 @@ class Snapshot:
             has_destructors,
             groups.failures,
             {key: ModuleFile.of(module) for key, module in modules.items()},
+            dict(imported),
             purpose=purpose,
         )
 
@@ -143,12 +146,19 @@ class Snapshot:
             give_up()
 
 
-def _rank(value: object) -> int:
-    """Modules and definitions go first: loading an instance may run methods that use them."""
+def _rank(value: object, imported: Collection[str], is_variable: bool) -> int:
+    """Modules and definitions go first: loading an instance may run methods that use them.
+
+    What is from an `imported` module goes after the other modules' globals, which its import may use.
+    """
     kind = type(value)
-    if kind is types.ModuleType or kind in (int, float, str, bool):
+    if imported and compiled.is_from(value, imported):
+        return 3
+    if issubclass(kind, types.ModuleType) or kind in (int, float, str, bool):
         return 0
-    return 1 if kind is types.FunctionType or issubclass(kind, type) else 2
+    if kind is types.FunctionType or issubclass(kind, type):
+        return 1
+    return 4 if is_variable else 2
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from .machine import IS_MACOS, IS_WINDOWS
 View = tuple[int, int, str, bool]
 """The start, end and file of a map, and whether writes reach that file."""
 _PAGE_READWRITE = 4
+_DELETED = " (deleted)"
 _PROC_PIDREGIONPATHINFO, _VM_PROT_WRITE, _VM_INHERIT_SHARE = 8, 2, 0
 # Of `proc_regionwithpathinfo`: the protection, inheritance, address, size and path.
 _REGION = struct.Struct("I4xI68xQQ152x1024s")
@@ -70,6 +71,40 @@ def writable_maps() -> list[tuple[int, int, str, int | None]]:
         for start, end, offset, path in rows
         if Path(path).is_file()
     ]
+
+
+def _linux_maps() -> list[tuple[int, int, str, str]]:
+    """The start, end, permissions and file of each map."""
+    try:
+        text = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    except OSError:
+        return []
+    rows = re.findall(r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ +(/.*)$", text, re.MULTILINE)
+    return [(int(start, 16), int(end, 16), permissions, path) for start, end, permissions, path in rows]
+
+
+def program_files() -> set[str] | None:
+    """The files whose code this process has loaded, by their present names. None where that is not told."""
+    return {path for _, _, permissions, path in _linux_maps() if "x" in permissions} or None
+
+
+def lost_maps() -> list[tuple[int, int, str]]:
+    """The start, end and former name of each map of a file that was deleted or replaced. Only Linux tells."""
+    maps = _linux_maps()
+    return [
+        (start, end, path.removesuffix(_DELETED)) for start, end, _, path in maps if path.endswith(_DELETED)
+    ]
+
+
+def is_mapped_from(address: int, path: str) -> bool:
+    """Whether the memory at an address is that of the file which has this name now."""
+    if IS_WINDOWS:  # which lets no mapped file be replaced
+        return os.path.exists(path)
+    if IS_MACOS:
+        maps = [(start, end, file) for start, end, file, _ in _macos_views()]
+    else:
+        maps = [(start, end, file) for start, end, _, file in _linux_maps()]
+    return any(start <= address < end and file == os.path.realpath(path) for start, end, file in maps)
 
 
 def _bytes_beyond(path: str, mapped: int) -> int:

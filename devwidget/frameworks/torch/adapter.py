@@ -210,10 +210,10 @@ class Torch(Adapter):
         found = [(getattr(torch, kind or "", None), "_lazy_init"), (torch._C, f"_{kind}_getDeviceCount")]
         return [(owner, name) for owner, name in found if has_accelerator and hasattr(owner, name)]
 
-    def classes(self) -> tuple[Any, Any, Any]:
-        """Those of a device, a model and a dataset. Without torch, nothing is an instance of them."""
+    def classes(self) -> tuple[Any, Any]:
+        """Those of a device and a model. Without torch, nothing is an instance of them."""
         torch = self.module
-        return (torch.device, torch.nn.Module, torch.utils.data.Dataset) if torch else ((), (), ())
+        return (torch.device, torch.nn.Module) if torch else ((), ())
 
     def accelerators(self) -> tuple[str, int] | None:
         """Their type and number. None if asking would import torch or start a driver."""

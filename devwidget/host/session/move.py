@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from ...carry.device_names import Retargeting
 from ...carry.notebook import REPLACED
 from ...carry.report import Report
 from ...carry.setup import Setup
@@ -86,7 +87,8 @@ class Origin:
 
     def choice(self, request: Request, target: Target | None, *, is_only_copy: bool = False) -> Choice:
         replaced = self.overlay.replaced if self.overlay and not is_only_copy else []
-        return Choice(target, list(request.drop), list(request.keep), self.stored_names, replaced)
+        drop, keep = list(request.drop), list(request.keep)
+        return Choice(target, drop, keep, self.stored_names, replaced, _retargeting(request))
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,8 @@ class Move:
         if target and isinstance(destination, NewWorker):
             turns.require_free_of_host(target, origin.held_by_host, destination.preferences)
         if origin.stored_names and (source is None or target is None):  # a host's own stay where they are
-            check_names([*self._request.drop, *self._request.keep], origin.stored_names)
+            request = self._request
+            check_names([*request.drop, *request.keep, *request.retarget], origin.stored_names)
         elif source and not self._request.fresh and not (origin.parked and target is None):
             self._save(source, target, is_only_copy=bool(blocker))
         snapshots = [] if self._request.fresh else [one for one in (origin.parked, self._saved) if one]
@@ -223,6 +226,7 @@ class Move:
             path,
             drop | dict.fromkeys(self._request.drop, "--drop"),
             list(self._request.keep),
+            _retargeting(self._request),
             # Beside a stranded notebook's library state, the host's is out of date.
             variables_only=is_live and bool(origin.parked),
             can_save_again=is_live and source is not None and source.alive,
@@ -284,6 +288,10 @@ class Move:
         context = replace(context, preferences=process.preferences, folder=process.folder)
         outcome = Move(Origin(parked, None, process), NewWorker(request, context, target)).run()
         return Failed(error, outcome.state, outcome if isinstance(outcome, Arrived) else None)
+
+
+def _retargeting(request: Request) -> Retargeting:
+    return Retargeting(list(request.retarget), request.is_return)
 
 
 def _joint_setup(setups: Sequence[Setup]) -> Setup | None:

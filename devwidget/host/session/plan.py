@@ -9,7 +9,7 @@ import msgspec
 
 from ...core import interrupts
 from ...core.errors import DeviceError, UnmovableVariables
-from ...core.target import Target
+from ...core.target import UNSELECTED, Target
 from ...core.text import some
 from ...selection import inventory
 from ...selection.commands import Moving, Off, Select
@@ -74,22 +74,31 @@ class SwitchPlan:
     def failure(self, error: BaseException, afterwards: str) -> str:
         return summary.failure(self.attempt, error, afterwards, self.retry_line)
 
-    def retry_line(self, without: Sequence[str]) -> str:
-        return f"{self.magic} {self._without(without).line()}"
+    def retry_line(self, drop: Sequence[str], keep: Sequence[str] = ()) -> str:
+        return f"{self.magic} {self._with(drop, keep).line()}"
 
     def retry(self, error: BaseException, cell: int) -> Retry | None:
-        """None where only the cell can do it again."""
+        """The way on that loses least. None where only the cell can do it again."""
         if not isinstance(error, UnmovableVariables) or self.magic != "%device" or self.request.dry_run:
             return None
-        verb, names = self.attempt.split()[0].capitalize(), list(error.reasons)
-        return Retry(f"{verb} without {some(names, 3)}", self.command, names, self._without(names), cell)
+        verb, names, keep = self.attempt.split()[0].capitalize(), list(error.reasons), error.too_large
+        drop = [name for name in names if name not in keep]
+        ways = [
+            f"with {some(keep, 3)} on the CPU" if keep else "",
+            f"without {some(drop, 3)}" if drop else "",
+        ]
+        label = f"{verb} {' and '.join(filter(None, ways))}"
+        return Retry(label, self.command, names, self._with(drop, keep), cell)
 
-    def _without(self, names: Sequence[str]) -> Moving:
+    def _with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
         typed = self.command.request
-        keep = [name for name in typed.keep if name not in names]
-        return msgspec.structs.replace(
-            self.command, request=replace(typed, drop=[*typed.drop, *names], keep=keep)
+        request = replace(
+            typed,
+            drop=[*typed.drop, *drop],
+            keep=[name for name in dict.fromkeys([*typed.keep, *keep]) if name not in drop],
+            retarget=[name for name in typed.retarget if name not in (*drop, *keep)],
         )
+        return msgspec.structs.replace(self.command, request=request)
 
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
         """Text if nothing had to move."""
@@ -143,8 +152,25 @@ class SwitchPlan:
             or process.overridden
             or any(one.state == "failed" for one in status.frameworks.values())
         )
-        has_changes = (
-            request.fresh or request.no_setup or request.drop or request.keep or env() != env(request.env)
-        )
+        has_paths = request.drop or request.keep or request.retarget
+        has_changes = request.fresh or request.no_setup or has_paths or env() != env(request.env)
         is_there = isinstance(origin.state, Running) and origin.state.target.same_place(target)
         return isinstance(self.command, Select) and is_there and not (is_unsettled or has_changes)
+
+
+@dataclass(frozen=True)
+class WayBack(SwitchPlan):
+    """The end of a `%%device` cell. If it fails, the notebook stays whole on the device of the visit."""
+
+    @property
+    def attempt(self) -> str:
+        return f"switch back to {summary.HOST if self.is_to_host else self.request.spec}"
+
+    def failure(self, error: BaseException, afterwards: str) -> str:
+        advice = f"\nThe cell has run. To go back once that is mended, run: {self.retry_line(())}"
+        return super().failure(error, afterwards + advice)
+
+    def _with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
+        if self.request.spec == UNSELECTED:  # no line leads to such a worker, and the host is the nearest
+            return Off(Request(drop=drop, keep=keep))
+        return super()._with(drop, keep)

@@ -18,7 +18,7 @@ from ...core.protocol import Json
 from ...core.status import Place
 from ...selection.commands import Apply, NameGroups, Off, Restart, Select, Switch
 from ...selection.remembered import to_remember
-from ...selection.request import Request
+from ...selection.request import OWN_ENVIRONMENT, Request
 from ...worker.agent import Agent
 from ...worker.events import Event, NamesChanged, NoticeRaised, PanelRequested, ProcessState, StateChanged
 from ...worker.history import ShellHistory
@@ -37,7 +37,7 @@ from .destinations import Context
 from .foresight import Foresight
 from .keeper import Keeper
 from .move import Arrived, Failed, Origin
-from .plan import Retry, SwitchPlan
+from .plan import Retry, SwitchPlan, WayBack
 from .progress import Output, SwitchProgress
 from .states import InHost, Lost, Parked, Running, State, Stranded
 
@@ -138,12 +138,15 @@ class Session(WorkerEvents):
     def way_back(self) -> SwitchPlan:
         """To where the cells run now, for the end of a visit."""
         if isinstance(self.state, InHost):
-            return SwitchPlan(Off(Request()), Request())
+            return WayBack(Off(Request()), Request(is_return=True))
         request = requests.repeat(self.state.target, self.process)
-        return SwitchPlan(Select(request), request)
+        return WayBack(Select(request), replace(request, is_return=True))
 
     def go_back(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:
         self.refresh()
+        if self.state.target and self.state.target.kernel and not (plan.request.kernel or plan.is_to_host):
+            # In a line that is suggested, no kernel would mean that of the visit.
+            plan = replace(plan, command=Select(replace(plan.command.request, kernel=OWN_ENVIRONMENT)))
         self.go(plan, output, place)
 
     def go(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:

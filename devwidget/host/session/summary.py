@@ -86,7 +86,9 @@ def amount(reports: Sequence[Report]) -> str:
 
 def caveats(arrived: Arrived) -> str:
     """The parts of a summary that nobody would expect of a move."""
-    unasked = [msgspec.structs.replace(one, moved={}, retargeted=[]) for one in arrived.reports]
+    unasked = [
+        msgspec.structs.replace(one, moved={}, retargeted=[], left_alone=[]) for one in arrived.reports
+    ]
     target = arrived.state.target if isinstance(arrived.state, Running) else None
     remarks = [one for one in arrived.remarks if not isinstance(one, Routine)]
     return sentences(*details(unasked), *remarks, *_left_on_cpu(target))
@@ -109,6 +111,7 @@ def details(reports: Sequence[Report], verbs: tuple[str, ...] = _DONE) -> Iterat
             ("Without their autograd graph", report.cut_graphs),
             *report.remarks.items(),
             (retargeted, report.retargeted),
+            ("Left alone, though they name the old device (--retarget changes one)", report.left_alone),
         ):
             if names:
                 yield f"{opening}: {some(names, 10)}"
@@ -157,13 +160,18 @@ def whereabouts(failed: Failed, before: State, variables: int) -> str:
     return f"{still}, with all {variables} variables." if variables > 1 else f"{still}; nothing was lost."
 
 
-def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable[[list[str]], str]) -> str:
-    """`attempt` follows "Cannot", and `retry` gives the line that goes on without some variables."""
+def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable[..., str]) -> str:
+    """`attempt` follows "Cannot". `retry` gives the line that drops some variables, and keeps others."""
     if isinstance(error, UnmovableVariables):
         reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
         them = "it" if len(error.reasons) == 1 else "them"
         noun = "variable" if all(map(str.isidentifier, error.reasons)) else "value"
         text = f"{plural(len(error.reasons), noun)} cannot move.{reasons}\n{afterwards}"
+        if error.too_large:
+            others = [name for name in error.reasons if name not in error.too_large]
+            without = f" and without {some(others)}" if others else ""
+            text += f"\nTo go on with {some(error.too_large)} on the CPU{without}, run: "
+            text += retry(others, error.too_large)
         text += f"\nTo go on without {them}, run: {retry(list(error.reasons))}"
     else:
         cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)

@@ -100,11 +100,8 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
             warnings.warn(warning, DeviceWarning, stacklevel=1)
     workspace.sent |= sent
     shell_state.restore_sources(reader.manifest.notes.sources, agent.shell)
-    holders = reader.device_holders
-    retarget.plan(
-        retarget.of_holders(holders), holders, reader.manifest.source, reader.devices, ()
-    ).carry_out()
-    retarget.in_modules([*manifest.modules, *manifest.imported], reader.devices).carry_out()
+    modules = [*manifest.modules, *manifest.imported]
+    retarget.for_call(modules, reader.device_holders, manifest.source, reader.devices)
     if not agent.bridging.is_on and (moved := moved_variables(reader.manifest, reader.landings)):
         agent.bridging.start(target, moved=moved)
     return reader.namespace

@@ -9,7 +9,8 @@ from ... import frameworks
 from ...carry import options
 from ...carry import shell as shell_state
 from ...carry.collector import without_collections
-from ...carry.modules import imports
+from ...carry.device_names import Retargeting
+from ...carry.modules import imports, own
 from ...carry.placement import DeviceMap
 from ...carry.report import Report
 from ...carry.saves.reader import open_snapshot
@@ -23,6 +24,7 @@ from ...core.errors import DeviceError
 from ...core.meter import METER
 from ...core.status import Place
 from ...core.target import Target
+from ...core.text import some
 from ...frameworks.selection import select
 from ...selection.preferences import Preferences
 from .. import classes
@@ -137,10 +139,13 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
 
 def _import(setup: Setup, agent: Agent) -> list[str]:
     agent.guard.timeline.poll()
+    before = own.find(())
     with without_collections(), METER.counting(setup.module_count, modules=True):
         imports.import_all(setup.modules, agent.guard.timeline.poll)
     agent.notebook.libraries = imports.worth_preloading(setup.modules)
     remarks = []
+    if again := own.find(()).keys() - before.keys():
+        remarks.append(f"run again, since a library imports them: your modules {some(sorted(again))}")
     if missing := setup.shell and shell_state.set_up_shell(setup.shell, agent.shell):
         remarks.append(f"not loaded: the extension {', '.join(missing)}")
     if (setup.is_saved or setup.path.is_foreign) and (changes := setup.version_differences()):
@@ -155,6 +160,7 @@ class Load(WorkerRequest[Report], frozen=True):
     """None for the snapshot that was sent here."""
     drop: dict[str, str]
     keep: list[str]
+    retargeting: Retargeting
     variables_only: bool
     can_save_again: bool
     """Whether a second try could leave out a part of a variable."""
@@ -199,6 +205,8 @@ class Load(WorkerRequest[Report], frozen=True):
                 reader,
                 devices,
                 self.drop,
+                self.retargeting,
+                keep=self.keep,
                 variables_only=self.variables_only,
                 can_save_again=self.can_save_again,
             )

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...carry import paths, threads
+from ...carry import device_names, paths, threads
 from ...carry.collector import without_collections
+from ...carry.device_names import Retargeting
 from ...carry.modules import imports
 from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
@@ -36,28 +37,30 @@ class Choice(Struct, frozen=True):
     drop: list[str]
     keep: list[str]
     elsewhere: list[str]
-    """Names that `drop` and `keep` may have although they are not here."""
+    """Names with which a path may begin although they are not here."""
     replaced: list[str] = []
     """Those that a save is about to bring."""
+    retargeting: Retargeting = Retargeting()
 
     def sort_out(self, agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
         variables = agent.notebook.variables()
         # Dropping what an earlier switch has dropped is no mistake.
         gone = [name for name in agent.notebook.notes.left if name not in variables]
-        for path in (*self.drop, *self.keep):
-            if paths.root_of(path) not in (*self.elsewhere, *(gone if path in self.drop else ())):
+        for path in self.drop:
+            if paths.root_of(path) not in (*self.elsewhere, *gone):
                 paths.resolve(path, variables)
+        keep, to_change = (
+            [path for path in named if paths.root_of(path) not in self.elsewhere]
+            for named in (self.keep, self.retargeting.paths)
+        )
+        device_names.check_paths(agent.shell.user_ns, variables, keep, to_change)
         agent.guard.poll()
         return agent.notebook.sort_out(self.drop, self.replaced, salvage=agent.guard.timeline.broken)
 
     def pack(self, agent: Agent, purpose: Purpose, stand_ins: StandIns) -> Snapshot:
         moving, left = self.sort_out(agent)
-        # Another environment has other versions, for which the user's modules may define other things.
-        is_same = purpose.lasts or not any(target and target.kernel for target in (agent.target, self.target))
         starters = agent.guard.timeline.starters()
-        saving = agent.notebook.saving(
-            _devices_here(agent), self.keep, purpose, same_installation=is_same, starters=starters
-        )
+        saving = agent.notebook.saving(_devices_here(agent), self.keep, purpose, starters)
         try:
             return saving.pack(moving, left, stand_ins)
         except UnmovableVariables as error:
@@ -99,16 +102,14 @@ class Preview(WorkerRequest[Report], frozen=True):
         agent, choice = workspace.agent, self.choice
         with without_collections():
             if self.fresh:
-                saving = agent.notebook.saving(
-                    _devices_here(agent), (), Purpose.SWITCH, same_installation=True
-                )
+                saving = agent.notebook.saving(_devices_here(agent), (), Purpose.SWITCH)
                 snapshot = saving.pack({}, {}, StandIns.FOR_ALIVE)
             else:
                 snapshot = choice.pack(agent, Purpose.SWITCH, StandIns.FOR_ALIVE)
         if choice.target and choice.target.is_selected and self.knows_target:
             require_owners(choice.target, snapshot.manifest.owners)
         destination = choice.destination(snapshot) if self.knows_target else snapshot.manifest.source
-        report, moved = agent.notebook.preview(snapshot, destination)
+        report, moved = agent.notebook.preview(snapshot, destination, choice.retargeting)
         report.bridging = is_wanted(destination.named, choice.target, has_moved=bool(moved))
         return report
 

@@ -3,10 +3,13 @@
 import atexit
 import contextlib
 import gc
+import os
 import time
 from typing import ClassVar
 
-from ...carry import clean_up, exit_handlers, handles
+from msgspec import Struct
+
+from ...carry import clean_up, exit_handlers, handles, needed_files
 from ...carry.modules import imports, own
 from ...carry.snapshot.format import Notes
 from ...core import debugger
@@ -57,15 +60,31 @@ def _collect_aside() -> None:
     debugger.unseen_thread("devwidget collector", collect)
 
 
-class Release(WorkerRequest[list[str]], frozen=True):
-    """The notebook has left for good. Replies with what was stopped. A worker then waits to be killed."""
+class Released(Struct, frozen=True):
+    stopped: list[str]
+    spared: list[str]
+    """The files and folders that its exit handlers would have removed, and that the notebook needs."""
+
+
+class Release(WorkerRequest[Released], frozen=True):
+    """The notebook has left for good. A worker then waits to be killed."""
 
     is_copy: bool = False
     twins: tuple[str, ...] = ()
     """The variables that a save of this very notebook has brought again, with their clean-up."""
 
-    def perform(self, workspace: Workspace) -> list[str]:
+    def perform(self, workspace: Workspace) -> Released:
         agent, carried, modules = workspace.agent, set(), []
+        tapes, spared = workspace.outgoing.tapes if workspace.outgoing else [], list[str]()
+
+        def run_exit_handlers() -> None:
+            def is_mentioned(text: str) -> bool:
+                return any(tape.has_any(os.fsencode(text)) for tape in tapes)
+
+            with needed_files.spared(is_mentioned) as paths:
+                exit_handlers.run_all_but_kernels()
+            spared.extend(paths)
+
         collect = _collect_aside if _is_slight(workspace) else gc.collect
         if workspace.outgoing:
             manifest = workspace.outgoing.manifest
@@ -81,11 +100,11 @@ class Release(WorkerRequest[list[str]], frozen=True):
         with contextlib.ExitStack() as steps:  # each runs, the last first, whatever the others raise
             if agent.is_worker:
                 steps.callback(lambda: handles.close_files(handles.files_being_written()))
-                steps.callback(exit_handlers.run_all_but_kernels)
+                steps.callback(run_exit_handlers)
                 steps.callback(processes.terminate_children, _CHILDRENS_SECONDS)
             else:
                 steps.callback(imports.close_modules_files)
                 steps.callback(own.forget, modules)
                 steps.callback(agent.bridging.stop)
             stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)
-        return list(dict.fromkeys(stopped))
+        return Released(list(dict.fromkeys(stopped)), spared)

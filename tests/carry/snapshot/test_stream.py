@@ -83,11 +83,11 @@ def test_the_next_array_leaves_its_device_while_one_streams():
         assert fetched["b"].wait(60) and not fetched["c"].is_set()
 
 
-def test_an_array_that_cannot_be_read_stops_even_a_load_that_leaves_failures_behind():
+def test_an_array_that_cannot_be_read_stops_the_load():
     snapshot, arrived = Snapshot({"fine": np.ones(1 << 20), "lost": np.ones(1 << 20)}, CPU), {}
     with streaming(on_a_device(snapshot, lambda name: 1 / (name != "lost"))) as (source, file):
         with pytest.raises(StreamBroken):
-            SnapshotReader(file, arrived).load(CPU, leaves_failures=True)
+            SnapshotReader(file, arrived).load(CPU)
         assert "cannot be read from its device" in source.failure.reasons["lost"] and arrived == {}
 
 

@@ -5,7 +5,7 @@ import time
 
 import psutil
 import pytest
-from kernels import LabComm, is_running, needs, until
+from kernels import LabComm, install, is_running, needs, until
 from machines import Faults, machine_for_jax_alone, starts_on
 
 from devwidget.host.processes.spare_worker import can_take_late
@@ -54,7 +54,7 @@ def test_the_spare_becomes_the_worker_at_its_usual_priority(kernel):
 
 def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path, packages):
     gate = tmp_path / "closed"
-    (packages / "scipy").mkdir(parents=True)
+    install(packages, {"scipy/__init__.py": ""})
     (packages / "scipy/__init__.py").write_text(
         f"import os, time\nwhile os.path.exists({str(gate)!r}): time.sleep(0.05)"
     )
@@ -89,8 +89,7 @@ def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path, packag
     ],
 )
 def test_a_spare_that_differs_from_a_cold_start_is_not_used(start_kernel, packages, change):
-    (packages / "scipy").mkdir(parents=True)
-    (packages / "scipy/__init__.py").touch()
+    install(packages, {"scipy/__init__.py": ""})
     env = {"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
     # Without frameworks to check, each new environment is quick.
     kernel = start_kernel("%load_ext devwidget\n%device cpu\nimport pathlib, scipy", env=env)
@@ -114,7 +113,7 @@ def test_the_spare_can_be_turned_off_and_retires_when_idle(kernel):
 
 @pytest.mark.slow
 def test_the_spares_keep_to_their_share_of_the_memory(start_kernel, packages):
-    (packages / "big.py").write_text("data = b'x' * (400 << 20)")
+    install(packages, {"big.py": "data = b'x' * (400 << 20)"})
     kernel = start_kernel(
         "%load_ext devwidget\nimport devwidget.host.processes.spare as pool, big\npool._NEEDS_FREE_BYTES = 1 << 30",
         "pool.host_memory = lambda: (3 << 30, 1 << 34)",
@@ -167,9 +166,7 @@ LIBRARIES = {
 
 @needs("jax")
 def test_a_spare_imports_the_notebooks_libraries_as_far_as_that_equals_a_cold_start(start_kernel, packages):
-    for name, text in LIBRARIES.items():
-        (packages / name).parent.mkdir(exist_ok=True)
-        (packages / name).write_text(text)
+    install(packages, LIBRARIES)
     folder = packages.parent
     (folder / "mine.py").write_text("open('ran', 'a').write('x')")
     kernel = start_kernel(
@@ -202,7 +199,7 @@ def test_a_spare_imports_the_notebooks_libraries_as_far_as_that_equals_a_cold_st
 @needs("jax")
 @pytest.mark.slow
 def test_an_import_that_would_take_a_card_is_stopped_before_it_does(start_kernel, packages):
-    (packages / "starting.py").write_text(LIBRARIES["starting.py"])
+    install(packages, {"starting.py": LIBRARIES["starting.py"]})
     env = machine_for_jax_alone(packages.parent)
     env |= {"DEVWIDGET_SPARE": "", "PYTHONPATH": f"{env['PYTHONPATH']}:{packages}"}
     kernel = start_kernel("%load_ext devwidget\n%device cuda\nimport jax, starting", env=env)

@@ -1,0 +1,48 @@
+"""Which files belong to Python's installation, by its own records."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    """Whether a file lies in one of the installation's folders, or an installer has recorded it elsewhere."""
+    if not os.path.isabs(file):
+        return False
+    spellings = (os.path.normcase(spell(file)) for spell in (os.path.normpath, os.path.realpath))
+    path = Path(file)
+    return any(spelling.startswith(_folders()) for spelling in spellings) or any(
+        part.name in _recorded_in(part.parent) for part in (path, *path.parents[:-1])
+    )
+
+
+@functools.cache
+def _folders() -> tuple[str, ...]:
+    """The folders of the standard library and of the installed packages, each with its closing separator."""
+    paths = sysconfig.get_paths()
+    found = {paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+    found |= {*site.getsitepackages(), site.getusersitepackages(), os.path.join(sys.base_prefix, "DLLs")}
+    found.discard(sys.prefix)  # Windows lists it, and it may be the project's own folder
+    spellings = (spell(folder) for folder in found for spell in (os.path.normpath, os.path.realpath))
+    return tuple({os.path.join(os.path.normcase(spelling), "") for spelling in spellings})
+
+
+def _recorded_in(folder: Path) -> frozenset[str]:
+    """The names that installers have put into a folder, as `pip install --target` does."""
+    records = (*folder.glob("*.dist-info/RECORD"), *folder.glob("*.egg-info/installed-files.txt"))
+    return frozenset().union(*map(_first_names, records))
+
+
+@functools.cache
+def _first_names(record: Path) -> frozenset[str]:
+    try:
+        rows = record.read_text(errors="replace").replace("\\", "/").splitlines()
+    except OSError:
+        return frozenset()
+    # The older kind of record gives each path from its own folder.
+    start = "" if record.name == "RECORD" else "../"
+    return frozenset(row.removeprefix(start).partition(",")[0].partition("/")[0] for row in rows)
