@@ -100,10 +100,10 @@ def reduce_class(cls: Any) -> Any:
     early = {name: own.pop(name) for name in _NEEDED_AT_ONCE if name in own}
     if "_fields_" in own:  # last, since setting it fixes the layout
         own["_fields_"] = own.pop("_fields_")
-    arguments = (type(cls), cls.__name__, cls.__bases__, early | {"__qualname__": cls.__qualname__})
+    arguments = (cls.__name__, cls.__bases__, early | {"__qualname__": cls.__qualname__})
     return built(_class, arguments, own, _set_attributes)
 
 
 @rebuilder("python.native_class")
-def _class(meta: type, name: str, bases: tuple[type, ...], early: dict[str, object]) -> type:
-    return types.new_class(name, bases, {"metaclass": meta}, lambda body: body.update(early))
+def _class(name: str, bases: tuple[type, ...], early: dict[str, object]) -> type:
+    return types.new_class(name, bases, exec_body=lambda body: body.update(early))

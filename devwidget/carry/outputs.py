@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .. import frameworks
 from ..core.target import device_type
 from ..core.walk import ATOMS, is_plumbing, reachable
 from ..frameworks.carrier import Call, Item, Purpose
@@ -24,11 +25,14 @@ def to_carry(
     remarks: dict[str, list[str]] = {}
     carried = set(map(id, variables.values()))
     unwanted = {id(value) for value in dropped if type(value) not in ATOMS} - carried
-    for label, (number, value, names) in list(pieces.items()):
+    may_be_on_device = purpose is Purpose.SWITCH and any(
+        adapter.started() for adapter in frameworks.imported()
+    )
+    for label, (number, value, names) in list(pieces.items()) if unwanted or may_be_on_device else ():
         parts = list(reachable(value, skip=lambda part: id(part) in carried or is_plumbing(part)))
         if not unwanted.isdisjoint(map(id, parts)):
             held = "what was dropped"
-        elif purpose is Purpose.SWITCH and _has_device_memory(parts):
+        elif may_be_on_device and _has_device_memory(parts):
             held = "device memory"
         else:
             continue

@@ -16,7 +16,7 @@ import cloudpickle
 
 from ..core.errors import DeviceError, ShortOfMemory, describe
 from ..core.modules import is_library, is_users
-from ..core.walk import for_each_class
+from ..core.walk import attributes, for_each_class, reachable
 from ..frameworks.carrier import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Purpose, Reducer, StandIn
 from . import (
     cached_functions,
@@ -24,6 +24,7 @@ from . import (
     check,
     classes,
     clean_up,
+    declarations,
     definitions,
     handles,
     identities,
@@ -32,6 +33,7 @@ from . import (
     native_libraries,
     portable,
 )
+from .modules import own
 from .placeholders import placeholder
 from .snapshot.tape import Overflow, Tape
 
@@ -57,10 +59,12 @@ class _Plan:
     may_be_connection: bool
     samples_wanted: int
     hashes_by_state: bool
+    runs_carried_code: bool
+    """Whether its own pickling is code of a module that goes by value."""
 
     @property
     def is_simple(self) -> bool:
-        is_special = self.reducers or self.constants or self.hashes_by_state
+        is_special = self.reducers or self.constants or self.hashes_by_state or self.runs_carried_code
         return not (is_special or self.handle or self.may_be_connection)
 
 
@@ -98,6 +102,11 @@ class Rules:
         """By the id of its globals, the key of each module that goes by value. None is the notebook's."""
         return {id(self.namespace): None, **{id(vars(module)): key for key, module in self.modules.items()}}
 
+    @functools.cached_property
+    def modules_globals(self) -> frozenset[str]:
+        """The entries that they have in a snapshot."""
+        return frozenset(own.globals_of(self.modules))
+
     def plan(self, kind: type) -> _Plan:
         if kind not in self._plans:
             self._plans[kind] = _Plan(
@@ -108,8 +117,14 @@ class Rules:
                 handles.may_be_connection(kind),
                 check.samples_wanted(kind),
                 _hashes_by_state(kind),
+                self._runs_carried_code(kind),
             )
         return self._plans[kind]
+
+    def _runs_carried_code(self, kind: type) -> bool:
+        owners = (cls for cls in kind.__mro__ if instances.HOOKS & vars(cls).keys())
+        is_plain = instances.can_copy(kind) and not issubclass(kind, enum.Enum)
+        return is_plain and any(str(cls.__module__) in self.modules for cls in owners)
 
     def _fallback(self, kind: type) -> Reducer | None:
         if issubclass(kind, enum.Enum):
@@ -124,19 +139,17 @@ class Rules:
             return functools.partial(_reduce_own_way, {"__main__", *self.modules})
         return instances.reducer(kind) or _reduce_as_usual
 
-    def _is_carried(self, module: object) -> bool:
+    def is_carried(self, module: object) -> bool:
         return module == "__main__" or (isinstance(module, str) and module in self.modules)
 
     def goes_by_name(self, definition: Any) -> bool:
         # functools.wraps gives a patch the name of what it replaces.
-        if type(definition) is types.FunctionType and self._is_carried(
-            definition.__globals__.get("__name__")
-        ):
+        if type(definition) is types.FunctionType and self.is_carried(definition.__globals__.get("__name__")):
             return False
         module = getattr(definition, "__module__", None)
         by_value = cloudpickle.list_registry_pickle_by_value()
         return (
-            not self._is_carried(module) and definitions.is_importable(definition) and module not in by_value
+            not self.is_carried(module) and definitions.is_importable(definition) and module not in by_value
         )
 
     def has_identity(self, value: object) -> bool:
@@ -229,6 +242,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._add_finalizers(value)
         if key in rules.remade:
             return rules.remade[key]
+        if kind in declarations.OF_TYPING and rules.is_carried(value.__module__):
+            return declarations.reduce_typing(value)
         if shortcut := rules.shortcuts.get(kind):
             return shortcut(value, self.packing)
         try:
@@ -295,7 +310,25 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.rules.shortcuts[type(value)] = plan.fallback
         if plan.hashes_by_state and not self.has_hashed_holders:
             self.has_hashed_holders = instances.holds_others(value)
+        if plan.runs_carried_code and self._is_copied_with_module(value):
+            return instances.reduce(value, self.packing)
         return plan.fallback(value, self.packing) if plan.fallback else self._reduce_native(value)
+
+    def _is_copied_with_module(self, value: object) -> bool:
+        """Whether an object that a module holds does without its own pickling, which needs the module whole.
+
+        It cannot, if that pickling is what gets it around a part that does not move.
+        """
+        rules = self.rules
+        if self.packing.variable not in rules.modules_globals:
+            return False
+
+        def is_carried(part: object) -> bool:
+            return type(part) is types.FunctionType or rules.is_carried(type(part).__module__)
+
+        parts = reachable(list(attributes(value).values()), skip=is_carried)
+        foreign = [part for part in parts if type(part) not in (dict, list, tuple, set, frozenset)]
+        return not foreign or self._can_move(foreign)
 
     def _can_move(self, value: object) -> bool:
         """A probe just tries, or it would start probes without end."""
@@ -367,6 +400,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if instances.is_native(cls) or self.rules.goes_by_name(cls):
             self.packing.note_package(cls.__module__)
             reduced = self._reduce_portably(cls)
+            if reduced is NotImplemented and declarations.is_unexported(cls):
+                return declarations.native_class, (cls.__module__, cls.__qualname__)
             return super().reducer_override(cls) if reduced is NotImplemented else reduced
         if issubclass(cls, enum.Enum) and not instances.can_copy(cls):
             return super().reducer_override(cls)

@@ -54,7 +54,9 @@ def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[st
 
 
 def _is_private(place: paths.Place) -> bool:
-    """Whether an object of an installed library holds it."""
+    """Whether an object of an installed library holds it, or Python does, as in `__abstractmethods__`."""
+    if str(place.step).startswith(".__"):
+        return True
     kind = type(place.holder and place.holder.value)
     packages = {str(cls.__module__).partition(".")[0] for cls in kind.__mro__} - sys.stdlib_module_names
     is_hidden = place.step is None or str(place.step).startswith("._")

@@ -23,7 +23,7 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
-from . import code_sources, definitions, instances, native_libraries, portable
+from . import code_sources, declarations, definitions, instances, native_libraries, portable
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -34,7 +34,7 @@ class StandardCarrier(Carrier):
     is_pure = True
 
     def reducer(self, kind: type) -> Reducer | None:
-        if reduce := native_libraries.reducer(kind):
+        if reduce := native_libraries.reducer(kind) or declarations.reducer(kind):
             return reduce
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 

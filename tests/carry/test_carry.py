@@ -95,7 +95,7 @@ def test_definitions_and_interpreter_state_come_along(host, route):
 def test_the_host_lets_go_of_what_has_moved(host):
     host.run("class Big: pass\nbig = Big(); get_ipython().watched = __import__('weakref').ref(big)\nbig")
     host.run("%device cpu")
-    assert host.value("len(Out)") == 0
+    assert host.value("[result is big for result in Out.values()]") == [True]
     host.run("%device off")
     assert host.value("get_ipython().watched() is None")
 

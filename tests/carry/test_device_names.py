@@ -45,6 +45,11 @@ STEERING = {
     "a class attribute": ("class Job: device = 'cpu'", "Job.device"),
     "a default argument": ("def f(x, device='cpu', y=1): return device", "f(0)"),
     "a method's keyword default": ("class C:\n def f(self, *, dev=cpu()): return dev", "C().f()"),
+    "a decorated function's default": ("@torch.no_grad()\ndef f(device='cpu'): return device", "f()"),
+    "a model in a checkpoint": (
+        "saved = {'model': model()}; saved['model'].device = 'cpu'",
+        "saved['model'].device",
+    ),
     "a dataclass's default": ("@dataclasses.dataclass\nclass C: device: str = 'cpu'", "C().device"),
     "a model": ("net = model(); net.device = 'cpu'", "net.device"),
     "a model without tensors": ("net = torch.nn.ReLU(); net.device = cpu()", "net.device"),

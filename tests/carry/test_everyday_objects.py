@@ -5,12 +5,9 @@ import dataclasses
 import types
 
 import numpy as np
-import pytest
 from kernels import needs
 
 from devwidget.calls.differences import differences
-from devwidget.carry import retarget
-from devwidget.carry.placement import DeviceMap
 
 
 @needs("pandas")
@@ -96,25 +93,6 @@ def test_a_returned_instance_leaves_the_callers_class_alone(host):
     host.run("import devwidget\nscale = 1\nclass Model:\n    def rate(self): return scale")
     host.run("back = devwidget.run(lambda model: model, Model(), on='cpu'); scale = 5")
     assert host.value("[Model().rate(), back.rate()]") == [5, 5]
-
-
-def test_which_mentions_of_the_device_change():
-    torch = pytest.importorskip("torch")
-    scope = {"__name__": "__main__", "torch": torch}
-    code = """
-device, xgb_params = torch.device("cpu"), {"device": "cpu"}
-def train(model, device="cuda"): pass
-@torch.no_grad()
-def evaluate(model, device=device): pass
-def net():
-    made = torch.nn.Identity(); made.device = "cpu"
-    return made
-models, checkpoint = [net()], {"epoch": 1, "model": net()}
-"""
-    exec(code, scope)
-    found = retarget.mentions(scope, scope.keys() - {"__builtins__"})
-    changed = {one.label for one in retarget.to_change(found, DeviceMap(), DeviceMap({"torch": "xla:0"}), ())}
-    assert changed == {"device", "evaluate.device", "models.0.device", "checkpoint.model.device"}
 
 
 @needs("torch", "pandas")

@@ -60,19 +60,36 @@ sys.modules[__name__].__class__ = Callable
 calls = []
 def load_ipython_extension(shell): shell.register_magic_function(lambda line: calls.append(line), magic_name="call")
 """,
+    "declares.py": """
+import functools, threading, typing
+T = typing.TypeVar("T", bound=int)
+class classproperty(property):
+    def __get__(self, instance, owner): return self.fget(owner)
+class Box(typing.Generic[T]):
+    def __class_getitem__(cls, item): return super().__class_getitem__(item if cls is Box else int)
+    @classproperty
+    def title(cls): return cls.__name__
+class Numbers(Box[int]): pass
+class Cache:
+    def __init__(self): self.lock, self.hits = make_lock(), 0
+    def __reduce__(self): return Cache, ()
+make_lock = functools.partial(threading.Lock)
+class Service: cache = Cache()
+descending, Keys = functools.cmp_to_key(lambda a, b: b - a), type({}.keys())
+""",
     "large/__init__.py": "from . import " + ", ".join(f"part{number}" for number in range(310)),
 }
 USE = """
 import os, sys, pandas as pd, torch
 sys.path.append("ml-packages/site-packages")
-import callable_module, exp, large, replaced, runlog, store, tools, train
+import callable_module, declares, exp, large, replaced, runlog, store, tools, train
 %load_ext extension
 %call before
 runlog.log(0.5); runlog.log(0.4); tools.log(1); next(train.batches)
 store.db.execute("INSERT INTO runs VALUES (0.5)"); store.db.commit()
 torch.nn.init.constant_(train.model.weight, 7); torch.save(train.model.state_dict(), "best.pt")
 open("best/weights", "w").close()
-callable_module.factor = replaced.n = large.part7.n = 3
+callable_module.factor = replaced.n = large.part7.n = declares.Service.cache.hits = 3
 """
 
 
@@ -91,7 +108,7 @@ def moved(start_shared_kernel, tmp_path_factory):
 
 
 TRUTHS = {
-    "each module has run once": "len(names := open('imports').read().split()) == len(set(names)) == 9",
+    "each module has run once": "len(names := open('imports').read().split()) == len(set(names)) == 10",
     "rows that pandas appended are there": "len(pd.read_csv('results.csv')) == 2",
     "a table has its rows": "store.db.execute('SELECT * FROM runs').fetchall() == [(0.5,)]",
     "saved weights are the trained ones": "torch.load('best.pt')['weight'].item() == 7",
@@ -101,6 +118,9 @@ TRUTHS = {
     "its types are its own": "tools.sort([2, 3, 1]) == [1, 2, 3] and not tools.Node().next",
     "a module keeps its class": "callable_module() == 3",
     "an object stays in its module's place": "__import__('replaced') is replaced and replaced.twice() == 6",
+    "generic classes and descriptors work": "declares.Numbers.title == 'Numbers' and declares.T.__bound__ is int",
+    "keys and native classes work": "sorted([1, 2], key=declares.descending) == [2, 1] and declares.Keys is type({}.keys())",
+    "its own pickling does not rebuild a module's object": "declares.Service.cache.hits == 3",
     "a large package keeps its values": "large.part7.n == 3",
     "an extension goes on": "get_ipython().run_line_magic('call', 'after') or sys.modules['extension'].calls == ['before', 'after']",
 }

@@ -136,8 +136,8 @@ class Lossy:
 lossy = Lossy(); lossy._count += 1; lossy.weights += 1""")
     assert kernel.attempt("%device restart").error.endswith("--drop lossy._count,lossy.weights")
     kernel.run("del lossy")
-    # Nothing stops the way back from a visit.
-    assert "Changed: late.weights (" in kernel.run("%%device interpreter\nlate = badly.Forgets()").text
+    way_back = kernel.attempt("%%device interpreter\nlate = badly.Forgets()").error
+    assert way_back.endswith("%device cpu --drop late.weights")
 
 
 @needs("jax")

@@ -19,7 +19,7 @@ from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, Purpose
-from .. import carriers, clean_up, identities, placement
+from .. import carriers, clean_up, identities, paths, placement
 from ..modules import compiled, own
 from ..placement import DeviceMap
 from . import blocks, culprits
@@ -30,6 +30,7 @@ from .salvage import Salvage
 
 T = TypeVar("T")
 _LARGE_RECORD = 1 << 20
+_MOST_TRIED_ALONE = 30
 _OUT_OF_MEMORY = re.compile(r"(?i)out of (device )?memory|OutOfMemory|RESOURCE_EXHAUSTED")
 
 
@@ -101,11 +102,7 @@ class SnapshotReader:
                 self.left, failed = self.left | left, failed | stopping
             compiled.import_rest(to_import)
             if failed:
-                # Which part of a variable no longer fitted is mere chance.
-                too_large = {name: why for name, why in failed.items() if self._had_no_room(name, why)}
-                others = {name: why for name, why in failed.items() if name not in too_large}
-                others = self._find_culprits(others) if names_paths else others
-                raise UnmovableVariables(others | too_large, too_large)
+                raise self._refusal(failed, names_paths=names_paths)
             if to_import:
                 self.remarks[compiled.IMPORTED_AGAIN] = to_import
             self._restore(pieces, shell)
@@ -154,7 +151,9 @@ class SnapshotReader:
                     if applies and not (salvage and id(subject) in salvage.unpickler.reasons):
                         function(*arguments)
         except (Exception, SystemExit) as error:
-            if self.purpose.lasts and number not in self._spoilt:
+            # A package's thousands of entries could not each be tried again.
+            is_large = len(self._members.get(number, ())) > _MOST_TRIED_ALONE
+            if (self.purpose.lasts or is_large) and number not in self._spoilt:
                 self._spoilt.add(number)
             else:
                 self.failures |= dict.fromkeys(self._blamed(number, name, wanted), culprits.explain(error))
@@ -172,16 +171,24 @@ class SnapshotReader:
                 self.namespace[entry.name] = value
                 self._names.append(entry.name)
 
-    def _had_no_room(self, name: str, why: str) -> bool:
-        """Whether an entry has failed for lack of memory on a device. It only words the advice."""
-        group = next(members for members in self._members.values() if name in members)
-        pairs = zip(self.items, self.landings, strict=True)
-        goes_to_device = any(item.variable in group and landing.device != "cpu" for item, landing in pairs)
-        return goes_to_device and _OUT_OF_MEMORY.search(why) is not None
+    def _refusal(self, failed: Mapping[str, str], *, names_paths: bool) -> UnmovableVariables:
+        goes_to_device = any(landing.device != "cpu" for landing in self.landings)
+        no_room = [path for path, why in failed.items() if goes_to_device and _OUT_OF_MEMORY.search(why)]
+        others = {path: why for path, why in failed.items() if path not in no_room}
+        # Which part of a variable no longer fitted is mere chance.
+        variables = set(self.manifest.variables)
+        too_large = {
+            root if (root := paths.root_of(path)) in variables else path: failed[path] for path in no_room
+        }
+        return UnmovableVariables(
+            (self._find_culprits(others) if names_paths else others) | too_large, too_large
+        )
 
     def _find_culprits(self, failed: Mapping[str, str]) -> dict[str, str]:
         values, reasons = dict[str, object](), dict[int, str]()
-        for number in {entry.record for entry in self.manifest.entries if entry.name in failed}:
+        for number in {
+            entry.record for entry in self.manifest.entries if entry.name in failed
+        } - self._spoilt:
             with contextlib.suppress(Exception):  # then its variables are named whole
                 buffers = map(self._buffer, self.manifest.records[number].buffers)
                 unpickler = self._unpicklers[-1 - number] = culprits.TolerantUnpickler(

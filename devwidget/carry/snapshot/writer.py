@@ -156,7 +156,7 @@ def _rank(value: object, imported: Collection[str], is_variable: bool) -> int:
         return 3
     if issubclass(kind, types.ModuleType) or kind in (int, float, str, bool):
         return 0
-    if kind is types.FunctionType or issubclass(kind, type):
+    if kind in (types.FunctionType, types.BuiltinFunctionType) or issubclass(kind, type):
         return 1
     return 4 if is_variable else 2
 

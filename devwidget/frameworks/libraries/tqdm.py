@@ -35,4 +35,9 @@ def _finish_bar(bar: Any, saved: tuple[dict[str, Any], bool, bool]) -> None:
             bar._instances.add(bar)
 
 
-CARRIER = TableCarrier({"tqdm.tqdm": _reduce_bar})
+def _reduce_monitor(thread: Any, packing: Packing) -> Any:
+    """A subclass keeps this thread in an attribute, and starts one at its next bar if that is None."""
+    return type(None), ()
+
+
+CARRIER = TableCarrier({"tqdm.tqdm": _reduce_bar, "tqdm.TMonitor": _reduce_monitor})

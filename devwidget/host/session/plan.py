@@ -167,7 +167,7 @@ class WayBack(SwitchPlan):
         return f"switch back to {summary.HOST if self.is_to_host else self.request.spec}"
 
     def failure(self, error: BaseException, afterwards: str) -> str:
-        advice = f"\nThe cell has run. To go back once that is mended, run: {self.retry_line(())}"
+        advice = f"\nTo go back once that is mended, run: {self.retry_line(())}"
         return super().failure(error, afterwards + advice)
 
     def _with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
