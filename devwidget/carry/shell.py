@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import linecache
+import os
 import re
 import sys
 import types
@@ -272,9 +273,20 @@ def cell_sources(files: Iterable[str], shell: Any) -> dict[str, tuple[list[str],
     }
 
 
+def module_sources(files: Iterable[str | None]) -> dict[str, tuple[list[str], int | None]]:
+    """The text of the user's modules, for a machine that has other files or none. Compilers read it too."""
+    names = list(filter(None, files))
+    for name in filter(os.path.isfile, names):
+        linecache.checkcache(name)
+    return {name: (linecache.getlines(name), None) for name in names}
+
+
 def restore_sources(saved: Mapping[str, tuple[list[str], int | None]], shell: Any) -> None:
     for name, (lines, number) in saved.items():
-        linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
+        # A module's text counts until the file that has its name here is edited.
+        file = os.stat(name) if number is None and os.path.isfile(name) else None
+        size, edited = (file.st_size, file.st_mtime) if file else (sum(map(len, lines)), None)
+        linecache.cache[name] = (size, edited, lines, name)
         if number is not None:
             getattr(shell.compile, "_filename_map", {})[name] = number
 

@@ -138,6 +138,19 @@ def test_what_is_alive_in_a_module_is_named_and_explains_itself(moved):
     assert "left behind by the switch to cpu (generator)" in kernel.attempt("runlog.log(0.3)").error
 
 
+def test_another_kernel_has_the_code_and_the_text_of_a_module_whose_files_are_not_there(host, tmp_path):
+    write(tmp_path, {"laptop/tiny/__init__.py": "def f(): return 'in use'", "tiny/late.py": "n = 1"})
+    write(tmp_path, {"tiny/__init__.py": "def f(): return 'the stale copy'"})
+    host.run("import inspect, sys\nsys.path.insert(0, 'laptop')\nimport tiny\ninspect.getsource(tiny.f)")
+    shutil.rmtree(tmp_path / "laptop")
+    host.run("%device cpu --kernel python3\nimport tiny.late")
+    assert host.value("[tiny.f(), inspect.getsource(tiny.f), tiny.late.n]") == [
+        "in use",
+        "def f(): return 'in use'\n",
+        1,
+    ]
+
+
 def test_a_global_that_cannot_be_saved_stops_the_switch_until_it_is_dropped_or_made_by_a_setup_cell(
     host, tmp_path
 ):

@@ -5,6 +5,7 @@ import functools
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import os
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -169,11 +170,19 @@ def make_empty(files: Mapping[str, ModuleFile], patches: Patches) -> Modules:
             module = importlib.util.module_from_spec(one.spec())
             if not (one.file or one.folders is not None):
                 module.__spec__ = None  # it was made by hand
+            if one.folders and not any(map(os.path.isdir, one.folders)):
+                module.__path__ = [*one.folders, *_folders_here(one.name)]
             vars(module)["__builtins__"] = vars(sys.modules["builtins"])
             if one.is_listed:
                 patches.set(sys.modules, one.name, module)
         made[key] = module
     return made
+
+
+def _folders_here(package: str) -> list[str]:
+    """Where another machine has a package's submodules, for those that are yet to be imported."""
+    folders = (os.path.abspath(os.path.join(entry, *package.split("."))) for entry in sys.path)
+    return list(filter(os.path.isdir, folders))[:1]
 
 
 def _restorer(scope: dict[str, Any]) -> Callable[[], None]:

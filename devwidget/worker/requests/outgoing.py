@@ -14,6 +14,7 @@ from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
 from ...carry.report import Report, at_rest
 from ...carry.setup import Setup
+from ...carry.shell import module_sources
 from ...carry.snapshot.spool import Places, Size, no_room
 from ...carry.snapshot.stream import Endpoint, StreamSource
 from ...carry.snapshot.writer import Snapshot
@@ -62,12 +63,16 @@ class Choice(Struct, frozen=True):
         starters = agent.guard.timeline.starters()
         saving = agent.notebook.saving(_devices_here(agent), self.keep, purpose, starters)
         try:
-            return saving.pack(moving, left, stand_ins)
+            snapshot = saving.pack(moving, left, stand_ins)
         except UnmovableVariables as error:
             if stand_ins is not StandIns.FOR_ALL:
                 raise
             rest = {name: value for name, value in moving.items() if name not in error.reasons}
-            return saving.pack(rest, left | error.reasons, stand_ins)
+            snapshot = saving.pack(rest, left | error.reasons, stand_ins)
+        if self.target and self.target.kernel and purpose is not Purpose.SAVE:
+            files = (module.file for module in snapshot.manifest.modules.values())
+            snapshot.manifest.notes.sources |= module_sources(files)
+        return snapshot
 
     def watch(self, agent: Agent) -> threads.Watch:
         left = [*self.sort_out(agent)[1], *self.replaced]
