@@ -6,7 +6,10 @@ from typing import Any
 import torch
 
 from ...core.errors import DeviceError
-from ..carrier import LOADING, rebuilder
+from ..carrier import LOADING
+
+INVALID = "Invalid"
+"""What torch prints for a view whose node it can no longer work out, since its base has been changed."""
 
 
 class GraphLeftBehind(DeviceError, RuntimeError):
@@ -31,6 +34,15 @@ def _node(name: str, occasion: str) -> Any:
     function: Any = type("LeftBehind", (torch.autograd.Function,), methods)
     function._backward_cls.__name__, function._backward_cls.is_left_behind = name, True
     return function
+
+
+def node_name(tensor: Any) -> str | None:
+    """The name of the node that has computed a tensor, or None for a leaf."""
+    try:
+        node = tensor.grad_fn
+    except RuntimeError:
+        return INVALID
+    return None if node is None else type(node).__name__
 
 
 def is_left_behind(tensor: Any) -> bool:
@@ -62,9 +74,8 @@ def _is_freed(node: Any) -> bool:
     return False
 
 
-@rebuilder("torch.without_graph")
-def without_graph(name: str, rebuild: Any, data: tuple[Any, ...]) -> Any:
-    tensor, purpose = rebuild(*data).detach(), LOADING.get().purpose
-    occasion = LOADING.get().occasion if purpose.lasts else "a switch"
+def attach(name: str, tensor: Any) -> Any:
+    """Make a tensor the result of a node with this name, through which no gradient can flow."""
+    occasion = LOADING.get().occasion if LOADING.get().purpose.lasts else "a switch"
     with torch.enable_grad():
         return _node(name, occasion).apply(tensor, torch.empty(0, device="cpu", requires_grad=True))

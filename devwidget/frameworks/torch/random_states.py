@@ -8,7 +8,7 @@ import torch
 
 from .. import XLA
 from ..carrier import remark_on_arrival
-from .adapter import accelerator_type
+from .adapter import accelerator_type, started_backend
 
 _CARDS_SEED, _UNREADABLE = "seed of the cards", "unreadable"
 
@@ -19,6 +19,38 @@ def as_bytes(state: Any) -> bytes:
 
 def as_tensor(state: bytes) -> Any:
     return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+
+
+def is_generators_state(tensor: Any) -> bool:
+    """Whether a tensor is a random state, which a generator takes only from the CPU.
+
+    The CPU's generator validates a state. A card's is just a seed and an offset, so it must have a seed
+    that is in use.
+    """
+    if tensor.dtype is not torch.uint8 or tensor.dim() != 1 or not tensor.is_cpu:
+        return False
+    if _seed_in(tensor, "cpu") is not None:
+        return True
+    generators = getattr(found[1], "default_generators", ()) if (found := started_backend(torch)) else ()
+    try:
+        return any(_seed_in(tensor, card.device) == card.initial_seed() for card in generators)
+    except RuntimeError:  # the runtime is broken
+        return False
+
+
+def _seed_in(tensor: Any, device: Any) -> int | None:
+    """The seed that a generator of the device reads from a tensor, or None if it refuses the tensor."""
+    if len(tensor) != _state_bytes(device):
+        return None
+    try:
+        return int(torch._C.Generator(device).set_state(tensor.clone()).initial_seed())
+    except RuntimeError:
+        return None
+
+
+@functools.cache
+def _state_bytes(device: Any) -> int:
+    return len(torch._C.Generator(device).get_state())
 
 
 class RandomStates:

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -19,17 +20,19 @@ from ..carrier import (
     Memory,
     Packing,
     Purpose,
+    Traits,
     memory_at,
     rebuilder,
     remark_on_arrival,
 )
-from . import lost_graphs
+from . import lost_graphs, xla_views
 from .adapter import NO_CARDS, cards_here, started_backend
+from .random_states import is_generators_state
 
 _HISTORY = "_devwidget_history"
 _WAS_PINNED = "_devwidget_was_pinned"
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_RANDOM_STATE_BYTES = (5056, 16)  # of the CPU's generator, and of CUDA's
+_RANDOM_STATE = "random states stay on the host"
 _homes = WeakIdKeyDictionary()
 """The card that each of some tensors without a storage of their own has left."""
 
@@ -74,66 +77,111 @@ def facts(tensor: Any) -> ArrayFacts:
     return ArrayFacts("torch", storage_key(tensor), str(tensor.device), storage.nbytes(), reason)
 
 
-def reduce_tensor(tensor: Any, packing: Packing) -> Any:
+def traits(tensor: Any) -> Traits:
+    """Describe a tensor for the check after loading."""
     with torch._C.DisableTorchFunction():
-        if _is_dense(tensor):
-            index, layout = (_add_xla if tensor.device.type == "xla" else _add_storage)(tensor, packing)
-            item = packing.items[index]
-            item.users += 1
-            item.dtypes.add(str(tensor.dtype).removeprefix("torch."))
-            if item.shape is None and _is_whole(item, tensor.dtype, *layout):
-                item.shape = layout[0]
-            rebuild, data = _dense, (index, tensor.dtype, layout, tensor.is_conj(), tensor.is_neg())
-        elif tensor.is_meta or (
-            tensor.is_cpu and type(tensor) is torch.Tensor and tensor.grad_fn is None and tensor not in _homes
-        ):
-            return _parts_on_host(tensor, packing)
-        else:
-            whole = (tensor.detach().cpu(), _homes.get(tensor, str(tensor.device)), packing.variable)
-            rebuild, data = _special, whole  # type: ignore[assignment]
-        learns = tensor.requires_grad and tensor.is_leaf
-        grad = tensor.grad if tensor.is_leaf else None
+        grad = _gradient(tensor)
+        described = None if grad is None else (_shape(grad), str(grad.dtype))
+        return _shape(tensor), str(tensor.dtype), tensor.requires_grad, described
+
+
+def _shape(tensor: Any) -> tuple[int, ...]:
+    """A tensor's shape, or the length of a nested one, whose other sizes are ragged."""
+    return (tensor.size(0),) if tensor.is_nested else tuple(tensor.shape)
+
+
+def _gradient(tensor: Any) -> Any:
+    """A tensor's gradient. Any tensor may have been assigned one, but torch warns if a result has none."""
+    if tensor.retains_grad or lost_graphs.node_name(tensor) is None:
+        return tensor.grad
+    with warnings.catch_warnings(action="ignore"):
+        return tensor.grad
+
+
+def reduce_tensor(tensor: Any, packing: Packing) -> Any:
+    packing.note_array(tensor)
+    with torch._C.DisableTorchFunction():
+        rebuild, data = _values(tensor, packing)
+        node, grad = lost_graphs.node_name(tensor), _gradient(tensor)
+        learns = tensor.requires_grad and node is None
         if grad is not None:
             packing.follows[storage_key(grad)] = storage_key(tensor)
-        if tensor.grad_fn is not None and tensor.dim() and not lost_graphs.is_left_behind(tensor):
-            packing.cut_graphs[packing.variable] = None
-        is_untied = packing.purpose is Purpose.PARKING and packing.variable not in packing.ties
-        if is_untied and tensor.grad_fn is not None and lost_graphs.is_usable(tensor):
-            packing.ties[packing.variable] = (
-                "has an autograd graph that backward() has not used (detach or delete it)"
-            )
+            if grad.is_sparse and rebuild is _dense:
+                # Listed as a dtype, it keeps the tensor off a device that could not hold its gradient.
+                packing.items[data[0]].dtypes.add("sparse")
+        # What a call takes or returns is only a value.
+        has_graph = node is not None and not packing.is_call
+        if node is not None:
+            _note_graph(tensor, node, packing)
         # The tables themselves, since a hook's handle removes it from there.
         hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
-        state = (grad, dict(vars(tensor)), hooks)
+        state = (grad, dict(vars(tensor)), hooks, has_graph and tensor.retains_grad)
         made: tuple[Any, ...] = (_tensor, (type(tensor), learns, rebuild, data))
-        # What a call takes or returns is only a value.
-        if tensor.grad_fn is not None and type(tensor) is torch.Tensor and not packing.is_call:
-            made = (lost_graphs.without_graph, (type(tensor.grad_fn).__name__, rebuild, data))
+        if has_graph:
+            made = (_result, (type(tensor), node, rebuild, data))
         return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
 
 
-def _parts_on_host(tensor: Any, packing: Packing) -> Any:
+def note_unusual(tensor: Any, packing: Packing) -> Any:
+    """Add the gradient to a subclass's own pickling, which leaves it out as torch's does."""
+    packing.note_array(tensor)
+    with torch._C.DisableTorchFunction():
+        if (grad := _gradient(tensor)) is not None:
+            packing.after_load(_set_state, tensor, (grad, {}, {}))
+    return NotImplemented
+
+
+def _values(tensor: Any, packing: Packing) -> tuple[Any, tuple[Any, ...]]:
+    """A function and its arguments, which make a plain tensor with the same values."""
+    if _is_dense(tensor):
+        index, view = (_add_xla if tensor.is_xla else _add_storage)(tensor, packing)
+        item, layout = packing.items[index], (tuple(view.shape), view.stride(), view.storage_offset())
+        item.users += 1
+        item.dtypes.add(str(tensor.dtype).removeprefix("torch."))
+        if item.shape is None and _is_whole(item, tensor.dtype, *layout):
+            item.shape = layout[0]
+        return _dense, (index, tensor.dtype, layout, view.is_conj(), view.is_neg())
+    if tensor.is_meta or (tensor.is_cpu and tensor not in _homes):
+        return _parts_on_host(tensor.detach(), packing)
+    return _special, (tensor.detach().cpu(), _homes.get(tensor, str(tensor.device)), packing.variable)
+
+
+def _note_graph(tensor: Any, node: str, packing: Packing) -> None:
+    if node == lost_graphs.INVALID:  # no gradient could flow through it before either
+        return
+    if tensor.dim() and not lost_graphs.is_left_behind(tensor):
+        packing.cut_graphs[packing.variable] = None
+    is_untied = packing.purpose is Purpose.PARKING and packing.variable not in packing.ties
+    if is_untied and lost_graphs.is_usable(tensor):
+        packing.ties[packing.variable] = (
+            "has an autograd graph that backward() has not used (detach or delete it)"
+        )
+
+
+def _parts_on_host(tensor: Any, packing: Packing) -> tuple[Any, tuple[Any, ...]]:
     """torch's own pickling of a sparse or quantized tensor. Its parts must stay together on the CPU."""
-    reduced = tensor.__reduce_ex__(5)
-    stack = [reduced[1]]
+    rebuild, data = tensor.__reduce_ex__(5)
+    stack = [data]
     while stack:
         part = stack.pop()
         if isinstance(part, tuple):
             stack += part
         elif isinstance(part, torch.Tensor):
             packing.host_data[storage_key(part)] = "sparse and quantized tensors stay on the host"
-    return reduced
+    return rebuild, data
 
 
 def _item(tensor: Any, nbytes: int) -> Item:
     history = getattr(tensor.untyped_storage(), _HISTORY, Landing())
     item = Item("torch", nbytes, str(tensor.device), history.home, history.reason)
-    if tensor.dtype is torch.uint8 and tensor.dim() == 1 and nbytes in _RANDOM_STATE_BYTES:
-        item.host_data = "random states stay on the host"
+    # Away from a card, nothing can tell that card's states any more.
+    if history.reason == _RANDOM_STATE or is_generators_state(tensor):
+        item.host_data = _RANDOM_STATE
     return item
 
 
-def _add_storage(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
+def _add_storage(tensor: Any, packing: Packing) -> tuple[int, Any]:
+    """The number of the tensor's item, and a tensor that has its layout in that item."""
     key, storage = storage_key(tensor), tensor.untyped_storage()
     if key not in packing.index:
         if tensor.device.type == "cpu":
@@ -144,7 +192,7 @@ def _add_storage(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
         item = _item(tensor, storage.nbytes())
         item.pinned = hasattr(storage, _WAS_PINNED) or _is_pinned(tensor)
         packing.add(key, item, source)
-    return packing.index[key], (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+    return packing.index[key], tensor
 
 
 def _is_pinned(tensor: Any) -> bool:
@@ -154,31 +202,24 @@ def _is_pinned(tensor: Any) -> bool:
         return False
 
 
-def _add_xla(tensor: Any, packing: Packing) -> tuple[int, tuple[Any, ...]]:
-    """XLA has no memory layout, so a view's is found by replaying it on a stand-in for its base."""
+def _add_xla(tensor: Any, packing: Packing) -> tuple[int, Any]:
+    """The same for a tensor on XLA, whose item has the values of its base."""
     if id(torch) not in packing.walked:
         packing.walked.add(id(torch))
         sys.modules["torch_xla"].sync()  # one graph for all pending work, not one for each tensor
-    base, layout = tensor, torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-    if tensor._base is not None and tensor._base.dtype == tensor.dtype:
-        base = tensor._base
-        layout = tensor._view_func_unsafe(torch.empty(base.shape, dtype=base.dtype, device="meta"))
-    key = storage_key(base)
-    if key in packing.index and not _same_values(packing.sources[packing.index[key]].owner, base):
-        key = ("torch", "whole", id(base))  # a detached view, whose layout is lost
+    base, layout = xla_views.locate(tensor)
+    key, own_key = storage_key(base), ("torch", "whole", id(base))
+    if own_key in packing.index or (
+        key in packing.index and not xla_views.are_aliases(packing.sources[packing.index[key]].owner, base)
+    ):
+        key = own_key  # a detached view, whose layout is lost
     if key not in packing.index:
         packing.add(
             key,
             _item(base, base.numel() * base.element_size()),
             Memory(base, fetch=functools.partial(_fetch, base)),
         )
-    return packing.index[key], (tuple(layout.shape), layout.stride(), layout.storage_offset())
-
-
-def _same_values(one: Any, other: Any) -> bool:
-    return one is other or (
-        one.shape == other.shape and one.dtype == other.dtype and _fetch(one) == _fetch(other)
-    )
+    return packing.index[key], layout
 
 
 def _fetch(tensor: Any) -> memoryview:
@@ -213,19 +254,48 @@ def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any
     return made
 
 
+@rebuilder("torch.result")
+def _result(kind: Any, node: str, rebuild: Any, data: tuple[Any, ...]) -> Any:
+    """Rebuild a tensor that an autograd graph has computed."""
+    with torch._C.DisableTorchFunction():
+        values = rebuild(*data)
+        tensor = values.detach() if kind is torch.Tensor else torch.Tensor._make_subclass(kind, values)
+        if values in _homes:
+            _homes[tensor] = _homes[values]
+        return lost_graphs.attach(node, tensor)
+
+
+@rebuilder("torch.without_graph")
+def _plain_result(node: str, rebuild: Any, data: tuple[Any, ...]) -> Any:
+    """Rebuild a computed tensor of an older save."""
+    return _result(torch.Tensor, node, rebuild, data)
+
+
 @rebuilder("torch.set_tensor_state")
 def _set_state(tensor: Any, state: tuple[Any, ...]) -> None:
-    grad, attributes, hooks = state
+    grad, attributes, hooks, *retains_grad = state  # older saves lack the last
     vars(tensor).update(attributes)
     if grad is not None:
-        tensor.grad = grad.to(tensor.device)
+        _set_gradient(tensor, grad.to(tensor.device))
+    if any(retains_grad):
+        tensor.retain_grad()
     for name, table in hooks.items():
         setattr(tensor, name, table)
+
+
+def _set_gradient(tensor: Any, grad: Any) -> None:
+    """Assign a gradient, which may date from before an assignment to `.data` changed the shape or dtype."""
+    if not _is_dense(grad) or (grad.shape, grad.dtype) == (tensor.shape, tensor.dtype):
+        tensor.grad = grad
+        return
+    values, tensor.data = tensor.data, grad.detach()
+    tensor.grad, tensor.data = grad, values
 
 
 @rebuilder("torch.special")
 def _special(on_cpu: Any, home: str, variable: str = "") -> Any:
     """Another kind of device may lack its layout, so it waits on the CPU for its own kind."""
+    on_cpu = on_cpu.detach()  # the check expects the saved one to stay as it is
     if home == "cpu":
         return on_cpu
     is_back = device_type(home) == device_type(LOADING.get().destination("torch"))
@@ -273,9 +343,12 @@ def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
     loading = LOADING.get()
     item = loading.items[index]
     device = present(loading.landings[index].device, item.variable)
+    if len(item.dtypes) > 1 and item.nbytes:
+        remark_on_arrival("No longer sharing memory with its views of another dtype", item.variable)
     if item.users == 1 or len(item.dtypes) > 1 or not item.nbytes:
         return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
-    base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(item.shape or -1).to(device))
+    shape = (-1,) if item.shape is None else item.shape
+    base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(shape).to(device))
     if layout[0] == item.shape and _is_whole(item, dtype, *layout):
         return base.detach()
     return base.view(-1).as_strided(*layout)
