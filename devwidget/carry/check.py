@@ -1,14 +1,13 @@
 """The check of what has arrived: cheap facts of the objects, noted before a switch and compared after it.
 
 Pickle itself copies built-in containers and plain instances exactly, so those get a glance. An object that
-pickles itself in a way of its own is looked into.
+pickles itself in a way of its own is looked into. Arrays are all compared, in `array_check.py`.
 """
 
 import collections
 import contextlib
 import functools
 import itertools
-import re
 import reprlib
 import sys
 import types
@@ -19,34 +18,28 @@ import xxhash
 
 from ..core.errors import DeviceError
 from ..core.modules import is_users
-from ..core.walk import ATOMS, attributes
+from ..core.walk import ATOMS, attributes, with_pauses
 from ..frameworks.carrier import LOADING, Carrier, Packing, rebuilder
-from . import carriers, handles, instances, paths
+from . import array_check, carriers, handles, instances, paths
 from .paths import Place, Step
 from .placeholders import Placeholder
+from .self_pickling import is_like_cache, is_private, is_suspect
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _MAX_PARTS, _MAX_NODES, _MAX_WALKED, _MAX_VARIABLES = 50, 200, 500, 1000
 _MAX_SAMPLES, _MAX_COMPARED_BYTES = 50, 1 << 16
-_TRANSIENT = re.compile(r"(?i)cache|memo(?!ry)|timestamp|^_*pid$")
+_RESET = "Not kept by its own class's pickling"
 
 Facts = dict[str, str]
 Outline = list[tuple[int, Any, bool, Facts]]
 """For each object, the position of its holder, the step from there, and its facts."""
 
 
-def is_suspect(kind: type) -> bool:
-    """Whether it pickles itself with code that no carrier knows."""
-    owners = (cls for cls in kind.__mro__ if instances.HOOKS & vars(cls).keys())
-    packages = {str(cls.__module__).partition(".")[0] for cls in owners}
-    return any(name not in sys.stdlib_module_names and not carriers.knows(name) for name in packages)
-
-
 def samples_wanted(kind: type) -> int:
     """How many of a class's instances to check, besides those that are variables."""
     if not _is_checked(kind):
         return 0
-    return _MAX_SAMPLES if is_suspect(kind) else int(not instances.is_native(kind))
+    return sys.maxsize if is_suspect(kind) else int(not instances.is_native(kind))
 
 
 class Notes:
@@ -56,8 +49,22 @@ class Notes:
         self._variables, self._packing, self._handled = variables, packing, handled
         self._carriers = list(carriers.present().values())
 
-    def note(self, samples: Iterable[tuple[str, object]]) -> None:
-        """`samples` are objects from inside the variables, each with the name of its variable."""
+    def note(self, samples: Sequence[tuple[str, object]], written: Iterable[list[Any]]) -> None:
+        """`samples` are objects from inside the variables, each with the name of its variable.
+
+        `written` has the objects of each record, which is all but what only a trial has made.
+        """
+        suspects = set(filter(is_suspect, {type(value) for _, value in samples} - self._handled))
+        names = {id(value): name for name, value in samples if type(value) in suspects}
+        holders: dict[str, list[object]] = {}
+        for objects in written if names else ():
+            for value in itertools.compress(objects, map(names.__contains__, map(id, with_pauses(objects)))):
+                if id(value) not in self._packing.placeholders.get(names[id(value)], ()):
+                    holders.setdefault(names[id(value)], []).append(value)
+        array_check.note(self._variables, self._packing, holders, self._handled)
+        self._note_objects(_first_of_each_class(samples))
+
+    def _note_objects(self, samples: Iterable[tuple[str, object]]) -> None:
         whole = (entry for entry in self._variables.items() if _is_checked(type(entry[1])))
         subjects = {
             id(one): (name, one) for name, one in (*samples, *itertools.islice(whole, _MAX_VARIABLES))
@@ -121,11 +128,19 @@ class Notes:
             key: path for key, path in self._paths.items() if key != id(value) and paths.root_of(path) != name
         }
         found = paths.first_places([paths.named("", value)], others, _MAX_WALKED) if others else {}
-        return [(str(place), others[key]) for key, place in found.items() if "cache" not in str(place)]
+        return [(str(place), others[key]) for key, place in found.items()]
 
     @functools.cached_property
     def _paths(self) -> dict[int, str]:
         return {key: str(place) for key, place in self._shareable.items()}
+
+
+def _first_of_each_class(samples: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+    counts = collections.Counter[type]()
+    for name, value in samples:
+        counts[type(value)] += 1
+        if counts[type(value)] <= _MAX_SAMPLES:
+            yield name, value
 
 
 def _is_checked(kind: type) -> bool:
@@ -138,14 +153,10 @@ def _is_array(value: object, present: Sequence[Carrier]) -> bool:
 
 
 def _public_parts(value: object) -> dict[Step, object]:
-    """A cache, or a library's private attribute, is its class's own business."""
+    """What a value holds, but for the attributes that are its class's own business."""
     found = dict(itertools.islice(paths.items(value), _MAX_PARTS))
-    owners = (cls for cls in type(value).__mro__[:-1] if cls not in _CONTAINERS)
-    is_own = all(is_users(cls.__module__) for cls in owners)
     for name, part in attributes(value).items():
-        is_cached = isinstance(getattr(type(value), str(name), None), functools.cached_property)
-        is_hidden = _TRANSIENT.search(str(name)) or (str(name).startswith("_") and not is_own)
-        if not (is_hidden or is_cached):
+        if not is_private(type(value), str(name)):
             found[Step(name, False)] = part
     return found
 
@@ -183,19 +194,35 @@ def _expect(name: str, value: object, *expected: Any) -> None:
         loading.expectations.append((name, value, *expected))
 
 
-def differences(expectations: Iterable[Any], variables: Mapping[str, object]) -> dict[str, str]:
-    """Why each of some paths is not as it was."""
+def differences(
+    expectations: Iterable[Any], variables: Mapping[str, object], remarks: dict[str, list[str]]
+) -> dict[str, str]:
+    """Why each of some paths is not as it was. A cache that its class has reset only goes in `remarks`."""
     found: dict[str, str] = {}
     present = list(carriers.present().values())
-    for name, value, outline, shares in expectations:
-        changes = [*_changes(value, outline, present), *_lost_shares(value, shares, variables)]
-        if changes and name in variables:
-            start = paths.named(name, variables[name])
-            place = paths.first_places([start], {id(value)}, None).get(id(value))
-            for way, what in changes:
-                path = f"{place}{way}" if place and place.nameable() is place else str(place or start)
+    for expected in expectations:
+        if expected[0] not in variables:
+            continue
+        if isinstance(expected, array_check.Expected):
+            changes = expected.changes(variables[expected.name])
+        else:
+            changes = _object_changes(expected, variables, present)
+        for path, what, is_tolerable in changes:
+            if not is_tolerable:
                 found.setdefault(path, f"it would not arrive as it is: {what}")
-    return found
+            elif path not in remarks.setdefault(_RESET, []):
+                remarks[_RESET].append(path)
+    return {path: why for path, why in found.items() if path in variables or paths.root_of(path) not in found}
+
+
+def _object_changes(
+    expected: tuple[Any, ...], variables: Mapping[str, object], present: Sequence[Carrier]
+) -> list[array_check.Change]:
+    name, value, outline, shares = expected
+    changes = [*_changes(value, outline, present), *_lost_shares(value, shares, variables)]
+    start = paths.named(name, variables[name])
+    place = paths.first_places([start], {id(value)}, None).get(id(value)) if changes else None
+    return [(array_check.path_of(place, way, name), what, is_like_cache(way)) for way, what in changes]
 
 
 def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iterator[tuple[str, str]]:

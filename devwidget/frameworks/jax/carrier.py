@@ -21,16 +21,18 @@ from ..carrier import (
     ArrayFacts,
     Call,
     Carrier,
+    Describer,
     Item,
     Landing,
     Memory,
     Packing,
     Reducer,
     Step,
+    Traits,
     rebuilder,
     remark_on_arrival,
 )
-from ..libraries.numpy import aligned_bytes, as_bytes
+from ..libraries.numpy import aligned_bytes, as_bytes, dtype_name
 from . import contexts, programs, pytrees
 from .adapter import backend_name, backends
 
@@ -120,11 +122,18 @@ class JaxCarrier(Carrier):
         reason = _history.get(id(data), (Landing(), None))[0].reason
         return ArrayFacts("jax", ("jax", id(data)), f"{_backend(data)}:{where}", data.nbytes, reason)
 
+    def describer(self, kind: type) -> Describer | None:
+        return _traits if _is_array(kind) else None
+
     def touch(self, array: Any) -> None:
         np.asarray(_data(array).ravel()[:1])
 
 
 CARRIER = JaxCarrier()
+
+
+def _traits(array: Any) -> Traits:
+    return array.shape, dtype_name(array.dtype), False, None
 
 
 def _mesh_in_use() -> Any:
@@ -206,6 +215,7 @@ def _mesh(backend: str, shape: tuple[int, ...], positions: list[int], names: Any
 def _reduce_array(array: Any, packing: Packing) -> Any:
     if array.is_deleted():
         raise Alive("donated array")
+    packing.note_array(array)
     if _is_key(array):
         return _key, (_data(array), str(jax.random.key_impl(array)))
     history, position = _history.get(id(array), (Landing(), None))

@@ -1,5 +1,6 @@
 """NumPy arrays, with their views and the memory they share with tensors."""
 
+import functools
 import os
 import sys
 from collections.abc import Mapping
@@ -13,10 +14,12 @@ from ..carrier import (
     RANDOM_STATE,
     ArrayFacts,
     Carrier,
+    Describer,
     Item,
     Memory,
     Packing,
     Reducer,
+    Traits,
     memory_at,
     rebuilder,
 )
@@ -41,7 +44,7 @@ class NumpyCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         reducers: dict[type, Reducer] = {np.ndarray: _reduce_array, np.memmap: _reduce_memmap}
         if issubclass(kind, np.ndarray) and kind not in reducers:
-            return _reduce_subclass if _is_array_with_attributes(kind) else None
+            return _reduce_subclass if _is_array_with_attributes(kind) else _note_only
         if issubclass(kind, np.void):
             return _reduce_row
         return _reduce_generator if kind.__name__ == "RandomState" else reducers.get(kind)
@@ -50,6 +53,9 @@ class NumpyCarrier(Carrier):
         if issubclass(type(value), np.ndarray):
             return ArrayFacts("numpy", id(value), "cpu", value.nbytes, "NumPy arrays live on the host")
         return None
+
+    def describer(self, kind: type) -> Describer | None:
+        return _traits if issubclass(kind, np.ndarray) else None
 
     def is_value(self, kind: type) -> bool:
         return issubclass(kind, np.dtype | np.number | np.ufunc)
@@ -76,6 +82,22 @@ class NumpyCarrier(Carrier):
 CARRIER = NumpyCarrier()
 
 
+@functools.lru_cache(maxsize=256)
+def dtype_name(dtype: Any) -> str:
+    """A dtype's name, which NumPy takes microseconds to work out."""
+    return str(dtype)
+
+
+def _traits(array: Any) -> Traits:
+    plain = array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)  # runs no subclass
+    return plain.shape, dtype_name(plain.dtype), False, None
+
+
+def _note_only(array: Any, packing: Packing) -> Any:
+    packing.note_array(array)
+    return NotImplemented
+
+
 def _reduce_generator(generator: Any, packing: Packing) -> Any:
     """Whatever holds the global generator must go on obeying `np.random.seed`."""
     module = np.random.mtrand
@@ -83,8 +105,11 @@ def _reduce_generator(generator: Any, packing: Packing) -> Any:
 
 
 def _reduce_array(array: Any, packing: Packing) -> Any:
-    if array.dtype.hasobject or not array.nbytes:
+    packing.note_array(array)
+    if array.dtype.hasobject:
         return NotImplemented
+    if not array.nbytes:  # NumPy's own pickling may change the byte order
+        return _empty, (array.shape, array.dtype, array.flags.writeable)
     address, base = array.ctypes.data, array.base
     layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
     if (mapped := _map_behind(array)) is not None:
@@ -140,6 +165,7 @@ def _is_array_with_attributes(kind: type) -> bool:
 
 
 def _reduce_subclass(array: Any, packing: Packing) -> Any:
+    packing.note_array(array)
     plain: Any = np.ndarray.view(array, np.ndarray)
     return built(_subclass, (type(array), plain), dict(vars(array)))
 
@@ -168,6 +194,13 @@ def _array(index: int, order: Any, offset: int, shape: Any, dtype: Any, strides:
     return owner
 
 
+@rebuilder("numpy.empty")
+def _empty(shape: Any, dtype: Any, writeable: bool) -> Any:
+    array = np.ndarray(shape, dtype)
+    array.flags.writeable = writeable
+    return array
+
+
 @rebuilder("numpy.view")
 def _view(base: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
     view = np.ndarray(shape, dtype, as_bytes(base), offset, strides)
@@ -178,6 +211,7 @@ def _view(base: Any, offset: int, shape: Any, dtype: Any, strides: Any, writeabl
 
 def _reduce_memmap(array: Any, packing: Packing) -> Any:
     """Map the file again instead of reading it into memory, and never in a mode that empties it."""
+    packing.note_array(array)
     root = array if (mapped := _map_behind(array)) is None else mapped
     if array.filename is None or root.mode == "c" or not array.size or not os.path.exists(array.filename):
         return NotImplemented

@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 
-from ...core.modules import users_code
 from ...core.walk import reachable_by_code
 from .. import residents
-from ..carrier import RANDOM_STATE, ArrayFacts, Carrier, Packing, Reducer, rebuilder
+from ..carrier import RANDOM_STATE, ArrayFacts, Carrier, Describer, Packing, Reducer, rebuilder
 from . import (
     defaults,
     generators,
@@ -52,7 +51,7 @@ class TorchCarrier(Carrier):
 
     def reducer(self, kind: type) -> Reducer | None:
         if issubclass(kind, torch.Tensor):
-            return tensors.reduce_tensor if tensors.is_ordinary(kind) else None
+            return tensors.reduce_tensor if tensors.is_ordinary(kind) else tensors.note_unusual
         if issubclass(kind, torch.optim.Optimizer):
             return _reduce_optimizer
         if issubclass(
@@ -106,7 +105,7 @@ class TorchCarrier(Carrier):
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
         pieces = {label: read() for label, (read, _) in self._pieces.items()}
-        return pieces | {_OPERATORS: operators.users_registrations(users_code(shell))}
+        return pieces | {_OPERATORS: operators.users_registrations()}
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
         write = operators.expect_registrations if label == _OPERATORS else self._pieces[label][1]
@@ -121,6 +120,9 @@ class TorchCarrier(Carrier):
 
     def facts(self, value: Any) -> ArrayFacts | None:
         return tensors.facts(value) if issubclass(type(value), torch.Tensor) else None
+
+    def describer(self, kind: type) -> Describer | None:
+        return tensors.traits if issubclass(kind, torch.Tensor) else None
 
     def touch(self, array: Any) -> None:
         array.detach().reshape(-1)[:1].cpu()
