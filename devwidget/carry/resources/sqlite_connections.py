@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 import os
-import re
 import sqlite3
 import types
 import weakref
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import DeviceError
-from ...core.modules import current_shell
 from ...core.platform.forks import in_fork
 from ...frameworks.carrier import LOADING, Alive, Packing, blank, rebuilder
 from ...frameworks.resources import (
@@ -136,10 +134,13 @@ def _check(connection: _Connection, name: str, path: str, is_written: bool, pack
         raise DeviceError("it shares a database in memory with another connection; close one of them")
 
 
-def _may_have_savepoints() -> bool:
-    shell = current_shell()
-    cells = shell.history_manager.input_hist_raw if shell else ()
-    return any(re.search(r"(?i)\bsavepoint \S|begin_nested", cell) for cell in cells)
+def _refuse_savepoints(connection: _Connection) -> None:
+    """The state at a savepoint cannot be read without rolling back to it."""
+    found = native.has_savepoint(connection)
+    if found is None:
+        raise _refusal("this build of SQLite does not show whether it has savepoints")
+    if found:
+        raise _refusal("it has a savepoint that is not released")
 
 
 def reduce_connection(connection: Any, packing: Packing) -> Any:
@@ -148,8 +149,8 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
     if is_closed(connection):
         return built(_closed, (type(connection),), attributes, set_attributes)
     refuse_in_call(packing, "connection")
-    if connection.in_transaction and _may_have_savepoints():
-        raise _refusal("it may have savepoints, which SQLite does not list")
+    if connection.in_transaction:
+        _refuse_savepoints(connection)
     if not serves_this_thread(connection):
         if connection.in_transaction:
             raise _refusal("it belongs to another thread")

@@ -1,7 +1,16 @@
 """SQLite, DuckDB and HDF5."""
 
+import contextlib
+import sqlite3
+
+import pytest
 from handing_over import switch, take_turns
 from kernels import needs
+
+from devwidget.carry.placement import DeviceMap
+from devwidget.carry.resources import sqlite_native
+from devwidget.carry.snapshot.writer import Snapshot
+from devwidget.core.errors import UnmovableVariables
 
 SQLITE = '''
 import sqlite3
@@ -116,6 +125,53 @@ def test_what_sqlite_cannot_take_along_is_named(host):
     assert host.value("con.execute('select * from t').fetchall()") == [[1]]
     host.run("pair = [sqlite3.connect('file:m?mode=memory&cache=shared', uri=True) for _ in 'ab']")
     assert "shares a database in memory" in host.attempt("%device cpu").error
+
+
+BOOK = """%%writefile book.py
+def mark(db): db.execute("SAVE" + "POINT a")
+def undo(db): db.execute("ROLLBACK TO a")
+"""
+
+
+def test_a_savepoint_that_a_module_has_made_stops_the_switch_until_it_is_released(host):
+    host.run(BOOK)
+    host.run("""
+import book, sqlite3
+db = sqlite3.connect("d.db")
+db.execute("create table t(x)")
+db.execute("insert into t values (1)")
+book.mark(db)
+db.execute("insert into t values (2)")""")
+    assert "it has a savepoint" in host.attempt("%device cpu").error
+    host.run("book.undo(db)\ndb.execute('release savepoint a')")
+    switch(host, "%device cpu")
+    assert host.value("[db.in_transaction, db.execute('select * from t').fetchall()]") == [True, [[1]]]
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("savepoint outermost", True),
+        ("begin immediate; savepoint a; savepoint b; insert into t values (1); release b", True),
+        ("begin; insert into t values (1); savepoint a; rollback to a", True),
+        ("begin; insert into t values ('savepoint a')", False),
+        ("begin; savepoint a; savepoint b; insert into t values (1); release a", False),
+        ("savepoint a; rollback; begin exclusive", False),
+    ],
+)
+@pytest.mark.parametrize("journal", ["wal", "delete"])
+def test_a_savepoint_is_seen_just_while_it_lasts(tmp_path, script, expected, journal):
+    with contextlib.closing(sqlite3.connect(tmp_path / "d.db")) as connection:
+        connection.executescript(f"pragma journal_mode = {journal}; create table t(x); {script}")
+        assert sqlite_native.has_savepoint(connection) is expected
+
+
+def test_a_transaction_stops_the_switch_where_savepoints_cannot_be_seen(monkeypatch):
+    monkeypatch.setattr(sqlite_native, "_savepoints_offset", lambda: None)
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("begin")
+        with pytest.raises(UnmovableVariables, match="does not show whether it has savepoints"):
+            Snapshot({"connection": connection}, DeviceMap(name="cpu"))
 
 
 @needs("duckdb", "pandas")
