@@ -3,16 +3,51 @@
 import ctypes
 import importlib
 import os
-import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import psutil
+
 from ...core.errors import DeviceError
-from ...core.modules import library_names, users_code
+from ...core.modules import library_names
+from ...core.patches import Patches
+from ...core.platform.machine import launch_environment
 from ..carrier import Carrier, Reducer, rebuilder
 
-_LASTING_LIMIT = re.compile(r"(?m)^(?!\s*(with |@|#)).*(threadpool_limits\(|\.limit\(.*limits *=)")
+_unlimited: dict[str, int] = {}
+"""By its file, the size that each pool had before threadpoolctl first set it."""
+_unwatched: set[str] = set()
+"""The files of the pools that already had an unusual size when devwidget was loaded."""
+
+
+def watch(patches: Patches, *, is_late: bool) -> None:
+    """Note each pool's size before it is first set. `is_late`: the user's code may have set it already."""
+    library = sys.modules["threadpoolctl"]
+    for controller in getattr(library, "_ALL_CONTROLLERS", ()):
+        patches.wrap(controller, "set_num_threads", _noting_size)
+    _unwatched.clear()
+    if is_late and hasattr(library, "ThreadpoolController"):
+        _unwatched.update(pool.filepath for pool in _pools() if pool.num_threads not in _usual_sizes(pool))
+
+
+def _noting_size(set_size: Callable[..., object], pool: Any, *args: Any, **kwargs: Any) -> object:
+    _unlimited.setdefault(pool.filepath, pool.num_threads)
+    return set_size(pool, *args, **kwargs)
+
+
+def _usual_sizes(pool: Any) -> set[int | None]:
+    """The sizes that this machine and the environment can account for in a pool."""
+    settings = (*launch_environment().items(), *os.environ.items())
+    asked = {int(value) for name, value in settings if name.endswith("_NUM_THREADS") and value.isdigit()}
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    # torch and MKL start one thread for each physical core.
+    physical = None if pool.internal_api == "openblas" else psutil.cpu_count(logical=False)
+    return {*asked, usable, physical, os.cpu_count()}
+
+
+def _is_limited(pool: Any) -> bool:
+    return pool.filepath in _unwatched or _unlimited.get(pool.filepath, pool.num_threads) != pool.num_threads
 
 
 class ThreadpoolCarrier(Carrier):
@@ -25,10 +60,9 @@ class ThreadpoolCarrier(Carrier):
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
         """A size that the user has not set comes from the machine and the environment, and stays behind."""
-        if not _LASTING_LIMIT.search(users_code(shell)):
-            return {}
+        limited = filter(_is_limited, _pools()) if _unlimited or _unwatched else ()
         return {
-            f"the threads of {os.path.basename(one.filepath)}": (one, one.num_threads) for one in _pools()
+            f"the threads of {os.path.basename(pool.filepath)}": (pool, pool.num_threads) for pool in limited
         }
 
     def restore(self, label: str, state: Any, shell: Any) -> None:

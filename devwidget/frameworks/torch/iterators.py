@@ -18,6 +18,7 @@ from .tensors import storage_key
 _NOUN = "data loader's iterator"
 _MOST_STEPS = 10_000_000
 _WITH_WORKERS = dataloader._MultiProcessingDataLoaderIter
+_MACHINERY = ("multiprocessing", "threading", "queue", "itertools")
 _WORKERS_OPTIONS = ("_prefetch_factor", "_in_order", "_worker_init_fn")
 
 
@@ -122,6 +123,21 @@ def _ready_batches(iterator: Any) -> list[Any]:
     return [iterator._task_info[number][1] for number in sorted(iterator._task_info)]
 
 
+def _without_workers(iterator: Any) -> dict[str, Any]:
+    """An iterator's attributes, but for its processes and the ways to them, which starting it makes anew."""
+    with torch._C.DisableTorchFunction():  # a default device would refuse the generator
+        sample = dataloader._BaseDataLoaderIter(DataLoader([0], generator=torch._C.Generator()))
+    from_loader = {*vars(sample), *_WORKERS_OPTIONS}
+    if not from_loader <= vars(iterator).keys():
+        raise Alive(f"{_NOUN}, whose workers this version of torch starts in an unknown way")
+    state = {name: value for name, value in vars(iterator).items() if name != "_task_info"}  # filed apart
+    return {name: value for name, value in state.items() if name in from_loader or not _is_machinery(value)}
+
+
+def _is_machinery(value: object) -> bool:
+    return any(str(type(part).__module__).partition(".")[0] in _MACHINERY for part in reachable(value))
+
+
 def _reduce_with_workers(iterator: Any, packing: Packing) -> Any:
     if "_next_data" in vars(iterator):  # it has moved before, and has not started its workers since
         state = {name: one for name, one in vars(iterator).items() if name != "_next_data"}
@@ -130,8 +146,7 @@ def _reduce_with_workers(iterator: Any, packing: Packing) -> Any:
             raise Alive(f"{_NOUN}, whose workers are reading a stream")
         if not iterator._in_order and not iterator._shutdown:
             raise Alive(f"{_NOUN}, whose batches come in no order")
-        base = vars(dataloader._BaseDataLoaderIter)["__init__"].__code__.co_names
-        state = {name: one for name, one in vars(iterator).items() if name in (*base, *_WORKERS_OPTIONS)}
+        state = _without_workers(iterator)
         state |= {
             "_ready": [] if iterator._shutdown else _ready_batches(iterator),
             "_sampler_iter": _Rest([], []) if iterator._shutdown else _rest_of(iterator),

@@ -2,16 +2,22 @@
 
 import functools
 import re
+import sys
 from typing import Any
 
 import torch
 from torch._library.custom_ops import OPDEFS, CustomOpDef
 
 from ...core.errors import DeviceError
+from ...core.modules import frames_outwards, is_users, module_of
+from ...core.patches import Patches
 from .. import residents
 from ..carrier import Packing, Reducer, rebuilder
 
 _REGISTERED = ("_lib", "_opoverload")
+_GO_BETWEENS = ("torch.library", "functools")
+_by_user: dict[int, bool] = {}
+"""By the id of each `Library` made since the watch began, whether the user's code asked for it."""
 
 
 def reducer(kind: type) -> Reducer | None:
@@ -24,15 +30,42 @@ def reducer(kind: type) -> Reducer | None:
     return residents.alive("library of torch operators") if kind is torch.library.Library else None
 
 
-def users_registrations(code: str) -> dict[str, str]:
+class _Registrations(list[Any]):
+    """Stands for the list in which `torch.library` keeps what it registers, and notes who has asked."""
+
+    def __init__(self, original: list[Any]) -> None:
+        super().__init__(original)
+        self._original = original
+
+    def append(self, library: Any) -> None:
+        callers = map(module_of, frames_outwards(sys._getframe(1)))
+        _by_user[id(library)] = is_users(next((name for name in callers if name not in _GO_BETWEENS), None))
+        self._original.append(library)
+        super().append(library)
+
+
+def watch(patches: Patches) -> None:
+    """Note from now on whose code registers each operator and kernel."""
+    if type(torch.library._keep_alive) is not _Registrations:
+        patches.set(torch.library, "_keep_alive", _Registrations(torch.library._keep_alive))
+
+
+def users_registrations() -> dict[str, str]:
     """The operator of each definition and kernel that only the dispatcher holds, by torch's key for it.
 
-    Libraries register theirs in the same way, so it takes `code` that names the operator.
+    Of those that came before devwidget, it has all but the kernels for a library's operators.
     """
-    named = set(re.findall(r"""['"](\w+::\w+)""", code))
-    keys = (key for library in torch.library._keep_alive for key in (*library._op_defs, *library._op_impls))
-    operators = {key: "::".join(re.split(r"::|[/.]", key)[:2]) for key in keys}
-    return {key: operator for key, operator in operators.items() if operator in named}
+    operators = {
+        key: (library, "::".join(re.split(r"::|[/.]", key)[:2]))
+        for library in torch.library._keep_alive
+        for key in (*library._op_defs, *library._op_impls)
+    }
+    defined = {operator for library, operator in operators.values() if library._op_defs}
+    return {
+        key: operator
+        for key, (library, operator) in operators.items()
+        if _by_user.get(id(library), operator in defined)
+    }
 
 
 def expect_registrations(registrations: dict[str, str]) -> None:
