@@ -1,38 +1,79 @@
 """Calling a function on copies of its tensors, without losing what it writes to them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.compiler import is_compiling
 
 from . import rules
-from .operands import Args, Kwargs, moved, replaced, tensors
+from .operands import Args, Kwargs, replaced, tensors
 
 
-def call(func: Any, given: tuple[Args, Kwargs], copied: tuple[Args, Kwargs]) -> Any:
-    """For a function whose name does not tell that it writes, such as an extension's."""
-    if is_compiling() or torch.is_inference_mode_enabled():  # neither counts writes
-        return func(*copied[0], **copied[1])
-    pairs = zip(tensors(given), tensors(copied), strict=True)
-    watched = [(original, copy, copy._version) for original, copy in pairs if copy is not original]
-    result = func(*copied[0], **copied[1])
-    for original, copy, version in watched:
-        if copy._version != version:
-            original.copy_(copy)
-    return result
+def call(
+    name: str,
+    func: Any,
+    args: Args,
+    kwargs: Kwargs,
+    there: Any,
+    finish: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Run a call on a device, and write what it changes in the copies back to their originals.
+
+    `finish` is applied to each tensor that the call has made.
+    """
+    pairs: list[tuple[Any, Any]] = []
+
+    def brought(tensor: Any) -> Any:
+        if tensor.device.type == there.type:
+            return tensor
+        pairs.append((tensor, _counting_copy(tensor, there)))
+        return pairs[-1][1]
+
+    args, kwargs = replaced((args, kwargs), brought)
+    written = tensors(rules.written(name, func, args, kwargs))
+    if is_compiling():  # which counts no writes
+        result = func(*args, **kwargs)
+    else:
+        counts = [(copy, copy._version) for _, copy in pairs]
+        result = func(*args, **kwargs)
+        written += [copy for copy, before in counts if copy._version != before]
+    changed = [(original, copy) for original, copy in pairs if any(copy is tensor for tensor in written)]
+    for original, copy in changed:
+        _write_back(original, copy)
+
+    def returned(tensor: Any) -> Any:
+        for original, copy in changed:
+            if copy is tensor:
+                return original
+        return finish(tensor) if finish else tensor
+
+    return replaced(result, returned) if changed or finish else result
+
+
+def _counting_copy(tensor: Any, device: Any) -> Any:
+    """A copy whose version counts the writes to it, as that of one made in inference mode would not."""
+    if is_compiling() or not torch.is_inference_mode_enabled():
+        return tensor.to(device)
+    with torch._C._InferenceMode(False), torch.no_grad():
+        return tensor.to(device)
+
+
+def _write_back(original: Any, copy: Any) -> None:
+    # A function may switch recording off for its write to a parameter, as nn.init does.
+    is_parameter = original.requires_grad and original.is_leaf
+    with torch.set_grad_enabled(torch.is_grad_enabled() and not is_parameter):
+        (original if original.shape == copy.shape else original.resize_(copy.shape)).copy_(copy)
 
 
 def elsewhere(name: str, func: Any, args: Args, kwargs: Kwargs, there: Any, back: Any) -> Any:
-    """Run a call on copies. Its target is updated, and its results come back, as far as they can."""
-    target = rules.written(name, func, args, kwargs)
-    args, kwargs = moved((args, kwargs), there)
-    result = func(*args, **kwargs)
-    if target is None:
-        return replaced(result, lambda one: _if_possible(one, back))
-    for original, copy in zip(tensors(target), tensors(rules.written(name, func, args, kwargs)), strict=True):
-        if copy is not original:
-            (original if original.shape == copy.shape else original.resize_(copy.shape)).copy_(copy)
-    return target if rules.is_in_place(name) or "out" in kwargs else result
+    """Run a call on another device than its tensors'. Its results come back, as far as they can."""
+    given = tensors((args, kwargs))
+
+    def brought_back(tensor: Any) -> Any:
+        return tensor if any(tensor is argument for argument in given) else _if_possible(tensor, back)
+
+    return call(name, func, args, kwargs, there, brought_back)
 
 
 def fill(func: Any, args: Args, kwargs: Kwargs, target: Any, there: Any) -> Any:

@@ -20,6 +20,7 @@ def install(
         patches.later(functools.partial(stack.remove, bridge))
         scopes.cover_backward(bridge, patches)
         scopes.cover_autocast(kind, patches)
+        scopes.cover_random_states(kind, patches)
         scopes.spare_optimizers(bridge, patches)
         if kind == "xla":
             xla.adapt(patches)

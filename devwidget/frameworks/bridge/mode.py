@@ -66,13 +66,16 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
             raise  # a bare raise does not add this frame again
 
     def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
-        if name in self._repairs:
-            func = functools.partial(self._repairs[name], func)
         if (generator := kwargs.get("generator")) is not None:
             return self._draw(name, func, args, kwargs, generator.device)
+        device = self._device_among((args, kwargs))
+        is_mixed = device is not None and self.sides((args, *kwargs.values())) == MIXED
+        if not rules.is_torchs_own(func):
+            return self._mixed(name, func, args, kwargs, device) if is_mixed else func(*args, **kwargs)
+        if name in self._repairs:
+            func = functools.partial(self._repairs[name], func)
         if name in rules.WITH_HOST_ARGUMENT and len(args) > 1 and rules.holds_integers(args[1]):
             return self._with_lengths(name, func, args, kwargs)
-        device = self._device_among((args, kwargs))
         if device is None or name in rules.TAKE_ANY_DEVICES:
             return func(*args, **kwargs)
         if name in rules.NO_OP_ON_DEVICE:
@@ -82,7 +85,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
             if name in rules.TO_NUMPY and not is_compiling():
                 self._listener.converted(result, StorageWeakRef(args[0].untyped_storage()).expired)
             return result
-        if self.sides((args, *kwargs.values())) != MIXED:
+        if not is_mixed:
             return func(*args, **kwargs)
         lists = [one for one in args if isinstance(one, (list, tuple))]
         if name.startswith("_foreach_") and self.sides(lists) == MIXED:
@@ -91,6 +94,10 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
             if self.sides(args[2:]) == HOST:
                 args = (*args[:2], self._brought(args[2], device))
             return func(*args)
+        return self._mixed(name, func, args, kwargs, device)
+
+    def _mixed(self, name: str, func: Any, args: Args, kwargs: Kwargs, device: Any) -> Any:
+        """Run a call that has tensors on both sides: beside what it changes or indexes, or on the device."""
         target = args[0] if name == "__getitem__" else rules.written(name, func, args, kwargs)
         place = tensors(target)[0].device if tensors(target) else device
         if _may_take_mixture(name, func, args, kwargs, place):
@@ -98,7 +105,8 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
                 return func(*args, **kwargs)
             except RuntimeError:
                 pass  # if the devices were not the cause, it is raised again below
-        return copies.call(func, (args, kwargs), self._brought((args, kwargs), place))
+        self._copied("mixture")
+        return copies.call(name, func, args, kwargs, place)
 
     def _device_among(self, values: Any) -> Any:
         """None if no tensor is on our kind of device, or if one is on a third kind, such as meta."""
@@ -149,7 +157,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
             if self.sides(operands) == MIXED and (device := self._device_among(operands)):
                 args, kwargs = self._brought((args, kwargs), device)
             return func(*args, **kwargs)
-        if name in rules.INITIALIZERS:
+        if name in rules.INITIALIZERS and rules.is_torchs_own(func):
             return copies.fill(func, args, kwargs, operands[0], source)
         if operands:
             there = {**kwargs, "device": source} if "device" in kwargs else kwargs
@@ -172,8 +180,10 @@ class DefaultDeviceBridge(Bridge):
 
     def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
         unplaced = kwargs.get("device") is None and kwargs.get("generator") is None and not is_compiling()
-        if unplaced and (
-            name in rules.INITIALIZERS or (name in rules.RANDOM_FACTORIES and not tensors(args))
+        if (
+            unplaced
+            and rules.is_torchs_own(func)
+            and (name in rules.INITIALIZERS or (name in rules.RANDOM_FACTORIES and not tensors(args)))
         ):
             return self._draw(name, func, args, kwargs, torch.device("cpu"))
         return super()._call(name, func, args, kwargs)
@@ -197,11 +207,9 @@ def _may_take_mixture(name: str, func: Any, args: Args, kwargs: Kwargs, place: A
     if is_compiling():
         return False
     is_private = name.startswith("_") and not name.startswith("__")
-    module = str(getattr(func, "__module__", None))
-    is_extension = module.startswith("torch._ops.") and module != "torch._ops.aten"
     on_host = [tensor for tensor in tensors((args, kwargs)) if tensor.is_cpu]
     only_numbers = place.type != "cpu" and not any(one.dim() or one.requires_grad for one in on_host)
-    return is_private or is_extension or only_numbers or name == "__set__"
+    return is_private or rules.is_extension(func) or only_numbers or name == "__set__"
 
 
 def _without_this_file(frames: Any) -> Any:

@@ -1,8 +1,9 @@
-"""What torch's functions need of their tensors, by the function's name."""
+"""What torch's functions need of their tensors, by the function's name or the operator's schema."""
 
 from typing import Any
 
 from torch import Tensor, int64
+from torch._ops import OpOverload, OpOverloadPacket
 
 TAKE_ANY_DEVICES = frozenset(
     (
@@ -37,19 +38,53 @@ def holds_integers(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype is int64
 
 
+def is_torchs_own(func: Any) -> bool:
+    """Whether the tables above are about this function. Another's may have the same name."""
+    module = getattr(func, "__module__", None) or "torch"  # a method of the native class has none
+    return module.partition(".")[0] == "torch" and not is_extension(func)
+
+
+def is_extension(func: Any) -> bool:
+    module = str(getattr(func, "__module__", None))
+    return module.startswith("torch._ops.") and module != "torch._ops.aten"
+
+
+def declared_writes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that an operator's schema marks as changed. Only torch's own operators count writes."""
+    if not (isinstance(func, (OpOverload, OpOverloadPacket)) and is_extension(func)):
+        return []
+    return [args[position] if position < len(args) else kwargs.get(name) for position, name in _marked(func)]
+
+
+def _marked(operator: Any) -> tuple[tuple[int, str], ...]:
+    schemas = [operator._schema] if isinstance(operator, OpOverload) else operator._schemas.values()
+    return tuple(
+        (position, argument.name)
+        for schema in schemas
+        for position, argument in enumerate(schema.arguments)
+        if argument.alias_info and argument.alias_info.is_write
+    )
+
+
+# This is `torch.compiler.assume_constant_result`, which would import the compiler.
+vars(_marked)["_dynamo_marked_constant"] = True
+
+
 def is_in_place(name: str) -> bool:
     return name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
 
 
 def written(name: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The argument that a call changes, or None. A copy must never take its place."""
+    """The arguments that a call is known to change. Other writes are found by counting them."""
+    if declared := declared_writes(func, args, kwargs):
+        return declared
     if kwargs.get("out") is not None:
         return kwargs["out"]
     if is_in_place(name):
         return args[0] if args else kwargs.get("tensor", kwargs.get("input"))
-    if name in _NORMS:
-        position = 1 if func.__module__ == "torch.nn.functional" else 3
-        return args[position] if len(args) > position else kwargs.get("running_mean")
-    if name in ("embedding", "embedding_bag") and kwargs.get("max_norm") is not None:
+    if name in ("embedding", "embedding_bag") and kwargs.get("max_norm") is not None and len(args) > 1:
         return args[1]
+    if name in _NORMS and is_torchs_own(func):  # torch neither declares nor counts these writes
+        position = 1 if func.__module__ == "torch.nn.functional" else 3
+        return [*args[position : position + 2], kwargs.get("running_mean"), kwargs.get("running_var")]
     return None

@@ -1,6 +1,7 @@
 """Taking the bridge where a mode does not reach by itself, and leaving it where it only costs time."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -86,6 +87,18 @@ def cover_autocast(kind: str, patches: Patches) -> None:
     if torch.amp.is_autocast_available(kind):
         patches.wrap(torch.autocast, "__enter__", enter)
         patches.wrap(torch.autocast, "__exit__", leave)
+
+
+def cover_random_states(kind: str, patches: Patches) -> None:
+    """Have a card take its random state from the device. Away from it, one looks like any other bytes."""
+
+    def from_host(set_state: Callable[..., Any], new_state: Any, *args: Any, **kwargs: Any) -> Any:
+        return set_state(new_state.cpu(), *args, **kwargs)
+
+    backend = getattr(torch, kind, None)
+    if setter := getattr(backend, "set_rng_state", None):
+        for owner in {backend, sys.modules[setter.__module__]}:
+            patches.wrap(owner, "set_rng_state", from_host)
 
 
 def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
