@@ -169,7 +169,8 @@ class Notebook:
 
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
         """Why each of some paths is not as it was. A snapshot may be older than the wish to drop a path."""
-        changed, salvaged = check.differences(reader.expectations, reader.values), _roots(reader.left)
+        changed = check.differences(reader.expectations, reader.values, reader.remarks)
+        salvaged = _roots(reader.left)
         for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
             with contextlib.suppress(DeviceError):
                 if type((place := paths.resolve(path, reader.values)).value) is not Placeholder:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from .. import frameworks
 from ..core.import_hooks import when_imported
 from ..core.patches import Patches
+from ..frameworks import watches
 from ..frameworks.adapter import Adapter
 
 _at_import: dict[str, dict[str, Any]] = {}
@@ -31,6 +32,7 @@ def track(patches: Patches, *, untouched: bool) -> None:
         if adapter.module:  # a spare has noted them before its other libraries came
             _at_import.setdefault(adapter.name, _read(adapter))
 
+    watches.install(patches, untouched=untouched)
     for adapter in frameworks.ADAPTERS.values():
         if untouched or not adapter.module:
             patches.later(when_imported(adapter.name, functools.partial(note, adapter)))

@@ -13,7 +13,7 @@ from typing import Any
 from ..core.modules import is_users
 from ..core.walk import attributes
 from ..frameworks.carrier import Carrier, Packing, Reducer, rebuilder
-from . import hidden
+from . import figure_formats, hidden
 from .modules import imports, sources
 from .modules.patches import holding_users_objects
 from .setup import ShellSetup
@@ -87,7 +87,6 @@ def _at(shell: Any, path: str) -> Any:
 
 def _settings(shell: Any) -> dict[str, Any]:
     text = shell.display_formatter.formatters["text/plain"]
-    inline = getattr(sys.modules.get("matplotlib_inline.config"), "InlineBackend", None)
     return {
         "values": {
             path: _at(shell, path) for path in _SETTINGS if path != "CustomTB" or shell.custom_exceptions
@@ -96,7 +95,7 @@ def _settings(shell: Any) -> dict[str, Any]:
             name: getattr(text, name) for name in ("float_precision", "pprint", "max_width", "max_seq_length")
         },
         "traceback": shell.InteractiveTB.mode,
-        "figures": set(inline.instance().figure_formats) if inline and inline.initialized() else None,
+        "figures": figure_formats.in_use(shell),
         "folders": list(shell.history_manager.dir_hist),
     }
 

@@ -17,6 +17,7 @@ failures: dict[str, str] = {}
 class _Finder:
     def __init__(self) -> None:
         self.waiting: dict[str, list[Callable[[], object]]] = {}
+        self.single_files: set[str] = set()
         self._local = threading.local()
 
     def find_spec(
@@ -29,7 +30,11 @@ class _Finder:
             spec = importlib.util.find_spec(name)
         finally:
             self._local.searching = False
-        if spec and spec.loader and spec.submodule_search_locations is not None:
+        if (
+            spec
+            and spec.loader
+            and (spec.submodule_search_locations is not None or name in self.single_files)
+        ):
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec
 
@@ -66,8 +71,12 @@ class _Loader:
 _FINDER = _Finder()
 
 
-def when_imported(package: str, callback: Callable[[], object]) -> Callable[[], None]:
+def when_imported(
+    package: str, callback: Callable[[], object], *, is_package: bool = True
+) -> Callable[[], None]:
     """Call now, or at the end of the package's import. Returns a function that cancels the call."""
+    if not is_package:
+        _FINDER.single_files.add(package)
     if package in sys.modules:
         callback()
     else:

@@ -21,6 +21,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Reducer = Callable[[Any, "Packing"], Any]
 Step = tuple[Callable[..., object], tuple[Any, ...]]
+Traits = tuple[tuple[int, ...], str, bool, tuple[tuple[int, ...], str] | None]
+"""An array's shape and dtype, whether it requires a gradient, and the shape and dtype of its gradient."""
+Describer = Callable[[Any], Traits]
 HOST = "host"
 RANDOM_STATE = "random state"
 """Ends the label of each piece of library state that a comparison needs."""
@@ -174,6 +177,8 @@ class Packing:
         self.items: list[Item] = []
         self.sources: list[Memory] = []
         self.index: dict[Hashable, int] = {}
+        self.arrays: dict[str, list[object]] = {}
+        """The arrays to check after loading, under the variable in which each was first met."""
         self.host_data: dict[Hashable, str] = {}
         self.follows: dict[Hashable, Hashable] = {}
         self.walked: set[int] = set()
@@ -213,6 +218,9 @@ class Packing:
         self.items.append(item)
         self.sources.append(source)
         return len(self.items) - 1
+
+    def note_array(self, array: object) -> None:
+        self.arrays.setdefault(self.variable, []).append(array)
 
     def remark(self, opening: str) -> None:
         self.remarks.setdefault(opening, {})[self.variable] = None
@@ -344,6 +352,10 @@ class Carrier:
 
     def facts(self, value: Any) -> ArrayFacts | None:
         """None unless `value` is one of the library's arrays."""
+        return None
+
+    def describer(self, kind: type) -> Describer | None:
+        """What describes a class of arrays for the check after loading. Their reducer calls `note_array`."""
         return None
 
     def outline(self, value: Any) -> dict[str, str]:

@@ -206,7 +206,8 @@ def _pickle(
         if checked and first in checked and first in with_sets:
             orders.note(pickler.held())
     if checked:
-        check.Notes(checked, packing, rules.handled).note(rules.samples)
+        written = (pickler.held() for pickler in picklers.values())
+        check.Notes(checked, packing, rules.handled).note(rules.samples, written)
     follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
     for one in packing.follow_ups:  # pickling one may add others
         dump(one.variable, (one.subject, *one.step))
