@@ -1,48 +1,204 @@
 """One notebook's own folder. Loading devwidget looks there, so this imports little."""
 
+import contextlib
+import functools
 import hashlib
+import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import secrets
+import string
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from jupyter_core.paths import jupyter_data_dir
 
+from ...core.errors import Refused
+from .identity import NotebookIdentity
+from .server import JupyterServer
 
-@dataclass(frozen=True)
+SAVE, CHECKPOINTS, _RECORD = "save.devwidget", "checkpoints", "notebook.json"
+
+
 class NotebookPlace:
-    started_in: str
-    notebook: str | None
-    """Its path, if the front end has told."""
+    """A folder keeps the name that it got first. A record in it says which notebook it belongs to."""
 
-    @classmethod
-    def of(cls, shell: Any) -> "NotebookPlace":
-        told = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
-        return cls(shell.starting_dir, os.path.join(shell.starting_dir, str(told)) if told else None)
+    def __init__(self, shell: Any) -> None:
+        self._shell, self.started_in = shell, shell.starting_dir
+        self._connection_file = Path(getattr(shell.kernel.parent, "abs_connection_file", "kernel"))
+        # A kernel's key is drawn at random, and stays when it restarts.
+        key = shell.kernel.session.key or secrets.token_bytes()
+        self._kernel = hashlib.sha256(key + os.fsencode(self._connection_file)).hexdigest()[:16]
+        self._server = JupyterServer(self._connection_file)
+        self._told = os.environ.get("JPY_SESSION_NAME")
+        self._is_told_by_editor = False
+        self._notebook: NotebookIdentity | None = None
+        self._folder: Path | None = None
+        self._lock = threading.RLock()
+
+    def notebook(self) -> NotebookIdentity | None:
+        """The notebook as it is now, or None if the front end has not told it."""
+        with self._lock:
+            if (told := self._shell.user_ns.get("__vsc_ipynb_file__")) and told != self._told:
+                self._told, self._is_told_by_editor, self._notebook = str(told), True, None
+            self._notebook = self._follow()
+            return self._notebook
+
+    def _follow(self) -> NotebookIdentity | None:
+        known = self._notebook or self._as_told()
+        if not self._is_told_by_editor and (path := self._server.notebook_path()):
+            served = NotebookIdentity.at(path, self._kernel)
+            if served.inode is not None or known is None or known.inode is None:
+                return served
+        if known is None or self._notebook is None:
+            return known
+        there = NotebookIdentity.at(known.path, self._kernel)
+        if known.inode is None:
+            return known if known.is_untitled else there
+        is_there = there.inode is not None and known.is_continued_by(there)
+        return there if is_there else known.renamed() or known
+
+    def _as_told(self) -> NotebookIdentity | None:
+        if not self._told:
+            return None
+        found = NotebookIdentity.at(os.path.join(self.started_in, self._told), self._kernel)
+        # The name is from the kernel's start, and the next new notebook may have taken it since.
+        if found.is_untitled and _is_born_after(found, self._connection_file):
+            return NotebookIdentity(found.path, self._kernel)
+        return found
 
     @property
     def name(self) -> str:
-        stem = Path(self.notebook).stem if self.notebook else Path(self.started_in).name
-        return re.sub(r"[^\w.-]+", "-", stem)[:40].strip(".-") or "notebook"
+        notebook = self.notebook()
+        return _plain(Path(notebook.path).stem if notebook else Path(self.started_in).name)
 
-    def folder(self, env: Mapping[str, str]) -> Path:
-        """Not beside the notebook, where a save would be committed, or come along with a clone."""
-        chosen = os.path.expanduser(env.get("DEVWIDGET_SAVES", "").strip())
-        root = Path(self.started_in, chosen) if chosen else Path(jupyter_data_dir(), "devwidget")
-        key = hashlib.sha256(os.fsencode(os.path.realpath(self.notebook or self.started_in))).hexdigest()
-        return root / f"{self.name}-{key[:10]}"
+    def root(self, env: Mapping[str, str]) -> Path:
+        """The folder of all notebooks' folders. Beside a notebook, a save would be committed or cloned."""
+        chosen = expanded(env.get("DEVWIDGET_SAVES", "").strip(), env)
+        return Path(self.started_in, chosen) if chosen else Path(jupyter_data_dir(), "devwidget")
 
-    def own_save(self, env: Mapping[str, str]) -> Path:
-        return self.folder(env) / "save.devwidget"
+    def folder(self, env: Mapping[str, str], *, create: bool = False) -> Path:
+        """The notebook's folder. Without `create`, it may not exist."""
+        with self._lock:
+            root, notebook = self.root(env), self.notebook()
+            if notebook is None:
+                return root / _folder_name(Path(self.started_in).name, self.started_in)
+            if folder := self._find(root, notebook):
+                with contextlib.suppress(OSError):  # a folder that is read-only can still be loaded from
+                    _write_record(folder, notebook)
+                self._folder = folder
+                return folder
+            folder = root / _folder_name(Path(notebook.path).stem, notebook.path)
+            if folder.exists():
+                folder = folder.with_name(f"{folder.name}-{secrets.token_hex(3)}")
+            if create:
+                make_private(folder)
+                _write_record(folder, notebook)
+            return folder
 
-    def checkpoints(self, env: Mapping[str, str]) -> Path:
-        return self.folder(env) / "checkpoints"
+    def _find(self, root: Path, notebook: NotebookIdentity) -> Path | None:
+        last = self._folder if self._folder and self._folder.parent == root else None
+        if last and (record := _read_record(last)) and record.is_same_file(notebook):
+            return last
+        matches = [
+            (record.is_same_file(notebook), record.kernel == notebook.kernel, folder)
+            for folder, record in _records(root)
+            if record.is_continued_by(notebook)
+        ]
+        return max(matches)[-1] if matches else self._without_record(root, notebook)
+
+    def _without_record(self, root: Path, notebook: NotebookIdentity) -> Path | None:
+        """The folder of an earlier version, which went by the path that the kernel was told."""
+        told = self._as_told()
+        for named in (notebook, told) if told and told.inode is None else (notebook,):
+            folder = root / _folder_name(Path(named.path).stem, named.path)
+            is_anothers = named.is_untitled and _is_born_after(notebook, folder)
+            if folder.is_dir() and not (is_anothers or _read_record(folder)):
+                return folder
+        return None
+
+    def unclaimed_folders(self, env: Mapping[str, str]) -> list[Path]:
+        """The folders that may be this notebook's, although nothing proves it.
+
+        Their notebook has had its path, or has vanished from beside it.
+        """
+        root, own, notebook = self.root(env), self.folder(env), self.notebook()
+        if notebook is None:
+            return []
+        beside = os.path.dirname(notebook.path)
+        found = [
+            folder
+            for folder, record in _records(root)
+            if os.path.dirname(record.path) == beside and not record.renamed()
+            if record.path == notebook.path or not os.path.exists(record.path)
+        ]
+        for stem in (Path(notebook.path).stem, "Untitled"):
+            folder = root / _folder_name(stem, os.path.join(beside, f"{stem}.ipynb"))
+            found += [folder] if folder.is_dir() and not _read_record(folder) else []
+        return sorted(set(found) - {own})
+
+
+@functools.cache
+def place_of(shell: Any) -> NotebookPlace:
+    """The one place of a shell, which remembers the notebook's file from the first look at it."""
+    return NotebookPlace(shell)
+
+
+def expanded(path: str, env: Mapping[str, str]) -> str:
+    """The path with `~`, `$NAME` and `${NAME}` filled in. Raises if a variable is not set."""
+    template = string.Template(path)
+    for name in template.get_identifiers():
+        if not env.get(name):
+            raise Refused(
+                f"The path {path} needs the environment variable {name}, which is not set. "
+                "Set it with %env, or write the path out."
+            )
+    return os.path.expanduser(template.safe_substitute(env))
 
 
 def make_private(folder: Path) -> None:
-    """With the folders above it that are missing."""
-    for one in reversed([folder, *folder.parents]):
-        if not one.is_dir():
-            one.mkdir(0o700, exist_ok=True)
+    """Make a folder that only this user can open, with the folders above it that are missing."""
+    for level in reversed([folder, *folder.parents]):
+        if not level.is_dir():
+            level.mkdir(0o700, exist_ok=True)
+
+
+def _plain(stem: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", stem)[:40].strip(".-") or "notebook"
+
+
+def _folder_name(stem: str, path: str) -> str:
+    return f"{_plain(stem)}-{hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:10]}"
+
+
+def _is_born_after(notebook: NotebookIdentity, written: Path) -> bool:
+    try:
+        return (notebook.born or 0) > written.stat().st_mtime
+    except OSError:
+        return False
+
+
+def _records(root: Path) -> Iterator[tuple[Path, NotebookIdentity]]:
+    for file in root.glob(f"*/{_RECORD}"):
+        if record := _read_record(file.parent):
+            yield file.parent, record
+
+
+def _read_record(folder: Path) -> NotebookIdentity | None:
+    try:
+        return msgspec.convert(json.loads((folder / _RECORD).read_bytes()), NotebookIdentity)
+    except (OSError, ValueError, msgspec.ValidationError):
+        return None
+
+
+def _write_record(folder: Path, notebook: NotebookIdentity) -> None:
+    earlier = _read_record(folder)
+    if earlier == notebook or (earlier and earlier.inode and not notebook.inode):
+        return
+    partial = folder / f".{_RECORD}.{os.getpid()}"
+    partial.touch(0o600)
+    partial.write_text(json.dumps(msgspec.to_builtins(notebook)))
+    partial.replace(folder / _RECORD)

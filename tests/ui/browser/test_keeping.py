@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from kernels import until
 from lab import Notebook, see
 from playwright.sync_api import expect
 
@@ -72,6 +73,41 @@ def test_variables_come_back_after_parking_a_crash_and_a_restart(server, open_no
     notebook.expect_device("cpu")
     expect(notebook.alerts).to_have_count(0)
     see(notebook.run(2), "kept 44")
+
+
+def type_and_run(notebook, source):
+    notebook.cell(0).locator(".cm-content").fill(source)
+    return notebook.run(0)
+
+
+def new_notebook_from_launcher(server, page, position):
+    page.evaluate("void jupyterapp.commands.execute('launcher:create')")
+    page.locator(".jp-LauncherCard[data-category=Notebook]:visible", has_text="Python 3").first.click()
+    notebook = Notebook(server, page, "Untitled.ipynb", position)
+    notebook.wait_for_kernel()
+    return notebook
+
+
+def test_a_save_follows_a_new_notebook_that_is_named(server, page, open_notebook):
+    server.set("devwidget/plugin", watch=False)  # so that devwidget comes only after the rename
+    open_notebook("")
+    study = new_notebook_from_launcher(server, page, 1)
+    page.keyboard.press("ControlOrMeta+S")
+    page.get_by_role("dialog").get_by_role("textbox").fill("study.ipynb")
+    page.get_by_role("dialog").locator(".jp-mod-accept").click()
+    until(lambda: "study.ipynb" in [session["path"] for session in server.api("sessions")])
+    see(type_and_run(study, "%load_ext devwidget\nwork = 41\n%device save"), "study-")
+
+    following = new_notebook_from_launcher(server, page, 2)
+    see(type_and_run(following, "%load_ext devwidget\n%device load"), "no save of its own")
+    see(type_and_run(following, "work = 0\n%device save"), "Saved")
+
+    study.command("docmanager:open", path="study.ipynb")
+    study.restart_kernel()
+    study.wait_until_heard()
+    study.cell(0).locator(".cm-content").fill("%load_ext devwidget\n%device load\nprint('work is', work)")
+    study.start(0)
+    see(study.output(0), "work is 41")
 
 
 def test_the_setting_keeps_a_checkpoint_of_each_notebook_that_can_have_one(server, open_notebook, tmp_path):
