@@ -8,10 +8,10 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from .. import hardware
-from ..core import debugger, interrupts
+from ..core import debugger, interrupts, secret_values
 from ..core.environment import spares_are_off
 from ..core.errors import DeviceError
-from ..host.stored.place import NotebookPlace
+from ..host.stored.place import CHECKPOINTS, place_of
 from ..host.view import TARGET, View, announcement
 from ..selection.commands import ShowDevices
 from ..worker import background
@@ -53,7 +53,7 @@ class Host:
             if not background.is_front_ends(request["content"]):  # which may have yet to name the notebook
                 self._look_for_earlier_work()
             if self._relay:
-                self._relay.tell_news(request)
+                self._relay.end_host_cell(request, reply)
             return finish_metadata(request, metadata, reply)
 
         async def announce(comm_info: Any, stream: Any, ident: Any, request: dict[str, Any]) -> None:
@@ -64,7 +64,16 @@ class Host:
             else:
                 await comm_info(stream, ident, request)
 
+        def note_password(ask: Any, *args: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            answer = ask(*args, **options)
+            if options.get("password"):
+                secret_values.TYPED.add(str(answer))
+            return answer
+
         patches.set(kernel, "finish_metadata", finish)
+        if hasattr(kernel, "_input_request"):  # `getpass` itself may have been imported by name already
+            patches.wrap(kernel, "_input_request", note_password)
         for table in (kernel.shell_handlers, kernel.control_handlers):
             patches.set(table, "comm_info_request", functools.partial(announce, table["comm_info_request"]))
         for kind in ("comm_open", "comm_msg"):
@@ -113,8 +122,8 @@ class Host:
         """Once. It only offers: nothing is ever loaded unasked."""
         if not self._has_looked:
             self._has_looked = True
-            if os.path.isdir(NotebookPlace.of(self.agent.shell).checkpoints(os.environ)):
-                with contextlib.suppress(DeviceError):  # this kernel cannot switch, nor recover
+            with contextlib.suppress(DeviceError, OSError):  # this kernel cannot recover
+                if os.path.isdir(place_of(self.agent.shell).folder(os.environ) / CHECKPOINTS):
                     self.relay.keep.offer_earlier_checkpoint()
 
     def wants_state(self) -> bool:

@@ -17,7 +17,7 @@ import zmq
 from jupyter_client.session import DELIM, Session
 from zmq.utils.monitor import recv_monitor_message
 
-from ...core import debugger, interrupts
+from ...core import debugger, interrupts, secret_values
 from ...core.protocol import Json
 
 _HEARTBEAT_MS, _SILENCE_MS = 1000, 8000
@@ -118,6 +118,7 @@ class Link:
         if self._wake_write.family == AF_INET:  # or a single byte would wait for company
             self._wake_write.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
         self._context: Any = zmq.Context()
+        self._asks_for_password = False
         self._poller = zmq.Poller()
         self._readers: dict[Any, Callable[[], object]] = {}
         self._sockets = {
@@ -190,6 +191,8 @@ class Link:
         return pending.future
 
     def send(self, channel: str, message: Json, buffers: Sequence[Any] = ()) -> None:
+        if channel == "stdin" and self._asks_for_password and message["msg_type"] == "input_reply":
+            secret_values.TYPED.add(str(message["content"].get("value", "")))
         frames = [*self.session.serialize(message), *buffers]
         self.call_soon(lambda: self._sockets[channel].send_multipart(frames, copy=not buffers))
 
@@ -264,6 +267,8 @@ class Link:
             helper.shutdown(wait=False)
         if not hmac.compare_digest(self.session.sign(signed), bytes(parts[start + 1])):
             return
+        if channel == "stdin":
+            self._asks_for_password = bool(message.content.get("password"))
         request_id = message.parent.get("msg_id", "")
         pending = self._pending.get(request_id)
         if channel in ("shell", "control"):

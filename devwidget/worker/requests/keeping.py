@@ -6,9 +6,9 @@ import os
 from typing import ClassVar
 
 import psutil
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from ...carry import exit_handlers, keeping, threads, widgets
+from ...carry import clean_up, exit_handlers, keeping, mapped_files, secrets, threads, widgets
 from ...carry.collector import without_collections
 from ...carry.pickler import StandIns
 from ...carry.report import Report, at_rest
@@ -33,6 +33,11 @@ class Stored(Struct, frozen=True):
     cuts: list[Cut]
     written: int
     report: Report
+    largest: list[str]
+    mapped_files: dict[str, str]
+    masked_secrets: list[str]
+    """Those that were taken out of the cells' text."""
+    remaining_secrets: list[str]
 
 
 class Store(WorkerRequest[Stored | None], frozen=True):
@@ -46,14 +51,16 @@ class Store(WorkerRequest[Stored | None], frozen=True):
     room: int | None
     """How large the snapshot may be."""
     needs_data: bool
+    typed_secrets: list[str]
     advice: ClassVar[str] = ". Free some space, choose another path, or leave variables out with --drop"
 
     def perform(self, workspace: Workspace) -> Stored | None:
-        return self._store(workspace, StandIns.FOR_ALIVE, contextlib.nullcontext())
+        return self._store(workspace, contextlib.nullcontext())
 
-    def _store(
-        self, workspace: Workspace, stand_ins: StandIns, reading: contextlib.AbstractContextManager[None]
-    ) -> Stored:
+    def _pack(self, agent: Agent, found: secrets.Secrets) -> Snapshot:
+        return self.choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALIVE)
+
+    def _store(self, workspace: Workspace, reading: contextlib.AbstractContextManager[None]) -> Stored:
         agent = workspace.agent
         if self.needs_data and len(agent.notebook.definitions()) == len(agent.notebook.variables()):
             raise NoData("the notebook has no data yet")
@@ -64,9 +71,12 @@ class Store(WorkerRequest[Stored | None], frozen=True):
                 reading,
                 self.choice.watch(agent).checking(),
             ):
+                found = secrets.Secrets(agent.shell, agent.notebook.variables(), self.typed_secrets)
                 with METER.counting(None):
-                    snapshot = self.choice.pack(agent, Purpose.SAVE, stand_ins)
-                remarks = keeping.prepare_save(snapshot, agent.shell, agent.preferences.setup_cells.values())
+                    snapshot = self._pack(agent, found)
+                remarks = keeping.prepare_save(snapshot, agent.shell, found)
+                remaining = found.remaining(snapshot, agent.preferences.setup_cells.values())
+                mapped = mapped_files.fingerprints(snapshot)
                 if self.room is not None and snapshot.nbytes > self.room:
                     sizes = f"it takes {size(snapshot.nbytes)}, and there is room for {size(self.room)}"
                     raise DeviceError(sizes + self.advice)
@@ -77,7 +87,8 @@ class Store(WorkerRequest[Stored | None], frozen=True):
             raise DeviceError(f"it cannot be written ({error.strerror})") from None
         report = at_rest(snapshot.manifest)
         report.remarks |= remarks
-        return Stored(cutter.cuts, cutter.written, report)
+        largest = keeping.largest_variables(snapshot.manifest, agent.notebook.definitions())
+        return Stored(cutter.cuts, cutter.written, report, largest, mapped, list(found.masked), remaining)
 
 
 def _open_existing(path: str, flags: int) -> int:
@@ -86,20 +97,35 @@ def _open_existing(path: str, flags: int) -> int:
 
 
 class Checkpoint(Store, frozen=True):
-    """Replies None if it has given way to another request. What cannot be saved becomes a placeholder."""
+    """Replies None if it has given way. Secrets, and what cannot be saved, become placeholders."""
 
     is_unasked: ClassVar[bool] = True
     advice: ClassVar[str] = (
         ", a quarter of the free space. For another disk, run: %env DEVWIDGET_SAVES=FOLDER"
     )
     after_cell: int
+    seconds: float | None
+    """How long it may hold up the next cell. With None, it gives way to any request."""
 
     def perform(self, workspace: Workspace) -> Stored | None:
         if workspace.agent.shell.execution_count - 1 > self.after_cell:  # a cell has overtaken it
             return None
         with contextlib.suppress(GaveWay):
-            return self._store(workspace, StandIns.FOR_ALL, giving_way(workspace.agent.shell.kernel))
+            return self._store(workspace, giving_way(workspace.agent.shell.kernel, self.seconds))
         return None
+
+    def _pack(self, agent: Agent, found: secrets.Secrets) -> Snapshot:
+        names = found.variables()
+        choice = structs.replace(self.choice, drop=names)
+        snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
+        # A thread would come upon the placeholders that stand in the user's own objects for a moment.
+        if (places := found.places(snapshot)) and not threads.running():
+            del snapshot
+            with secrets.hidden(places, agent.shell.user_ns):
+                snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
+            names = [*names, *map(str, places)]
+        snapshot.manifest.notes.left |= dict.fromkeys(names, secrets.REASON)
+        return snapshot
 
 
 class OpenWidgets(WorkerRequest[None], frozen=True):
@@ -116,6 +142,15 @@ class SaveForParking(Save, frozen=True):
         if self.must_be_whole and (losses := _losses(snapshot)):
             raise DeviceError(some(losses))
         return snapshot
+
+
+class ListTemporaryFiles(WorkerRequest[list[str]], frozen=True):
+    """The files and folders that the objects of the snapshot just saved would remove at exit."""
+
+    is_unasked: ClassVar[bool] = True
+
+    def perform(self, workspace: Workspace) -> list[str]:
+        return clean_up.temporary_files(workspace.outgoing.packing) if workspace.outgoing else []
 
 
 def _losses(snapshot: Snapshot) -> list[str]:
