@@ -1,10 +1,12 @@
 """The private file that holds a snapshot during a switch, or while a notebook is parked."""
 
+import atexit
+import contextlib
 import errno
 import io
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -89,13 +91,12 @@ class Spool:
     """In memory if there is room, else on disk. /dev/shm, which containers keep small, is not used."""
 
     def __init__(self, env: Mapping[str, str], *, on_disk: bool = False) -> None:
-        chosen = env.get("DEVWIDGET_SPOOL") or None
+        self._chosen = chosen = env.get("DEVWIDGET_SPOOL") or None
+        self._temporary_files: Collection[str] = ()
         try:
             self._folder = children.private_folder(chosen)
             self.path = str(self._folder / "snapshot")
-            self._files = {
-                self.path: io.FileIO(os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+")
-            }
+            self._files = {self.path: _new_file(self.path)}
         except OSError as error:
             raise no_room(chosen or "the temporary folder", error) from None
         in_memory = None if chosen or on_disk else files.memory_file()
@@ -106,6 +107,37 @@ class Spool:
     def use(self, path: str) -> None:
         """Say which of the places holds the snapshot."""
         self.path = path
+
+    def path_for_loading(self) -> str:
+        """A path that leads to the snapshot, even if a cleaner of the temporary folder has deleted it."""
+        if os.path.exists(self.path):
+            return self.path
+        held = self._files[self.path]
+        if (alias := files.PROC / str(os.getpid()) / "fd" / str(held.fileno())).exists():
+            return str(alias)
+        children.remove_folder(self._folder)
+        try:
+            self._folder = children.private_folder(self._chosen)
+            path = str(self._folder / "snapshot")
+            copy = self._files[path] = _new_file(path)
+            for piece in blocks.pieces_at(held, 0, blocks.size_of(held)):
+                blocks.write_bytes(copy, piece)
+        except OSError as error:
+            raise no_room(self._chosen or "the temporary folder", error) from None
+        self._files.pop(self.path).close()
+        self.path = path
+        return path
+
+    def remove_at_exit(self, paths: Collection[str]) -> None:
+        """Remove these temporary files of the snapshot's objects, if this process ends before `close`."""
+        self._temporary_files = paths
+        atexit.register(self._remove_temporary_files)
+
+    def _remove_temporary_files(self) -> None:
+        for path in self._temporary_files:
+            shutil.rmtree(path, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
     def read(self, offset: int, nbytes: int) -> memoryview:
         memory = memoryview(bytearray(nbytes))
@@ -118,11 +150,16 @@ class Spool:
             raise no_room(self.path, error) from None
 
     def close(self) -> None:
+        atexit.unregister(self._remove_temporary_files)
         if self._files:
             for file in self._files.values():
                 file.close()
             self._files = {}
             children.remove_folder(self._folder)
+
+
+def _new_file(path: str) -> io.FileIO:
+    return io.FileIO(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+")
 
 
 def no_room(where: str, error: OSError) -> DeviceError:

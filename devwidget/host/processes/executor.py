@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...carry.snapshot.spool import Readable, Size
+from ...carry.snapshot.spool import Readable, Size, Spool
 from ...core import debugger
 from ...core.errors import DeviceTimeout, describe
 from ...core.text import some
@@ -94,7 +94,7 @@ class Executor(abc.ABC):
 
     def deliver(self, spool: Readable, size: Size, progress: Progress) -> str | None:
         """Make the host's spool available to it. Returns the path for `Load`."""
-        return spool.path
+        return spool.path_for_loading() if isinstance(spool, Spool) else spool.path
 
 
 class HostExecutor(Executor):

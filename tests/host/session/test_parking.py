@@ -1,8 +1,14 @@
 """%device park and %device idle."""
 
+import os
+import shutil
+
 import pytest
 from kernels import LabComm, is_running, needs, until, untrue
 from machines import card, nvidia_machine
+
+from devwidget.carry.snapshot.spool import Spool
+from devwidget.core.platform import files
 
 START = "%load_ext devwidget\n%device cpu"
 
@@ -46,6 +52,36 @@ def test_only_a_cell_wakes_it_and_everything_comes_back(worker):
     worker.run("%device park")
     assert "Woke" not in worker.run("%device off").text and worker.value("data") == [1]
     assert "cells run in the host kernel" in worker.attempt("%device park").error
+
+
+def test_it_outlasts_a_cleaner_and_removes_its_temporary_files_at_the_end(start_kernel, tmp_path):
+    spool, work = tmp_path / "spool", tmp_path / "work"
+    spool.mkdir()
+    work.mkdir()
+    kernel = start_kernel(
+        START,
+        "import tempfile\nfolder, file = tempfile.TemporaryDirectory(dir='.'), tempfile.NamedTemporaryFile(dir='.')",
+        "kept = tempfile.NamedTemporaryFile(dir='.', delete=False)\n%device park",
+        cwd=work,
+        env={"DEVWIDGET_SPOOL": spool},
+    )
+    (snapshots_folder,) = spool.iterdir()
+    shutil.rmtree(snapshots_folder)
+    kept = kernel.run("print(kept.name)\n%device park").stdout.strip()
+    assert len(os.listdir(work)) == 3
+    kernel.close()
+    assert os.listdir(work) == [os.path.basename(kept)]
+
+
+def test_a_deleted_snapshot_is_written_again_where_no_path_leads_to_an_open_file(tmp_path, monkeypatch):
+    spool = Spool({"DEVWIDGET_SPOOL": str(tmp_path)})
+    spool.append(memoryview(b"variables"))
+    os.unlink(spool.path)
+    monkeypatch.setattr(files, "PROC", tmp_path / "missing")
+    with open(spool.path_for_loading(), "rb") as file:
+        assert file.read() == b"variables"
+    spool.close()
+    assert os.listdir(tmp_path) == []
 
 
 OBSTACLES = {
