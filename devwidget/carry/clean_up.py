@@ -6,6 +6,7 @@ A snapshot's source gives these up once the move is certain, and only then does 
 import ctypes
 import functools
 import gc
+import os
 import sys
 import tempfile
 import types
@@ -16,10 +17,14 @@ from typing import Any
 from ..core.errors import DeviceError
 from ..core.modules import is_users, users_modules
 from ..core.walk import is_plumbing, reachable
-from ..frameworks.carrier import LOADING, Carrier, Loading, Packing, Purpose, Reducer, blank, rebuilder
+from ..frameworks.carrier import LOADING, Carrier, Packing, Purpose, Reducer, blank, rebuilder
 from . import exit_handlers
 from .exit_handlers import ExitHandler
 from .resources.wrapping import stays_behind
+
+_saves_finalizers: list[Any] = []
+_saves_handlers: list[ExitHandler] = []
+"""What a save has brought to this process, until `settle_save` knows whose they are."""
 
 
 class CleanUpCarrier(Carrier):
@@ -95,7 +100,7 @@ def disown(twin: object, *, is_exact: bool = False) -> None:
         if id(subject) in parts and (is_exact or not isinstance(subject, tempfile.TemporaryDirectory)):
             finalizer.detach()
     for part in parts.values() if is_exact else ():
-        if type(part).__name__ == "_TemporaryFileCloser":
+        if _is_temporary_closer(part):
             vars(part)["delete"] = False
     for handler in exit_handlers.users():
         bound_to = getattr(exit_handlers.unwrapped(handler.function), "__self__", None)
@@ -140,7 +145,10 @@ def _set_finalizer(finalizer: Any, state: tuple[Any, ...]) -> None:
         finalizer.__init__(subject, function, *arguments, **keywords)
         finalizer.atexit = at_exit
 
-    LOADING.get().duties.append(take_over)
+    loading = LOADING.get()
+    loading.duties.append(take_over)
+    if loading.purpose is Purpose.SAVE:
+        loading.duties.append(functools.partial(_saves_finalizers.append, finalizer))
 
 
 def _reduce_exit_handler(handler: ExitHandler, packing: Packing) -> Any:
@@ -154,18 +162,44 @@ def _reduce_exit_handler(handler: ExitHandler, packing: Packing) -> Any:
 def _exit_handler(function: Callable[..., object], arguments: Any, keywords: Any) -> None:
     loading, handler = LOADING.get(), ExitHandler(function, arguments, keywords)
     if loading.purpose is Purpose.SAVE:
-        loading.once("exit handlers' names", functools.partial(_replace_namesakes, loading)).add(handler.name)
-    loading.duties.append(handler.register_once)
+        loading.duties.append(functools.partial(_saves_handlers.append, handler))
+    else:
+        loading.duties.append(handler.register_once)
 
 
-def _replace_namesakes(loading: Loading) -> set[str]:
-    """A save's handlers take the place of the notebook's own. Returns the set for their names."""
-    names: set[str] = set()
+def settle_save(values: list[object], *, is_owner: bool) -> bool:
+    """Take on or give up the clean-up of a save that has just been loaded. Returns whether it has any.
 
-    def withdraw() -> None:
-        for handler in exit_handlers.users():
-            if handler.name in names:
-                handler.withdraw()
+    An owner's exit handlers make room for the save's of the same name.
+    """
+    finalizers, handlers = _saves_finalizers[:], _saves_handlers[:]
+    del _saves_finalizers[:], _saves_handlers[:]
+    if is_owner:
+        for earlier in exit_handlers.users():
+            if earlier.name in {handler.name for handler in handlers}:
+                earlier.withdraw()
+        for handler in handlers:
+            handler.register_once()
+        return bool(finalizers or handlers)
+    for finalizer in finalizers:
+        finalizer.detach()
+    classes = [value for value in values if isinstance(value, type) and is_users(value.__module__)]
+    held = [*values, *(list(vars(cls).values()) for cls in classes)]
+    disown(held, is_exact=True)
+    return bool(finalizers or handlers) or has_destructor(held)
 
-    loading.duties.append(withdraw)
-    return names
+
+def temporary_files(packing: Packing) -> list[str]:
+    """The paths that this process's `TemporaryDirectory` and `NamedTemporaryFile` objects remove at exit."""
+    folders = [
+        subject.name
+        for finalizer, subject, _ in _living_finalizers()
+        if isinstance(subject, tempfile.TemporaryDirectory) and finalizer.atexit
+    ]
+    closers: list[Any] = [part for part in packing.destructible if _is_temporary_closer(part)]
+    files = [closer.name for closer in closers if closer.delete and not closer.file.closed]
+    return [os.path.abspath(os.fsdecode(path)) for path in (*folders, *files)]
+
+
+def _is_temporary_closer(value: object) -> bool:
+    return type(value).__name__ == "_TemporaryFileCloser"

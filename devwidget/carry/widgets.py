@@ -8,7 +8,7 @@ import pickle
 import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -22,6 +22,7 @@ from .placeholders import Placeholder
 TARGET = "jupyter.widget"
 _STAYS, _SCREEN = "_devwidget_stays", "the widgets on screen"
 _COMM_CLASSES = (("comm.base_comm", "BaseComm"), ("ipykernel.comm.comm", "Comm"))
+_ONLY_SHOWING = ("HTMLView", "HTMLMathView", "LabelView", "ValidView")
 _COMM_CALLBACKS = ("_msg_callback", "_close_callback")
 _BINDINGS = (
     types.FunctionType,
@@ -68,6 +69,25 @@ def open_widgets() -> list[Any]:
 
 def _notebooks_widgets() -> list[Any]:
     return [widget for widget in open_widgets() if _STAYS not in vars(widget)]
+
+
+def controls() -> dict[str, Any]:
+    """The notebook's open widgets that take input and can be disabled, by their comm's id."""
+    found = _notebooks_widgets() if "ipywidgets.widgets.widget" in sys.modules else []
+    return {
+        widget.model_id: widget
+        for widget in found
+        if widget.has_trait("disabled") and not widget.disabled and widget._view_name not in _ONLY_SHOWING
+    }
+
+
+def disable(comm_ids: Collection[str]) -> list[str]:
+    """Disable these widgets, with no callback of the user's being run. Returns their names."""
+    chosen = [widget for comm_id, widget in controls().items() if comm_id in comm_ids]
+    for widget in chosen:
+        widget._trait_values["disabled"] = True
+        widget.send_state("disabled")
+    return list(dict.fromkeys(map(_name, chosen)))
 
 
 @contextlib.contextmanager

@@ -63,6 +63,14 @@ class About(Struct, frozen=True):
     """A spec with its options, if one was selected."""
     variables: int
     settings: Settings
+    largest: list[str] = []
+    """The names of a few variables, by which a person can tell two saves apart."""
+    process: str = ""
+    """The process of the kernel that saved."""
+    earlier_kernels: list[str] = []
+    """Those whose objects, with their clean-up, that kernel had taken over from saves."""
+    mapped_files: dict[str, str] = {}
+    """The fingerprint of each file that an array is mapped from."""
 
 
 class Index(Struct, frozen=True):

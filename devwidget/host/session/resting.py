@@ -1,6 +1,7 @@
 """The destinations that are no process: a file, and the snapshot of a parked notebook."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -10,13 +11,16 @@ import msgspec
 from ...carry.saves.format import About, Index, Settings
 from ...carry.saves.writer import SaveWriter
 from ...carry.setup import Setup
+from ...carry.snapshot.spool import Spool
+from ...core import secret_values
 from ...core.errors import DeviceError
 from ...core.target import Target
 from ...selection.commands import Select
 from ...selection.request import Request
-from ...worker.requests.keeping import Checkpoint, SaveForParking, Store, Stored
+from ...worker.requests.keeping import Checkpoint, ListTemporaryFiles, SaveForParking, Store, Stored
 from ...worker.requests.outgoing import Choice, Save
 from ..processes.executor import Executor
+from ..stored import owners
 from . import requests
 from .destinations import Context, Destination
 from .move import Origin
@@ -27,7 +31,8 @@ from .states import Parked, Running, State, StoredSnapshot
 class Stamp:
     """What the host knows of a save, at the moment at which it begins."""
 
-    kernel: str
+    kernels: list[str]
+    """This kernel's name, then those whose objects it has taken over."""
     cell: int
     settings: Settings
     time: float = field(default_factory=time.time)
@@ -43,6 +48,7 @@ class ToParking(Destination):
         self._target, self._must_be_whole = running.target, must_be_whole
         self._snapshot: StoredSnapshot | None = None
         self._in_use: list[str] = []
+        self._temporary_files: list[str] = []
 
     @property
     def loads_here(self) -> bool:
@@ -59,13 +65,16 @@ class ToParking(Destination):
         assert isinstance(stored, StoredSnapshot)
         self._snapshot = stored
         self.report = stored.saved.report
+        if source.shares_files:
+            self._temporary_files = source.ask(ListTemporaryFiles())
         return self._snapshot
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         self._in_use = list(in_use)
 
     def state(self) -> State:
-        assert self._snapshot
+        assert self._snapshot and isinstance(self._snapshot.spool, Spool)
+        self._snapshot.spool.remove_at_exit(self._temporary_files)
         return Parked(self._snapshot, self._target, self._in_use)
 
     def abandon(self) -> None:
@@ -91,6 +100,9 @@ class ToFile(Destination):
         self._needs_data = needs_data
         self._writer: SaveWriter | None = None
         self._stored: Stored | None = None
+        self.secrets_left_out: list[str] = []
+        """Those of the environment and of the cells' text."""
+        self.secrets_kept: list[str] = []
 
     def resolve(self) -> Target | None:
         return self._origin.state.target
@@ -105,9 +117,11 @@ class ToFile(Destination):
             if path is None and stored.written:
                 source.fetch(stored.written, writer.append, self.context.progress)
         self.report = stored.report
+        self.secrets_left_out = list(dict.fromkeys([*self._stamp.settings.secrets, *stored.masked_secrets]))
+        self.secrets_kept = stored.remaining_secrets
 
     def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
-        return Store(choice, path, known, room, self._needs_data)
+        return Store(choice, path, known, room, self._needs_data, list(secret_values.TYPED))
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         self.context.progress.step("writing to the disk")
@@ -118,7 +132,18 @@ class ToFile(Destination):
         target, stamp = self.resolve(), self._stamp
         request = requests.repeat(target, self._origin.process) if target and target.is_selected else None
         device, variables = Select(request).line() if request else None, self._stored.report.variables
-        about = About(stamp.kernel, stamp.time, stamp.cell, device, variables, stamp.settings)
+        about = About(
+            stamp.kernels[0],
+            stamp.time,
+            stamp.cell,
+            device,
+            variables,
+            stamp.settings,
+            self._stored.largest,
+            owners.process_name(os.getpid()),
+            stamp.kernels[1:],
+            self._stored.mapped_files,
+        )
         with _writing(), contextlib.closing(self._writer):
             return self._writer.commit(about, self._stored.cuts)
 
@@ -133,8 +158,12 @@ class ToFile(Destination):
 class ToCheckpoint(ToFile):
     """Waiting for the disk cannot give way to a cell, so another thread calls `finish`."""
 
+    seconds: float | None = None
+    """How long it may hold up the next cell. With None, it gives way to any request."""
+
     def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
-        return Checkpoint(choice, path, known, room, self._needs_data, self._stamp.cell)
+        typed = list(secret_values.TYPED)
+        return Checkpoint(choice, path, known, room, self._needs_data, typed, self._stamp.cell, self.seconds)
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from ...selection.commands import (
     SaveTo,
 )
 from ...selection.request import request_for
+from ..stored import owners
+from ..stored.offers import Offer
+from ..stored.place import CHECKPOINTS, SAVE, expanded
 from ..stored.series import Series, all_in
 from . import requests
-from .checkpoints import Offer
 from .progress import Output
 from .saving import LoadPlan, OpenedSave, SavePlan, opened
 from .session import Session
@@ -28,30 +31,39 @@ _SEE_LIST = "To see what is stored, run: %device saves"
 
 
 class SaveCommands:
-    def __init__(self, session: Session) -> None:
-        self._session, self._keeper = session, session.keeper
+    def __init__(self, session: Session, wake: Callable[[Output], None]) -> None:
+        self._session, self._keeper, self._wake = session, session.keeper, wake
 
     @property
     def _env(self) -> dict[str, str]:
         return self._session.process.preferences.worker_env()
 
-    def _path(self, typed: str) -> Path:
+    def _path(self, typed: str, *, to_write: bool) -> Path:
         """A folder stands for this notebook's file in it. Saves are on the notebook's own machine."""
         if not typed:
-            return self._keeper.place.own_save(self._env)
+            try:
+                return self._keeper.place.folder(self._env, create=to_write) / SAVE
+            except OSError as error:
+                raise Refused(
+                    f"Cannot use the notebook's folder {error.filename}: {error.strerror}. "
+                    "For another, run: %env DEVWIDGET_SAVES=FOLDER"
+                ) from None
         if "\0" in typed or "://" in typed:
             raise Refused(
                 f"{typed!r} is not a path on this machine. Mount that storage, and name its folder."
             )
         worker, place = self._session.worker, self._keeper.place
         folder = self._session.process.folder if worker is None or worker.shares_files else None
-        path = Path(os.path.realpath(Path(folder or place.started_in, os.path.expanduser(typed))))
+        base = Path(folder or place.started_in)
+        # A dollar sign may be part of a name.
+        is_literal = "$" in typed and not to_write and os.path.isfile(base / typed)
+        path = Path(os.path.realpath(base / (typed if is_literal else expanded(typed, self._env))))
         return (
             path / f"{place.name}{SUFFIX}" if os.path.isdir(path) or typed.endswith(("/", os.sep)) else path
         )
 
     def _path_to_load(self, typed: str) -> Path:
-        path = self._path(typed)
+        path = self._path(typed, to_write=False)
         if os.path.lexists(path):
             return path
         if (series := Series.at(path.parent)) and (checkpoint := series.newest()):
@@ -60,10 +72,10 @@ class SaveCommands:
         raise Refused(f"Cannot load: {missing}. {_SEE_LIST}")
 
     def save(self, command: SaveTo, output: Output) -> None:
-        session, path = self._session, self._path(command.path)
+        session, path = self._session, self._path(command.path, to_write=True)
         if isinstance(session.state, Stranded):
             raise Refused("Cannot save: the variables are in a snapshot. Load them first, with: %device cpu")
-        is_shared = not (command.path or self._keeper.place.notebook)
+        is_shared = not (command.path or self._keeper.place.notebook())
         shared = (
             "This kernel has not been told its notebook, so all such kernels in this folder share that file"
         )
@@ -74,7 +86,8 @@ class SaveCommands:
     def recover(self, command: Recover, output: Output, place: Place | None) -> None:
         keeper = self._keeper
         keeper.checkpoints.wait()
-        stored = sorted(all_in(keeper.place.checkpoints(self._env)), key=lambda one: bool(one.is_running()))
+        parent = keeper.place.folder(self._env) / CHECKPOINTS
+        stored = sorted(all_in(parent), key=lambda series: bool(series.is_running()))
         candidates = (keeper.offer and keeper.offer.series, keeper.checkpoints.series, *stored)
         found = next((path for series in candidates if series and (path := series.newest())), None)
         if found is None:
@@ -103,23 +116,37 @@ class SaveCommands:
                 raise Refused(
                     f"Cannot load {path}: {and_then(cause, 'Nothing has changed.')} {_SEE_LIST}"
                 ) from None
-            offer = Offer(series, save.about) if (series := Series.at(path.parent)) else None
+            series = Series.at(path.parent)
+            offer = Offer(series, save.about, save.file.nbytes) if series else None
             remarks = [offer.cells] if offer and offer.series.cells_since(save.about.time) else []
             own = keeper.checkpoints.series
             if own and own != series and own.newest():
                 remarks.append(f"The checkpoint from before this stays in {own.folder}")
-            session.go(self._load_plan(command, save, name, remarks), output, place)
+            if session.is_parked and not command.request.fresh and self._keeps_and_replaces(save):
+                self._wake(output)  # only a process can see what its variables share
+            plan = self._load_plan(command, save, name, remarks, offer.about_others() if offer else "")
+            if not (plan.other_owner or plan.is_own):
+                owners.claim(save.about)  # first, since another kernel may be loading it too
+            session.go(plan, output, place)
         if own != series:
             keeper.checkpoints.set_aside()
-        keeper.own_kernels.append(save.about.kernel)
+        keeper.has_loaded = True
+        if not (plan.other_owner or plan.is_own):
+            keeper.own_kernels += [save.about.kernel, *save.about.earlier_kernels]
         keeper.checkpoints.note_change()
         if offer and not offer.series.is_running():
+            offer.series.note_recovery()
             keeper.checkpoints.note_recovery(offer.series, save.file.index)
-        if keeper.offer and keeper.offer.about.time <= save.about.time:
-            keeper.make_offer(None)
+        keeper.make_offer(
+            keeper.offer if keeper.offer and keeper.offer.about.time > save.about.time else None
+        )
+
+    def _keeps_and_replaces(self, save: OpenedSave) -> bool:
+        present, saved = set(LoadPlan.variables_of(self._session.origin)), set(save.manifest.variables)
+        return bool(present & saved and present - saved)
 
     def _load_plan(
-        self, command: LoadFrom | Recover, save: OpenedSave, name: str, remarks: list[str]
+        self, command: LoadFrom | Recover, save: OpenedSave, name: str, remarks: list[str], offers: str
     ) -> LoadPlan:
         session, target, device = self._session, self._session.state.target, save.about.device
         request = requests.request_of(Restart(command.request), target, session.process)
@@ -135,13 +162,16 @@ class SaveCommands:
             )
         if is_undecided and (device or save.manifest.source.named) != "cpu":
             advice = "\nFor another device than it was saved on, select that first, as in: %device cpu"
+        is_own = save.about.kernel in self._keeper.own_kernels
         return LoadPlan(
             command,
             request,
             save=save,
             name=name,
             present=LoadPlan.variables_of(session.origin),
-            is_own=save.about.kernel in self._keeper.own_kernels,
+            is_own=is_own,
+            other_owner=None if is_own else owners.other_owner(save.about),
             advice=advice,
             remarks=remarks,
+            offers=offers,
         )

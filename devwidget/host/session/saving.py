@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from ... import frameworks
+from ...carry import mapped_files
 from ...carry.saves.format import MAGIC, About
 from ...carry.saves.reader import SaveFile, index_of
 from ...carry.saves.writer import SaveWriter
@@ -16,11 +17,12 @@ from ...carry.setup import Setup
 from ...carry.snapshot.format import Manifest, read_manifest
 from ...carry.snapshot.spool import Size
 from ...core import environment, interrupts
-from ...core.errors import DeviceError, NoData
+from ...core.errors import DeviceError, NoData, UnmovableVariables, WorkerDied
 from ...core.platform import files
-from ...core.text import duration, size, some
+from ...core.text import duration, plural, size, some
 from ...selection import inventory
 from ...selection.preferences import Preferences
+from ...worker.requests.loading import FindOldCopies, FinishLoad, OldCopies
 from ...worker.requests.looking import ListVariables
 from ...worker.requests.outgoing import Saved
 from ..stored import settings
@@ -60,7 +62,13 @@ class SavePlan(SwitchPlan):
         return SaveWriter(self.path), files.free_bytes(self.path.parent)
 
     def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
-        return Move(origin, destination, as_copy=True).run()
+        outcome = Move(origin, destination, as_copy=True).run()
+        if isinstance(outcome, Arrived) and isinstance(destination, ToFile):
+            outcome.reports[0].remarks |= {
+                "Left out, since they look like secrets": destination.secrets_left_out,
+                "In it all the same, since a variable or your code has the value": destination.secrets_kept,
+            }
+        return outcome
 
     def failure(self, error: BaseException, afterwards: str) -> str:
         if isinstance(error, NoData):
@@ -71,10 +79,8 @@ class SavePlan(SwitchPlan):
         return super().failure(error, afterwards)
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
-        secrets = self.stamp.settings.secrets
         return summary.sentences(
             f"Saved {summary.amount(arrived.reports)} to {self.path} ({seconds:.1f} s)",
-            *([f"Left out, since they look like secrets: {some(secrets, 40)}"] if secrets else []),
             *summary.details(arrived.reports, summary.SAVED),
             *self.remarks,
         )
@@ -110,6 +116,14 @@ def opened(path: Path, show: Callable[[str], None]) -> Iterator[OpenedSave]:
         yield OpenedSave(file, manifest, manifest.setup)
 
 
+class WouldBeParted(UnmovableVariables):
+    """Variables that a load would keep hold parts of those that it would replace."""
+
+    def __init__(self, holders: dict[str, str]) -> None:
+        super().__init__({name: f"it holds a part of {owner}" for name, owner in holders.items()})
+        self.replaced = list(dict.fromkeys(holders.values()))
+
+
 @dataclass(frozen=True)
 class LoadPlan(SwitchPlan):
     _: KW_ONLY
@@ -119,8 +133,12 @@ class LoadPlan(SwitchPlan):
     present: list[str]
     """The notebook's variables."""
     is_own: bool
+    other_owner: str | None
+    """The kernel that has the clean-up of the save's objects, unless this one is to."""
     advice: str
     remarks: list[str]
+    offers: str
+    """Lines on the checkpoints that are left, if it is one."""
     gives_up_on_loss: ClassVar[bool] = False
 
     @staticmethod
@@ -167,20 +185,41 @@ class LoadPlan(SwitchPlan):
         skipped = [] if self.request.fresh else [name for name in self.present if name in manifest.notes.left]
         in_use = [name for name in frameworks.ADAPTERS if name in setup.modules]
         overlay = Overlay(snapshot, file.identity, self.replaced, skipped, self.is_own, in_use)
-        return super().carry_out(replace(origin, overlay=overlay), destination)
+        try:
+            old = self._old_copies(origin)
+        except (DeviceError, KeyboardInterrupt) as error:
+            return Failed(error, origin.state)
+        outcome = super().carry_out(replace(origin, overlay=overlay), destination)
+        if isinstance(outcome, Arrived) and isinstance(outcome.state, Running):
+            finish = FinishLoad(manifest.variables, list(manifest.modules), self.other_owner, old.widgets)
+            with contextlib.suppress(WorkerDied):  # the session hears of it
+                show = destination.context.progress.show
+                outcome.remarks.extend(outcome.state.worker.ask(finish, listener=show))
+        return outcome
+
+    def _old_copies(self, origin: Origin) -> OldCopies:
+        """What would be left with the old copy of a replaced object. Raises if that is a variable."""
+        if self.request.fresh or origin.executor is None:
+            return OldCopies({}, [])
+        with interrupts.raised():
+            modules = list(self.save.manifest.modules)
+            found = origin.executor.ask(FindOldCopies(self.replaced, modules, list(self.request.drop)))
+        if found.holders:
+            raise WouldBeParted(found.holders)
+        return found
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         state, about, replaced = arrived.state, self.save.about, self.replaced
         assert isinstance(state, Running)
         verb, age = "Recovered" if self.command.word == "recover" else "Loaded", time.time() - about.time
-        others = [name for name in self.present if name not in {*replaced, *self.request.drop}]
-        kept = "Kept as they were" + (", so with the old copies of any that they hold" if replaced else "")
+        gone = {*replaced, *self.request.drop}
+        others = [name for name in self.present if name not in gone]
         lists = {
             "Replaced": replaced,
-            "Gone, with --fresh" if self.request.fresh else kept: others,
+            "Gone, with --fresh" if self.request.fresh else "Kept as they were": others,
             **self._changed_settings(origin),
         }
-        return summary.sentences(
+        text = summary.sentences(
             f"{verb} {summary.amount(arrived.reports[-1:])} from {self.name}, written {duration(age)} ago "
             f"after cell {about.cell}",
             f"{summary.now_on(state.target)} (worker {state.worker.pid}, {seconds:.1f} s)",
@@ -191,6 +230,7 @@ class LoadPlan(SwitchPlan):
             *self._differences(state, origin.process.preferences),
             *self.remarks,
         )
+        return text + self.offers
 
     def _changed_settings(self, origin: Origin) -> dict[str, list[str]]:
         before, now = origin.process.preferences.worker_env(), self._preferences(origin).worker_env()
@@ -208,9 +248,20 @@ class LoadPlan(SwitchPlan):
             one for one in files if one and os.path.exists(one) and os.path.getmtime(one) > about.time
         ]:
             yield f"As they were saved, although their files are newer (reload them for that): {some(edited)}"
+        if written := state.worker.shares_files and list(mapped_files.changed(about.mapped_files)):
+            yield f"Changed since, so what is mapped from them has the new values: {some(written)}"
         if about.device and about.device != "cpu" and not state.target.is_selected:
             yield f"It was saved on {about.device}, and %device {about.device} goes back there"
             yield from filter(None, [inventory.caution(about.device, preferences)])
 
     def failure(self, error: BaseException, afterwards: str) -> str:
-        return super().failure(error, afterwards + self.advice)
+        if not isinstance(error, WouldBeParted):
+            return super().failure(error, afterwards + self.advice)
+        names, them = list(error.reasons), "it" if len(error.reasons) == 1 else "them"
+        reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
+        return (
+            f"Cannot {self.attempt}: {plural(len(names), 'variable')} would go on with the old copy of what "
+            f"the save replaces.{reasons}\n{afterwards}\n"
+            f"If the old copy is what you want, first run: del {', '.join(error.replaced)}\n"
+            f"To load without {them}, and make {them} again afterwards, run: {self.retry_line(names)}"
+        )

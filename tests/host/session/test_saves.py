@@ -55,10 +55,7 @@ def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_kernel, tmp_path
     second = start_kernel("%load_ext devwidget\nwords, mine = 0, 1", cwd=tmp_path / "elsewhere")
     assert second.value("'node' in globals()") is False
     text = second.run("%device load ../my work/one").text
-    assert (
-        "Replaced: words. Kept as they were, so with the old copies of any that they hold: mine." in text
-        and "secrets: API_TOKEN, DATABASE" in text
-    )
+    assert "Replaced: words. Kept as they were: mine." in text and "secrets: API_TOKEN, DATABASE" in text
     assert "Deleted since: the temporary folder" in text
     second.run("%device interpreter")  # what the first kernel's cells have patched goes on following
     truths = f"""

@@ -1,0 +1,72 @@
+"""A save is loaded over the notebook: what must be known before the move, and done after it."""
+
+import sys
+
+from msgspec import Struct
+
+from ...carry import clean_up, widgets
+from ...carry.collector import without_collections
+from ...carry.old_copies import Replaced
+from ...core.text import some
+from .base import WorkerRequest, Workspace
+
+
+class OldCopies(Struct, frozen=True):
+    holders: dict[str, str]
+    """For each kept variable that holds a part of a replaced one, that one's name."""
+    widgets: list[str]
+    """The comm ids of the controls that are such a part, or hold one."""
+
+
+class FindOldCopies(WorkerRequest[OldCopies], frozen=True):
+    replaced: list[str]
+    modules: list[str]
+    """The user's modules that the save replaces."""
+    drop: list[str]
+
+    def perform(self, workspace: Workspace) -> OldCopies:
+        variables, controls = workspace.agent.notebook.variables(), widgets.controls()
+        going = {name: variables.pop(name) for name in self.replaced if name in variables}
+        kept = {name: value for name, value in variables.items() if name not in self.drop}
+        if not (kept or controls):
+            return OldCopies({}, [])
+        with without_collections():
+            replaced = Replaced(going | _globals_of(self.modules))
+            return OldCopies(
+                {name: owner for name, value in kept.items() if (owner := replaced.owner_of_part(value))},
+                [comm_id for comm_id, widget in controls.items() if replaced.owner_of_part(widget)],
+            )
+
+
+class FinishLoad(WorkerRequest[list[str]], frozen=True):
+    """Settles the clean-up of what the save has brought, and disables old widgets. Replies with remarks."""
+
+    variables: list[str]
+    modules: list[str]
+    other_owner: str | None
+    widgets: list[str]
+
+    def perform(self, workspace: Workspace) -> list[str]:
+        namespace, remarks = workspace.agent.shell.user_ns, []
+        values = [*map(namespace.get, self.variables), *_globals_of(self.modules).values()]
+        if clean_up.settle_save(values, is_owner=not self.other_owner) and self.other_owner:
+            remarks.append(
+                f"the save's temporary files and exit handlers stay with {self.other_owner}, "
+                "which cleans up when it ends"
+            )
+        if disabled := widgets.disable(self.widgets):
+            remarks.append(
+                f"disabled on screen, since they belong to the variables from before: {some(disabled)}. "
+                "Display the loaded ones, or run their cells again"
+            )
+        return remarks
+
+
+def _globals_of(modules: list[str]) -> dict[str, object]:
+    scopes = {module: vars(sys.modules[module]) for module in modules if module in sys.modules}
+    return {
+        f"{module}.{name}": value
+        for module, scope in scopes.items()
+        for name, value in scope.items()
+        if not name.startswith("__")
+    }
