@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -34,6 +35,7 @@ from .labels import Labels
 from .output import CellOutput
 
 _PASSED_ON = ("complete_request", "inspect_request", "is_complete_request", "history_request")
+_ARRIVING_SECONDS = 0.005  # a busy cell may have kept the thread that reads requests from running
 
 
 class Presenter(Protocol):
@@ -160,10 +162,37 @@ class Relay:
         self._idle.after_request()
         self._follow_exit(reply)
 
-    def tell_news(self, request: Json) -> None:
-        """At the end of a cell that has run in the host."""
+    def end_host_cell(self, request: Json, reply: Json) -> None:
+        """A request has run in the host. Its unsent reply may be changed in place."""
+        if reply["status"] == "aborted":
+            return
+        self._checkpoint_after(request, reply)
         if not cell_text.is_hidden(request["content"]) and (news := self.session.keeper.take_news()):
             CellOutput(self.kernel, request).warn(*news)
+
+    def _checkpoint_after(self, request: Json, reply: Json) -> None:
+        """Write a checkpoint before the cell's reply, if the notebook would not be idle in time for one."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if cell_text.is_hidden(request["content"]) or not is_main or self._in_subshells:
+            return
+        checkpoints = self.session.keeper.checkpoints
+        seconds = checkpoints.turn_after_cell(lambda: reply["status"] == "ok" and self._has_queued_request())
+        if seconds is None:
+            return
+        checkpoints.wait()
+        try:
+            self.keep.checkpoint(seconds)
+        except KeyboardInterrupt:  # which is meant for the queued cells too
+            error = DeviceError("The cell has run to its end, but the checkpoint after it was interrupted.")
+            reply.update(CellOutput(self.kernel, request).fail(error) if reply["status"] == "ok" else {})
+
+    def _has_queued_request(self) -> bool:
+        # ipykernel 7 may have made a task for it, which has not begun yet.
+        coroutines = filter(inspect.iscoroutine, (task.get_coro() for task in asyncio.all_tasks()))
+        if inspect.CORO_CREATED in map(inspect.getcoroutinestate, coroutines):
+            return True
+        with internals.watching_requests(self.kernel) as has_come:
+            return has_come(_ARRIVING_SECONDS)
 
     async def _execute(self, original: Any, stream: Any, ident: Any, request: Json) -> None:
         content = request["content"]
@@ -185,8 +214,10 @@ class Relay:
             error = DeviceError(f"{failure}\nThis cell has not run, nor have those queued after it.")
             self._refuse(error, stream, ident, request)
             return
+        is_listed = is_cell and not cell_text.only_keeps(content.get("code", ""))
+        if on_main_shell:
+            self.session.keeper.checkpoints.note_cell_start(is_work=is_listed)
         if is_work:
-            is_listed = is_cell and not cell_text.only_keeps(content["code"])
             self.session.keeper.checkpoints.note_change(
                 self.kernel.shell.execution_count if is_listed else None
             )
@@ -244,6 +275,7 @@ class Relay:
         metadata = kernel.init_metadata(request)
         run = CellRun(self, request, ident, blocking=False)
         reply = await run.reply(run.from_start())
+        self._checkpoint_after(request, reply)
         kernel.session.send(
             stream, "execute_reply", reply, request, ident, metadata={**metadata, "status": reply["status"]}
         )

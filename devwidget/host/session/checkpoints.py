@@ -1,21 +1,22 @@
-"""Autosave: when a checkpoint is due, writing it, and offering it after a loss."""
+"""Autosave: when a checkpoint is due, and writing it."""
 
 import contextlib
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
-from ...carry.saves.format import About, Index
+from ...carry.saves.format import Index
 from ...carry.saves.writer import SaveWriter
+from ...carry.secrets import REASON
 from ...core.errors import DeviceError, NoData, WorkerDied, describe
 from ...core.platform import files
 from ...core.protocol import Json
-from ...core.text import moment, plural, some
+from ...core.text import some
 from ...selection.request import Request
 from ..processes.executor import Progress
-from ..stored.series import Journal, Series, SeriesWriter, all_in, expire
+from ..stored.offers import Offer
+from ..stored.series import Journal, Series, SeriesWriter, expire
 from .destinations import Context
 from .move import Arrived, Failed, Move, Origin
 from .resting import NotNow, Stamp, ToCheckpoint
@@ -23,45 +24,13 @@ from .states import Running
 
 _QUIET_SECONDS = 1.0
 _REST_FOR_EACH_SECOND = 9  # so that checkpoints take a tenth of the time at most
+LONG_CELL_SECONDS = 30
+_SHORTEST_TURN_SECONDS = 2  # between two cells
+_AT_ONCE_SECONDS, _WORTH_A_TURN_SECONDS = 0.25, 5
+WITHOUT_LIMIT = 1e9  # JSON has no infinity
 _SHARE_OF_DISK = 4
 _WAIT_SECONDS = 30
 NOTHING_YET, RUNTIME_FAILED = EXPECTED_FAULTS = ("the notebook has no data", "the runtime has failed")
-
-
-@dataclass(frozen=True)
-class Offer:
-    series: Series
-    about: About
-
-    @property
-    def cells(self) -> str:
-        numbers = self.series.cells_since(self.about.time)
-        if len(numbers) > 2 and numbers == list(range(numbers[0], numbers[-1] + 1)):
-            return f"Cells {numbers[0]} to {numbers[-1]} ran after it"
-        listed = some(map(str, numbers), 20)
-        return (
-            f"{'Cell' if len(numbers) == 1 else 'Cells'} {listed} ran after it"
-            if numbers
-            else "No cell ran after it"
-        )
-
-    def __str__(self) -> str:
-        about, others = self.about, (one for one in all_in(self.series.folder.parent) if not one.is_running())
-        has_larger = any(one.nbytes() > 2 * self.series.nbytes() + (1 << 20) for one in others)
-        larger = " %device saves lists a larger, older one." if has_larger else ""
-        return (
-            f"A checkpoint has {plural(about.variables, 'variable')}, from after cell {about.cell} "
-            f"({moment(about.time)}). {self.cells}.{larger} To bring them back, run: %device recover"
-        )
-
-    @classmethod
-    def of(cls, series: Series) -> "Offer | None":
-        return cls(series, index.about) if (index := series.index()) else None
-
-    @classmethod
-    def of_earlier_kernel(cls, parent: Path) -> "Offer | None":
-        ended = next((one for one in all_in(parent) if one.newest() and not one.is_running()), None)
-        return cls.of(ended) if ended and not (ended.is_dismissed() or ended.is_too_old()) else None
 
 
 class _Unseen(Progress):
@@ -89,6 +58,11 @@ class Checkpoints:
         self._thread: threading.Thread | None = None
         self._progress, self._has_let_go = _Unseen(), threading.Event()
         self._names: set[str] = set()
+        self.about_secrets = ""
+        """What the last one has done with the notebook's secrets."""
+        self._cell_began: float | None = time.monotonic()  # the first may be running already
+        self._cell_ended, self._follows_at_once = 0.0, False
+        self._unsaved_seconds = self._last_try_seconds = 0.0
 
     @property
     def series(self) -> Series | None:
@@ -114,7 +88,32 @@ class Checkpoints:
                 self._recovered, self.last = Journal(series), _described(index, [])
 
     def note_idle(self) -> None:
-        self._quiet_at = time.monotonic() + _QUIET_SECONDS
+        self._cell_ended = time.monotonic()
+        self._quiet_at = self._cell_ended + _QUIET_SECONDS
+
+    def note_cell_start(self, *, is_work: bool) -> None:
+        now = time.monotonic()
+        self._cell_began = now if is_work else None
+        self._follows_at_once = now - self._cell_ended < _AT_ONCE_SECONDS
+
+    def turn_after_cell(self, is_next_queued: Callable[[], bool]) -> float | None:
+        """The seconds for which a checkpoint may hold up what follows this cell, or None if it must not."""
+        now, began, self._cell_began = time.monotonic(), self._cell_began, None
+        seconds = 0 if began is None else now - began
+        self._unsaved_seconds += seconds
+        if not self.is_behind:
+            return None
+        if seconds >= LONG_CELL_SECONDS:
+            return WITHOUT_LIMIT
+        if now < self._rested_at or self.is_writing:
+            return None
+        # Some front ends queue nothing, but send each cell as soon as the last has ended.
+        is_in_run = self._follows_at_once and self._unsaved_seconds >= _WORTH_A_TURN_SECONDS
+        if not (is_in_run or is_next_queued()):
+            return None
+        # A try that is cut short makes the next turn longer, and the rest before it too.
+        earned = self._unsaved_seconds / _REST_FOR_EACH_SECOND
+        return max(_SHORTEST_TURN_SECONDS, 2 * self._last_try_seconds, earned)
 
     def due_in(self) -> float | None:
         return max(self._quiet_at, self._rested_at) - time.monotonic() if self.is_behind else None
@@ -124,9 +123,12 @@ class Checkpoints:
         self.fault, self._changes_saved = why, self._changes
 
     def write(
-        self, origin: Origin, parent: Path, stamp: Stamp, names: set[str], *, at_once: bool = False
+        self, origin: Origin, parent: Path, stamp: Stamp, names: set[str], seconds: float | None = None
     ) -> None:
-        """It returns once the process that runs the cells needs this thread no more."""
+        """Write one that gives way to any request, and return once this thread is needed no more.
+
+        With `seconds`, wait for it instead, and give it up after that long. That raises if it is interrupted.
+        """
         if 2 * len(names & self._names) < len(
             self._names
         ):  # as after %reset, which must not end the old work
@@ -137,8 +139,8 @@ class Checkpoints:
         destination = ToCheckpoint(
             Request(), context, origin, lambda: self._next_file(parent), stamp, needs_data=True
         )
-        move = Move(origin, destination, as_copy=True)
-        outcome = None if isinstance(origin.state, Running) else move.run()
+        destination.seconds, move = seconds, Move(origin, destination, as_copy=True)
+        outcome = None if isinstance(origin.state, Running) and seconds is None else move.run()
 
         def go_on() -> None:
             try:
@@ -148,13 +150,16 @@ class Checkpoints:
             finally:
                 self._has_let_go.set()
                 ended = time.monotonic()
-                self._rested_at = ended + _REST_FOR_EACH_SECOND * (ended - started)
+                self._last_try_seconds = 0 if self.fault == NOTHING_YET else ended - started
+                self._rested_at = ended + _REST_FOR_EACH_SECOND * self._last_try_seconds
                 self._on_news()
 
         self._thread = threading.Thread(target=go_on, name="devwidget checkpoint", daemon=True)
         self._thread.start()
-        if at_once:
-            self._thread.join()
+        if seconds is not None:
+            self.join()
+            if isinstance(outcome, Failed) and isinstance(outcome.error, KeyboardInterrupt):
+                raise KeyboardInterrupt
 
     def _next_file(self, parent: Path) -> tuple[SaveWriter, int | None]:
         if not (
@@ -179,7 +184,11 @@ class Checkpoints:
             self.fault = NOTHING_YET if isinstance(error, NoData) else describe(error)
             self._changes_saved = changes
             return
-        self.last = _described(index, [*report.left, *report.lost_state])
+        left = report.left | report.lost_state
+        secrets = [*(path for path, why in left.items() if why == REASON), *destination.secrets_left_out]
+        self.last = _described(index, list(dict.fromkeys([*left, *index.about.settings.secrets])))
+        self.about_secrets = _about_secrets(list(dict.fromkeys(secrets)), destination.secrets_kept)
+        self._unsaved_seconds = 0
         self._forget_recovered()
         self.fault, self._changes_saved = None, changes
         if writer:
@@ -187,6 +196,11 @@ class Checkpoints:
             if len(writer.series.files()) == 1:
                 with contextlib.suppress(OSError, DeviceError):
                     expire(writer.series.folder.parents[2])
+
+    def join(self) -> None:
+        """Wait for the end of the one that is being written."""
+        if self._thread:
+            self._thread.join()
 
     def wait_for_process(self) -> None:
         """Until it asks no more of the process that runs the cells. The disk may take much longer."""
@@ -219,6 +233,15 @@ class Checkpoints:
         if self._writer:
             self._writer.close()
         self._writer = None
+
+
+def _about_secrets(left_out: list[str], kept: list[str]) -> str:
+    sentences = {
+        "Checkpoints leave out these secrets, so set them again after a recovery: {}.": left_out,
+        "Checkpoints hold these, which may be secrets, since your code or data has them: {}. "
+        "To stop that, run: %device autosave off": kept,
+    }
+    return "\n".join(text.format(some(names, 20)) for text, names in sentences.items() if names)
 
 
 def _described(index: Index, without: list[str]) -> Json:

@@ -9,24 +9,25 @@ from ...core.protocol import Json
 from ...selection.commands import parse_duration
 from ...worker.events import ProcessState
 from ..stored import settings
-from ..stored.place import NotebookPlace
+from ..stored.offers import Offer
+from ..stored.place import place_of
 from ..view import View
-from .checkpoints import EXPECTED_FAULTS, NOTHING_YET, Checkpoints, Offer
+from .checkpoints import EXPECTED_FAULTS, NOTHING_YET, Checkpoints
 from .resting import Stamp
 from .states import InHost, Running, State
 
 _TURN_ON = "To have a checkpoint to go back to next time, run: %device autosave on"
-_OLDER = "An older one, which you have not recovered, is listed by: %device saves"
 _AGAIN = "Run the code that makes it again."
 
 
 class Keeper:
     def __init__(self, shell: Any, view: View, on_news: Callable[[], None]) -> None:
         self._shell, self._view = shell, view
-        self.place = NotebookPlace.of(shell)
+        self.place = place_of(shell)
         self.checkpoints = Checkpoints(on_news)
         self.own_kernels = [secrets.token_hex(8)]
-        """This kernel's name in its saves, then those whose saves it has loaded."""
+        """This kernel's name in its saves, then those whose objects it has taken over from saves."""
+        self.has_loaded = False
         self.offer: Offer | None = None
         self.has_chosen_autosave = False
         """In a cell, which overrules the front end's setting."""
@@ -34,11 +35,12 @@ class Keeper:
         self.why_not_parked: str | None = None
         self._news: tuple[str, str] | None = None
         self._fault_told: str | None = None
+        self._secrets_told = ""
 
     def stamp(self, state: State, process: ProcessState) -> Stamp:
         folder = None if process.folder == self.place.started_in else process.folder
         chosen = settings.to_save(process.preferences, folder, in_worker=isinstance(state, Running))
-        return Stamp(self.own_kernels[0], self._shell.execution_count - 1, chosen)
+        return Stamp(list(self.own_kernels), self._shell.execution_count - 1, chosen)
 
     def idle_seconds(self, env: Mapping[str, str]) -> float:
         """0 for never. Raises if the default is malformed."""
@@ -77,8 +79,8 @@ class Keeper:
         self._news = (title, text)
 
     def dismiss_offer(self) -> None:
-        if self.offer:
-            self.offer.series.dismiss()
+        for offer in (self.offer, *self.offer.others()) if self.offer else ():
+            offer.series.dismiss()
         self.make_offer(None)
 
     def after_loss(self) -> str:
@@ -86,8 +88,7 @@ class Keeper:
         fault, untaken = self.checkpoints.fault, self.offer
         self.make_offer(self.checkpoints.set_aside() or untaken)
         if self.offer:
-            is_superseded = untaken and untaken.series != self.offer.series
-            return f"{self.offer}\n{_OLDER}" if is_superseded else str(self.offer)
+            return str(self.offer)
         if self.checkpoints.is_on:
             return f"There is no checkpoint: {fault or 'the notebook had not been idle yet'}."
         return _TURN_ON
@@ -108,4 +109,7 @@ class Keeper:
             self._fault_told = fault
             if fault and fault not in EXPECTED_FAULTS and self.checkpoints.is_on:
                 return "No checkpoint", f"Autosave could not write a checkpoint: {fault}"
+        if news is None and self.checkpoints.about_secrets not in ("", self._secrets_told):
+            self._secrets_told = self.checkpoints.about_secrets
+            return "Secrets", self._secrets_told
         return news

@@ -1,6 +1,6 @@
 """Keeping a notebook for later: the commands, and what the idle timer calls."""
 
-from ...core.errors import Refused
+from ...core.errors import Refused, describe
 from ...core.status import Place
 from ...core.text import duration
 from ...selection.commands import (
@@ -17,8 +17,10 @@ from ...selection.commands import (
 from ...selection.request import Request
 from ...worker.requests.keeping import ListObstacles
 from ..stored.listing import listing
+from ..stored.offers import Offer
+from ..stored.place import CHECKPOINTS
 from . import requests
-from .checkpoints import NOTHING_YET, RUNTIME_FAILED, Offer
+from .checkpoints import NOTHING_YET, RUNTIME_FAILED, WITHOUT_LIMIT
 from .parking import ParkPlan, WakePlan
 from .progress import Output
 from .save_commands import SaveCommands
@@ -37,7 +39,7 @@ class Keep:
     def carry_out(self, command: Keeping, output: Output, place: Place | None = None) -> None:
         """It blocks, and raises DeviceError if it fails."""
         self._session.refresh()
-        saves = SaveCommands(self._session)
+        saves = SaveCommands(self._session, self.wake)
         match command:
             case SaveTo():
                 saves.save(command, output)
@@ -59,8 +61,8 @@ class Keep:
 
     def offer_earlier_checkpoint(self) -> None:
         """That of a kernel which has ended."""
-        offer = Offer.of_earlier_kernel(self._keeper.place.checkpoints(self._env))
-        if offer and not (self._keeper.offer or len(self._keeper.own_kernels) > 1):
+        offer = Offer.of_earlier_kernel(self._keeper.place.folder(self._env) / CHECKPOINTS)
+        if offer and not (self._keeper.offer or self._keeper.has_loaded):
             self._keeper.make_offer(offer, "Earlier work")
 
     def follow_setting(self, autosave: bool) -> None:
@@ -78,9 +80,10 @@ class Keep:
             return "Autosave is off." + (
                 " Its last checkpoint stays; see %device saves." if checkpoints.last else ""
             )
-        return "Autosave is on: checkpoints are written while idle. After a crash, run: %device recover"
+        return "Autosave is on: checkpoints are written between cells. After a crash, run: %device recover"
 
-    def checkpoint(self, *, at_once: bool = False) -> None:
+    def checkpoint(self, seconds: float | None = None) -> None:
+        """Write a checkpoint if there is anything to keep. `seconds` is as for `Checkpoints.write`."""
         session, checkpoints = self._session, self._keeper.checkpoints
         if isinstance(session.state, Parked):
             checkpoints.skip(checkpoints.fault)
@@ -90,9 +93,14 @@ class Keep:
             checkpoints.skip(RUNTIME_FAILED)
         else:
             stamp = self._keeper.stamp(session.state, session.process)
-            checkpoints.write(
-                session.origin, self._keeper.place.checkpoints(self._env), stamp, names, at_once=at_once
-            )
+            try:
+                folder = self._keeper.place.folder(self._env, create=True)
+            except OSError as error:
+                checkpoints.skip(f"it cannot be written ({error.strerror})")
+            except Refused as error:
+                checkpoints.skip(describe(error))
+            else:
+                checkpoints.write(session.origin, folder / CHECKPOINTS, stamp, names, seconds)
         session.show_status()
 
     # Parking.
@@ -120,7 +128,11 @@ class Keep:
             return
         self._keeper.checkpoints.wait()
         if self._keeper.checkpoints.is_behind:  # the snapshot ends with the kernel
-            self.checkpoint(at_once=True)
+            try:
+                self.checkpoint(WITHOUT_LIMIT if after_seconds is None else None)
+            except KeyboardInterrupt:
+                raise Refused("Cannot park: it was interrupted. Nothing has changed.") from None
+            self._keeper.checkpoints.join()
         session.go(ParkPlan(command, command.request, after_seconds=after_seconds), output, None)
 
     def obstacles_to_parking(self) -> list[str]:

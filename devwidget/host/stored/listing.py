@@ -1,36 +1,55 @@
 """The table of `%device saves`."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...carry.saves.reader import index_of
 from ...core.platform import command_lines
 from ...core.text import MimeBundle, duration, size, table
-from .place import NotebookPlace
+from .offers import largest
+from .place import CHECKPOINTS, SAVE, NotebookPlace
 from .series import KEPT_DAYS, KEPT_SERIES, Series, all_in, expire
 
 
 def listing(place: NotebookPlace, env: Mapping[str, str], own: Series | None) -> MimeBundle:
-    folder, save = place.folder(env), place.own_save(env)
+    folder = place.folder(env)
     expire(folder.parent)
-    rows = [["save", *_written(save), size(save.stat().st_size), str(save)]] if save.exists() else []
-    for series in all_in(place.checkpoints(env)):
-        if newest := series.newest():
-            running = "of this kernel" if series == own else "of a running kernel"
-            facts = [*_written(newest), size(series.nbytes()), str(series.folder)]
-            rows.append([f"checkpoint {running}" if series.is_running() else "earlier checkpoint", *facts])
-    if not rows:
-        return table([], [], "Nothing is stored for this notebook. Run: %device save, or %device autosave on")
+    rows = list(_rows(folder, own))
+    unclaimed = [
+        [f"{kind}, perhaps another notebook's", *facts]
+        for other in place.unclaimed_folders(env)
+        for kind, *facts in _rows(other, own)
+    ]
+    above = "" if rows else "Nothing is stored for this notebook. Run: %device save, or %device autosave on"
+    if not (rows or unclaimed):
+        return table([], [], above)
     below = (
         "To load one, run: %device load PATH\n"
         f"Of earlier checkpoints, the last {KEPT_SERIES} and the largest are kept for {KEPT_DAYS} days.\n"
-        f"To delete one, remove its path. To delete all, run: !{command_lines.removing(folder)}"
+        "To delete one, remove its path."
     )
-    return table(["Stored", "Written", "After cell", "Size", "Path"], rows, below=below)
+    below += f" To delete all of this notebook's, run: !{command_lines.removing(folder)}" if rows else ""
+    header = ["Stored", "Written", "After cell", "Variables", "Size", "Path"]
+    return table(header, rows + unclaimed, above, below)
+
+
+def _rows(folder: Path, own: Series | None) -> Iterator[list[str]]:
+    if (save := folder / SAVE).exists():
+        yield ["save", *_written(save), size(save.stat().st_size), str(save)]
+    for series in all_in(folder / CHECKPOINTS):
+        if newest := series.newest():
+            running = "of this kernel" if series == own else "of a running kernel"
+            kind = f"checkpoint {running}" if series.is_running() else "earlier checkpoint"
+            yield [kind, *_written(newest), size(series.nbytes()), str(series.folder)]
 
 
 def _written(path: Path) -> list[str]:
     if (index := index_of(path)) is None:
-        return ["unreadable", ""]
-    return [f"{duration(time.time() - index.about.time)} ago", str(index.about.cell)]
+        return ["unreadable", "", ""]
+    about = index.about
+    return [
+        f"{duration(time.time() - about.time)} ago",
+        str(about.cell),
+        largest(about) or str(about.variables),
+    ]

@@ -7,24 +7,21 @@ import os
 import re
 import secrets
 import shutil
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from ...carry.saves.format import EARLIER_FILE, SUFFIX, Index, Piece
 from ...carry.saves.reader import index_of
 from ...carry.saves.writer import SaveWriter
-from ...core.platform import processes
-from .place import make_private
+from . import owners
+from .place import CHECKPOINTS, make_private
 
 KEPT_DAYS, KEPT_SERIES = 7, 3
 _DAY, _MAX_FILES, _PATIENCE_SECONDS = 86400, 32, 0.02
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}", re.ASCII)
-_OWNER, _CELLS, _DISMISSED = "owner", "cells", "dismissed"
+_OWNER, _CELLS, _DISMISSED, _RECOVERED = "owner", "cells", "dismissed", "recovered"
 
 
 @dataclass(frozen=True)
@@ -66,20 +63,26 @@ class Series:
 
     def is_running(self) -> bool | None:
         """Whether its kernel still writes to it. None for one on another machine."""
-        owner = self._text(_OWNER)
-        machine, _, rest = owner.partition(" ")
-        if owner and machine != socket.gethostname():
-            return None
-        pid = rest.partition(" ")[0]
-        return pid.isdecimal() and _identity(int(pid)) == owner
+        return owners.is_running(self._text(_OWNER))
 
     def is_dismissed(self) -> bool:
         return (self.folder / _DISMISSED).exists()
 
+    def is_untouched(self) -> bool:
+        """Whether nobody has recovered or dismissed it."""
+        return not (self.is_dismissed() or (self.folder / _RECOVERED).exists())
+
     def dismiss(self) -> None:
         """It is not offered again."""
+        self._mark(_DISMISSED)
+
+    def note_recovery(self) -> None:
+        """It is not offered beside a newer one."""
+        self._mark(_RECOVERED)
+
+    def _mark(self, name: str) -> None:
         with contextlib.suppress(OSError):
-            _open_private(self.folder / _DISMISSED).close()
+            _open_private(self.folder / name).close()
 
     def _text(self, name: str) -> str:
         try:
@@ -113,7 +116,7 @@ class SeriesWriter:
         self.series = Series(parent / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
         make_private(self.series.folder)
         with _open_private(self.series.folder / _OWNER) as file:
-            file.write(_identity(os.getpid()).encode())
+            file.write(owners.process_name(os.getpid()).encode())
         self.journal = Journal(self.series)
 
     def next_file(self) -> SaveWriter:
@@ -164,7 +167,7 @@ def all_in(parent: Path) -> list[Series]:
 
 def expire(root: Path) -> None:
     """For every notebook, since one may never be opened again. Saves do not expire."""
-    for parent in root.glob("*/checkpoints"):
+    for parent in root.glob(f"*/{CHECKPOINTS}"):
         kept, found = 0, all_in(parent)
         # A few restarts, each with a little work, must not push out the one that has a day's.
         largest = max(found, key=Series.nbytes, default=None)
@@ -176,15 +179,6 @@ def expire(root: Path) -> None:
                 kept += 1
             elif series.newest() or age > 60:  # a kernel may be just making an empty one
                 shutil.rmtree(series.folder, ignore_errors=True)
-
-
-def _identity(pid: int) -> str:
-    try:
-        process = psutil.Process(pid)
-        start = processes.start_mark(process)
-        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{socket.gethostname()} {pid} {start}"
-    except (psutil.Error, OverflowError):
-        return ""
 
 
 def _size(path: Path) -> int:

@@ -4,11 +4,17 @@ import os
 import re
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from kernels import UNSAVEABLE, LabComm, checkpointed, needs, until, untrue
 
+from devwidget.host.session.checkpoints import LONG_CELL_SECONDS, WITHOUT_LIMIT, Checkpoints
+
 START = "%load_ext devwidget\n%device cpu\n%device autosave on"
+IN_WORKER_AND_HOST = pytest.mark.parametrize(
+    "start", [START, START.replace("%device cpu", "")], ids=["worker", "host"]
+)
 CRASH = "__import__('os').kill(__import__('os').getpid(), 9)"
 SLOW = """
 import os, time
@@ -71,7 +77,7 @@ def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     assert "run: %device recover" in kernel.attempt(CRASH).error
 
 
-@pytest.mark.parametrize("start", [START, START.replace("%device cpu", "")], ids=["worker", "host"])
+@IN_WORKER_AND_HOST
 def test_a_checkpoint_gives_way_to_a_cell(start_kernel, tmp_path, start):
     settings = "[gc.isenabled(), sys.getrecursionlimit(), sys.getswitchinterval()]"
     kernel = start_kernel(start, f"import gc, sys; before = {settings}\n{SLOW}")
@@ -83,6 +89,81 @@ def test_a_checkpoint_gives_way_to_a_cell(start_kernel, tmp_path, start):
     assert not list(Path(os.environ["JUPYTER_DATA_DIR"]).glob(f"devwidget/{tmp_path.name}*/**/*.partial"))
     kernel.run("n = 3\n%device recover")
     assert kernel.value("n") == 2
+
+
+def run_all(kernel, *cells):
+    requests = [kernel.submit(cell) for cell in cells]
+    return [kernel.collect(request) for request in requests]
+
+
+NO_TIME_LIMIT = "import devwidget.host.session.checkpoints as _policy\n_policy._SHORTEST_TURN_SECONDS = 600"
+
+
+@IN_WORKER_AND_HOST
+def test_a_checkpoint_is_written_between_queued_cells(start_kernel, tmp_path, start):
+    kernel = start_kernel(NO_TIME_LIMIT, start)
+    kernel.submit("import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)")
+    kernel.submit("work = 1")
+    recovering = kernel.submit("work = 2\n%device recover\nprint(work)")
+    (tmp_path / "go").touch()
+    assert kernel.collect(recovering).stdout == "1\n"
+
+
+@IN_WORKER_AND_HOST
+def test_a_slow_checkpoint_between_cells_is_given_up(start_kernel, start):
+    results = run_all(start_kernel(start), f"{SLOW}\ntime.sleep(0.5)", "print('next')")
+    assert results[1].stdout == "next\n"  # it would wait for ever
+
+
+@IN_WORKER_AND_HOST
+def test_an_interrupt_stops_a_long_cells_checkpoint_and_the_queued_cells(start_kernel, tmp_path, start):
+    kernel = start_kernel(f"{NO_TIME_LIMIT}\n_policy.LONG_CELL_SECONDS = 0", start)
+    first, second = kernel.submit(SLOW), kernel.submit("n = 2")
+    until((tmp_path / "saving").exists)
+    kernel.manager.interrupt_kernel()
+    assert "checkpoint after it was interrupted" in kernel.collect(first).error
+    assert kernel.collect(second).reply["status"] == "aborted"
+    (tmp_path / "slow").unlink()
+    kernel.ask("kernel_info_request", {})
+    assert kernel.value("n") == 1
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_queued", "turn"),
+    [([1], False, None), ([1], True, 2), ([9, 18], False, 3), ([LONG_CELL_SECONDS], False, WITHOUT_LIMIT)],
+    ids=["alone", "queued", "sent one by one", "long"],
+)
+def test_how_long_a_checkpoint_may_hold_up_the_next_cell(monkeypatch, cells, is_queued, turn):
+    clock = [1000]
+    monkeypatch.setattr(
+        "devwidget.host.session.checkpoints.time", SimpleNamespace(monotonic=lambda: clock[0])
+    )
+    checkpoints = Checkpoints(lambda: None)
+    checkpoints.is_on = True
+    for seconds in cells:
+        checkpoints.note_cell_start(is_work=True)
+        clock[0] += seconds
+        given = checkpoints.turn_after_cell(lambda: is_queued)
+        checkpoints.note_idle()
+    assert given == turn
+
+
+@pytest.mark.slow
+def test_a_newer_checkpoint_does_not_hide_one_that_was_never_recovered(start_kernel):
+    kernel = start_kernel(START, "weights = list(range(1000))")
+    checkpointed(kernel)
+    kernel.attempt(CRASH)
+    kernel.run("scratch = 1")
+    checkpointed(kernel)
+    both = r"(?s)1 variable \(.*: scratch\).*%device recover\nAn older one, never recovered, .*: weights\).* run: (.*)"
+    assert re.search(both, kernel.attempt(CRASH).error)
+    kernel.close()
+
+    kernel = start_kernel()
+    command = re.search(both, kernel.run("%load_ext devwidget").text)[1]
+    assert command in kernel.run("%device recover").text
+    assert kernel.run(f"{command}\nprint(len(weights))").stdout == "1000\n"
+    assert "never recovered" not in kernel.attempt(CRASH).error
 
 
 def test_imports_alone_and_a_reset_do_not_take_a_checkpoints_place(start_kernel):
