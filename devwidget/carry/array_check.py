@@ -18,6 +18,8 @@ from .paths import Place, Step
 from .placeholders import Placeholder
 from .self_pickling import is_like_cache, is_private, is_suspect
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 Change = tuple[str, str, bool]
 """A path, how it differs, and whether the switch may go on."""
 Part = tuple[int | None, Any, bool, Traits | None]

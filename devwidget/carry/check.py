@@ -25,6 +25,8 @@ from .paths import Place, Step
 from .placeholders import Placeholder
 from .self_pickling import is_like_cache, is_private, is_suspect
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _MAX_PARTS, _MAX_NODES, _MAX_WALKED, _MAX_VARIABLES = 50, 200, 500, 1000
 _MAX_SAMPLES, _MAX_COMPARED_BYTES = 50, 1 << 16

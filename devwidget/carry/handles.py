@@ -16,6 +16,8 @@ from ..core.platform import descriptors, machine
 from ..core.walk import for_each_class, is_plumbing, reachable
 from .resources import flushing
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 # By package and class name, so that telling a handle imports nothing.
 _KINDS = {
     "file": "_io._IOBase tempfile._TemporaryFileWrapper tempfile.SpooledTemporaryFile mmap.mmap "

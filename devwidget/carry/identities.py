@@ -9,6 +9,8 @@ from typing import Any
 
 from .snapshot.tape import Tape
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _NAN = pickle.dumps(float("nan"), 2)[2:-1]
 _KNOWN = {"numpy.nan": _NAN, "math.nan": _NAN, "argparse.SUPPRESS": b"==SUPPRESS=="}
 """Each with the bytes that stand for it in a pickle."""

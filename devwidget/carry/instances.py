@@ -20,6 +20,8 @@ from ..core.modules import is_library, is_users
 from ..core.walk import ATOMS, attributes, for_each_class, members, own_dict
 from ..frameworks.carrier import Packing, Reducer, blank, rebuilder
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
 _IMMUTABLE = (tuple, frozenset, str, bytes, int, float, complex)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)

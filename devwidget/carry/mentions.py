@@ -22,6 +22,8 @@ from ..frameworks import EXPLICIT
 from . import paths
 from .paths import Place, Step
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 ACCELERATORS = frozenset({"xla", *map(EXPLICIT.device_type_for, hardware.VENDORS)})
 _DEVICE_NAME = re.compile(rf"({'|'.join(('cpu', *ACCELERATORS))})(:\d+)?")
 _DECLARED_NAMES = ("device", "dev")
@@ -178,7 +180,7 @@ class _Search:
             if is_model and name == "_modules":  # these count at any depth, and in any number
                 for inner, module in paths.items(part):
                     self.look_at(Place(module, inner, Place(part, step, place)), depth)
-            elif type(name) is str and not (is_private and name.startswith("_")):
+            elif type(name) is str and (_is_its_device(kind, name) or not (is_private and name[:1] == "_")):
                 self.look_at(Place(part, step, place), depth + 1)
 
     def _search_wrapped_settings(self, place: Place) -> None:
@@ -218,11 +220,16 @@ class _Search:
         name = str(step.key).lower()
         if is_declared:
             return Role.DECLARED if name in _DECLARED_NAMES else Role.OTHER
-        if name != "device" or _is_frozen(owner):
+        if not _is_its_device(type(owner), name) or _is_frozen(owner):
             return Role.OTHER
         if id(owner) in self._settings:
             return Role.OF_SETTINGS
         return Role.OTHER if issubclass(type(owner), dict) or step.is_item else Role.OF_OBJECT
+
+
+def _is_its_device(kind: type, name: str) -> bool:
+    """Whether an attribute is an object's `device`, also behind a property, as in Lightning's modules."""
+    return name == "device" or (name == "_device" and isinstance(getattr(kind, "device", None), property))
 
 
 def _is_frozen(owner: object) -> bool:

@@ -4,14 +4,17 @@ In a plain kernel they would run when the kernel ends, so that is when the host 
 """
 
 import contextlib
+import gc
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.patches import Patches
+from ..core.walk import is_plumbing, reachable
+from .snapshot.tape import Tape
 
 _REMOVALS = ("shutil.rmtree", "os.remove", "os.rmdir")
 
@@ -21,10 +24,18 @@ class _StillNeeded(OSError):
 
 
 @contextlib.contextmanager
-def spared(is_mentioned: Callable[[str], bool]) -> Iterator[list[str]]:
-    """Gives the paths that were spared. It is for a process that ends, since an audit hook stays for good."""
+def spared(tapes: Sequence[Tape], values: list[object]) -> Iterator[list[str]]:
+    """Spare what the records of a snapshot or some values name, and give the list of those paths.
+
+    It is for a process that ends, since an audit hook stays for good.
+    """
     kept: list[str] = []
     patches, is_watching = Patches(), [True]
+
+    def is_mentioned(text: str) -> bool:
+        parts = (part for holder in reachable(values, skip=is_plumbing) for part in gc.get_referents(holder))
+        is_in_snapshot = any(tape.has_any(os.fsencode(text)) for tape in tapes)
+        return is_in_snapshot or any(type(part) is str and text in part for part in parts)
 
     def stop_removal(event: str, arguments: tuple[Any, ...]) -> None:
         # With a folder's descriptor, it is a step of a removal that has been let through.

@@ -37,6 +37,8 @@ from .modules import own
 from .placeholders import placeholder
 from .snapshot.tape import Overflow, Tape
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _DEPEND_ON_RULES = (weakref.finalize, cached_functions.KIND, types.BuiltinFunctionType)
 
 

@@ -8,6 +8,8 @@ from ..core.modules import is_library
 from ..frameworks.carrier import StandIn
 from . import paths
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _MAX_WALKED = 100_000  # beyond that, naming the variable will do
 _MAX_PER_VARIABLE = 20
 _DATA = (dict, list, tuple, set, frozenset)

@@ -16,6 +16,8 @@ from .paths import root_of
 from .placement import DeviceMap, gathers, stays
 from .steering import Steering
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _MOST_LISTED = 3  # of one variable
 
 

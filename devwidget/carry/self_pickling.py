@@ -8,6 +8,8 @@ from ..core.modules import is_users
 from ..core.walk import for_each_class
 from . import carriers, instances
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _CACHE = re.compile(r"(?i)\.(\w*(cache|memo(?!ry)|timestamp)|_*pid\b)")
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from ..core.walk import with_pauses
 from ..frameworks.carrier import LOADING, Packing, rebuilder
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 SETS = frozenset({set, frozenset})
 _MAX_ARRANGED = 20_000  # elements in one snapshot, since arranging takes microseconds for each
 _MAX_SETS, _MAX_COMPARED = 1000, 100_000

@@ -18,6 +18,8 @@ from .modules import imports, sources
 from .modules.patches import holding_users_objects
 from .setup import ShellSetup
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _AUTORELOAD = ("enabled", "check_all", "autoload_obj", "modules", "skip_modules", "old_objects")
 _SETTINGS = (
     *(

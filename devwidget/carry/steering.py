@@ -19,6 +19,8 @@ from ..frameworks.carrier import ArrayFacts
 from . import carriers
 from .mentions import Mention, Role
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 
 

@@ -17,6 +17,8 @@ from ..frameworks.carrier import LOADING, Packing, rebuilder
 from . import instances
 from .pickler import ExactPickler, Rules, any_hashed_by_state
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _PYTHON_PICKLER: Any = pickle._Pickler
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, bytearray, pickle.PickleBuffer})
 _SHORT_TUPLES = {1: pickle.TUPLE1, 2: pickle.TUPLE2, 3: pickle.TUPLE3}

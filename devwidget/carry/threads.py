@@ -24,6 +24,8 @@ from .pickler import StandIns
 from .placement import DeviceMap
 from .snapshot.writer import Snapshot
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 _KERNELS_PACKAGES = ("ipykernel", "IPython", "devwidget", "zmq", "debugpy", "pydevd", "_pydev")
 _HELPERS = re.compile(r"tqdm|tensorboard|loky|compile_worker|^concurrent\.|^multiprocessing\.")
 """Their threads wait for work, and start again when there is some."""

@@ -2,10 +2,14 @@
 
 import functools
 import os
+import re
 import site
 import sys
 import sysconfig
 from pathlib import Path
+
+# Building a project leaves an egg-info beside its source too, but without this list.
+_RECORDS = ("*.dist-info/RECORD", "*.dist-info/top_level.txt", "*.egg-info/installed-files.txt")
 
 
 @functools.cache
@@ -16,7 +20,7 @@ def is_installed(file: str) -> bool:
     spellings = (os.path.normcase(spell(file)) for spell in (os.path.normpath, os.path.realpath))
     path = Path(file)
     return any(spelling.startswith(_folders()) for spelling in spellings) or any(
-        part.name in _recorded_in(part.parent) for part in (path, *path.parents[:-1])
+        part.name.partition(".")[0] in _recorded_in(part.parent) for part in (path, *path.parents[:-1])
     )
 
 
@@ -33,7 +37,7 @@ def _folders() -> tuple[str, ...]:
 
 def _recorded_in(folder: Path) -> frozenset[str]:
     """The names that installers have put into a folder, as `pip install --target` does."""
-    records = (*folder.glob("*.dist-info/RECORD"), *folder.glob("*.egg-info/installed-files.txt"))
+    records = (record for pattern in _RECORDS for record in folder.glob(pattern))
     return frozenset().union(*map(_first_names, records))
 
 
@@ -44,5 +48,5 @@ def _first_names(record: Path) -> frozenset[str]:
     except OSError:
         return frozenset()
     # The older kind of record gives each path from its own folder.
-    start = "" if record.name == "RECORD" else "../"
-    return frozenset(row.removeprefix(start).partition(",")[0].partition("/")[0] for row in rows)
+    start = "../" if record.parent.suffix == ".egg-info" else ""
+    return frozenset(re.split(r"[,/.]", row.removeprefix(start))[0] for row in rows) - {""}

@@ -9,6 +9,8 @@ from typing import Any
 
 from .installation import is_installed
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 
 def is_library(name: str) -> bool:
     """True for a module of the standard library or of an installed package."""

@@ -20,7 +20,8 @@ _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}")
 _COUNT = re.compile(r"(^|_)(MAX|MIN|NUM)_")
 _WORDS = re.compile(r"[^\W\d_]+\d{0,3}(_[^\W\d_]*\d{0,3})*")
 _WELL_KNOWN = (
-    r"\b(?:(?:hf_|gh[opsu]_|AKIA)[A-Za-z0-9]{16}|(?:sk-|github_pat_|glpat-|xox[abp]-)[\w-]{16})[\w-]*"
+    r"\b(?:(?:hf_|gh[opsu]_|AKIA)[A-Za-z0-9]{16}|(?:github_pat_|glpat-|xox[abp]-)[\w-]{16}"
+    r"|sk-[\w-]{0,200}?[A-Za-z0-9]{16})[\w-]*"  # not sk-learn-baseline-run-2
 )
 _IN_TEXT = re.compile(rf"{_WELL_KNOWN}|(?<=://)[^/\s:@{{]*:[^/\s@{{}}]+(?=@)", re.ASCII)
 _VALUE = re.compile(rf"://[^/\s]*:[^/\s]+@|(?i:password=|pwd=)|^{_WELL_KNOWN}")

@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 from .modules import is_users
 
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
 T = TypeVar("T")
 ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)

@@ -211,6 +211,7 @@ class Packing:
         """The packages that loading will import, each with a variable that needs it."""
         self.inner_code: dict[str, dict[str, None]] = {}
         """For each package, the variables that take code of it along, as a closure that it made does."""
+        self._facts: dict[Hashable, Any] = {}
 
     def add(self, key: Hashable, item: Item, source: Memory) -> int:
         item.variable = self.variable
@@ -218,6 +219,13 @@ class Packing:
         self.items.append(item)
         self.sources.append(source)
         return len(self.items) - 1
+
+    def once(self, key: Hashable, find: Callable[[], T]) -> T:
+        """A fact about the process, which holds for the whole snapshot."""
+        if key not in self._facts:
+            self._facts[key] = find()
+        found: T = self._facts[key]
+        return found
 
     def note_array(self, array: object) -> None:
         self.arrays.setdefault(self.variable, []).append(array)

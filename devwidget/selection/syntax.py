@@ -87,7 +87,7 @@ FORMS = (
         "load", "[PATH]", "bring a save onto the current device. It runs code from that file", _LOAD_OPTIONS
     ),
     Form("saves", "", "what is stored for this notebook"),
-    Form("autosave", "[on|off]", "keep a checkpoint while idle"),
+    Form("autosave", "[on|off]", "keep a checkpoint between cells"),
     Form("recover", "", "load the last checkpoint", _LOAD_OPTIONS),
     Form("park", "", "give the device back until the next cell", (DROP,)),
     Form("idle", "[30m|off]", "park after that much idle time"),

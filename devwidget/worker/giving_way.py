@@ -5,7 +5,6 @@ It runs on the main thread, since a cell that ran beside it would change what it
 
 import contextlib
 import itertools
-import re
 import signal
 import sys
 import threading
@@ -24,11 +23,6 @@ from . import internals
 _POLL_SECONDS, _NUDGE_SECONDS = 0.003, 0.001
 _USERS_GRACE_SECONDS = 0.04  # a `__getstate__` may change its object for a moment
 _ENOUGH_MEMORY, _TURNS_PER_LOOK_AT_MEMORY = 512 << 20, 16
-_ONLY_READING = re.compile(
-    r"devwidget\.(core\.(walk|modules)|carry\.(check|handles|identities|instances|mentions|modules|pickler"
-    r"|remarks|retarget|saves|sets|shell|snapshot|stepwise|threads))\b"
-)
-_MUST_FINISH = ("importlib", "devwidget.carry.resources", "devwidget.frameworks.libraries.duckdb")
 
 
 class GaveWay(BaseException):
@@ -36,8 +30,12 @@ class GaveWay(BaseException):
 
 
 @contextlib.contextmanager
-def giving_way(kernel: Any) -> Iterator[None]:
-    """Raises `GaveWay` inside, but only where that leaves nothing half done."""
+def giving_way(kernel: Any, after_seconds: float | None = None) -> Iterator[None]:
+    """Raises `GaveWay` inside, but only where that leaves nothing half done.
+
+    With `after_seconds`, a request is known to wait already, and does so for that long.
+    """
+    deadline = time.monotonic() + (after_seconds or 0)
     done, is_short = threading.Event(), threading.Event()
     wanted_since, limit = list[float](), sys.getrecursionlimit()
 
@@ -58,7 +56,13 @@ def giving_way(kernel: Any) -> Iterator[None]:
         if frame and is_due and _can_stop(frame, time.monotonic() - wanted_since[0]):
             raise GaveWay
 
-    with pace.quick_turns(), internals.watching_requests(kernel) as has_come:
+    def is_late(seconds: float) -> bool:
+        return done.wait(seconds) or time.monotonic() > deadline
+
+    requests = (
+        internals.watching_requests(kernel) if after_seconds is None else contextlib.nullcontext(is_late)
+    )
+    with pace.quick_turns(), requests as has_come:
         before = signal.signal(processes.NUDGE, stop)
         watcher = threading.Thread(target=watch, args=(has_come,), name="devwidget watcher", daemon=True)
         watcher.start()
@@ -77,9 +81,20 @@ def giving_way(kernel: Any) -> Iterator[None]:
 
 def _can_stop(frame: FrameType, waited: float) -> bool:
     name = module_of(frame)
-    if not (_ONLY_READING.match(name) or (waited > _USERS_GRACE_SECONDS and is_users(name))):
+    if not (_marker(name) or (waited > _USERS_GRACE_SECONDS and is_users(name))):
         return False
-    return not any(
-        module_of(one).startswith(_MUST_FINISH) or one.f_code.co_name == "__del__"
-        for one in frames_outwards(frame)
-    )
+    return not any(map(_must_finish, frames_outwards(frame)))
+
+
+def _must_finish(frame: FrameType) -> bool:
+    name = module_of(frame)
+    return _marker(name) is False or name.startswith("importlib") or frame.f_code.co_name == "__del__"
+
+
+def _marker(module: str) -> bool | None:
+    """The `CAN_GIVE_WAY` of a module, or of the nearest package around it that has one.
+
+    True is for code that only reads. False is for code that must finish, with all that it calls.
+    """
+    found: bool | None = getattr(sys.modules.get(module), "__dict__", {}).get("CAN_GIVE_WAY")
+    return _marker(module.rpartition(".")[0]) if found is None and module else found

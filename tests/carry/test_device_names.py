@@ -57,6 +57,10 @@ STEERING = {
         "layer = net = model(); net.device = 'cpu'\nfor _ in range(20): net = torch.nn.Sequential(net)\ndel layer",
         "[*net.modules()][-1].device",
     ),
+    "a model's property": (
+        "class Net(torch.nn.ReLU): device = property(lambda self: self._device)\nnet = Net(); net._device = cpu()",
+        "net.device",
+    ),
     "a trainer": ("trainer = Bag(device='cpu', nets={'a': model()})", "trainer.device"),
     "an agent in a list": ("agents = [Bag(device=cpu(), table=torch.ones(2))]", "agents[0].device"),
     "a dict of settings": ("Config = {'device': 'cpu'}", "Config['device']"),

@@ -169,9 +169,11 @@ def test_a_file_that_a_librarys_exit_handler_removes_lasts_until_the_kernel_ends
     kernel.run(
         "import library\nneeded = library.scratch_file()\nunneeded = str(library.scratch_file())[::-1]"
     )
-    assert "Error" not in kernel.run("%device restart\n%device restart").text
+    assert "Error" not in kernel.run("%device restart").text
     needed, unneeded = kernel.value("[str(needed), unneeded[::-1]]")
     assert (os.path.exists(needed), os.path.exists(unneeded)) == (True, False)
+    kernel.run("needed = library.scratch_file()\n%device save\n%device load")
+    assert kernel.value("needed.read_text()") == "kept"
     kernel.close()
     until(lambda: not os.path.exists(needed))
 

@@ -52,7 +52,7 @@ def notebook(start_shared_kernel, tmp_path_factory):
 
 
 def test_a_visit_to_the_cpu_names_what_waits_there(notebook):
-    summary = notebook.run("%device cpu").text
+    summary = notebook.run("%device cpu --retarget first,second,dev1,bare").text
     for words in (
         "Not in pinned memory here: pinned.",
         "On the CPU until the notebook is back on npu: sparse, learning.",

@@ -107,7 +107,7 @@ def place(x, device=device): return x.to(device)
     preview = host.run("%device xla --keep kept --dry-run").text
     assert "Would move to xla:0: model" in preview and "Would retarget: " in preview
     summary = host.run(
-        "%device xla --keep kept\nlosses += train(2); corner += 100; picked = torch.device('cpu'); made = torch.ones(1)"
+        "%device xla --keep kept --retarget target\nlosses += train(2); corner += 100; picked = torch.device('cpu'); made = torch.ones(1)"
     ).text
     assert "Moved to xla:0: model" in summary and "cfg.device" in summary
     places = "[one.device.type for one in (model[0].weight, model[0].weight.grad, optimizer.state[model[0].weight]['exp_avg'], base, place(kept), optimizer.state[model[0].weight]['step'], loader.dataset.tensors[0], kept, rng, sparse, made)]"

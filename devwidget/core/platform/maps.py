@@ -51,6 +51,15 @@ def _macos_views() -> Iterator[View]:
             yield start, end, path, bool(protection & _VM_PROT_WRITE) and inheritance == _VM_INHERIT_SHARE
 
 
+def shared_files() -> set[str]:
+    """The files of which a map shows what is written to them, for reading or for writing."""
+    if IS_WINDOWS or IS_MACOS:  # macOS does not tell a library from a map for reading
+        views = windows_views() if IS_WINDOWS else _macos_views()
+        return {path for _, _, path, is_shared in views if is_shared or IS_WINDOWS}
+    shared = {path for _, _, permissions, path in _linux_maps() if permissions.endswith("s")}
+    return set(filter(os.path.isfile, shared))
+
+
 def writable_maps() -> list[tuple[int, int, str, int | None]]:
     """The start, end, file and offset of each map through which this process can write to a file."""
     if IS_WINDOWS or IS_MACOS:  # there an offset is certain only where no other would fit
@@ -96,15 +105,13 @@ def lost_maps() -> list[tuple[int, int, str]]:
     ]
 
 
-def is_mapped_from(address: int, path: str) -> bool:
-    """Whether the memory at an address is that of the file which has this name now."""
-    if IS_WINDOWS:  # which lets no mapped file be replaced
-        return os.path.exists(path)
+def named_maps() -> list[tuple[int, int, str]] | None:
+    """The start, end and present name of each map of a file. None where no mapped file can be replaced."""
+    if IS_WINDOWS:
+        return None
     if IS_MACOS:
-        maps = [(start, end, file) for start, end, file, _ in _macos_views()]
-    else:
-        maps = [(start, end, file) for start, end, _, file in _linux_maps()]
-    return any(start <= address < end and file == os.path.realpath(path) for start, end, file in maps)
+        return [(start, end, path) for start, end, path, _ in _macos_views()]
+    return [(start, end, path) for start, end, _, path in _linux_maps()]
 
 
 def _bytes_beyond(path: str, mapped: int) -> int:

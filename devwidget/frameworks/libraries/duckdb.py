@@ -29,6 +29,8 @@ from ..resources import (
 from . import duckdb_content as content
 from .duckdb_content import ask, literal, quoted
 
+CAN_GIVE_WAY = False  # see worker/giving_way.py
+
 _FUNCTIONS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE internal OR database_name = 'temp'"
 _SETTINGS = "SELECT name, value FROM duckdb_settings() WHERE value IS NOT NULL"
 _EXTENSIONS = "SELECT extension_name FROM duckdb_extensions() WHERE loaded"

@@ -8,6 +8,8 @@ from typing import Any
 
 from ...core.errors import DeviceError
 
+CAN_GIVE_WAY = False  # see worker/giving_way.py
+
 Definitions = dict[tuple[str, str], str]
 """By kind and full name, the statement that creates each."""
 Rows = tuple[bytes, Any]

@@ -17,7 +17,11 @@ _ACCELERATORS = {kind: f"{kind.upper()}Accelerator" for kind in ("cpu", "cuda", 
 class LightningCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         names = library_names(kind)
-        for name, reducer in (("Trainer", _note_trainer), ("Fabric", _note_fabric)):
+        for name, reducer in (
+            ("Trainer", _note_trainer),
+            ("Fabric", _note_fabric),
+            ("_FabricDataLoader", _note_loader),
+        ):
             if any(f"{package}.{name}" in names for package in _PACKAGES):
                 return reducer
         return None
@@ -37,6 +41,17 @@ def _note_trainer(trainer: Any, packing: Packing) -> Any:
 
 def _note_fabric(fabric: Any, packing: Packing) -> Any:
     return _note_connector(fabric._connector, fabric, packing)
+
+
+def _note_loader(loader: Any, packing: Packing) -> Any:
+    if loader._device is not None:
+        packing.note_device(loader._device, _follow_loader, loader, name="DataLoader")
+    return NotImplemented
+
+
+@rebuilder("lightning.follow_loader")
+def _follow_loader(loader: Any, device: str) -> None:
+    loader._device = torch.device(device)
 
 
 def _note_connector(connector: Any, owner: Any, packing: Packing, *other_parts: Any) -> Any:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...core.patches import Patches
+from ...core.platform.maps import named_maps
 from ..carrier import (
     LOADING,
     RANDOM_STATE,
     ArrayFacts,
+    Call,
     Carrier,
     Describer,
     Item,
@@ -119,6 +121,12 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
     # Two references are the memoryview's and the count's own.
     if type(base) is memoryview and not base.readonly and sys.getrefcount(base.obj) > 2:
         packing.remark(f"No longer sharing memory with its {type(base.obj).__name__}")
+    return _reduce_memory(array, packing)
+
+
+def _reduce_memory(array: Any, packing: Packing) -> Any:
+    """Copy what an array covers. Arrays that overlap go on sharing that."""
+    address, layout = array.ctypes.data, (array.shape, array.dtype, array.strides, array.flags.writeable)
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
     extent = sum(map(abs, reaches)) + array.itemsize
@@ -213,12 +221,24 @@ def _reduce_memmap(array: Any, packing: Packing) -> Any:
     """Map the file again instead of reading it into memory, and never in a mode that empties it."""
     packing.note_array(array)
     root = array if (mapped := _map_behind(array)) is None else mapped
-    if array.filename is None or root.mode == "c" or not array.size or not os.path.exists(array.filename):
+    if array.filename is None or not array.size or array.dtype.hasobject:
         return NotImplemented
+    if root.mode == "c" or not _is_mapped_from(array.filename, root.ctypes.data, packing):
+        make, arguments = _reduce_memory(array, packing)
+        return built(_subclass, (np.memmap, Call(make, *arguments)), dict.fromkeys(vars(array)))
     if root.mode != "r":
         root.flush()
     mapping = (array.filename, "r" if root.mode == "r" else "r+", root.offset, root.nbytes)
     return _memmap, (*mapping, array.ctypes.data - root.ctypes.data, array.shape, array.dtype, array.strides)
+
+
+def _is_mapped_from(path: Any, address: int, packing: Packing) -> bool:
+    """Whether a name still leads to the file that is mapped at an address."""
+    maps = packing.once("maps", named_maps)
+    if maps is None:
+        return os.path.exists(path)
+    file = packing.once(("real path", path), lambda: os.path.realpath(path))
+    return any(name == file and start <= address < end for start, end, name in maps)
 
 
 @rebuilder("numpy.memmap")

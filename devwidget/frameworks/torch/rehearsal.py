@@ -136,9 +136,11 @@ use_card_objects()
 """
 
 _SECOND_CARD = """
-second = torch.device(expected["torch"], 1)
-far = torch.nn.Linear(2, 2).to(second)
+class Second:
+    device = torch.device(expected["torch"], 1)
+far = torch.nn.Linear(2, 2).to(Second.device)
 def use_second_card():
+    second = Second.device
     assert far.weight.device == second and second.index == 1, f"{far.weight.device} and {second}, not card 1"
     far(torch.ones(2, device=second)).sum().backward()
 """
@@ -217,7 +219,7 @@ REHEARSAL = Rehearsal(
             "several cards",
             there=_SECOND_CARD,
             restarted="use_second_card()",
-            back="assert_placed(far.weight, torch.ones(1, device=second))",
+            back="assert_placed(far.weight, torch.ones(1, device=Second.device))",
             again="use_second_card()",
             why_not=_needs_two_cards,
         ),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...carry.snapshot.spool import Readable, Size, Spool
-from ...core import debugger
+from ...core import children, debugger
 from ...core.errors import DeviceTimeout, describe
 from ...core.text import some
 from ...worker.agent import Agent
@@ -79,14 +79,16 @@ class Executor(abc.ABC):
     def release(self, progress: Progress, request: Release | None = None) -> list[str]:
         """When this returns, it has finished with the notebook's files. Returns remarks for the summary."""
         try:
-            stopped = self.ask(request or Release(), _CLEAN_UP_SECONDS, progress.show)
+            released = self.ask(request or Release(), _CLEAN_UP_SECONDS, progress.show)
         except DeviceTimeout:
             return [
                 f"the old process had not finished its clean-up after {_CLEAN_UP_SECONDS} s, and was ended"
             ]
         except (Exception, KeyboardInterrupt) as error:  # the notebook has left all the same
             return [f"the old process's clean-up did not finish: {describe(error)}"]
-        return [f"stopped: {some(stopped)}"] if stopped else []
+        for path in released.spared if self.shares_files else ():
+            children.own_file(path)
+        return [f"stopped: {some(released.stopped)}"] if released.stopped else []
 
     def fetch(self, nbytes: int, append: Callable[[memoryview], None], progress: Progress) -> None:
         """Read the spool of one that shares no files."""

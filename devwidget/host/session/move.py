@@ -220,7 +220,8 @@ class Move:
         newer = source.ask(ListVariables()) if source and snapshot is origin.parked else []
         drop = dict.fromkeys(newer, "replaced since")
         if overlay:
-            replaced = [name for name in overlay.replaced if name not in snapshot.saved.definitions]
+            data = set(snapshot.saved.variables).difference(snapshot.saved.definitions)
+            replaced = [name for name in overlay.replaced if name in data]
             drop |= dict.fromkeys(overlay.skipped if is_save else replaced, REPLACED)
         load = Load(
             path,

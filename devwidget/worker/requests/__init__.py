@@ -4,7 +4,19 @@ Each request is one class: its fields are the arguments, and `perform` is what t
 calls `ask(request)`, whose result has the type that `perform` returns, so mypy checks both ends.
 """
 
-from . import calling, devices, incoming, keeping, labels, looking, outgoing, releasing, spare, transfer
+from . import (
+    calling,
+    devices,
+    incoming,
+    keeping,
+    labels,
+    loading,
+    looking,
+    outgoing,
+    releasing,
+    spare,
+    transfer,
+)
 
 AnyRequest = (
     (calling.Call | devices.ListDevices | devices.Resolve | devices.Verify)
@@ -21,7 +33,8 @@ AnyRequest = (
     | (outgoing.Preview | outgoing.Save | outgoing.ConfirmSaved | outgoing.EndStream)
     | (releasing.Discard | releasing.Release | looking.GetProgress)
     | (keeping.Store | keeping.Checkpoint | keeping.OpenWidgets)
-    | (keeping.SaveForParking | keeping.ListObstacles)
+    | (keeping.SaveForParking | keeping.ListObstacles | keeping.ListTemporaryFiles)
+    | (loading.FindOldCopies | loading.FinishLoad)
     | (spare.ListImports | spare.Preload | spare.IsStale)
     | (
         transfer.RenewLease

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import gc
-import os
 import time
 from typing import ClassVar
 
@@ -77,11 +76,10 @@ class Release(WorkerRequest[Released], frozen=True):
         agent, carried, modules = workspace.agent, set(), []
         tapes, spared = workspace.outgoing.tapes if workspace.outgoing else [], list[str]()
 
-        def run_exit_handlers() -> None:
-            def is_mentioned(text: str) -> bool:
-                return any(tape.has_any(os.fsencode(text)) for tape in tapes)
+        twins = [agent.shell.user_ns.get(name) for name in self.twins] if agent.is_worker else []
 
-            with needed_files.spared(is_mentioned) as paths:
+        def run_exit_handlers() -> None:
+            with needed_files.spared(tapes, twins) as paths:
                 exit_handlers.run_all_but_kernels()
             spared.extend(paths)
 

@@ -49,19 +49,15 @@ def test_modules_beside_the_notebook_can_be_imported_in_an_empty_worker(worker, 
     assert worker.value("__import__('mine').VALUE") == 1
 
 
-def test_a_visit_always_comes_back_and_names_what_does_not(worker):
+def test_a_visit_names_what_is_alive_and_does_not_come_back(worker):
     result = worker.run(
         "%%device interpreter\n"
         "import socket, types\n"
-        f"trainer = types.SimpleNamespace(plug=socket.socket(), pointer={UNSAVEABLE}, result=3)\n"
-        "class Bad:\n    def __reduce__(self): return int, (None,)\n"
-        "error = Bad()"
+        "trainer = types.SimpleNamespace(plug=socket.socket(), result=3)"
     )
-    for named in ("trainer.plug (socket)", "trainer.pointer (ValueError", "error (TypeError"):
-        assert named in result.text
+    assert "trainer.plug (socket)" in result.text
     assert (worker.status()["device"], worker.value("trainer.result")) == ("cpu", 3)
     assert "left behind by the switch to cpu (socket)" in worker.attempt("with trainer.plug: pass").error
-    assert "left behind by the switch to cpu" in worker.attempt("error").error
     worker.run("%device restart")
 
 
