@@ -13,6 +13,13 @@ from . import carriers, handles, instances, paths
 from .snapshot.writer import Snapshot
 
 
+def refuse_unsaved_work(unsaved: Mapping[str, str], state: Mapping[str, tuple[str, object]]) -> None:
+    """Raise for a piece of library state that has failed, if it is more than a setting."""
+    for label in unsaved.keys() & state.keys():
+        if carriers.named(state[label][0]).holds_work:
+            raise DeviceError(f"{label} cannot move: {unsaved[label]}")
+
+
 def refuse_unwritten(failures: Sequence[tuple[object, DeviceError]], dropped: Sequence[object]) -> None:
     """Raise for a file that no variable holds, such as a library's log, whose text cannot reach the disk."""
     given_up = set(map(id, handles.files_in(dropped))) if failures else ()
@@ -35,9 +42,7 @@ def refuse_arrays_in_placeholders(
     reasons = {}
     for (name, part), keys in zip(alive, held, strict=True):
         if keys & missing:
-            place = paths.first_places([paths.named(name, values[name])], {id(part.value)}, None).get(
-                id(part.value)
-            )
+            place = next(paths.find([paths.named(name, values[name])], {id(part.value)}), None)
             reasons[str(place.cuttable()) if place else name] = (
                 f"this {part.what} cannot move, and holds an array that nothing else does. "
                 "To keep that, let it finish or put the array in a variable"

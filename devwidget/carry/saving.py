@@ -80,15 +80,17 @@ class Saving:
             Rules(shell.user_ns, modules=modules, purpose=self.purpose),
         )
         unwritten = handles.flush_open_files()
-        made = self.setup_cells.made()
-        remade = self._remade({name: made[name] for name in made if name in moving}, modules, rules)
-        moving = {name: value for name, value in moving.items() if not (name in made and id(value) in remade)}
+        made = {name: value for name, value in self.setup_cells.made().items() if name in moving}
+        in_modules = own.globals_of(self.setup_cells.imported(modules))
+        remade_globals = {path: entry for path, entry in in_modules.items() if not rules.can_move(entry[1])}
+        remade_variables = {name: value for name, value in made.items() if not rules.can_move(value)}
+        moving = {name: value for name, value in moving.items() if name not in remade_variables}
         save = functools.partial(
             Snapshot,
             {**moving, **_dicts_of_objects(moving), **imports.by_reference(codes, moving)},
             self.source,
             namespace=shell.user_ns,
-            remade=remade,
+            remade=_ways_to_remade(remade_variables, remade_globals),
             kept=[key for path in self.keep for key in _arrays_at(path, moving)],
             stand_ins=stand_ins,
             is_checked=True,
@@ -99,7 +101,7 @@ class Saving:
         snapshot = pack_with(modules, state, rules, save)
         values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
         if stand_ins is not StandIns.FOR_ALL:
-            _refuse_to_lose_work(snapshot.manifest.unsaved, state)
+            losses.refuse_unsaved_work(snapshot.manifest.unsaved, state)
             losses.refuse_unwritten(unwritten, dropped)
             losses.refuse_arrays_in_placeholders(snapshot.packing.placeholders, values)
             losses.refuse_replaced_files(snapshot, values)
@@ -107,6 +109,8 @@ class Saving:
         named = values | {label: piece[1] for label, piece in shown.items()}
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, named)})
         snapshot.manifest.notes.remarks |= not_shown
+        if remade_globals:
+            snapshot.manifest.notes.remarks["Made anew by a setup cell's import"] = list(remade_globals)
         libraries = imports.libraries_in_use(codes, moving, modules, self.noted_libraries)
         needed = {*snapshot.packing.packages, *frameworks.PACKAGES, *imports.packages_among(values)}
         if spared := [name for name in self.starters if name not in needed]:
@@ -114,18 +118,6 @@ class Saving:
             snapshot.manifest.notes.remarks["Not imported again, since that starts a runtime"] = spared
         snapshot.manifest.setup = self._setup(snapshot, libraries)
         return snapshot
-
-    def _remade(self, made: Mapping[str, object], modules: own.Modules, rules: Rules) -> dict[int, object]:
-        """Reduce values for what cannot move, of all that the setup cells and their imports have made."""
-        in_modules = own.globals_of(self.setup_cells.imported(modules))
-        found: list[tuple[object, object]] = [
-            *(
-                (value, (definitions.attribute, (key, path[len(key) + 1 :])))
-                for path, (key, value) in in_modules.items()
-            ),
-            *((value, (definitions.variable, (name,))) for name, value in made.items()),
-        ]
-        return {id(value): reduced for value, reduced in found if not rules.can_move(value)}
 
     def _state(self, moving: Mapping[str, Any]) -> dict[str, tuple[str, object]]:
         state = carriers.capture(self.shell, moving)
@@ -183,10 +175,15 @@ class Saving:
         )
 
 
-def _refuse_to_lose_work(unsaved: Mapping[str, str], state: Mapping[str, tuple[str, object]]) -> None:
-    for label in unsaved.keys() & state.keys():
-        if carriers.named(state[label][0]).holds_work:
-            raise DeviceError(f"{label} cannot move: {unsaved[label]}")
+def _ways_to_remade(
+    variables: Mapping[str, object], in_modules: Mapping[str, tuple[str, object]]
+) -> dict[int, object]:
+    """By its id, the reduce value that finds each object which the setup cells will have made again."""
+    ways: dict[int, object] = {
+        id(value): (definitions.attribute, (key, path[len(key) + 1 :]))
+        for path, (key, value) in in_modules.items()
+    }
+    return ways | {id(value): (definitions.variable, (name,)) for name, value in variables.items()}
 
 
 def _dicts_of_objects(variables: Mapping[str, object]) -> dict[str, Call]:

@@ -1,5 +1,6 @@
 """The user's modules go by value, whatever they hold and wherever they lie, so their code runs only once."""
 
+import io
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,14 @@ import sysconfig
 import pytest
 from kernels import UNSAVEABLE, clean_env, install, needs, untrue, write
 
+from devwidget.carry.definitions import attribute
+from devwidget.carry.modules import compiled
+from devwidget.carry.modules.own import ModuleFile
+from devwidget.carry.placement import DeviceMap
+from devwidget.carry.snapshot.reader import SnapshotReader
+from devwidget.carry.snapshot.writer import Snapshot
 from devwidget.core.installation import is_installed
+from devwidget.frameworks.carrier import Call
 
 COUNTED = "with open('imports', 'a') as counter: counter.write(__name__ + ' ')\n"
 PROJECT = {
@@ -163,7 +171,7 @@ def test_a_global_that_cannot_be_saved_stops_the_switch_until_it_is_dropped_or_m
     assert "pack.native.handle" in host.run("%device cpu --drop pack.native.handle --dry-run").text
 
     host.run("%%device setup\nimport pack.native")
-    host.run("%device cpu")
+    assert "Made anew by a setup cell's import: pack.native.handle" in host.run("%device cpu").text
     assert host.value("read()") == [0, 2]
 
 
@@ -220,6 +228,33 @@ def show(): return yaml.dump(range(2)).splitlines()[0]
     write(tmp_path, {"work.py": COUNTED + work, "script.py": script})
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, env=clean_env(), text=True)
     assert (printed, (tmp_path / "imports").read_text()) == ("a range\n", "work ")
+
+
+def test_a_save_that_lists_a_python_module_to_import_gives_it_its_values(tmp_path):
+    """Version 0.1.0 saved a module with a generator so."""
+    write(tmp_path, {"counting.py": "ids, rate, gone = (n for n in range(3)), 1, 0\nclass Run: depth = 1"})
+    steps = {
+        "the value of counting.rate": (compiled.restore_value, ("counting", "rate", 2)),
+        "the value of counting.Run.depth": (
+            compiled.restore_value,
+            (Call(attribute, "counting", "Run"), "depth", 5),
+        ),
+        "the names in counting": (compiled.keep_only, ("counting", ["ids", "rate", "Run"])),
+    }
+    imported = {"counting": ModuleFile("counting", str(tmp_path / "counting.py"))}
+    state = {label: ("python", step) for label, step in steps.items()}
+    reader = SnapshotReader(
+        io.BytesIO(Snapshot({}, DeviceMap(), state=state, imported=imported).to_bytes()), {}
+    )
+    reader.load(DeviceMap())
+    counting = sys.modules.pop("counting")
+    assert (counting.rate, counting.Run.depth, next(counting.ids), hasattr(counting, "gone")) == (
+        2,
+        5,
+        0,
+        False,
+    )
+    assert reader.remarks == {compiled.IMPORTED_AGAIN: ["counting"]}
 
 
 def test_only_an_installers_record_makes_a_file_installed(tmp_path):
