@@ -129,7 +129,7 @@ class Saving:
         manifest, packing = snapshot.manifest, snapshot.packing
         variables, present = (
             set(manifest.variables),
-            {"__main__", *manifest.modules, *sys.stdlib_module_names},
+            {"__main__", *manifest.modules, *manifest.imported, *sys.stdlib_module_names},
         )
         return Setup(
             SearchPath.here(),
