@@ -5,6 +5,7 @@ import contextvars
 import ctypes
 import functools
 import gc
+import importlib
 import io
 import marshal
 import os
@@ -36,6 +37,8 @@ class StandardCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         if reduce := native_libraries.reducer(kind) or declarations.reducer(kind):
             return reduce
+        if issubclass(kind, types.ModuleType):
+            return _reduce_module
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
@@ -93,9 +96,12 @@ def _reduce_code(code: types.CodeType, packing: Packing) -> Any:
 
 
 def _reduce_module(module: types.ModuleType, packing: Packing) -> Any:
-    if module.__name__ in sys.modules:
-        packing.note_package(module.__name__)
-    return NotImplemented
+    """A library may give its module a class of its own, which cloudpickle does not take for a module."""
+    name = vars(module).get("__name__")
+    if name in sys.modules:
+        packing.note_package(name)
+    is_special = type(module) is not types.ModuleType and sys.modules.get(str(name)) is module
+    return (importlib.import_module, (name,)) if is_special else NotImplemented
 
 
 def _is_kernels_stream(value: Any) -> TypeGuard[TextIO]:
@@ -188,7 +194,6 @@ _REDUCERS: dict[type, Reducer] = {
     **portable.REDUCERS,
     types.CodeType: _reduce_code,
     types.CellType: lambda cell, _: definitions.reduce_cell(cell),
-    types.ModuleType: _reduce_module,
     type(os.environ): lambda environ, _: (getattr, (os, "environ" if environ is os.environ else "environb")),
     **{
         type(getattr(base(), view)()): _reduce_view

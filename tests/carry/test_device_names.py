@@ -25,6 +25,12 @@ def model(): return torch.nn.Linear(1, 1)
 """
 
 
+@pytest.fixture(autouse=True)
+def without_modules(monkeypatch):
+    """In this process, the tests themselves would count as the user's modules."""
+    monkeypatch.setattr(device_names, "users_modules", list)
+
+
 def switched(code, *paths, keep=(), is_return=False):
     """The variables after their names have been planned for a card, and that plan."""
     scope = {"__name__": "__main__"}

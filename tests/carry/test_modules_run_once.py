@@ -70,6 +70,7 @@ def load_ipython_extension(shell): shell.register_magic_function(lambda line: ca
 """,
     "declares.py": """
 import functools, threading, typing
+from pygments import lexers
 T = typing.TypeVar("T", bound=int)
 class classproperty(property):
     def __get__(self, instance, owner): return self.fget(owner)
@@ -124,6 +125,7 @@ TRUTHS = {
     "a log goes on": "tools.log(2) or open('train.log').read().split() == ['1', '2']",
     "a native library works": "tools.libc.abs(-3) == 3 and tools.divide(7, 2).rest == 1",
     "its types are its own": "tools.sort([2, 3, 1]) == [1, 2, 3] and not tools.Node().next",
+    "a library's module with a class of its own is imported": "declares.lexers is sys.modules['pygments.lexers']",
     "a module keeps its class": "callable_module() == 3",
     "an object stays in its module's place": "__import__('replaced') is replaced and replaced.twice() == 6",
     "generic classes and descriptors work": "declares.Numbers.title == 'Numbers' and declares.T.__bound__ is int",

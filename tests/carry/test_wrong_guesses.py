@@ -16,14 +16,13 @@ def test_a_thread_in_a_module_that_is_named_like_a_helper_still_stops_the_switch
     assert "is changing it" in worker.attempt("%device restart").error
 
 
-def test_a_module_that_is_named_like_a_library_is_the_users(start_kernel, tmp_path):
-    write(tmp_path, dict.fromkeys(("profile.py", "sklearn.py"), "print('runs')\nrate = 1"))
-    kernel = start_kernel(
-        "%load_ext devwidget\nimport sys\nsys.path.insert(0, '.')\nsys.modules.pop('profile', None)"
+def test_a_module_that_is_named_like_a_library_is_the_users(host, tmp_path):
+    write(tmp_path / "mine", dict.fromkeys(("wave.py", "tensorboardX.py"), "print('runs')\nrate = 1"))
+    host.run(
+        "import sys\nsys.path.insert(0, 'mine')\nimport wave, tensorboardX\nwave.rate = tensorboardX.rate = 2"
     )
-    kernel.run("import profile, sklearn\nprofile.rate = sklearn.rate = 2")
-    assert "runs" not in kernel.run("%device cpu").text
-    assert kernel.value("[profile.rate, sklearn.rate]") == [2, 2]
+    assert "runs" not in host.run("%device cpu").text
+    assert host.value("[wave.rate, tensorboardX.rate]") == [2, 2]
 
 
 def test_a_file_that_only_seems_needed_is_removed_later(start_kernel, tmp_path):

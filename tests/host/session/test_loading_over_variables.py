@@ -46,7 +46,7 @@ class Mode(enum.Enum):
 class Log:
     def add(self): pass
 config, mode, log, folder, pattern = Config(1), Mode.FAST, Log(), pathlib.Path("a"), re.compile("a")
-table, nested, frame, out = np.zeros((2, 2)), {"rows": [1]}, pd.DataFrame({"a": [1, 2]}), sys.modules
+table, nested, frame, out = np.zeros((2, 2)), {"rows": [1]}, pd.DataFrame({"a": [1, 2]}), sys.stdout
 figure = matplotlib.figure.Figure()
 figure.subplots()
 %device save shared
