@@ -183,10 +183,15 @@ def settle_save(values: list[object], *, is_owner: bool) -> bool:
         return bool(finalizers or handlers)
     for finalizer in finalizers:
         finalizer.detach()
-    classes = [value for value in values if isinstance(value, type) and is_users(value.__module__)]
-    held = [*values, *(list(vars(cls).values()) for cls in classes)]
+    held = with_class_attributes(values)
     disown(held, is_exact=True)
     return bool(finalizers or handlers) or has_destructor(held)
+
+
+def with_class_attributes(values: list[object]) -> list[object]:
+    """Some values, and the present attributes of the user's classes among them, which no walk enters."""
+    classes = [value for value in values if issubclass(type(value), type) and is_users(value.__module__)]
+    return [*values, *(list(vars(cls).values()) for cls in classes)]
 
 
 def temporary_files(packing: Packing) -> list[str]:

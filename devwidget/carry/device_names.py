@@ -70,7 +70,7 @@ def plan(
     kept = {*notes.kept, *retarget.within(found, keep)}
     steering = Steering(
         device_type(destination.named),
-        lambda label: _sharers(paths.root_of(label), manifest, namespace),
+        lambda variable: _sharers(variable, manifest, namespace),
         landing,
         idle=set(notes.idle),
         changed=notes.changed,

@@ -28,6 +28,7 @@ _KINDS = {
     "profiler": "_lsprof.Profiler",
     "context token": "_contextvars.Token",
     "socket": "_socket.socket zmq.Socket zmq.Context socketserver.BaseServer",
+    "TLS context": "_ssl._SSLContext",
     "connection": "multiprocessing._ConnectionBase",
     "thread": "threading.Thread concurrent.Executor",
     "process": "subprocess.Popen multiprocessing.BaseProcess multiprocessing.Pool devwidget.Worker",

@@ -45,7 +45,7 @@ def refuse_arrays_in_placeholders(
             place = next(paths.find([paths.named(name, values[name])], {id(part.value)}), None)
             reasons[str(place.cuttable()) if place else name] = (
                 f"this {part.what} cannot move, and holds an array that nothing else does. "
-                "To keep that, let it finish or put the array in a variable"
+                "If you need that, put it in a variable"
             )
     if reasons:
         raise UnmovableVariables(reasons)

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import xxhash
 
-from ..core.platform.maps import shared_files
+from ..core.environment import working_folder
+from ..core.platform.maps import named_maps, shared_files
 from .snapshot.writer import Snapshot
 
 _LARGEST_READ = 64 << 20
@@ -29,6 +32,15 @@ def changed(saved: Mapping[str, str]) -> Iterator[str]:
         with contextlib.suppress(OSError):  # a missing one is named by the array that needs it
             if os.path.isfile(path) and _fingerprint(path) != fingerprint:
                 yield path
+
+
+def temporary(snapshot: Snapshot) -> list[str]:
+    """The mapped files that a snapshot names in the temporary folder, unless the notebook works there."""
+    folder, working = Path(tempfile.gettempdir()).resolve(), working_folder() or "/"
+    mapped = {path for _, _, path in named_maps() or () if Path(path).is_relative_to(folder)}
+    return sorted(
+        path for path in mapped if not Path(path).is_relative_to(working) and snapshot.has_text(path)
+    )
 
 
 def _fingerprint(path: str) -> str:

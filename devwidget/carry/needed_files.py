@@ -1,15 +1,15 @@
-"""Keeping an old worker's exit handlers from removing a file that the notebook still needs.
+"""Keeping the old process's clean-up from removing a file that the notebook still needs.
 
-In a plain kernel they would run when the kernel ends, so that is when the host removes such a file.
+In a plain kernel it would not have run yet, so the host removes such a file when the kernel ends.
 """
 
 import contextlib
 import gc
 import os
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..core.patches import Patches
@@ -23,44 +23,76 @@ class _StillNeeded(OSError):
     """Raised in the place of a removal. Most handlers expect that one may fail."""
 
 
-@contextlib.contextmanager
-def spared(tapes: Sequence[Tape], values: list[object]) -> Iterator[list[str]]:
-    """Spare what the records of a snapshot or some values name, and give the list of those paths.
+class NeededFiles:
+    """The files and folders that the records of a snapshot, or some values, name."""
 
-    It is for a process that ends, since an audit hook stays for good.
-    """
-    kept: list[str] = []
-    patches, is_watching = Patches(), [True]
+    def __init__(self, tapes: Sequence[Tape], values: list[object]) -> None:
+        self._tapes, self._values = tapes, values
+        self.spared: list[str] = []
 
-    def is_mentioned(text: str) -> bool:
-        parts = (part for holder in reachable(values, skip=is_plumbing) for part in gc.get_referents(holder))
-        is_in_snapshot = any(tape.has_any(os.fsencode(text)) for tape in tapes)
-        return is_in_snapshot or any(type(part) is str and text in part for part in parts)
+    @contextlib.contextmanager
+    def sparing(self) -> Iterator[None]:
+        """Meanwhile their removal is skipped."""
 
-    def stop_removal(event: str, arguments: tuple[Any, ...]) -> None:
-        # With a folder's descriptor, it is a step of a removal that has been let through.
-        if event in _REMOVALS and is_watching and arguments[-1] in (None, -1):
-            path = os.path.abspath(os.fsdecode(arguments[0]))
-            if os.path.lexists(path) and any(map(is_mentioned, _spellings(path))):
-                kept.append(path)
+        def remove(original: Callable[..., None], path: Any, *rest: Any, **options: Any) -> None:
+            if options.get("dir_fd") is not None or not self._spares(path):
+                original(path, *rest, **options)
+
+        patches = Patches()
+        for module, name in ((shutil, "rmtree"), (os, "remove"), (os, "unlink")):
+            patches.wrap(module, name, remove)
+        try:
+            yield
+        finally:
+            patches.undo()
+
+    @contextlib.contextmanager
+    def sparing_at_exit(self) -> Iterator[None]:
+        """An exit handler may hold the very function that removes, which only an audit hook sees.
+
+        Such a hook stays for good, so this is for a process that ends.
+        """
+        patches, is_watching = Patches(), [True]
+
+        def stop_removal(event: str, arguments: tuple[Any, ...]) -> None:
+            # With a folder's descriptor, it is a step of a removal that has been let through.
+            if (
+                event in _REMOVALS
+                and is_watching
+                and arguments[-1] in (None, -1)
+                and self._spares(arguments[0])
+            ):
                 raise _StillNeeded
 
-    sys.addaudithook(stop_removal)
-    patches.wrap(sys, "excepthook", lambda show, *error: _is_ours(error[1]) or show(*error))
-    patches.wrap(sys, "unraisablehook", lambda show, facts: _is_ours(facts.exc_value) or show(facts))
-    try:
-        yield kept
-    finally:
-        is_watching.clear()
-        patches.undo()
+        sys.addaudithook(stop_removal)
+        patches.wrap(sys, "excepthook", lambda show, *error: _is_ours(error[1]) or show(*error))
+        patches.wrap(sys, "unraisablehook", lambda show, facts: _is_ours(facts.exc_value) or show(facts))
+        try:
+            yield
+        finally:
+            is_watching.clear()
+            patches.undo()
+
+    def _spares(self, given: Any) -> bool:
+        path = os.path.abspath(os.fsdecode(given))
+        is_needed = os.path.lexists(path) and self._is_mentioned(_spelling(path))
+        self.spared += [path] if is_needed else []
+        return is_needed
+
+    def _is_mentioned(self, text: str) -> bool:
+        if any(tape.has_any(os.fsencode(text)) for tape in self._tapes):
+            return True
+        holders = reachable(self._values, skip=is_plumbing)
+        return any(
+            type(part) is str and text in part for holder in holders for part in gc.get_referents(holder)
+        )
 
 
-def _spellings(path: str) -> list[str]:
-    """A `Path` pickles its parts, and the first name below the temporary folder is as good as unique."""
-    for folder in {tempfile.gettempdir(), os.path.realpath(tempfile.gettempdir())}:
-        if Path(folder) in Path(path).parents:
-            return [Path(path).relative_to(folder).parts[0]]
-    return [path]
+def _spelling(path: str) -> str:
+    """A `Path` pickles its parts, and a name that `tempfile` has drawn is as good as unique."""
+    is_temporary = os.path.realpath(os.path.dirname(path)) == os.path.realpath(tempfile.gettempdir())
+    name = os.path.basename(path)
+    return name if is_temporary or name.startswith(tempfile.gettempprefix()) else path
 
 
 def _is_ours(error: BaseException | None) -> bool:

@@ -81,13 +81,23 @@ class Saving:
         )
         unwritten = handles.flush_open_files()
         made = {name: value for name, value in self.setup_cells.made().items() if name in moving}
-        in_modules = own.globals_of(self.setup_cells.imported(modules))
-        remade_globals = {path: entry for path, entry in in_modules.items() if not rules.can_move(entry[1])}
+        in_modules, set_up = own.globals_of(modules), own.globals_of(self.setup_cells.imported(modules))
+        remade_globals = {path: entry for path, entry in set_up.items() if not rules.can_move(entry[1])}
         remade_variables = {name: value for name, value in made.items() if not rules.can_move(value)}
         moving = {name: value for name, value in moving.items() if name not in remade_variables}
+        borrowed = {
+            path: call
+            for path, call in imports.by_reference_in(modules, codes).items()
+            if path in in_modules and path not in remade_globals and not rules.can_move(in_modules[path][1])
+        }
         save = functools.partial(
             Snapshot,
-            {**moving, **_dicts_of_objects(moving), **imports.by_reference(codes, moving)},
+            {
+                **moving,
+                **_dicts_of_objects(moving),
+                **imports.by_reference(codes, moving),
+                **borrowed,
+            },
             self.source,
             namespace=shell.user_ns,
             remade=_ways_to_remade(remade_variables, remade_globals),
@@ -99,7 +109,7 @@ class Saving:
         shown, not_shown = outputs.to_carry(shell, self.purpose, moving, dropped)
         state = self._state(moving) | {label: ("IPython", piece) for label, piece in shown.items()}
         snapshot = pack_with(modules, state, rules, save)
-        values = {**{path: value for path, (_, value) in own.globals_of(modules).items()}, **moving}
+        values = {**{path: value for path, (_, value) in in_modules.items()}, **moving}
         if stand_ins is not StandIns.FOR_ALL:
             losses.refuse_unsaved_work(snapshot.manifest.unsaved, state)
             losses.refuse_unwritten(unwritten, dropped)
@@ -108,9 +118,13 @@ class Saving:
         outputs.keep_on_host(snapshot.packing.items if self.purpose is Purpose.SWITCH else ())
         named = values | {label: piece[1] for label, piece in shown.items()}
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, named)})
-        snapshot.manifest.notes.remarks |= not_shown
-        if remade_globals:
-            snapshot.manifest.notes.remarks["Made anew by a setup cell's import"] = list(remade_globals)
+        anew = {
+            "Made anew by a setup cell's import": list(remade_globals),
+            "Their library's again, without what was stored in them": list(borrowed),
+        }
+        snapshot.manifest.notes.remarks |= not_shown | {
+            opening: names for opening, names in anew.items() if names
+        }
         libraries = imports.libraries_in_use(codes, moving, modules, self.noted_libraries)
         needed = {*snapshot.packing.packages, *frameworks.PACKAGES, *imports.packages_among(values)}
         if spared := [name for name in self.starters if name not in needed]:

@@ -7,9 +7,11 @@ import functools
 import gc
 import importlib
 import io
+import json
 import marshal
 import os
 import random
+import struct
 import sys
 import types
 import warnings
@@ -169,6 +171,16 @@ def _context_variable(name: str, default: tuple[Any, ...], value: tuple[Any, ...
     return variable
 
 
+def _reduce_scanner(scanner: Any, packing: Packing) -> Any:
+    """The native part of a `JSONDecoder`."""
+    return _scanner, (dict(walk.attributes(scanner)),)
+
+
+@rebuilder("python.json_scanner")
+def _scanner(options: dict[str, Any]) -> Any:
+    return vars(json.JSONDecoder(**options))["scan_once"]
+
+
 def _reduce_weak_proxy(proxy: Any, packing: Packing) -> Any:
     try:
         return weakref.proxy, (proxy.__getattribute__.__self__,)
@@ -202,6 +214,8 @@ _REDUCERS: dict[type, Reducer] = {
     },
     types.MappingProxyType: _reduce_mapping_proxy,
     contextvars.ContextVar: _reduce_context_variable,
+    struct.Struct: lambda layout, _: (struct.Struct, (layout.format,)),
+    type(vars(json.JSONDecoder())["scan_once"]): _reduce_scanner,
     memoryview: _reduce_memoryview,
     **dict.fromkeys(weakref.ProxyTypes, _reduce_weak_proxy),
     **dict.fromkeys((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _reduce_weak_mapping),

@@ -18,6 +18,7 @@ from ..frameworks import EXPLICIT
 from ..frameworks.carrier import ArrayFacts
 from . import carriers
 from .mentions import Mention, Role
+from .paths import root_of
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
@@ -30,7 +31,7 @@ class Steering:
 
     new_type: str
     sharers: Callable[[str], Iterable[object]]
-    """For a label, the values that may hold what its variable holds."""
+    """For a variable, the values that may hold what it holds."""
     landing: Callable[[ArrayFacts], str] = lambda facts: facts.device
     """Where a tensor is after the switch."""
     idle: Collection[str] = ()
@@ -40,6 +41,7 @@ class Steering:
     is_return: bool = False
     """Whether it ends a `%%device` cell, whose results may well be objects with a device and a tensor."""
     _without_moved: set[int] = field(default_factory=set)
+    _entries: dict[str, set[int]] = field(default_factory=dict)
 
     def steers(self, mention: Mention) -> bool:
         if mention.role is Role.OF_SETTINGS and not self._is_recorded(mention):
@@ -55,8 +57,11 @@ class Steering:
         return not issubclass(type(mention.owner), tuple) and self._is_recorded(mention)
 
     def _is_recorded(self, mention: Mention) -> bool:
-        wanted = {id(mention.owner), id(own_dict(mention.owner) or mention.owner)}
-        return not wanted.isdisjoint(map(id, _entries_within(self.sharers(mention.label))))
+        if (variable := root_of(mention.label)) not in self._entries:
+            self._entries[variable] = set(map(id, _entries_within(self.sharers(variable))))
+        return not self._entries[variable].isdisjoint(
+            (id(mention.owner), id(own_dict(mention.owner) or mention.owner))
+        )
 
     def _moves(self, mention: Mention) -> bool:
         owner, model = mention.owner, EXPLICIT.classes()[1]
@@ -64,11 +69,17 @@ class Steering:
             return False
         if self.changed.get(mention.label) == str(mention.value):
             return True
-        if self.is_return and not any(issubclass(type(part), model) for part in reachable(owner)):
-            return False
-        return mention.label not in self.idle and _has_tensor_on(
+        if mention.label in self.idle or not _has_tensor_on(
             self.new_type, owner, self.landing, self._without_moved
-        )
+        ):
+            return False
+        if isinstance(owner, model):
+            return True
+        # A result holds tensors too. It is told by standing in a table, or by coming from a visit.
+        has_model = any(issubclass(type(part), model) for part in reachable(owner, skip=is_plumbing))
+        if self.is_return:
+            return has_model and not self._is_recorded(mention)
+        return has_model or not self._is_recorded(mention)
 
 
 def idle_labels(found: Iterable[Mention]) -> list[str]:

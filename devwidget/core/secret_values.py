@@ -12,10 +12,11 @@ _NAME = re.compile(
     r"|(API|ACCESS|APP|CRYPTION|LICENSE|MASTER|PRIVATE|SIGNING|SSH|SUBSCRIPTION)_?KEY"
 )
 _KEY = re.compile(r"KEYS?(_|\d|$)")
-_KEYS_FORM = re.compile(r"[\w+=-]{12,}")
+_KEYS_FORM = re.compile(r"[\w+=-]*[A-Za-z\d+=]{12}[\w+=-]*")
 _SURE_NAME = re.compile(
     r"(TOKEN|SECRET|PASSW(OR)?D|PASSPHRASE|_PWD?|_PASS|(API|ACCESS|SECRET)_?KEY)$", re.IGNORECASE
 )
+_PASSWORDS_NAME = re.compile(r"PASSW|PASSPHRASE|SECRET", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{16}")
 _COUNT = re.compile(r"(^|_)(MAX|MIN|NUM)_")
 _WORDS = re.compile(r"[^\W\d_]+\d{0,3}(_[^\W\d_]*\d{0,3})*")
@@ -48,7 +49,8 @@ def _looks_secret(name: str, value: str) -> bool:
     name = name.upper()
     is_count = value.isdigit() and _COUNT.search(name)  # MAX_TOKENS=512
     is_key = _KEY.search(name) and _KEYS_FORM.fullmatch(value) and not is_plain(value)  # not LABEL_KEY=target
-    return bool((_NAME.search(name) and not is_count) or is_key or _VALUE.search(value))
+    is_marker = value[0] + value[-1] in ("<>", "[]")  # PAD_TOKEN=<pad>
+    return bool((_NAME.search(name) and not (is_count or is_marker)) or is_key or _VALUE.search(value))
 
 
 def is_plain(value: str) -> bool:
@@ -73,6 +75,8 @@ def known(env: Changes, typed: Iterable[str], texts: Iterable[str]) -> dict[str,
 def _is_sure(name: str, value: str) -> bool:
     """Whether an environment variable's value is so unlike data that it is a secret wherever it stands."""
     is_word = value.isdigit() or (value.isalpha() and len(value) <= _LONGEST_WORD)
+    # EOS_TOKEN=end_of_text is data, while a password may well be made of words.
+    is_word = is_word or (is_plain(value) and not _PASSWORDS_NAME.search(name))
     return bool((_SURE_NAME.search(name) and not is_word) or _VALUE.search(value) or _RANDOM.search(value))
 
 

@@ -68,7 +68,8 @@ STEERING = {
         "net.device",
     ),
     "a trainer": ("trainer = Bag(device='cpu', nets={'a': model()})", "trainer.device"),
-    "an agent in a list": ("agents = [Bag(device=cpu(), table=torch.ones(2))]", "agents[0].device"),
+    "an agent in a list": ("agents = [Bag(device=cpu(), net=model())]", "agents[0].device"),
+    "an agent with a table": ("agent = Bag(device=cpu(), table=torch.ones(2))", "agent.device"),
     "a dict of settings": ("Config = {'device': 'cpu'}", "Config['device']"),
     "parsed arguments": ("args = argparse.Namespace(device='cpu'); hp = vars(args)", "hp['device']"),
     "settings that a trainer holds": ("cfg = Bag(device='cpu'); fit = Bag(cfg=cfg)", "fit.cfg.device"),
@@ -80,6 +81,7 @@ DATA = {
     "a device object under another name": ("baseline = cpu()", "baseline"),
     "a record": ("metrics = {'device': cpu(), 'seconds': 1.2}", "metrics['device']"),
     "a record with a tensor": ("run = {'device': 'cpu', 'out': torch.ones(1)}", "run['device']"),
+    "a result in a list": ("last = Bag(device='cpu', loss=torch.ones(1)); results = [last]", "last.device"),
     "an object without tensors": ("timing = Bag(device='cpu', seconds=1)", "timing.device"),
     "settings under a longer name": ("baseline_cfg = Bag(device='cpu')", "baseline_cfg.device"),
     "nested settings": ("cfg = {'reference': {'device': 'cpu'}}", "cfg['reference']['device']"),
@@ -163,6 +165,7 @@ def test_the_rows_of_a_table_are_listed_as_one_and_only_once():
 @needs("torch")
 def test_a_result_with_a_tensor_stays_as_written_on_the_way_back():
     code = "result = Bag(device='cpu', out=torch.ones(1)); agent = Bag(device='cpu', net=model())"
+    code += "\nruns = [Bag(device='cpu', net=agent.net)]"
     _, plan = switched(code, is_return=True)
     assert list(plan.new_values()) == ["agent.device"]
 

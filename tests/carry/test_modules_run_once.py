@@ -69,7 +69,8 @@ calls = []
 def load_ipython_extension(shell): shell.register_magic_function(lambda line: calls.append(line), magic_name="call")
 """,
     "declares.py": """
-import functools, threading, typing
+import contextlib, functools, json, ssl, struct, threading, typing
+from absl.flags import FLAGS
 from pygments import lexers
 T = typing.TypeVar("T", bound=int)
 class classproperty(property):
@@ -84,6 +85,11 @@ class Cache:
     def __reduce__(self): return Cache, ()
 make_lock = functools.partial(threading.Lock)
 class Service: cache = Cache()
+HEADER, decoder, tls = struct.Struct(">II"), json.JSONDecoder(parse_int=float), ssl.create_default_context()
+@contextlib.contextmanager
+def timer(): yield
+@timer()
+def timed(): return 1
 descending, Keys = functools.cmp_to_key(lambda a, b: b - a), type({}.keys())
 """,
     "large/__init__.py": "from . import " + ", ".join(f"part{number}" for number in range(310)),
@@ -105,7 +111,8 @@ callable_module.factor = replaced.n = large.part7.n = declares.Service.cache.hit
 @pytest.fixture(scope="module")
 def moved(start_shared_kernel, tmp_path_factory):
     """A kernel whose project has been to a worker, to another kernel and back, and the first summary."""
-    pytest.importorskip("pandas"), pytest.importorskip("torch")
+    for package in ("absl", "pandas", "torch"):
+        pytest.importorskip(package)
     folder = tmp_path_factory.mktemp("project")
     write(folder, {name: COUNTED + text for name, text in PROJECT.items()})
     write(folder, {f"large/part{number}.py": "" for number in range(310)})
@@ -129,6 +136,8 @@ TRUTHS = {
     "a module keeps its class": "callable_module() == 3",
     "an object stays in its module's place": "__import__('replaced') is replaced and replaced.twice() == 6",
     "generic classes and descriptors work": "declares.Numbers.title == 'Numbers' and declares.T.__bound__ is int",
+    "everyday constants work": "declares.HEADER.size == 8 and repr(declares.decoder.decode('1')) == '1.0' and declares.timed()",
+    "a library's object that cannot be copied is the library's": "declares.FLAGS is sys.modules['absl.flags'].FLAGS",
     "keys and native classes work": "sorted([1, 2], key=declares.descending) == [2, 1] and declares.Keys is type({}.keys())",
     "its own pickling does not rebuild a module's object": "declares.Service.cache.hits == 3",
     "a large package keeps its values": "large.part7.n == 3",
@@ -144,6 +153,8 @@ def test_after_switches(moved, truth):
 def test_what_is_alive_in_a_module_is_named_and_explains_itself(moved):
     kernel, summary = moved
     assert "runlog.ids (generator)" in summary and "store.plug (socket)" in summary
+    assert "declares.tls (TLS context)" in summary and "timed" not in summary
+    assert "without what was stored in them: declares.FLAGS" in summary
     assert "Opened again, without what their native code had stored: tools.libc" in summary
     assert "left behind by the switch to cpu (generator)" in kernel.attempt("runlog.log(0.3)").error
 

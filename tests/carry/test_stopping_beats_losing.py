@@ -187,8 +187,24 @@ datasets.disable_caching(); datasets.disable_progress_bars()
 datasets.Dataset.from_dict({"a": [1, 2, 3]}).save_to_disk("raw")
 ds = datasets.load_from_disk("raw").map(lambda row: {"b": 2 * row["a"]})""")
     assert "Error" not in worker.run("%%device cpu --count 2\nrows = len(ds)").text
+    assert "temporary, although it needs them: " in worker.run("%device save").text
     worker.run("%device park")
     assert worker.run("list(ds['b'])").text.endswith("[2, 4, 6]")
+
+
+def test_a_folder_of_a_context_manager_that_stays_behind_lasts_until_the_kernel_ends(host):
+    host.run("""
+import contextlib, tempfile
+@contextlib.contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory() as folder: yield folder
+stack = contextlib.ExitStack()
+folder = stack.enter_context(scratch())
+%device cpu""")
+    folder = host.value("folder")
+    assert os.path.isdir(folder)
+    host.close()
+    until(lambda: not os.path.exists(folder))
 
 
 def test_outputs_follow_with_their_identity(kernel):

@@ -17,8 +17,8 @@ from ...core.modules import is_library, is_users, users_modules
 from ...core.walk import ATOMS, own_dict
 from ...frameworks.carrier import LOADING, Call, rebuilder
 from .. import definitions, handles
-from . import own
-from .sources import Code
+from . import compiled, own
+from .sources import Address, Code
 
 _GLANCE_DEPTH, _MAX_GLANCED, _MAX_PARTS = 4, 2000, 50
 
@@ -27,8 +27,28 @@ def by_reference(
     codes: Sequence[Code], variables: Mapping[str, object], *, with_definitions: bool = False
 ) -> dict[str, Call]:
     """A library's own objects, such as `rcParams`, of which a copy would be useless."""
-    code, found = codes[0], {}
-    patched = {address for one in codes for address in one.addresses("assigned")}
+    return _by_reference(codes[0], variables, _patched(codes), with_definitions)
+
+
+def by_reference_in(modules: own.Modules, codes: Sequence[Code]) -> dict[str, Call]:
+    """The same for the globals of the user's modules, by their paths. `codes` are as from `of_notebook`."""
+    patched = _patched(codes) if modules else set()
+    return {
+        f"{key}.{name}": call
+        for (key, module), code in zip(modules.items(), codes[1:], strict=True)
+        if not compiled.among({key: module})
+        for name, call in _by_reference(code, vars(module), patched, False).items()
+    }
+
+
+def _patched(codes: Sequence[Code]) -> set[Address]:
+    return {address for code in codes for address in code.addresses("assigned")}
+
+
+def _by_reference(
+    code: Code, variables: Mapping[str, object], patched: set[Address], with_definitions: bool
+) -> dict[str, Call]:
+    found = {}
     for name in variables.keys() & code.imported_names():
         value = variables[name]
         is_definition = issubclass(type(value), type | types.FunctionType | types.ModuleType)

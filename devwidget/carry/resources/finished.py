@@ -1,5 +1,6 @@
 """What is left of finished work, and has no way of being pickled: matches, generators, commands, listings."""
 
+import inspect
 import os
 import re
 from typing import Any
@@ -43,6 +44,14 @@ def _exhausted(name: str, qualified_name: str) -> Any:
     return generator
 
 
+def _reduce_context_manager(manager: Any, packing: Packing) -> Any:
+    """One that has not been entered, as when it is a decorator, makes its generator again."""
+    if not inspect.isgeneratorfunction(vars(manager).get("func")):
+        return NotImplemented
+    packing.after_load(type(manager).__init__, manager, manager.func, manager.args, manager.kwds)
+    return by_attributes(manager, gen=None)
+
+
 def _reduce_command(process: Any, packing: Packing) -> Any:
     if process.poll() is None:
         raise Alive("process")
@@ -67,6 +76,7 @@ def _entry(folder: Any, name: Any) -> Any:
 REDUCERS: dict[str, Reducer] = {
     "re.Match": _reduce_match,
     "builtins.generator": _reduce_generator,
+    "contextlib._GeneratorContextManager": _reduce_context_manager,
     "subprocess.Popen": _reduce_command,
     f"{os.name}.DirEntry": _reduce_entry,
 }

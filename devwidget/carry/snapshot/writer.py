@@ -53,7 +53,7 @@ class Snapshot:
         in_modules = own.globals_of(modules)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **variables}
         if modules or namespace:
-            ranks = {name: _rank(value, imported, name in variables) for name, value in values.items()}
+            ranks = {name: _rank(value, imported, name not in in_modules) for name, value in values.items()}
             values = {name: values[name] for name in sorted(values, key=ranks.__getitem__)}
         objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
         finalizers = clean_up.users_finalizers(values.values())

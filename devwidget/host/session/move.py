@@ -232,6 +232,7 @@ class Move:
             variables_only=is_live and bool(origin.parked),
             can_save_again=is_live and source is not None and source.alive,
             save=overlay.identity if overlay and is_save and path else None,
+            is_own_save=bool(overlay and is_save and overlay.is_own),
         )
         with executor.expendable():
             if isinstance(snapshot, StoredSnapshot):

@@ -202,8 +202,8 @@ class LoadPlan(SwitchPlan):
         if self.request.fresh or origin.executor is None:
             return OldCopies({}, [])
         with interrupts.raised():
-            modules = list(self.save.manifest.modules)
-            found = origin.executor.ask(FindOldCopies(self.replaced, modules, list(self.request.drop)))
+            in_modules = [entry.name for entry in self.save.manifest.entries if entry.module]
+            found = origin.executor.ask(FindOldCopies(self.replaced, in_modules, list(self.request.drop)))
         if found.holders:
             raise WouldBeParted(found.holders)
         return found

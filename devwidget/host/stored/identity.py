@@ -2,13 +2,17 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from ...core.platform.births import birth_time
+
+_MOST_LISTED = 300
 
 
 class _Cell(Struct):
@@ -62,14 +66,28 @@ class NotebookIdentity(Struct, frozen=True):
         return not self.is_untitled
 
     def renamed(self) -> "NotebookIdentity | None":
-        """The same file, if it is still in its folder under any name."""
-        path = Path(self.path)
-        for sibling in path.parent.glob(f"*{path.suffix}") if self.inode else ():
+        """The same file under any name, if it is still in its folder, or one step above or below that."""
+        for entry in _files_near(Path(self.path).parent) if self.inode else ():
             with contextlib.suppress(OSError):
-                if sibling.stat().st_ino == self.inode:
-                    found = self.at(str(sibling), self.kernel)
+                if entry.name.endswith(Path(self.path).suffix) and os.stat(entry).st_ino == self.inode:
+                    found = self.at(entry.path, self.kernel)
                     return found if self.is_same_file(found) else None
         return None
+
+
+def _files_near(folder: Path) -> Iterator[os.DirEntry[str]]:
+    own = _entries(folder, None)
+    yield from own
+    for other in (str(folder.parent), *(entry.path for entry in own[:_MOST_LISTED] if os.path.isdir(entry))):
+        yield from _entries(other, _MOST_LISTED)  # a folder of data may have millions
+
+
+def _entries(folder: Path | str, limit: int | None) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(os.fspath(folder)) as entries:
+            return list(itertools.islice(entries, limit))
+    except OSError:
+        return []
 
 
 def _cells_in(path: str) -> frozenset[str]:

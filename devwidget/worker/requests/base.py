@@ -34,6 +34,8 @@ class Workspace:
         """What a worker waits for after its reply, so that no callback or task runs meanwhile."""
         self.watch: Watch | None = None
         self.incoming: list[SnapshotReader] = []
+        self.twins: list[object] = []
+        """The notebook's own copies of what a save of this very notebook has brought again."""
         self.sent: dict[str, str] = {}
         """For a worker that calls functions, the checksum of each piece of the caller's state that it has."""
         self.spool: Spool | None = None

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from ... import frameworks
-from ...carry import options
+from ...carry import clean_up, options
 from ...carry import shell as shell_state
 from ...carry.collector import without_collections
 from ...carry.device_names import Retargeting
@@ -168,6 +168,8 @@ class Load(WorkerRequest[Report], frozen=True):
     """The identity of the save at `path`, unless that is a spool."""
     stream: tuple[Endpoint, int] | None = None
     """With its size, in the place of a path."""
+    is_own_save: bool = False
+    """Whether its objects stand for the same things as those of the notebook that they replace."""
 
     def perform(self, workspace: Workspace) -> Report:
         try:
@@ -194,6 +196,15 @@ class Load(WorkerRequest[Report], frozen=True):
             workspace.incoming.append(reader)
             atexit.register(reader.disown)  # for a worker that is shut down before it has taken over
             manifest = reader.manifest
+            if self.is_own_save:  # modules and classes have come with the notebook too
+                earlier = [
+                    (other.values, entry.name)
+                    for other in workspace.incoming[:-1]
+                    for entry in manifest.entries
+                ]
+                workspace.twins = clean_up.with_class_attributes(
+                    [values.get(name) for values, name in earlier]
+                )
             for item in manifest.items:
                 item.kept |= item.variable in self.keep
             in_use = {item.framework for item in manifest.items}
@@ -234,6 +245,9 @@ class TakeOver(WorkerRequest[list[str]], frozen=True):
         remarks = []
         while workspace.incoming:
             reader = workspace.incoming.pop(0)
+            if workspace.twins and not workspace.incoming:
+                clean_up.disown(workspace.twins, is_exact=True)
+                workspace.twins = []
             atexit.unregister(reader.disown)
             if self.as_copy:
                 reader.disown()

@@ -87,6 +87,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
             raise DeviceError(f"it cannot be written ({error.strerror})") from None
         report = at_rest(snapshot.manifest)
         report.remarks |= remarks
+        report.remarks["Not in it, and temporary, although it needs them"] = mapped_files.temporary(snapshot)
         largest = keeping.largest_variables(snapshot.manifest, agent.notebook.definitions())
         return Stored(cutter.cuts, cutter.written, report, largest, mapped, list(found.masked), remaining)
 

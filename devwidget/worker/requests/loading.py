@@ -1,14 +1,18 @@
 """A save is loaded over the notebook: what must be known before the move, and done after it."""
 
 import sys
+import types
 
 from msgspec import Struct
 
 from ...carry import clean_up, widgets
 from ...carry.collector import without_collections
+from ...carry.modules import own
 from ...carry.old_copies import Replaced
 from ...core.text import some
 from .base import WorkerRequest, Workspace
+
+_DEFINITIONS = (type, types.FunctionType, types.ModuleType)
 
 
 class OldCopies(Struct, frozen=True):
@@ -20,18 +24,25 @@ class OldCopies(Struct, frozen=True):
 
 class FindOldCopies(WorkerRequest[OldCopies], frozen=True):
     replaced: list[str]
-    modules: list[str]
-    """The user's modules that the save replaces."""
+    replaced_globals: list[str]
+    """The paths of those that the save has of the user's modules."""
     drop: list[str]
 
     def perform(self, workspace: Workspace) -> OldCopies:
         variables, controls = workspace.agent.notebook.variables(), widgets.controls()
+        in_modules = {
+            path: value for path, (_, value) in own.globals_of(own.find(variables.values())).items()
+        }
         going = {name: variables.pop(name) for name in self.replaced if name in variables}
-        kept = {name: value for name, value in variables.items() if name not in self.drop}
+        going |= {path: in_modules.pop(path) for path in self.replaced_globals if path in in_modules}
+        data = {
+            path: value for path, value in in_modules.items() if not issubclass(type(value), _DEFINITIONS)
+        }
+        kept = {name: value for name, value in (variables | data).items() if name not in self.drop}
         if not (kept or controls):
             return OldCopies({}, [])
         with without_collections():
-            replaced = Replaced(going | _globals_of(self.modules))
+            replaced = Replaced({name: value for name, value in going.items() if ".__" not in name})
             return OldCopies(
                 {name: owner for name, value in kept.items() if (owner := replaced.owner_of_part(value))},
                 [comm_id for comm_id, widget in controls.items() if replaced.owner_of_part(widget)],

@@ -8,8 +8,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ...carry import clean_up, exit_handlers, handles, needed_files
+from ...carry import clean_up, exit_handlers, handles
 from ...carry.modules import imports, own
+from ...carry.needed_files import NeededFiles
 from ...carry.snapshot.format import Notes
 from ...core import debugger
 from ...core.platform import processes
@@ -25,7 +26,7 @@ class Discard(WorkerRequest[None], frozen=True):
     is_unasked: ClassVar[bool] = True
 
     def perform(self, workspace: Workspace) -> None:
-        workspace.outgoing, workspace.watch = None, None
+        workspace.outgoing, workspace.watch, workspace.twins = None, None, []
         workspace.close_spool()
         workspace.close_stream()
         workspace.hold, workspace.stream_ends = None, {}
@@ -62,7 +63,7 @@ def _collect_aside() -> None:
 class Released(Struct, frozen=True):
     stopped: list[str]
     spared: list[str]
-    """The files and folders that its exit handlers would have removed, and that the notebook needs."""
+    """The files and folders that its clean-up would have removed, and that the notebook needs."""
 
 
 class Release(WorkerRequest[Released], frozen=True):
@@ -74,14 +75,12 @@ class Release(WorkerRequest[Released], frozen=True):
 
     def perform(self, workspace: Workspace) -> Released:
         agent, carried, modules = workspace.agent, set(), []
-        tapes, spared = workspace.outgoing.tapes if workspace.outgoing else [], list[str]()
-
         twins = [agent.shell.user_ns.get(name) for name in self.twins] if agent.is_worker else []
+        needed = NeededFiles(workspace.outgoing.tapes if workspace.outgoing else [], twins)
 
         def run_exit_handlers() -> None:
-            with needed_files.spared(tapes, twins) as paths:
+            with needed.sparing_at_exit():
                 exit_handlers.run_all_but_kernels()
-            spared.extend(paths)
 
         collect = _collect_aside if _is_slight(workspace) else gc.collect
         if workspace.outgoing:
@@ -104,5 +103,6 @@ class Release(WorkerRequest[Released], frozen=True):
                 steps.callback(imports.close_modules_files)
                 steps.callback(own.forget, modules)
                 steps.callback(agent.bridging.stop)
-            stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)
-        return Released(list(dict.fromkeys(stopped)), spared)
+            with needed.sparing():
+                stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)
+        return Released(list(dict.fromkeys(stopped)), needed.spared)

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from kernels import needs, untrue
+from kernels import needs, until, untrue
 
 START = "%load_ext devwidget\n%device cpu"
 
@@ -153,3 +153,21 @@ def test_only_one_kernel_cleans_up_after_a_saves_objects(start_kernel, tmp_path)
     heir.run("del scratch")
     heir.close()
     assert os.listdir(tmp_path) == ["temporary"]
+
+
+def test_a_load_keeps_the_temporary_folders_of_modules_and_classes(host, tmp_path):
+    (tmp_path / "work.py").write_text("import tempfile\nscratch = tempfile.TemporaryDirectory()")
+    host.run("import gc, os, tempfile, work\nclass Run: scratch = tempfile.TemporaryDirectory()\nrows = [1]")
+    host.run("%device save start\n%device load start\ngc.collect()")
+    folders = host.value("[work.scratch.name, Run.scratch.name]")
+    assert all(map(os.path.isdir, folders))
+    host.close()
+    until(lambda: not any(map(os.path.exists, folders)))
+
+
+def test_a_modules_global_that_holds_a_part_of_a_replaced_variable_stops_the_load(host, tmp_path):
+    (tmp_path / "engine.py").write_text("def watch(rows):\n    global watched\n    watched = [rows]")
+    host.run("import engine\nrows = [1]\n%device save start\nengine.watch(rows)")
+    error = host.attempt("%device load start").error
+    assert "engine.watched: it holds a part of rows" in error
+    assert "engine.watched (--drop)" in host.run(error.rpartition("run: ")[2]).text

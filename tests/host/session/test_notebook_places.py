@@ -59,10 +59,12 @@ def test_two_notebooks_that_swap_names_keep_their_folders(place_for, env, tmp_pa
     assert [place_for(path).folder(env) for path in (second, first)] == folders
 
 
-def test_a_copy_has_its_own_folder_even_under_the_originals_old_name(place_for, env, tmp_path):
+@pytest.mark.parametrize("new_name", ["b.ipynb", "old/a.ipynb"])
+def test_a_copy_has_its_own_folder_even_under_the_originals_old_name(place_for, env, tmp_path, new_name):
+    (tmp_path / "old").mkdir()
     original = write_notebook(tmp_path / "a.ipynb", "1")
     folder = place_for(original).folder(env, create=True)
-    shutil.copy(original.rename(tmp_path / "b.ipynb"), original)
+    shutil.copy(original.rename(tmp_path / new_name), original)
     assert place_for(original).folder(env) != folder
 
 

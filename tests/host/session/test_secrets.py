@@ -101,3 +101,9 @@ def test_settings_that_are_named_like_secrets_harm_no_source_and_no_data(start_k
 )
 def test_which_environment_variables_a_save_leaves_out(name, value, is_secret):
     assert bool(secret_values.among({name: value})) == is_secret
+
+
+def test_settings_that_are_only_named_like_secrets_stay_in_the_data():
+    env = {"EOS_TOKEN": "end_of_text", "PAD_TOKEN": "<pad>", "CACHE_KEY": "resnet50-imagenet-v2"}
+    assert secret_values.known(env, (), ["sk-learn-baseline-run-2"]) == {}
+    assert list(secret_values.among(env)) == ["EOS_TOKEN"]
