@@ -13,7 +13,7 @@ DAMAGE = {
     "views": ("row", "row = row.clone()"),
     "weights": ("recurrent", "recurrent.weight_ih_l0.data.zero_()"),
     "pinning": ("pinned", "pinned = pinned.clone()"),
-    "card numbers": ("second", "second = torch.device(second.type, 0) if second.index else second"),
+    "card numbers": ("Second", "if Second.device.index: Second.device = torch.device(Second.device.type, 0)"),
     "kernels": ("doubling", "del doubling"),
     "placement": ("kept", "kept = kept.cpu()"),
 }
