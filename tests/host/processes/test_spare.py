@@ -53,10 +53,10 @@ def test_the_spare_becomes_the_worker_at_its_usual_priority(kernel):
 
 
 def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path, packages):
-    gate = tmp_path / "closed"
+    gate, reached = tmp_path / "closed", tmp_path / "reached"
     install(packages, {"scipy/__init__.py": ""})
     (packages / "scipy/__init__.py").write_text(
-        f"import os, time\nwhile os.path.exists({str(gate)!r}): time.sleep(0.05)"
+        f"import os, time\nwhile os.path.exists({str(gate)!r}): open({str(reached)!r}, 'w').close(), time.sleep(0.05)"
     )
     kernel = start_kernel(
         f"%load_ext devwidget\n%device cpu\nimport scipy; open({str(gate)!r}, 'w').close()",
@@ -68,6 +68,7 @@ def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path, packag
         return spare["state"] == "starting" and "scipy" in spare["modules"] and spare["pid"]
 
     spare = psutil.Process(until(starting, pause=1.5))
+    until(reached.exists)
     request = kernel.submit("input()")
     kernel.client.get_stdin_msg(timeout=60)
     until(lambda: spare.status() == psutil.STATUS_STOPPED)
