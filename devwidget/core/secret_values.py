@@ -12,7 +12,7 @@ _NAME = re.compile(
     r"|(API|ACCESS|APP|CRYPTION|LICENSE|MASTER|PRIVATE|SIGNING|SSH|SUBSCRIPTION)_?KEY"
 )
 _KEY = re.compile(r"KEYS?(_|\d|$)")
-_KEYS_FORM = re.compile(r"[\w+=-]*[A-Za-z\d+=]{12}[\w+=-]*")
+_KEYS_FORM = re.compile(r"[\w+=-]{12,}")
 _SURE_NAME = re.compile(
     r"(TOKEN|SECRET|PASSW(OR)?D|PASSPHRASE|_PWD?|_PASS|(API|ACCESS|SECRET)_?KEY)$", re.IGNORECASE
 )

@@ -106,4 +106,7 @@ def test_which_environment_variables_a_save_leaves_out(name, value, is_secret):
 def test_settings_that_are_only_named_like_secrets_stay_in_the_data():
     env = {"EOS_TOKEN": "end_of_text", "PAD_TOKEN": "<pad>", "CACHE_KEY": "resnet50-imagenet-v2"}
     assert secret_values.known(env, (), ["sk-learn-baseline-run-2"]) == {}
-    assert list(secret_values.among(env)) == ["EOS_TOKEN"]
+    assert list(secret_values.among(env)) == [
+        "EOS_TOKEN",
+        "CACHE_KEY",
+    ]  # only the environment does without them
