@@ -8,6 +8,7 @@ import pytest
 from cards import npu_machine
 from kernels import UNSAVEABLE, install, needs, until, untrue
 
+pytestmark = pytest.mark.slow
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's limits or list of maps")
 
 LIBRARY = """
@@ -58,7 +59,6 @@ def test_the_name_of_a_class_does_not_make_it_a_connection(kernel):
 
 
 @needs("transformers")
-@pytest.mark.slow
 def test_a_layer_of_transformers_that_is_named_like_a_connection_keeps_its_weights(host):
     host.run("""
 import torch, transformers
@@ -179,7 +179,6 @@ def test_a_file_that_a_librarys_exit_handler_removes_lasts_until_the_kernel_ends
 
 
 @needs("datasets")
-@pytest.mark.slow
 def test_a_dataset_mapped_with_caching_off_survives_a_visit_and_parking(worker):
     worker.run("""
 import datasets
@@ -228,7 +227,6 @@ def with_cards(start_shared_kernel, tmp_path_factory):
     return start_shared_kernel("%load_ext devwidget\nimport torch", env=machine)
 
 
-@pytest.mark.slow
 def test_an_output_takes_no_memory_on_a_card(with_cards):
     for cell in ("weights = torch.ones(2)", "weights + 1", "%device npu:0", "weights", "weights * 2"):
         with_cards.run(cell)
@@ -236,7 +234,6 @@ def test_an_output_takes_no_memory_on_a_card(with_cards):
     assert untrue(with_cards, "'held device memory' in repr(_)\n__ is weights\n___.is_cpu") == {}
 
 
-@pytest.mark.slow
 def test_what_does_not_fit_on_a_card_is_offered_a_place_on_the_cpu_first(with_cards):
     with_cards.run("%device cpu\nhuge = torch.zeros(64 << 20, dtype=torch.uint8)")
     keeping, dropping = with_cards.attempt("%device npu:0").error.splitlines()[-2:]
