@@ -56,7 +56,8 @@ def is_unexported(cls: type) -> bool:
 
 
 @rebuilder("python.unexported_class")
-def native_class(module: str, name: str) -> type:
+def unexported_class(module: str, name: str) -> type:
+    """Find a compiled class that its module does not offer under its name."""
     importlib.import_module(module)
     level = {object}
     while level:
@@ -83,7 +84,7 @@ def _reduce_key(key: Any, packing: Packing) -> Any:
 
 
 def _reduce_descriptor(value: Any, packing: Packing) -> Any:
-    """Of a subclass such as a `classproperty`."""
+    """For an instance of a subclass of `property`, `classmethod` or `staticmethod`."""
     base = next(base for base in (property, classmethod, staticmethod) if isinstance(value, base))
     parts = [
         vars(base)[name].__get__(value)

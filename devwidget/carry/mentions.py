@@ -54,7 +54,7 @@ class Mention:
     role: Role = Role.DECLARED
     owner: Any = None
     overwrite: Callable[[Any], object] | None = None
-    """Writes even then."""
+    """Writes past the owner's refusal, as of a frozen dataclass."""
 
     @property
     def kind(self) -> str:

@@ -104,6 +104,6 @@ def reduce_class(cls: Any) -> Any:
     return built(_class, arguments, own, _set_attributes)
 
 
-@rebuilder("python.native_class")
+@rebuilder("python.ctypes_class")
 def _class(name: str, bases: tuple[type, ...], early: dict[str, object]) -> type:
     return types.new_class(name, bases, exec_body=lambda body: body.update(early))

@@ -403,7 +403,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.packing.note_package(cls.__module__)
             reduced = self._reduce_portably(cls)
             if reduced is NotImplemented and declarations.is_unexported(cls):
-                return declarations.native_class, (cls.__module__, cls.__qualname__)
+                return declarations.unexported_class, (cls.__module__, cls.__qualname__)
             return super().reducer_override(cls) if reduced is NotImplemented else reduced
         if issubclass(cls, enum.Enum) and not instances.can_copy(cls):
             return super().reducer_override(cls)

@@ -85,7 +85,7 @@ class Saving:
         remade_globals = {path: entry for path, entry in set_up.items() if not rules.can_move(entry[1])}
         remade_variables = {name: value for name, value in made.items() if not rules.can_move(value)}
         moving = {name: value for name, value in moving.items() if name not in remade_variables}
-        borrowed = {
+        from_libraries = {
             path: call
             for path, call in imports.by_reference_in(modules, codes).items()
             if path in in_modules and path not in remade_globals and not rules.can_move(in_modules[path][1])
@@ -96,11 +96,11 @@ class Saving:
                 **moving,
                 **_dicts_of_objects(moving),
                 **imports.by_reference(codes, moving),
-                **borrowed,
+                **from_libraries,
             },
             self.source,
             namespace=shell.user_ns,
-            remade=_ways_to_remade(remade_variables, remade_globals),
+            remade=_lookups_of_remade(remade_variables, remade_globals),
             kept=[key for path in self.keep for key in _arrays_at(path, moving)],
             stand_ins=stand_ins,
             is_checked=True,
@@ -118,12 +118,12 @@ class Saving:
         outputs.keep_on_host(snapshot.packing.items if self.purpose is Purpose.SWITCH else ())
         named = values | {label: piece[1] for label, piece in shown.items()}
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, named)})
-        anew = {
+        not_carried = {
             "Made anew by a setup cell's import": list(remade_globals),
-            "Their library's again, without what was stored in them": list(borrowed),
+            "Their library's again, without what was stored in them": list(from_libraries),
         }
         snapshot.manifest.notes.remarks |= not_shown | {
-            opening: names for opening, names in anew.items() if names
+            opening: names for opening, names in not_carried.items() if names
         }
         libraries = imports.libraries_in_use(codes, moving, modules, self.noted_libraries)
         needed = {*snapshot.packing.packages, *frameworks.PACKAGES, *imports.packages_among(values)}
@@ -189,7 +189,7 @@ class Saving:
         )
 
 
-def _ways_to_remade(
+def _lookups_of_remade(
     variables: Mapping[str, object], in_modules: Mapping[str, tuple[str, object]]
 ) -> dict[int, object]:
     """By its id, the reduce value that finds each object which the setup cells will have made again."""

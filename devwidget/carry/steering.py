@@ -47,12 +47,12 @@ class Steering:
         if mention.role is Role.OF_SETTINGS and not self._is_recorded(mention):
             return True
         if mention.role in (Role.OF_SETTINGS, Role.OF_OBJECT):
-            return not _hashes_by_state(type(mention.owner)) and self._moves(mention)
+            return not _has_own_hash(type(mention.owner)) and self._moves(mention)
         return mention.role is Role.DECLARED
 
     def is_key(self, mention: Mention) -> bool:
         """Whether changing it would lose an entry of a dict or a set."""
-        if mention.role is Role.DECLARED or not _hashes_by_state(type(mention.owner)):
+        if mention.role is Role.DECLARED or not _has_own_hash(type(mention.owner)):
             return False
         return not issubclass(type(mention.owner), tuple) and self._is_recorded(mention)
 
@@ -64,6 +64,7 @@ class Steering:
         )
 
     def _moves(self, mention: Mention) -> bool:
+        """Whether the mention's owner changes its device in this switch, so that the name must follow."""
         owner, model = mention.owner, EXPLICIT.classes()[1]
         if mention.role is Role.OF_SETTINGS and not isinstance(owner, model):
             return False
@@ -94,7 +95,10 @@ def idle_labels(found: Iterable[Mention]) -> list[str]:
 
 
 def _has_tensor_on(kind: str, owner: object, device: Callable[[ArrayFacts], str], without: set[int]) -> bool:
-    """Whether an object has one, or is a model with no tensors. `without` gathers those that have none."""
+    """Whether `owner` holds a tensor on that kind of device, or is a model with no tensors at all.
+
+    `without` gathers the ids of the objects that hold none there, so that they are walked once.
+    """
     carrier, visited, has_any = carriers.present().get(EXPLICIT.name), set[int](), False
     is_model = issubclass(type(owner), EXPLICIT.classes()[1])
     for part in reachable(
@@ -108,7 +112,7 @@ def _has_tensor_on(kind: str, owner: object, device: Callable[[ArrayFacts], str]
     return is_model and not has_any
 
 
-def _hashes_by_state(kind: Any) -> bool:
+def _has_own_hash(kind: Any) -> bool:
     return kind.__hash__ not in (None, object.__hash__)
 
 

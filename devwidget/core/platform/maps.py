@@ -68,10 +68,7 @@ def writable_maps() -> list[tuple[int, int, str, int | None]]:
             for start, end, path, is_shared in (windows_views() if IS_WINDOWS else _macos_views())
             if is_shared
         ]
-    try:
-        text = Path("/proc/self/maps").read_text(errors="surrogateescape")
-    except OSError:
-        return []
+    text = _linux_table()
     rows = (
         re.findall(r"^(\w+)-(\w+) rw.s (\w+) \S+ \S+ +(/.*)$", text, re.MULTILINE) if " rw-s " in text else []
     )
@@ -82,13 +79,17 @@ def writable_maps() -> list[tuple[int, int, str, int | None]]:
     ]
 
 
+def _linux_table() -> str:
+    """Empty where the system has none."""
+    try:
+        return Path("/proc/self/maps").read_text(errors="surrogateescape")
+    except OSError:
+        return ""
+
+
 def _linux_maps() -> list[tuple[int, int, str, str]]:
     """The start, end, permissions and file of each map."""
-    try:
-        text = Path("/proc/self/maps").read_text(errors="surrogateescape")
-    except OSError:
-        return []
-    rows = re.findall(r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ +(/.*)$", text, re.MULTILINE)
+    rows = re.findall(r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ +(/.*)$", _linux_table(), re.MULTILINE)
     return [(int(start, 16), int(end, 16), permissions, path) for start, end, permissions, path in rows]
 
 

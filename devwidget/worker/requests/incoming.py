@@ -197,13 +197,9 @@ class Load(WorkerRequest[Report], frozen=True):
             atexit.register(reader.disown)  # for a worker that is shut down before it has taken over
             manifest = reader.manifest
             if self.is_own_save:  # modules and classes have come with the notebook too
-                earlier = [
-                    (other.values, entry.name)
-                    for other in workspace.incoming[:-1]
-                    for entry in manifest.entries
-                ]
+                earlier = workspace.incoming[:-1]
                 workspace.twins = clean_up.with_class_attributes(
-                    [values.get(name) for values, name in earlier]
+                    [other.values.get(entry.name) for other in earlier for entry in manifest.entries]
                 )
             for item in manifest.items:
                 item.kept |= item.variable in self.keep
