@@ -25,9 +25,10 @@ class Dropdown:
     def _state(self):
         request = self._kernel.send("comm_msg", {"comm_id": self.id, "data": {"method": "request_state"}})
         self._kernel.wait_for_idle(request)
+        # A redraw from another thread has the same parent, but sends only what has changed.
         answer = self._kernel.wait_for(
             lambda one: (
-                one["parent_header"].get("msg_id") == request and "_options_labels" in str(one["content"])
+                one["parent_header"].get("msg_id") == request and "DropdownModel" in str(one["content"])
             )
         )
         state = answer["content"]["data"]["state"]
