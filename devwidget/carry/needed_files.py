@@ -1,9 +1,10 @@
 """Keeping the old process's clean-up from removing a file that the notebook still needs.
 
-In a plain kernel it would not have run yet, so the host removes such a file when the kernel ends.
+In a plain kernel it would not have run yet, so the host makes the same call when the kernel ends.
 """
 
 import contextlib
+import functools
 import gc
 import os
 import shutil
@@ -13,10 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..core.patches import Patches
+from ..core.platform.reaper import REMOVERS, Removal, fingerprint
 from ..core.walk import is_plumbing, reachable
 from .snapshot.tape import Tape
-
-_REMOVALS = ("shutil.rmtree", "os.remove", "os.rmdir")
 
 
 class _StillNeeded(OSError):
@@ -28,19 +28,29 @@ class NeededFiles:
 
     def __init__(self, tapes: Sequence[Tape], values: list[object]) -> None:
         self._tapes, self._values = tapes, values
-        self.spared: list[str] = []
+        self._by_objects: list[Removal] = []
+        self._by_exit_handlers: list[Removal] = []
+
+    def put_off(self) -> list[Removal]:
+        """The removals that were skipped.
+
+        An object's clean-up is about what is there now, so it must not take what is written there later.
+        """
+        guarded = [removal._replace(expected=fingerprint(removal.path)) for removal in self._by_objects]
+        return guarded + self._by_exit_handlers
 
     @contextlib.contextmanager
     def sparing(self) -> Iterator[None]:
         """Meanwhile their removal is skipped."""
 
-        def remove(original: Callable[..., None], path: Any, *rest: Any, **options: Any) -> None:
-            if options.get("dir_fd") is not None or not self._spares(path):
+        def remove(call: str, original: Callable[..., None], path: Any, *rest: Any, **options: Any) -> None:
+            if options.get("dir_fd") is not None or not self._spares(call, path, self._by_objects):
                 original(path, *rest, **options)
 
         patches = Patches()
-        for module, name in ((shutil, "rmtree"), (os, "remove"), (os, "unlink")):
-            patches.wrap(module, name, remove)
+        patches.wrap(shutil, "rmtree", functools.partial(remove, "shutil.rmtree"))
+        for name in ("remove", "unlink"):
+            patches.wrap(os, name, functools.partial(remove, "os.remove"))
         try:
             yield
         finally:
@@ -57,10 +67,10 @@ class NeededFiles:
         def stop_removal(event: str, arguments: tuple[Any, ...]) -> None:
             # With a folder's descriptor, it is a step of a removal that has been let through.
             if (
-                event in _REMOVALS
+                event in REMOVERS
                 and is_watching
                 and arguments[-1] in (None, -1)
-                and self._spares(arguments[0])
+                and self._spares(event, arguments[0], self._by_exit_handlers)
             ):
                 raise _StillNeeded
 
@@ -73,10 +83,11 @@ class NeededFiles:
             is_watching.clear()
             patches.undo()
 
-    def _spares(self, given: Any) -> bool:
+    def _spares(self, call: str, given: Any, skipped: list[Removal]) -> bool:
         path = os.path.abspath(os.fsdecode(given))
         is_needed = os.path.lexists(path) and self._is_mentioned(_spelling(path))
-        self.spared += [path] if is_needed else []
+        if is_needed:
+            skipped.append(Removal(call, path))
         return is_needed
 
     def _is_mentioned(self, text: str) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .platform import files, processes
+from .platform.reaper import Removal
 
 _PACKAGE_ROOT = str(Path(__file__).parents[2])
 
@@ -21,9 +22,9 @@ class _Reaper:
         self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._parent = 0
-        self._owned: set[int | str] = set()
+        self._owned: set[int | Removal] = set()
 
-    def tell(self, keep: bool, item: int | str) -> None:
+    def tell(self, keep: bool, item: int | Removal) -> None:
         with self._lock:
             if self._parent != os.getpid():
                 self._parent, self._process, self._owned = os.getpid(), None, set()
@@ -68,29 +69,33 @@ def end_group(leader: int, patience: float = 0) -> None:
 def private_folder(parent: str | None = None) -> Path:
     """A folder that only this user can open. By default it is short enough to hold Unix sockets."""
     folder = tempfile.mkdtemp(prefix="devwidget-", dir=parent or files.socket_parent())
-    _REAPER.tell(True, folder)
+    remove_at_end(Removal("shutil.rmtree", folder))
     return Path(folder)
 
 
 def remove_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    _forget_if_gone(str(folder))
+    _forget_if_gone(Removal("shutil.rmtree", str(folder)))
 
 
 def own_file(path: str) -> None:
-    _REAPER.tell(True, path)
+    remove_at_end(Removal("os.remove", path))
 
 
 def remove_file(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
-    _forget_if_gone(path)
+    _forget_if_gone(Removal("os.remove", path))
 
 
-def _forget_if_gone(path: str) -> None:
+def remove_at_end(removal: Removal) -> None:
+    _REAPER.tell(True, removal)
+
+
+def _forget_if_gone(removal: Removal) -> None:
     """Windows removes no file that another process has open."""
-    if not os.path.lexists(path):
-        _REAPER.tell(False, path)
+    if not os.path.lexists(removal.path):
+        _REAPER.tell(False, removal)
 
 
 def python_command(module: str) -> list[str]:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from cards import npu_machine
-from kernels import UNSAVEABLE, install, needs, until, untrue
+from kernels import UNSAVEABLE, install, is_running, needs, until, untrue
 
 pytestmark = pytest.mark.slow
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's limits or list of maps")
@@ -176,6 +176,50 @@ def test_a_file_that_a_librarys_exit_handler_removes_lasts_until_the_kernel_ends
     assert kernel.value("needed.read_text()") == "kept"
     kernel.close()
     until(lambda: not os.path.exists(needed))
+
+
+SCRATCH = """
+import os, pathlib, shutil
+class Scratch:
+    def __del__(self):
+        for path in self.files: os.remove(path)
+        for path in self.folders: shutil.rmtree(path)
+scratch = Scratch()
+scratch.files = files = [os.path.abspath(name) for name in ("untouched.csv", "written.csv")]
+scratch.folders = folders = [os.path.abspath(name) for name in ("untouched", "written")]
+for path in folders: os.makedirs(f"{path}/deep")
+for path in files: pathlib.Path(path).write_text("scratch")
+"""
+
+
+def close_and_wait_for_clean_up(kernel):
+    helpers = [process.pid for process in kernel.descendants()]
+    kernel.close()
+    until(lambda: not any(map(is_running, helpers)))
+
+
+def test_a_dropped_objects_removal_spares_what_is_written_after_the_switch(worker, tmp_path):
+    worker.run(f"{SCRATCH}\n%device restart --drop scratch")
+    worker.run(
+        "for path in ('written.csv', 'written/deep/best.pt'): pathlib.Path(path).write_text('results')"
+    )
+    close_and_wait_for_clean_up(worker)
+    assert sorted(os.listdir(tmp_path)) == ["written", "written.csv"]
+    assert (tmp_path / "written/deep/best.pt").read_text() == "results"
+
+
+def test_an_exit_handler_that_removes_empty_folders_takes_no_full_one(start_kernel, tmp_path):
+    library = "import atexit, os\ndef run_folder(name):\n    os.mkdir(path := os.path.abspath(name))\n"
+    install(
+        tmp_path / "packages",
+        {"library.py": f"{library}    atexit.register(os.rmdir, path)\n    return path"},
+    )
+    kernel = start_kernel("%load_ext devwidget\n%device cpu", env={"PYTHONPATH": tmp_path / "packages"})
+    kernel.run("import library\nruns = [library.run_folder(name) for name in ('empty', 'full')]")
+    kernel.run("%device restart\nopen('full/best.pt', 'w').close()")
+    close_and_wait_for_clean_up(kernel)
+    assert not (tmp_path / "empty").exists()
+    assert (tmp_path / "full/best.pt").exists()
 
 
 @needs("datasets")

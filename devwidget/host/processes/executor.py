@@ -86,8 +86,8 @@ class Executor(abc.ABC):
             ]
         except (Exception, KeyboardInterrupt) as error:  # the notebook has left all the same
             return [f"the old process's clean-up did not finish: {describe(error)}"]
-        for path in released.spared if self.shares_files else ():
-            children.own_file(path)
+        for removal in released.put_off if self.shares_files else ():
+            children.remove_at_end(removal)
         return [f"stopped: {some(released.stopped)}"] if released.stopped else []
 
     def fetch(self, nbytes: int, append: Callable[[memoryview], None], progress: Progress) -> None:

@@ -14,6 +14,7 @@ from ...carry.needed_files import NeededFiles
 from ...carry.snapshot.format import Notes
 from ...core import debugger
 from ...core.platform import processes
+from ...core.platform.reaper import Removal
 from .base import WorkerRequest, Workspace
 
 _CHILDRENS_SECONDS, _HANDING_OVER_SECONDS = 2, 0.05
@@ -62,8 +63,8 @@ def _collect_aside() -> None:
 
 class Released(Struct, frozen=True):
     stopped: list[str]
-    spared: list[str]
-    """The files and folders that its clean-up would have removed, and that the notebook needs."""
+    put_off: list[Removal]
+    """Its clean-up's removals of files and folders that the notebook needs."""
 
 
 class Release(WorkerRequest[Released], frozen=True):
@@ -105,4 +106,4 @@ class Release(WorkerRequest[Released], frozen=True):
                 steps.callback(agent.bridging.stop)
             with needed.sparing():
                 stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)
-        return Released(list(dict.fromkeys(stopped)), needed.spared)
+        return Released(list(dict.fromkeys(stopped)), needed.put_off())
