@@ -37,11 +37,19 @@ def _folders() -> tuple[str, ...]:
 
 def _recorded_in(folder: Path) -> frozenset[str]:
     """The names that installers have put into a folder, as `pip install --target` does."""
+    try:
+        return _read_records(folder, folder.stat().st_mtime_ns)
+    except OSError:
+        return frozenset()
+
+
+@functools.cache
+def _read_records(folder: Path, changed: int) -> frozenset[str]:
+    """A folder of data is slow to list, so it is listed again only once it has `changed`."""
     records = (record for pattern in _RECORDS for record in folder.glob(pattern))
     return frozenset().union(*map(_first_names, records))
 
 
-@functools.cache
 def _first_names(record: Path) -> frozenset[str]:
     try:
         rows = record.read_text(errors="replace").replace("\\", "/").splitlines()
