@@ -18,10 +18,14 @@ def is_installed(file: str) -> bool:
     if not os.path.isabs(file):
         return False
     spellings = (os.path.normcase(spell(file)) for spell in (os.path.normpath, os.path.realpath))
-    path = Path(file)
-    return any(spelling.startswith(_folders()) for spelling in spellings) or any(
-        part.name.partition(".")[0] in _recorded_in(part.parent) for part in (path, *path.parents[:-1])
-    )
+    return any(spelling.startswith(_folders()) for spelling in spellings) or _is_recorded(Path(file))
+
+
+def _is_recorded(file: Path) -> bool:
+    """Whether an installer has recorded a file as a module, or a folder above it as a package."""
+    if file.name.partition(".")[0] in _recorded_in(file.parent):
+        return True
+    return any(folder.name in _recorded_in(folder.parent) for folder in file.parents[:-1])
 
 
 @functools.cache

@@ -270,6 +270,12 @@ def test_a_save_that_lists_a_python_module_to_import_gives_it_its_values(tmp_pat
     assert reader.remarks == {compiled.IMPORTED_AGAIN: ["counting"]}
 
 
+def test_a_folder_whose_name_only_begins_like_an_installed_package_is_the_users(tmp_path):
+    install(tmp_path, {"trainer/core.py": "", "single.py": ""})
+    files = ("trainer.old/core.py", "single.py")
+    assert [is_installed(str(tmp_path / file)) for file in files] == [False, True]
+
+
 def test_only_an_installers_record_makes_a_file_installed(tmp_path):
     install(tmp_path, {"trainer/core.py": ""})
     write(
