@@ -93,9 +93,7 @@ def _sharers(variable: str, manifest: Manifest, namespace: dict[str, Any]) -> li
     entries = [entry for entry in manifest.entries if entry.record in records or not records]
     scopes = {key: vars(sys.modules[key]) for key in manifest.modules if key in sys.modules}
     return [
-        scopes.get(entry.module, {}).get(entry.name[len(entry.module) + 1 :])
-        if entry.module
-        else namespace.get(entry.name)
+        (scopes.get(entry.module, {}) if entry.module else namespace).get(entry.own_name)
         for entry in entries
         if not entry.carrier
     ]

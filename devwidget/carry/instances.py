@@ -59,9 +59,14 @@ def pickles_itself(kind: type) -> bool:
     return kind in copyreg.dispatch_table or any(HOOKS & vars(cls).keys() for cls in _written_in_python(kind))
 
 
+def owners_of_hooks(kind: type) -> list[type]:
+    """The class and those of its bases that define a part of its pickling, but for `object`."""
+    return [cls for cls in kind.__mro__[:-1] if HOOKS & vars(cls).keys()]
+
+
 def inherits_standard_way(kind: type) -> bool:
     """True for the user's subclass of a class such as `Path` or `date`, whose pickling would call it anew."""
-    owners = [cls for cls in kind.__mro__[:-1] if HOOKS & vars(cls).keys()]
+    owners = owners_of_hooks(kind)
     is_standard = all(cls.__module__.partition(".")[0] in sys.stdlib_module_names for cls in owners)
     return is_users(kind.__module__) and bool(owners) and is_standard and kind not in copyreg.dispatch_table
 

@@ -124,9 +124,10 @@ class Rules:
         return self._plans[kind]
 
     def _runs_carried_code(self, kind: type) -> bool:
-        owners = (cls for cls in kind.__mro__ if instances.HOOKS & vars(cls).keys())
         is_plain = instances.can_copy(kind) and not issubclass(kind, enum.Enum)
-        return is_plain and any(str(cls.__module__) in self.modules for cls in owners)
+        return is_plain and any(
+            str(cls.__module__) in self.modules for cls in instances.owners_of_hooks(kind)
+        )
 
     def _fallback(self, kind: type) -> Reducer | None:
         if issubclass(kind, enum.Enum):

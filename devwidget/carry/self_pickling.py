@@ -15,8 +15,7 @@ _CACHE = re.compile(r"(?i)\.(\w*(cache|memo(?!ry)|timestamp)|_*pid\b)")
 
 def is_suspect(kind: type) -> bool:
     """Whether a class pickles itself with code that no carrier knows."""
-    owners = (cls for cls in kind.__mro__ if instances.HOOKS & vars(cls).keys())
-    packages = {str(cls.__module__).partition(".")[0] for cls in owners}
+    packages = {str(cls.__module__).partition(".")[0] for cls in instances.owners_of_hooks(kind)}
     return any(name not in sys.stdlib_module_names and not carriers.knows(name) for name in packages)
 
 

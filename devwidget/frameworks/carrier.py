@@ -167,10 +167,24 @@ class Call:
         return self._call
 
 
-class Packing:
+class MakesOnce:
+    """A base for what packs or loads a snapshot, whose objects share values that are made only once."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+
+class Packing(MakesOnce):
     """What the reducers collect while one snapshot is pickled."""
 
     def __init__(self, purpose: Purpose = Purpose.SWITCH, *, is_call: bool = False) -> None:
+        super().__init__()
         self.purpose = purpose
         self.is_call = is_call
         """A call's arguments and results are copies. So a view takes along only the part that it covers."""
@@ -211,7 +225,6 @@ class Packing:
         """The packages that loading will import, each with a variable that needs it."""
         self.inner_code: dict[str, dict[str, None]] = {}
         """For each package, the variables that take code of it along, as a closure that it made does."""
-        self._facts: dict[Hashable, Any] = {}
 
     def add(self, key: Hashable, item: Item, source: Memory) -> int:
         item.variable = self.variable
@@ -219,13 +232,6 @@ class Packing:
         self.items.append(item)
         self.sources.append(source)
         return len(self.items) - 1
-
-    def once(self, key: Hashable, find: Callable[[], T]) -> T:
-        """A fact about the process, which holds for the whole snapshot."""
-        if key not in self._facts:
-            self._facts[key] = find()
-        found: T = self._facts[key]
-        return found
 
     def note_array(self, array: object) -> None:
         self.arrays.setdefault(self.variable, []).append(array)

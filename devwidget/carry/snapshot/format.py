@@ -35,6 +35,11 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     carrier: str | None = None
     module: str | None = None
 
+    @property
+    def own_name(self) -> str:
+        """The entry's name without that of its module."""
+        return self.name.removeprefix(f"{self.module}.") if self.module else self.name
+
 
 class Record(Struct, frozen=True, omit_defaults=True):
     """Pickles with one memo: one for each of its entries, then one for each follow-up."""

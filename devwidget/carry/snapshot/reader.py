@@ -11,14 +11,14 @@ import os
 import pickle
 import re
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
-from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, Purpose
+from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose
 from .. import carriers, clean_up, identities, paths, placement
 from ..modules import compiled, own
 from ..placement import DeviceMap
@@ -28,16 +28,16 @@ from .format import Entry, Record, read_manifest
 from .pruning import prune
 from .salvage import Salvage
 
-T = TypeVar("T")
 _LARGE_RECORD = 1 << 20
 _MOST_TRIED_ALONE = 30
 _OUT_OF_MEMORY = re.compile(r"(?i)out of (device )?memory|OutOfMemory|RESOURCE_EXHAUSTED")
 
 
-class SnapshotReader:
+class SnapshotReader(MakesOnce):
     """After `load`, call `take_over` if the objects are here to stay, or `disown` if they are copies."""
 
     def __init__(self, file: File, namespace: dict[str, Any], *, to_host: bool = False) -> None:
+        super().__init__()
         self._file, self.namespace, self.to_host = file, namespace, to_host
         self.manifest, start = read_manifest(file)
         self.items = self.manifest.items
@@ -68,7 +68,6 @@ class SnapshotReader:
         self._on_cpu: collections.Counter[int] = collections.Counter()
         self._unpicklers: dict[int, pickle.Unpickler] = {}
         self._patches, self._names = Patches(), list[str]()
-        self._made: dict[Hashable, Any] = {}
 
     def load(
         self,
@@ -163,7 +162,7 @@ class SnapshotReader:
     def _assign(self, entry: Entry, value: object) -> None:
         self.values[entry.name] = value
         if entry.module:
-            own.assign(self.modules[entry.module], entry.name[len(entry.module) + 1 :], value)
+            own.assign(self.modules[entry.module], entry.own_name, value)
         else:
             if entry.name in self.namespace:  # a host's patches may need it again, if the move fails
                 self._patches.set(self.namespace, entry.name, value)
@@ -345,12 +344,6 @@ class SnapshotReader:
     def _part_of_block(self, item: Item) -> memoryview:
         memory = self.once(("block", item.block), lambda: self._read_block(item.block))
         return memory[item.offset : item.offset + item.nbytes]
-
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._made:
-            self._made[key] = make()
-        made: T = self._made[key]
-        return made
 
     def _read_block(self, number: int) -> memoryview:
         block = self.manifest.blocks[number]

@@ -125,13 +125,14 @@ class SaveCommands:
             if session.is_parked and not command.request.fresh and self._keeps_and_replaces(save):
                 self._wake(output)  # only a process can see what its variables share
             plan = self._load_plan(command, save, name, remarks, offer.about_others() if offer else "")
-            if not (plan.other_owner or plan.is_own):
+            takes_over_clean_up = not (plan.other_owner or plan.is_own)
+            if takes_over_clean_up:
                 owners.claim(save.about)  # first, since another kernel may be loading it too
             session.go(plan, output, place)
         if own != series:
             keeper.checkpoints.set_aside()
         keeper.has_loaded = True
-        if not (plan.other_owner or plan.is_own):
+        if takes_over_clean_up:
             keeper.own_kernels += [save.about.kernel, *save.about.earlier_kernels]
         keeper.checkpoints.note_change()
         if offer and not offer.series.is_running():

@@ -59,7 +59,11 @@ class FinishLoad(WorkerRequest[list[str]], frozen=True):
 
     def perform(self, workspace: Workspace) -> list[str]:
         namespace, remarks = workspace.agent.shell.user_ns, []
-        values = [*map(namespace.get, self.variables), *_globals_of(self.modules).values()]
+        in_modules = own.globals_of({name: sys.modules[name] for name in self.modules if name in sys.modules})
+        values = [namespace.get(name) for name in self.variables]
+        values += [
+            value for path, (module, value) in in_modules.items() if not path.startswith(f"{module}.__")
+        ]
         if clean_up.settle_save(values, is_owner=not self.other_owner) and self.other_owner:
             remarks.append(
                 f"the save's temporary files and exit handlers stay with {self.other_owner}, "
@@ -71,13 +75,3 @@ class FinishLoad(WorkerRequest[list[str]], frozen=True):
                 "Display the loaded ones, or run their cells again"
             )
         return remarks
-
-
-def _globals_of(modules: list[str]) -> dict[str, object]:
-    scopes = {module: vars(sys.modules[module]) for module in modules if module in sys.modules}
-    return {
-        f"{module}.{name}": value
-        for module, scope in scopes.items()
-        for name, value in scope.items()
-        if not name.startswith("__")
-    }
