@@ -43,7 +43,7 @@ def reduce_typing(declared: Any) -> Any:
 
 @rebuilder("python.declare")
 def _declare(kind: str, home: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Each takes its module from the code that makes it."""
+    """Make one of `typing`'s objects, which takes its module from the code that makes it."""
     scope = {"__name__": home, "make": functools.partial(getattr(typing, kind), *arguments, **options)}
     return eval("make()", scope)
 

@@ -16,7 +16,7 @@ from .setup import Package, version_of
 from .snapshot.format import Manifest
 from .snapshot.writer import Snapshot
 
-_NAMED = 4
+_MOST_NAMED = 4
 
 
 def prepare_save(snapshot: Snapshot, shell: Any, secrets: Secrets) -> dict[str, list[str]]:
@@ -50,7 +50,7 @@ def largest_variables(manifest: Manifest, definitions: Collection[str]) -> list[
     for item in manifest.items:
         if item.variable in sizes:
             sizes[item.variable] += item.nbytes
-    return [name for name, _ in sizes.most_common(_NAMED)]
+    return [name for name, _ in sizes.most_common(_MOST_NAMED)]
 
 
 def _timed_texts(shell: Any) -> list[str]:

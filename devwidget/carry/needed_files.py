@@ -41,7 +41,7 @@ class NeededFiles:
 
     @contextlib.contextmanager
     def sparing(self) -> Iterator[None]:
-        """Meanwhile their removal is skipped."""
+        """Skip each removal of a needed file inside this block."""
 
         def remove(call: str, original: Callable[..., None], path: Any, *rest: Any, **options: Any) -> None:
             if options.get("dir_fd") is not None or not self._spares(call, path, self._by_objects):
@@ -58,9 +58,10 @@ class NeededFiles:
 
     @contextlib.contextmanager
     def sparing_at_exit(self) -> Iterator[None]:
-        """An exit handler may hold the very function that removes, which only an audit hook sees.
+        """Stop each exit handler's removal of a needed file inside this block.
 
-        Such a hook stays for good, so this is for a process that ends.
+        A handler may hold the very function that removes, which only an audit hook sees. Such a hook stays
+        for good, so this is for a process that ends.
         """
         patches, is_watching = Patches(), [True]
 
@@ -85,7 +86,7 @@ class NeededFiles:
 
     def _spares(self, call: str, given: Any, skipped: list[Removal]) -> bool:
         path = os.path.abspath(os.fsdecode(given))
-        is_needed = os.path.lexists(path) and self._is_mentioned(_spelling(path))
+        is_needed = os.path.lexists(path) and self._is_mentioned(_text_to_seek(path))
         if is_needed:
             skipped.append(Removal(call, path))
         return is_needed
@@ -99,8 +100,11 @@ class NeededFiles:
         )
 
 
-def _spelling(path: str) -> str:
-    """A `Path` pickles its parts, and a name that `tempfile` has drawn is as good as unique."""
+def _text_to_seek(path: str) -> str:
+    """The whole path, or only the name of a temporary file.
+
+    A `Path` pickles its parts, and a name that `tempfile` has drawn is as good as unique.
+    """
     is_temporary = os.path.realpath(os.path.dirname(path)) == os.path.realpath(tempfile.gettempdir())
     name = os.path.basename(path)
     return name if is_temporary or name.startswith(tempfile.gettempprefix()) else path

@@ -19,15 +19,15 @@ from . import carriers
 _PLAIN = (list, dict, set, tuple)
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial)
 _FIXED = (tuple, frozenset, types.CellType, *_CODE)
-"""They count only for what they hold."""
+"""Kinds that cannot change themselves, and count only for what they hold."""
 _VALUES = (type, enum.Enum, str, int, float, types.MappingProxyType)
 _COPY_ON_WRITE = ("pandas", "polars", "pyarrow", "datasets")
-"""Their tables share memory only for as long as nobody could tell."""
+"""Packages whose tables share memory only for as long as nobody could tell."""
 _KERNELS = ("IPython", "ipykernel", "comm", "logging", "devwidget", "asyncio", "tornado", "zmq")
 
 
-class Replaced:
-    """All that some variables hold, and that can change."""
+class ReplacedParts:
+    """The changeable objects inside the variables that a load replaces."""
 
     def __init__(self, values: Mapping[str, object]) -> None:
         self._carriers, self._values = list(carriers.present().values()), set(map(id, values.values()))

@@ -77,7 +77,7 @@ def report(
             f"{label} = {repr(value) if isinstance(value, str) else value}"
             for label, value in plan.new_values().items()
         ],
-        left_alone=plan.news(set(manifest.notes.listed)),
+        left_alone=plan.newly_left_alone(set(manifest.notes.listed)),
         untouched=plan.untouched,
         left=manifest.notes.left | {name: why for name, why in unloaded.items() if name in variables},
         remarks=manifest.notes.remarks | ({FOLDED_ONTO_FEWER: folded} if folded else {}),

@@ -65,7 +65,7 @@ class Plan:
                     self.changes = [change for change in self.changes if change[0] is not mention]
                     self.left_alone.append(mention.label)
 
-    def news(self, listed: Collection[str]) -> list[str]:
+    def newly_left_alone(self, listed: Collection[str]) -> list[str]:
         """What was left alone and has not been `listed` before. A table's many rows count as one."""
         labels: dict[str, list[str]] = collections.defaultdict(list)
         for label in self.left_alone:

@@ -22,7 +22,7 @@ _LONGEST_TOKEN = 500
 
 
 class Secrets:
-    """Those of one notebook. A known one may be left out of the data, and a suspected one is only named."""
+    """A notebook's secrets. A known one may be left out of the data, and a suspected one is only named."""
 
     def __init__(self, shell: Any, variables: Mapping[str, object], typed: Collection[str]) -> None:
         self._variables, cells = variables, sources.notebooks_texts(shell)
@@ -128,7 +128,7 @@ def _with_parts(value: object) -> Iterator[object]:
 
 @contextlib.contextmanager
 def hidden(places: Iterable[paths.Place], variables: dict[str, Any]) -> Iterator[None]:
-    """Meanwhile each place has a placeholder."""
+    """Put a placeholder in each of the places, for the time of this block."""
     restorers = []
     try:
         for place in places:

@@ -27,7 +27,7 @@ _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 
 @dataclass(frozen=True)
 class Steering:
-    """The rule, with what it needs to know of one switch."""
+    """The rule for which device names follow, with what it needs to know of one switch."""
 
     new_type: str
     sharers: Callable[[str], Iterable[object]]
@@ -146,7 +146,7 @@ def _is_table(kind: type) -> bool:
 
 
 def _other_parts(value: Any) -> list[object]:
-    """Attributes, a function's closure and a partial's arguments are nobody's entries."""
+    """What a value holds other than as entries: attributes, a closure, or a partial's arguments."""
     kind = type(value)
     if kind in (dict, *_COLLECTIONS) or is_plumbing(value) or issubclass(kind, types.ModuleType):
         return []

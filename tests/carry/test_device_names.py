@@ -158,8 +158,8 @@ def test_keep_protects_any_place():
 @needs("torch")
 def test_the_rows_of_a_table_are_listed_as_one_and_only_once():
     _, plan = switched("best = 'cpu'; rows = [{'device': 'cpu'} for _ in range(9)]")
-    assert plan.news(()) == ["best", "rows[0]['device'] and others in rows"]
-    assert plan.news(plan.left_alone) == []
+    assert plan.newly_left_alone(()) == ["best", "rows[0]['device'] and others in rows"]
+    assert plan.newly_left_alone(plan.left_alone) == []
 
 
 @needs("torch")

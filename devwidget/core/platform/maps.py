@@ -80,7 +80,7 @@ def writable_maps() -> list[tuple[int, int, str, int | None]]:
 
 
 def _linux_table() -> str:
-    """Empty where the system has none."""
+    """The text of this process's table of maps, which is empty where the system has none."""
     try:
         return Path("/proc/self/maps").read_text(errors="surrogateescape")
     except OSError:

@@ -30,7 +30,7 @@ REMOVERS: dict[str, Callable[[str], None]] = {
     "os.remove": os.remove,
     "os.rmdir": os.rmdir,
 }
-"""The calls that remove, by the names of their audit events."""
+"""The calls that remove a path, by the names of their audit events."""
 
 
 class Removal(NamedTuple):

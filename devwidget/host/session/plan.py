@@ -75,7 +75,7 @@ class SwitchPlan:
         return summary.failure(self.attempt, error, afterwards, self.retry_line)
 
     def retry_line(self, drop: Sequence[str], keep: Sequence[str] = ()) -> str:
-        return f"{self.magic} {self._with(drop, keep).line()}"
+        return f"{self.magic} {self._command_with(drop, keep).line()}"
 
     def retry(self, error: BaseException, cell: int) -> Retry | None:
         """The way on that loses least. None where only the cell can do it again."""
@@ -88,9 +88,9 @@ class SwitchPlan:
             f"without {some(drop, 3)}" if drop else "",
         ]
         label = f"{verb} {' and '.join(filter(None, ways))}"
-        return Retry(label, self.command, names, self._with(drop, keep), cell)
+        return Retry(label, self.command, names, self._command_with(drop, keep), cell)
 
-    def _with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
+    def _command_with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
         typed = self.command.request
         request = replace(
             typed,
@@ -170,7 +170,7 @@ class WayBack(SwitchPlan):
         advice = f"\nTo go back once that is mended, run: {self.retry_line(())}"
         return super().failure(error, afterwards + advice)
 
-    def _with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
+    def _command_with(self, drop: Sequence[str], keep: Sequence[str]) -> Moving:
         if self.request.spec == UNSELECTED:  # no line leads to such a worker, and the host is the nearest
             return Off(Request(drop=drop, keep=keep))
-        return super()._with(drop, keep)
+        return super()._command_with(drop, keep)

@@ -78,6 +78,6 @@ def _of_ended_series(parent: Path) -> list[Offer]:
 
 
 def _typed(path: Path) -> str:
-    """As one word of a command."""
+    """A path as one word of a command."""
     text = str(path)
     return text if text.replace(os.sep, "").translate(dict.fromkeys(b"-_.:")).isalnum() else f'"{text}"'

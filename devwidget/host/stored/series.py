@@ -77,7 +77,7 @@ class Series:
         self._mark(_DISMISSED)
 
     def note_recovery(self) -> None:
-        """It is not offered beside a newer one."""
+        """Mark the series as recovered, so that it is not offered beside a newer one."""
         self._mark(_RECOVERED)
 
     def _mark(self, name: str) -> None:

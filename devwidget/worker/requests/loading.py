@@ -8,7 +8,7 @@ from msgspec import Struct
 from ...carry import clean_up, widgets
 from ...carry.collector import without_collections
 from ...carry.modules import own
-from ...carry.old_copies import Replaced
+from ...carry.old_copies import ReplacedParts
 from ...core.text import some
 from .base import WorkerRequest, Workspace
 
@@ -42,7 +42,7 @@ class FindOldCopies(WorkerRequest[OldCopies], frozen=True):
         if not (kept or controls):
             return OldCopies({}, [])
         with without_collections():
-            replaced = Replaced({name: value for name, value in going.items() if ".__" not in name})
+            replaced = ReplacedParts({name: value for name, value in going.items() if ".__" not in name})
             return OldCopies(
                 {name: owner for name, value in kept.items() if (owner := replaced.owner_of_part(value))},
                 [comm_id for comm_id, widget in controls.items() if replaced.owner_of_part(widget)],
