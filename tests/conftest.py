@@ -1,13 +1,42 @@
+import functools
+import gc
 import os
 
 import pytest
+import tables
 from hypothesis import HealthCheck, settings
+from in_process import InProcessNotebook, quiet_shell
 from kernels import Kernel
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+# A test gets each mark whose fixtures it uses, directly or through another fixture.
+_MARKED_FIXTURES = {
+    "kernel": {"start_kernel", "start_shared_kernel"},
+    "cards": {"cards"},
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for mark, fixtures in _MARKED_FIXTURES.items():
+            if fixtures.intersection(item.fixturenames):
+                item.add_marker(mark)
+        if any("torch_xla" in mark.kwargs.get("packages", ()) for mark in item.iter_markers("skipif")):
+            item.add_marker("xla")
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    """Run a case of a table. Other tests are called as usual."""
+    for name in tables.FIXTURES:
+        if run := pyfuncitem.funcargs.get(name):
+            run(tables.case_of(pyfuncitem))
+            return True
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -60,3 +89,47 @@ def worker(start_kernel):
 @pytest.fixture(scope="module")
 def shared_worker(start_shared_kernel):
     return start_shared_kernel("%load_ext devwidget\n%device cpu")
+
+
+@pytest.fixture(scope="session")
+def shell_in_process():
+    return quiet_shell()
+
+
+@pytest.fixture
+def notebook(shell_in_process, monkeypatch, tmp_path):
+    """A notebook without a kernel, whose variables can be switched."""
+    monkeypatch.chdir(tmp_path)
+    gc.freeze()  # so that a switch searches the notebook's objects, and not those of pytest and the frameworks
+    notebook = InProcessNotebook(shell_in_process, monkeypatch)
+    yield notebook
+    notebook.close()
+    gc.unfreeze()
+
+
+@pytest.fixture(params=["in process", pytest.param("in a kernel", marks=pytest.mark.kernel)])
+def switch(request):
+    """See tables.py."""
+    if request.param == "in a kernel":
+        return request.getfixturevalue("real_switch")
+    return functools.partial(tables.run_in_process, notebook=request.getfixturevalue("notebook"))
+
+
+@pytest.fixture(scope="module")
+def real_switch(request, start_shared_kernel):
+    """See tables.py. The first case to ask for it runs all of its file."""
+    cases = {
+        tables.case_of(item): None
+        for item in request.session.items
+        if item.module is request.module and set(tables.FIXTURES).intersection(item.fixturenames)
+        if not any(mark.args[0] for mark in item.iter_markers("skipif"))
+    }
+    kernel = start_shared_kernel("%load_ext devwidget")
+    failures = tables.run_together(list(cases), kernel)
+    kernel.close()
+
+    def report(case):
+        if case.name in failures:
+            pytest.fail(failures[case.name], pytrace=False)
+
+    return report

@@ -265,7 +265,8 @@ subshells = pytest.mark.skipif(ipykernel.version_info < (7,), reason="subshells 
 def needs(*packages):
     """Skip unless the packages are installed. Does not import them."""
     missing = [name for name in packages if importlib.util.find_spec(name) is None]
-    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+    reason = f"not installed: {', '.join(missing)}"
+    return pytest.mark.skipif(bool(missing), reason=reason, packages=packages)
 
 
 def untrue(kernel, truths):
