@@ -91,6 +91,13 @@ def shared_worker(start_shared_kernel):
     return start_shared_kernel("%load_ext devwidget\n%device cpu")
 
 
+@pytest.fixture
+def emptied_worker(shared_worker, tmp_path):
+    """The file's shared worker, without variables and in the test's own folder. It keeps its imports."""
+    shared_worker.run(f"%reset -f\n__import__('os').chdir({str(tmp_path)!r})\n%device cpu")
+    return shared_worker
+
+
 @pytest.fixture(scope="session")
 def shell_in_process():
     return quiet_shell()
@@ -116,7 +123,13 @@ def switch(request):
 
 
 @pytest.fixture(scope="module")
-def real_switch(request, start_shared_kernel):
+def table_kernel(start_shared_kernel):
+    """The kernel in which a file's cases begin. A file may have a fixture of this name of its own."""
+    return start_shared_kernel("%load_ext devwidget")
+
+
+@pytest.fixture(scope="module")
+def real_switch(request, table_kernel):
     """See tables.py. The first case to ask for it runs all of its file."""
     cases = {
         tables.case_of(item): None
@@ -124,9 +137,8 @@ def real_switch(request, start_shared_kernel):
         if item.module is request.module and set(tables.FIXTURES).intersection(item.fixturenames)
         if not any(mark.args[0] for mark in item.iter_markers("skipif"))
     }
-    kernel = start_shared_kernel("%load_ext devwidget")
-    failures = tables.run_together(list(cases), kernel)
-    kernel.close()
+    failures = tables.run_together(list(cases), table_kernel)
+    table_kernel.close()
 
     def report(case):
         if case.name in failures:

@@ -203,6 +203,10 @@ class Kernel:
         assert result.ok, result.text
         return result
 
+    def take_advice(self, error):
+        """Run the line with which an error ends, and return what that shows."""
+        return self.run(error.rpartition("run: ")[2]).text
+
     def value(self, expression):
         dump = {"it": f"__import__('json').dumps({expression}).encode().hex()"}
         answer = self.run("pass", silent=True, user_expressions=dump).reply["user_expressions"]["it"]
