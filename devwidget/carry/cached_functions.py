@@ -7,20 +7,24 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import frameworks
+from ..compat import referents
+from ..compat.referents import CacheEntry
 from ..core.target import device_type
 from ..frameworks.carrier import LOADING, Packing, rebuilder, remark_on_arrival
 
 KIND = type(functools.lru_cache(abs))
 _SOUNDS_LIKE_A_DEVICE = re.compile(r"(?i)device|gpu|tpu|cuda|accelerator|backend|available")
 _INCOMPLETE = "Without the cached results that name the old device or cannot move"
+_UNREADABLE = "Without its cached results, which this version of Python does not show"
 _PERHAPS_STALE = "With results cached on the old device, until you call cache_clear()"
-
-Entry = tuple[tuple[Any, ...], dict[str, Any], object]
-"""The arguments, the keywords and the result."""
 
 
 def reduce(wrapper: Any, packing: Packing, can_move: Callable[[object], bool]) -> Any:
-    cached = _entries(wrapper)
+    cached = []
+    if wrapper.cache_info().currsize and referents.CACHES.works():
+        cached = referents.cache_entries(wrapper)
+    elif wrapper.cache_info().currsize:
+        packing.remark(_UNREADABLE)
     entries = [entry for entry in cached if not _is_all(entry[2], _is_device_object)]
     if entries and not can_move(entries):
         entries = list(filter(can_move, entries))
@@ -46,35 +50,6 @@ def _is_device_object(value: object) -> bool:
     return package in frameworks.PACKAGES and type(value).__name__.lower() == "device"
 
 
-def _entries(wrapper: Any) -> list[Entry]:
-    """The cache shows itself only to the garbage collector. A bounded one lists each result after its key."""
-    count, held = wrapper.cache_info().currsize, gc.get_referents(wrapper)
-    if not count:
-        return []
-    cache = [one for one in held if type(one) is dict and len(one) == count and one is not vars(wrapper)][-1]
-    keywords_mark = [one for one in held if type(one) is object][-1]
-    pairs = list(cache.items())
-    if wrapper.cache_parameters()["maxsize"] is not None:
-        waiting, pairs, rest = set(map(id, cache)), [], iter(held)
-        for key in rest:
-            if id(key) in waiting:
-                waiting.remove(id(key))
-                pairs.append((key, next(rest)))
-    is_typed = wrapper.cache_parameters()["typed"]
-    return [(*_call_of(key, keywords_mark, is_typed), result) for key, result in pairs]
-
-
-def _call_of(key: Any, keywords_mark: object, is_typed: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A key has the arguments, then a mark and each keyword with its value, then the types of all values."""
-    parts = key if type(key) is tuple else (key,)
-    mark = next((place for place, one in enumerate(parts) if one is keywords_mark), None)
-    if mark is None:
-        return parts[: len(parts) // 2] if is_typed else parts, {}
-    count = (len(parts) - 2 * mark - 1) // 3 if is_typed else (len(parts) - mark - 1) // 2
-    named = parts[mark + 1 : mark + 1 + 2 * count]
-    return parts[:mark], dict(zip(named[::2], named[1::2], strict=True))
-
-
 class _Primed:
     """Gives a known result in the place of computing it, which is the only way into a cache."""
 
@@ -95,7 +70,7 @@ def _cached_function(function: Callable[..., Any], parameters: dict[str, Any], i
 
 
 @rebuilder("python.fill_cache_for_this_device")
-def _fill_for_this_device(wrapper: Any, saved: tuple[list[Entry], str]) -> None:
+def _fill_for_this_device(wrapper: Any, saved: tuple[list[CacheEntry], str]) -> None:
     """Fill a cache, but for the results that are the name of a device which the notebook has left."""
     (entries, variable), loading = saved, LOADING.get()
     moves = ((loading.source(name), loading.destination(name)) for name in frameworks.ADAPTERS)
@@ -114,7 +89,7 @@ def _fill_for_this_device(wrapper: Any, saved: tuple[list[Entry], str]) -> None:
 
 
 @rebuilder("python.fill_cache")
-def _fill(wrapper: Any, entries: list[Entry]) -> None:
+def _fill(wrapper: Any, entries: list[CacheEntry]) -> None:
     (primed,) = (one for one in gc.get_referents(wrapper) if type(one) is _Primed)
     for arguments, keywords, result in entries:
         primed.known[:] = [result]

@@ -15,11 +15,12 @@ from typing import Any
 from cloudpickle.cloudpickle import _get_or_create_tracker_id, _lookup_class_or_track
 
 from ..core.modules import is_library, is_users
-from ..frameworks.carrier import LOADING, Call, Carrier, Step, rebuilder
-from . import generated
+from ..frameworks.carrier import LOADING, Call, Carrier, Packing, Step, rebuilder
+from . import annotations, definitions, generated
 from .instances import is_native, native_base
 
 _EARLY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+_SET_IN_PLACE = {"__annotations__"} if annotations.ARE_LAZY else set()
 _MADE_WITH_CLASS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _METHODS = (types.FunctionType, property, staticmethod, classmethod)
 _REGISTRIES = (dict, weakref.WeakKeyDictionary, set, weakref.WeakSet)
@@ -35,13 +36,16 @@ _STANDARD_ABSTRACT = [
 _sent: weakref.WeakSet[type] = weakref.WeakSet()
 
 
-def reduce(cls: Any, carriers: Sequence[Carrier]) -> Any:
+def reduce(cls: Any, carriers: Sequence[Carrier], packing: Packing) -> Any:
     _sent.add(cls)
     own = _attributes(cls)
     early = {name: own[name] for name in _EARLY if name in own} | {"__qualname__": cls.__qualname__}
+    if annotations.ARE_LAZY and "__annotations__" in own:
+        early["__annotations__"] = {}  # or setting it would put it under another name
     if type(own.get("__dict__")) is property:
         early["__dict__"] = own.pop("__dict__")
-    steps = [step for carrier in carriers for step in carrier.registrations(cls)]
+    steps = [*definitions.steps_for_scope(cls), *annotations.steps_for_class(cls, packing)]
+    steps += [step for carrier in carriers for step in carrier.registrations(cls)]
     steps += [(abc.ABCMeta.register, pair) for pair in _virtual_subclasses(cls)]
     libraries = _hooked_libraries(cls)
     runs_hooks = bool(libraries) and not any(carrier.skips_class_hooks(cls) for carrier in carriers)
@@ -57,8 +61,15 @@ def _attributes(cls: type) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(cls).items()
-        if name != "_abc_impl" and not (type(value) in _MADE_WITH_CLASS and value.__objclass__ is cls)
+        if name != "_abc_impl" and not _is_made_with_class(cls, name, value)
     }
+
+
+def _is_made_with_class(cls: type, name: str, value: Any) -> bool:
+    """Whether it is a slot's descriptor. Since Python 3.15, all classes share two of those."""
+    return type(value) in _MADE_WITH_CLASS and (
+        value.__objclass__ is cls or name in ("__dict__", "__weakref__")
+    )
 
 
 def _virtual_subclasses(cls: type) -> Iterator[tuple[type, type]]:
@@ -147,8 +158,11 @@ def _complete(cls: type, state: tuple[None, dict[str, Any], list[Step]]) -> None
     if _is_callers_own(cls):
         return
     # So that they stand in their old order, and what a hook has added is gone.
-    for name in _attributes(cls).keys() - {*_EARLY, "__dict__"}:
-        native_base(type(cls)).__delattr__(cls, name)
+    for name in _attributes(cls).keys() - {*_EARLY, "__dict__", *attributes.keys() & _SET_IN_PLACE}:
+        if name == "__type_params__" and sys.version_info >= (3, 12):  # which cannot be deleted
+            native_base(type(cls)).__setattr__(cls, name, ())
+        elif name in vars(cls):  # deleting the annotations takes their function along
+            native_base(type(cls)).__delattr__(cls, name)
     _set_attributes(cls, attributes)
     if LOADING.get().is_other_python:
         _set_attributes(cls, generated.remade(cls))

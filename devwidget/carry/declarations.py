@@ -1,4 +1,5 @@
-"""What modules and classes declare besides functions and classes: types, descriptors and keys for sorting.
+"""What modules and classes declare besides functions and classes: descriptors, sentinels, lazy imports
+and keys for sorting.
 
 Pickle knows these only by a name, which a module that goes by value does not have yet, or not at all.
 """
@@ -6,46 +7,18 @@ Pickle knows these only by a name, which a module that goes by value does not ha
 import functools
 import gc
 import importlib
+import sys
 import types
-import typing
 from typing import Any
 
+from ..compat import lazy_imports
+from ..core.modules import is_library
 from ..frameworks.carrier import Packing, Reducer, blank, rebuilder
 from ..frameworks.resources import built
 from . import definitions
 from .instances import is_native
 
-_TYPING = ("TypeVar", "ParamSpec", "TypeVarTuple", "TypeAliasType", "_GenericAlias")
-OF_TYPING = frozenset(getattr(typing, name) for name in _TYPING if hasattr(typing, name))
-_VARIABLES_OPTIONS = ("bound", "covariant", "contravariant")
 _KEY = type(functools.cmp_to_key(min))
-
-
-def reduce_typing(declared: Any) -> Any:
-    kind, options = type(declared).__name__, {}
-    if kind == "_GenericAlias":  # subscripting its class again would run that class's code
-        arguments = (declared.__origin__, declared.__args__)
-    elif kind == "TypeAliasType":
-        arguments, options = (
-            (declared.__name__, declared.__value__),
-            {"type_params": declared.__type_params__},
-        )
-    else:
-        arguments = (declared.__name__, *getattr(declared, "__constraints__", ()))
-        options = {name: getattr(declared, f"__{name}__", None) for name in _VARIABLES_OPTIONS}
-    return _declare, (
-        kind,
-        declared.__module__,
-        arguments,
-        {name: value for name, value in options.items() if value},
-    )
-
-
-@rebuilder("python.declare")
-def _declare(kind: str, home: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Make one of `typing`'s objects, which takes its module from the code that makes it."""
-    scope = {"__name__": home, "make": functools.partial(getattr(typing, kind), *arguments, **options)}
-    return eval("make()", scope)
 
 
 def is_unexported(cls: type) -> bool:
@@ -71,16 +44,43 @@ def unexported_class(module: str, name: str) -> type:
 def reducer(kind: type) -> Reducer | None:
     if kind is _KEY:
         return _reduce_key
-    is_subclass = issubclass(kind, property | classmethod | staticmethod) and kind.__module__ not in (
-        "builtins",
-        "abc",
-    )
+    if kind.__module__ == "builtins":
+        return {"sentinel": _reduce_sentinel, "lazy_import": _reduce_lazy_import}.get(kind.__name__)
+    is_subclass = issubclass(kind, property | classmethod | staticmethod) and kind.__module__ != "abc"
     return _reduce_descriptor if is_subclass else None
 
 
 def _reduce_key(key: Any, packing: Packing) -> Any:
-    compare, *subject = (part for part in gc.get_referents(key) if part is not _KEY)
-    return (functools.cmp_to_key(compare), tuple(subject)) if subject else (functools.cmp_to_key, (compare,))
+    """It shows what it wraps, if anything, and the collector shows its function too."""
+    parts = [part for part in gc.get_referents(key) if part is not _KEY]
+    if len(parts) == 1:
+        return functools.cmp_to_key, (parts[0],)
+    (compare,) = (part for part in parts if part is not key.obj)
+    return functools.cmp_to_key(compare), (key.obj,)
+
+
+def _reduce_sentinel(marker: Any, packing: Packing) -> Any:
+    home = str(marker.__module__)
+    if is_library(home) and vars(sys.modules.get(home, sys)).get(marker.__name__) is marker:
+        return NotImplemented
+    return _sentinel, (marker.__name__, repr(marker), marker.__module__)
+
+
+@rebuilder("python.sentinel")
+def _sentinel(name: str, text: str, home: str) -> Any:
+    marker = definitions.attribute("builtins", "sentinel")(name, repr=text)
+    marker.__module__ = home
+    return marker
+
+
+def _reduce_lazy_import(lazy: Any, packing: Packing) -> Any:
+    lazy_imports.LAZY_IMPORTS.require()
+    return _lazy_import, lazy_imports.statement_of(lazy)
+
+
+@rebuilder("python.lazy_import")
+def _lazy_import(statement: str, name: str) -> Any:
+    return lazy_imports.made_by(statement, name)
 
 
 def _reduce_descriptor(value: Any, packing: Packing) -> Any:

@@ -4,15 +4,15 @@ import functools
 import importlib
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from ..core.modules import is_library, is_users
-from ..frameworks.carrier import LOADING, Packing, rebuilder
+from ..frameworks.carrier import LOADING, Packing, Step, rebuilder
+from . import annotations
 
-_FUNCTION_ATTRIBUTES = (
-    *("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
-    *({"__type_params__"} & vars(types.FunctionType).keys()),
-)
+_FUNCTION_ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+_CLASS_SCOPE = "__classdict__"
 _originals: dict[tuple[str, ...], object] = {}
 
 
@@ -31,17 +31,85 @@ def live_module(function: types.FunctionType) -> str | None:
     return name if getattr(module, "__spec__", None) and vars(module) is function.__globals__ else None
 
 
-def reduce_function(function: types.FunctionType, module: str | None) -> Any:
+def reduce_function(function: types.FunctionType, module: str | None, packing: Packing) -> Any:
     """Bound to live globals, a module's or else the namespace, where cloudpickle would copy them."""
-    state = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-    arguments = (function.__code__, module, function.__name__, function.__closure__)
-    return _function, arguments, (state, vars(function)), None, None, _set_function_state
+    attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    arguments = (function.__code__, module, function.__name__, _closure(function))
+    state = (_set_function_state, (attributes, vars(function)), *_typing_of(function, packing))
+    return _function, arguments, state, None, None, _finish_function
+
+
+def reduce_with_globals(function: types.FunctionType, reduce: Callable[[Any], Any], packing: Packing) -> Any:
+    """By cloudpickle's `reduce`, which gets a twin, since it would evaluate the annotations."""
+    twin = types.FunctionType(
+        function.__code__, function.__globals__, function.__name__, None, _closure(function)
+    )
+    _set_function_state(
+        twin, ({name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}, vars(function))
+    )
+    make, arguments, state, _, _, set_state = reduce(twin)
+    return make, arguments, (set_state, state, *_typing_of(function, packing)), None, None, _finish_function
+
+
+def _typing_of(function: types.FunctionType, packing: Packing) -> tuple[Any, ...]:
+    return getattr(function, "__type_params__", ()), annotations.of_function(function, packing)
+
+
+def _closure(function: types.FunctionType) -> tuple[types.CellType, ...] | None:
+    """A lazy annotation or type in a class has all of the class's own dict, but takes only what it names."""
+    code, cells = function.__code__, function.__closure__
+    if not cells or _CLASS_SCOPE not in code.co_freevars:
+        return cells
+    place = code.co_freevars.index(_CLASS_SCOPE)
+    scope = cells[place].cell_contents
+    named = {name: scope[name] for name in (*code.co_names, *code.co_freevars) if name in scope}
+    return (*cells[:place], types.CellType(named), *cells[place + 1 :])
+
+
+def steps_for_scope(cls: type) -> list[Step]:
+    """What lets the lazy annotations of a class and of its methods see later changes to the class again."""
+    own = vars(cls)
+    if not annotations.ARE_LAZY:
+        return []
+    methods = (method for method in own.values() if type(method) is types.FunctionType)
+    lazy = [own.get("__annotate_func__"), *(getattr(method, "__annotate__", None) for method in methods)]
+    inside = [
+        function
+        for function in lazy
+        if (cell := _scope_cell(function))
+        and list(map(id, cell.cell_contents.values())) == list(map(id, own.values()))
+    ]
+    return [(_show_scope, (cls, inside))] if inside else []
+
+
+def _scope_cell(function: Any) -> types.CellType | None:
+    names = function.__code__.co_freevars if type(function) is types.FunctionType else ()
+    return function.__closure__[names.index(_CLASS_SCOPE)] if _CLASS_SCOPE in names else None
+
+
+@rebuilder("python.show_class_scope")
+def _show_scope(cls: type, functions: list[types.FunctionType]) -> None:
+    for cell in filter(None, map(_scope_cell, functions)):
+        cell.cell_contents = vars(cls)
+
+
+@rebuilder("python.globals")
+def globals_of(module: str | None) -> dict[str, Any]:
+    return vars(_module(module)) if module and module != "__main__" else LOADING.get().namespace
 
 
 @rebuilder("python.function")
 def _function(code: types.CodeType, module: str | None, name: str, closure: Any) -> types.FunctionType:
-    scope = vars(_module(module)) if module else LOADING.get().namespace
-    return types.FunctionType(code, scope, name, None, closure)
+    return types.FunctionType(code, globals_of(module), name, None, closure)
+
+
+@rebuilder("python.finish_function")
+def _finish_function(function: Any, saved: tuple[Any, ...]) -> None:
+    set_state, state, type_parameters, annotated = saved
+    set_state(function, state)
+    if type_parameters:
+        function.__type_params__ = type_parameters
+    annotations.give_to_function(function, *annotated)
 
 
 @rebuilder("python.set_function_state")

@@ -1,8 +1,9 @@
-"""The methods that `dataclass` and `namedtuple` write. Another Python writes its own again."""
+"""The code that `dataclass`, `namedtuple` and lazy annotations have. Another Python writes its own again."""
 
 import collections
 import dataclasses
 import types
+import typing
 from typing import Any
 
 _STAND_IN = "<a generated method>"
@@ -17,8 +18,17 @@ _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare
 
 
 def is_generated(code: types.CodeType) -> bool:
+    if code.co_filename == _STAND_IN or evaluates_annotations(code):
+        return True
     is_named_tuples_new = code.co_filename == "<string>" and code.co_names == ("_tuple_new",)
     return is_named_tuples_new or code.co_qualname.startswith(_MAKERS.get(code.co_filename, ()))
+
+
+def evaluates_annotations(code: types.CodeType) -> bool:
+    is_standard = code.co_filename in (typing.__file__, dataclasses.__file__)
+    return code.co_name == "__annotate__" or (
+        is_standard and code.co_varnames[: code.co_argcount] == ("format",)
+    )
 
 
 def stand_in(free_variables: tuple[str, ...]) -> types.CodeType:
@@ -26,7 +36,7 @@ def stand_in(free_variables: tuple[str, ...]) -> types.CodeType:
     return (lambda: None).__code__.replace(co_filename=_STAND_IN, co_freevars=free_variables)
 
 
-def _is_stand_in(value: Any) -> bool:
+def is_stand_in(value: Any) -> bool:
     while type(value) in (staticmethod, classmethod, types.FunctionType):
         if type(value) is types.FunctionType and value.__code__.co_filename == _STAND_IN:
             return True
@@ -36,7 +46,7 @@ def _is_stand_in(value: Any) -> bool:
 
 def remade(cls: Any) -> dict[str, Any]:
     """The attributes to set, in the place of those that another Python has written."""
-    stale = [name for name, value in vars(cls).items() if _is_stand_in(value)]
+    stale = [name for name, value in vars(cls).items() if is_stand_in(value) and name != "__annotate_func__"]
     if not stale:
         return {}
     twin = _named_tuple_like(cls) if issubclass(cls, tuple) else _dataclass_like(cls)
@@ -63,4 +73,10 @@ def _dataclass_like(cls: Any) -> Any:
             body[name] = dataclasses.field(**{one: getattr(old, one) for one in _FIELD_OPTIONS})
     body |= {"__post_init__": None} if hasattr(cls, "__post_init__") else {}
     options = {name: getattr(cls.__dataclass_params__, name) for name in _DATACLASS_OPTIONS}
-    return dataclasses.dataclass(**options)(type(cls.__name__, (), body))
+    twin: Any = dataclasses.dataclass(**options)(type(cls.__name__, (), body))
+    if options["init"]:  # only now, since some annotations would have changed what a field is
+        given = (cls.__dataclass_fields__[name] for name in body["__annotations__"])
+        twin.__init__.__annotations__ = {field.name: field.type for field in given if field.init} | {
+            "return": None
+        }
+    return twin

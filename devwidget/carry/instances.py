@@ -16,14 +16,15 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..compat import references
 from ..core.modules import is_library, is_users
-from ..core.walk import ATOMS, attributes, for_each_class, members, own_dict
+from ..core.walk import ATOMS, FROZEN_DICTS, attributes, for_each_class, members, own_dict
 from ..frameworks.carrier import Packing, Reducer, blank, rebuilder
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
-_IMMUTABLE = (tuple, frozenset, str, bytes, int, float, complex)
+_IMMUTABLE = (tuple, frozenset, str, bytes, int, float, complex, *FROZEN_DICTS)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 _BASES = (object, list, set, collections.deque, *_IMMUTABLE, *_MAPPINGS)
 IS_HEAP_TYPE, _IS_IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -123,15 +124,15 @@ def _simple_reducer(kind: type) -> Reducer:
     So once there are many, those with the usual attributes get a tuple, and share all the rest.
     """
     arguments, count = (kind,), itertools.count()
+    lone_count = references.lone_count()
     usual: tuple[str, ...] | None = None
     setter: Callable[..., None] | None = None
 
     def reduce_simple(value: Any, packing: Packing) -> Any:
         nonlocal usual, setter
-        own = value.__dict__
-        if sys.getrefcount(own) > 3:
-            del own
+        if sys.getrefcount(value.__dict__) > lone_count:
             return reduce(value, packing)
+        own = value.__dict__
         if usual and tuple(own) == usual:
             return _NEW, arguments, tuple(own.values()), None, None, setter
         if next(count) == _MANY and _sets_directly(kind, tuple(own)):
@@ -172,6 +173,7 @@ def _made_from(value: Any, base: Any) -> tuple[Any, ...]:
 
 
 def state_of(value: Any, packing: Packing, *, with_native: bool = True) -> tuple[Any, ...]:
+    has_other_holder = sys.getrefcount(own_dict(value)) > references.lone_count()
     kind, own = type(value), own_dict(value)
     slots = {}
     for name, member in members(kind).items():
@@ -184,7 +186,7 @@ def state_of(value: Any, packing: Packing, *, with_native: bool = True) -> tuple
             with_native and slot is not None and name not in ("message", "exceptions")
         ):
             slots[name] = slot
-    is_aliased = own is not None and sys.getrefcount(own) > 3
+    is_aliased = own is not None and has_other_holder
     contents = _contents(value, native_base(kind), packing)
     return contents, own if is_aliased else own and dict(dict.items(own)), is_aliased, slots
 

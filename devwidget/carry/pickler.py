@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from ..compat import pickler_memo
 from ..core.errors import DeviceError, ShortOfMemory, describe
 from ..core.modules import is_library, is_users
 from ..core.walk import attributes, for_each_class, reachable
@@ -26,12 +27,14 @@ from . import (
     clean_up,
     declarations,
     definitions,
+    generated,
     handles,
     identities,
     instances,
-    memo,
+    iterators,
     native_libraries,
     portable,
+    typing_objects,
 )
 from .modules import own
 from .placeholders import placeholder
@@ -136,6 +139,8 @@ class Rules:
             )
         if kind in Pickler.dispatch_table or kind in _DEPEND_ON_RULES:
             return None
+        if kind.__module__ == "itertools":
+            return iterators.reduce
         if instances.inherits_standard_way(kind):
             return instances.reduce if instances.can_copy(kind) else instances.reduce_through_base
         if instances.can_copy(kind) and instances.pickles_itself(kind):
@@ -149,6 +154,13 @@ class Rules:
         # functools.wraps gives a patch the name of what it replaces.
         if type(definition) is types.FunctionType and self.is_carried(definition.__globals__.get("__name__")):
             return False
+        is_function = type(definition) is types.FunctionType
+        if (
+            self.purpose is Purpose.SAVE
+            and is_function
+            and generated.evaluates_annotations(definition.__code__)
+        ):
+            return False  # an older Python has no such function under any name
         module = getattr(definition, "__module__", None)
         by_value = cloudpickle.list_registry_pickle_by_value()
         return (
@@ -234,7 +246,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def held(self) -> list[Any]:
         """The objects in its memo, and perhaps some of its own."""
-        return memo.objects_in(self)
+        return pickler_memo.objects_in(self)
 
     def reducer_override(self, value: Any) -> Any:
         kind, key, rules = type(value), id(value), self.rules
@@ -245,8 +257,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._add_finalizers(value)
         if key in rules.remade:
             return rules.remade[key]
-        if kind in declarations.OF_TYPING and rules.is_carried(value.__module__):
-            return declarations.reduce_typing(value)
+        if kind in typing_objects.KINDS and (
+            rules.is_carried(value.__module__) or typing_objects.has_no_name(value)
+        ):
+            return typing_objects.reduce(value)
         if shortcut := rules.shortcuts.get(kind):
             return shortcut(value, self.packing)
         try:
@@ -371,7 +385,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if reduced := carrier.reduce_function(function):
                 return reduced
         if id(function.__globals__) in rules.scopes:
-            return definitions.reduce_function(function, rules.scopes[id(function.__globals__)])
+            return definitions.reduce_function(function, rules.scopes[id(function.__globals__)], self.packing)
         module = definitions.live_module(function)
         is_guards = module and module.startswith("devwidget.guard") and "__wrapped__" in vars(function)
         if is_guards and (reduced := definitions.reduce_exported(function)) is not NotImplemented:
@@ -386,8 +400,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.packing.note_package(module)
             self.packing.inner_code.setdefault(module.partition(".")[0], {})[self.packing.variable] = None
         if module and (rules.namespace is not None or is_library(module)):
-            return definitions.reduce_function(function, module)
-        return self._dynamic_function_reduce(function)
+            return definitions.reduce_function(function, module, self.packing)
+        return definitions.reduce_with_globals(function, self._dynamic_function_reduce, self.packing)
 
     def _reduce_class(self, cls: type) -> Any:
         # pybind11's classes look like Python's own, and only their base tells.
@@ -409,7 +423,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(cls, enum.Enum) and not instances.can_copy(cls):
             return super().reducer_override(cls)
         reduced = self._reduce_displaced(cls)
-        return classes.reduce(cls, self.rules.carriers) if reduced is NotImplemented else reduced
+        return (
+            classes.reduce(cls, self.rules.carriers, self.packing) if reduced is NotImplemented else reduced
+        )
 
     def _add_buffer(self, buffer: pickle.PickleBuffer) -> None:
         """Another library's protocol 5 buffer."""

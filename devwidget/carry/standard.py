@@ -26,7 +26,7 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
-from . import code_sources, declarations, definitions, instances, native_libraries, portable
+from . import code_sources, declarations, definitions, instances, native_libraries, portable, typing_objects
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
@@ -90,7 +90,10 @@ def _set_filters(filters: list[Any]) -> None:
 
 def _reduce_code(code: types.CodeType, packing: Packing) -> Any:
     packing.files.add(code.co_filename)  # cloudpickle would erase the name, and tracebacks their source
-    data = marshal.dumps(code, _WITHOUT_REFERENCES)
+    try:
+        data = marshal.dumps(code, _WITHOUT_REFERENCES)
+    except ValueError:  # a kind of constant that only a later format has, such as a slice
+        data = marshal.dumps(code)
     if packing.purpose is not Purpose.SAVE:
         return marshal.loads, (data,)
     packing.codes.setdefault(data, (code, packing.variable))
@@ -204,6 +207,7 @@ def _dead_reference() -> weakref.ref[Any]:
 
 _REDUCERS: dict[type, Reducer] = {
     **portable.REDUCERS,
+    **typing_objects.REDUCERS,
     types.CodeType: _reduce_code,
     types.CellType: lambda cell, _: definitions.reduce_cell(cell),
     type(os.environ): lambda environ, _: (getattr, (os, "environ" if environ is os.environ else "environb")),

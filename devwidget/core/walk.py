@@ -1,10 +1,12 @@
 """Finding what an object holds, without running any of its code."""
 
+import builtins
 import contextlib
 import dis
 import functools
 import gc
 import itertools
+import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -15,6 +17,7 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 T = TypeVar("T")
 ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
+FROZEN_DICTS: tuple[Any, ...] = (vars(builtins)["frozendict"],) if sys.version_info >= (3, 15) else ()
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
 _PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})

@@ -72,7 +72,7 @@ def _finish_gzip_writer(file: Any, state: dict[str, Any]) -> None:
 
 
 def _reduce_stream_writer(file: Any, packing: Packing) -> Any:
-    """bz2 and xz cannot flush, but a file may hold several streams. The old process ends its one."""
+    """A bz2, xz or zstd file may hold several streams. The old process ends its one."""
     under = file._fp
     is_on_disk = isinstance(under, io.BufferedWriter) and os.fstat(under.fileno()).st_nlink
     if not is_on_disk or str(under.name).endswith(".lzma"):
@@ -161,7 +161,9 @@ def _finish_arrays(arrays: Any, saved: tuple[dict[str, Any], Any]) -> None:
 
 
 REDUCERS: dict[str, Reducer] = {
-    **dict.fromkeys(("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile"), _reduce_compressed),
+    **dict.fromkeys(
+        ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.ZstdFile"), _reduce_compressed
+    ),
     "zipfile.ZipFile": _reduce_zip,
     "zipfile.ZipExtFile": _reduce_zip_reader,
     "zipfile._ZipWriteFile": _reduce_zip_writer,

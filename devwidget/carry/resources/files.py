@@ -1,6 +1,7 @@
 """Open files, one layer at a time, so that what shares a layer goes on sharing it."""
 
 import contextlib
+import ctypes
 import functools
 import io
 import mmap
@@ -11,11 +12,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ...compat import text_files
 from ...core.modules import is_users
 from ...core.platform import descriptors, files
 from ...frameworks.carrier import LOADING, Alive, Gone, Packing, Reducer, blank, rebuilder
 from ...frameworks.resources import built, by_attributes, find, on_release, on_take_over, refuse_in_call
-from . import flushing, structs
+from . import flushing
 from .wrapping import require
 
 Source = tuple[str | None, files.Identity, Any]
@@ -185,9 +187,9 @@ def _reduce_text(file: Any, packing: Packing) -> Any:
             return getattr, (sys, name)
     if file.buffer is None:
         return built(_detached, (type(file), io.TextIOWrapper), dict(vars(file)))
-    if not structs.knows_text_fields():
+    if not text_files.TEXT_FIELDS.works():
         raise Alive("file")
-    fields, place = structs.text_fields(file), {}
+    fields, place = text_files.fields_of(file), {}
     if not file.closed:
         require(file.buffer, packing)
         if file.writable():
@@ -201,12 +203,11 @@ def _reduce_text(file: Any, packing: Packing) -> Any:
 
 @rebuilder("io.text")
 def _text(kind: type, buffer: Any, options: tuple[Any, ...], place: dict[str, Any]) -> Any:
-    if not structs.knows_text_fields():
-        raise OSError("an open text file cannot be rebuilt in this version of Python")
+    text_files.TEXT_FIELDS.require()
     file = blank(kind)
     with _as_if_open(buffer):
         io.TextIOWrapper.__init__(file, buffer, *options)
-    fields = structs.text_fields(file)
+    fields = text_files.fields_of(file)
     for name, value in place.items():
         if name in _TEXT_CODECS:
             fields.get(name).setstate(value)
@@ -272,12 +273,21 @@ def _miss_folder(path: str) -> None:
         LOADING.get().remarks.setdefault("Deleted since", []).append(f"the temporary folder {path}")
 
 
+def _address_of(memory: mmap.mmap) -> int:
+    """The start of a map, which ctypes itself tells only for a writable one."""
+    address, size = ctypes.c_void_p(), ctypes.c_ssize_t()
+    ctypes.pythonapi.PyObject_AsReadBuffer(
+        ctypes.py_object(memory), ctypes.byref(address), ctypes.byref(size)
+    )
+    return address.value or 0
+
+
 def _reduce_map(memory: mmap.mmap, packing: Packing) -> Any:
     if memory.closed:
         return _closed_map, (type(memory),)
     shown = dict(re.findall(r"(\w+)=(\w+)", mmap.mmap.__repr__(memory)))
     try:
-        file, is_shared = descriptors.mapping_at(structs.address_of(memory))
+        file, is_shared = descriptors.mapping_at(_address_of(memory))
     except OSError:
         raise Alive("memory map") from None
     access = getattr(mmap, shown["access"])

@@ -8,9 +8,9 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from ...compat import text_files
 from ...core.errors import DeviceError
 from ...core.walk import is_plumbing, reachable
-from . import structs
 
 
 class Unwritten(DeviceError):
@@ -21,9 +21,9 @@ def flush(file: Any) -> None:
     with contextlib.ExitStack() as stack:
         for buffer in filter(_writes_to_disk, list(reachable(file, skip=is_plumbing))):
             stack.enter_context(_keeping_unwritten(buffer))
-        if isinstance(file, io.TextIOWrapper) and structs.knows_text_fields():
+        if isinstance(file, io.TextIOWrapper) and text_files.TEXT_FIELDS.works():
             # Its own `flush` would let `tell` answer in the middle of an iteration, and wrongly.
-            fields = structs.text_fields(file)
+            fields = text_files.fields_of(file)
             stack.callback(setattr, fields, "telling", fields.telling)
         file.flush()
 

@@ -1,15 +1,14 @@
 """Readers and writers that have a format, and leave the rest to a file."""
 
-import gc
 import io
 import types
 from typing import Any
 
+from ...compat import members, referents
 from ...core.modules import library_names
 from ...frameworks.carrier import Alive, Packing, Reducer, rebuilder
 from ...frameworks.resources import by_attributes, refuse_in_call
 from ..placeholders import Placeholder
-from . import structs
 from .wrapping import require
 
 _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict"
@@ -17,10 +16,14 @@ _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting sk
 
 def _parts(table: Any) -> tuple[Any, dict[str, Any]]:
     """What it reads from or writes with, and its dialect."""
-    return gc.get_referents(table)[1], {name: getattr(table.dialect, name) for name in _DIALECT.split()}
+    if not referents.CSV_STREAMS.works():
+        raise Alive(f"csv {type(table).__name__}")
+    return referents.csv_stream(table), {name: getattr(table.dialect, name) for name in _DIALECT.split()}
 
 
 def _reduce_reader(reader: Any, packing: Packing) -> Any:
+    if not members.LINE_NUMBERS.works():
+        raise Alive("csv reader")
     lines, dialect = _parts(reader)
     if isinstance(lines, types.GeneratorType) and lines.__qualname__ == "_TemporaryFileWrapper.__iter__":
         lines = lines.gi_frame.f_locals["self"].file if lines.gi_frame else lines  # it keeps no place itself
@@ -39,7 +42,8 @@ def _reader(lines: Any, dialect: dict[str, Any], count: int) -> Any:
             reader = csv.reader(lines, **dialect)
     else:
         reader = csv.reader(lines, **dialect)
-    structs.set_read_only(reader, type(reader), "line_num", count)
+    members.LINE_NUMBERS.require()
+    members.set_read_only(reader, type(reader), "line_num", count)
     return reader
 
 

@@ -4,13 +4,13 @@ Events, semaphores and `queue.Queue` are ordinary objects that hold these.
 """
 
 import collections
-import gc
 import queue
 import re
 import sys
 import threading
 from typing import Any
 
+from ...compat import referents
 from ...core.modules import frames_outwards, is_users, module_of
 from ...core.walk import globals_read, reachable
 from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
@@ -72,11 +72,11 @@ def _reduce_barrier(barrier: Any, packing: Packing) -> Any:
 
 def _reduce_local(local: Any, packing: Packing) -> Any:
     """With this thread's values. A subclass keeps the arguments with which it sets up each other thread."""
-    held = gc.get_referents(local)
-    arguments = next((one for one in held if type(one) is tuple), ())
-    tables = [one for one in held if type(one) is dict and one is not vars(local)]
-    keywords = next((one for one in tables if one and all(type(key) is str for key in one)), {})
-    return built(_local, (type(local), arguments, keywords), dict(vars(local)))
+    arguments: Any = (), {}
+    if type(local).__init__ is not object.__init__:
+        referents.LOCALS.require()
+        arguments = referents.arguments_of_local(local)
+    return built(_local, (type(local), *arguments), dict(vars(local)))
 
 
 @rebuilder("io.local")
@@ -85,10 +85,11 @@ def _local(kind: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> A
 
 
 def _reduce_simple_queue(waiting: Any, packing: Packing) -> Any:
-    """Only the collector can see its items without taking them. Before Python 3.13 they are in a list."""
-    held, count = [one for one in gc.get_referents(waiting) if one is not type(waiting)], waiting.qsize()
-    items = held[-1] if sys.version_info < (3, 13) else held
-    state = items[len(items) - count :], getattr(waiting, "__dict__", {})
+    items = []
+    if waiting.qsize():
+        referents.QUEUES.require()
+        items = referents.queued_items(waiting)
+    state = items, getattr(waiting, "__dict__", {})
     return built(blank, (type(waiting),), state, _fill)
 
 

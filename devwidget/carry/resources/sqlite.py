@@ -1,17 +1,17 @@
 """The carrier of sqlite3, with its cursors and rows."""
 
+import contextlib
 import functools
-import gc
 import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
+from ...compat import sqlite as native
 from ...core.platform.forks import in_fork
 from ...frameworks.carrier import LOADING, Alive, Packing, blank, rebuilder
 from ...frameworks.resources import TableCarrier, built, on_release, refuse_in_call
 from .sqlite_connections import is_closed, reduce_connection, serves_this_thread, set_attributes, when_filled
-from .sqlite_content import ask
-from .structs import set_read_only
+from .sqlite_content import ask, quoted
 
 
 class _UnreadRows:
@@ -42,7 +42,7 @@ def _unread_rows(cursor: Any) -> list[Any] | None:
         return []
     if not serves_this_thread(cursor.connection):
         raise Alive("cursor of another thread")
-    if not any(type(one).__name__ == "Statement" for one in gc.get_referents(cursor)):
+    if not native.has_statement(cursor):
         try:
             return sqlite3.Cursor.fetchall(cursor)
         except sqlite3.ProgrammingError:
@@ -57,6 +57,8 @@ def _unread_rows(cursor: Any) -> list[Any] | None:
 
 def _reduce_cursor(cursor: Any, packing: Packing) -> Any:
     refuse_in_call(packing, "connection")
+    if not native.CURSORS.works():
+        raise Alive("cursor")
     factory = cursor.row_factory.factory if type(cursor.row_factory) is _UnreadRows else cursor.row_factory
     attributes = {"row_factory": factory, "arraysize": cursor.arraysize, **getattr(cursor, "__dict__", {})}
     results = {name: getattr(cursor, name) for name in ("description", "lastrowid", "rowcount")}
@@ -68,6 +70,7 @@ def _reduce_cursor(cursor: Any, packing: Packing) -> Any:
 
 @rebuilder("sqlite3.cursor")
 def _cursor(kind: type, connection: sqlite3.Connection) -> Any:
+    native.CURSORS.require()
     cursor = blank(kind)
     sqlite3.Cursor.__init__(cursor, connection)
     return cursor
@@ -84,8 +87,7 @@ def _finish_cursor(cursor: sqlite3.Cursor, saved: tuple[Any, ...]) -> None:
         elif rows:  # as many rows of nothing, which the factory replaces
             counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n LIMIT ?) SELECT i FROM n"
             sqlite3.Cursor.execute(cursor, counting, [len(rows)])
-        for name, value in results.items():
-            set_read_only(cursor, sqlite3.Cursor, name, value)
+        native.set_results(cursor, results)
         if rows:
             cursor.row_factory = _UnreadRows(cursor, rows)
 
@@ -99,9 +101,9 @@ def _reduce_row(row: sqlite3.Row, packing: Packing) -> Any:
 @rebuilder("sqlite3.row")
 def _row(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     def describe() -> sqlite3.Cursor:
-        cursor: sqlite3.Cursor = blank(sqlite3.Cursor)
-        set_read_only(cursor, sqlite3.Cursor, "description", tuple((one, *[None] * 6) for one in names))
-        return cursor
+        columns = ", ".join(f"NULL AS {quoted(name)}" for name in names)
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            return connection.execute(f"SELECT {columns} WHERE 0" if names else "")
 
     return sqlite3.Row.__new__(kind, LOADING.get().once(("columns", names), describe), values)
 

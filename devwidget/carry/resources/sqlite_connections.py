@@ -2,16 +2,15 @@
 
 import contextlib
 import functools
-import gc
 import os
 import sqlite3
-import types
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from ...compat import sqlite as native
 from ...core.errors import DeviceError
 from ...core.platform.forks import in_fork
 from ...frameworks.carrier import LOADING, Alive, Packing, blank, rebuilder
@@ -26,7 +25,6 @@ from ...frameworks.resources import (
     refuse_later_replay,
 )
 from . import sqlite_content as content
-from . import sqlite_native as native
 from .sqlite_content import ask, quoted
 
 _Connection = sqlite3.Connection
@@ -83,8 +81,7 @@ def _callbacks(connection: _Connection) -> list[Stays]:
     with contextlib.closing(sqlite3.connect(":memory:")) as plain:
         found = sorted(names(connection) - names(plain))
     factories = connection.row_factory, connection.text_factory, *getattr(connection, "__dict__", {}).values()
-    code = types.FunctionType | types.MethodType | types.BuiltinFunctionType
-    if any(isinstance(one, code) and one not in factories for one in gc.get_referents(connection)):
+    if any(function not in factories for function in native.callbacks(connection)):
         found.append("callback")
     return [Stays(f"SQL {name}") for name in found]
 
@@ -149,6 +146,7 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
     if is_closed(connection):
         return built(_closed, (type(connection),), attributes, set_attributes)
     refuse_in_call(packing, "connection")
+    native.CONNECTIONS.require()
     if connection.in_transaction:
         _refuse_savepoints(connection)
     if not serves_this_thread(connection):
@@ -209,6 +207,7 @@ def _address(file: Any) -> str:
 
 @rebuilder("sqlite3.connection")
 def _connection(kind: type, saved: dict[str, Any]) -> Any:
+    native.CONNECTIONS.require()
     connection, addresses = blank(kind), {name: _address(file) for name, file in saved["files"].items()}
     _Connection.__init__(connection, addresses["main"], uri=True, isolation_level=None, **saved["options"])
     fill = functools.partial(_fill, connection, addresses, saved)

@@ -1,14 +1,16 @@
 """Threads, futures, tasks and pools of threads, as long as nothing runs in them."""
 
 import asyncio
+import functools
 import sys
 import threading
 import time
-import types
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from ...core.patches import Patches
 from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
 from ...frameworks.resources import added_attributes, built, by_attributes
 
@@ -54,16 +56,32 @@ def _reduce_thread_pool(pool: Any, packing: Packing) -> Any:
 
     if not soon(is_idle):
         raise Alive(BUSY)
-    names = ("_thread_name_prefix", "_initializer", "_initargs", "_shutdown", "_broken")
+    names = ("_thread_name_prefix", "_shutdown", "_broken")
     state = added_attributes(pool, ThreadPoolExecutor) | {name: getattr(pool, name) for name in names}
-    return built(_thread_pool, (type(pool), pool._max_workers), state)
+    return built(_thread_pool, (type(pool), pool._max_workers), state | _initializer_of(pool))
+
+
+def _initializer_of(pool: Any) -> dict[str, Any]:
+    """Under the names that it had until Python 3.14, which gives each thread a context instead."""
+    if "_initializer" in vars(pool):
+        return {"_initializer": pool._initializer, "_initargs": pool._initargs}
+    if type(pool).prepare_context.__func__ is not vars(ThreadPoolExecutor)["prepare_context"].__func__:
+        raise Alive("pool of interpreters")
+    context = pool._create_worker_context()
+    return {"_initializer": context.initializer, "_initargs": context.initargs}
 
 
 @rebuilder("io.thread_pool")
 def _thread_pool(kind: type, size: int) -> Any:
     pool = blank(kind)
-    ThreadPoolExecutor.__init__(pool, size)
+    ThreadPoolExecutor.__init__(pool, size, initializer=functools.partial(_initialize, weakref.ref(pool)))
     return pool
+
+
+def _initialize(reference: weakref.ref[Any]) -> None:
+    """Call the initializer that comes with a pool's state, which is too late for Python 3.14."""
+    if (pool := reference()) is not None and pool._initializer is not None:
+        pool._initializer(*pool._initargs)
 
 
 def _reduce_future(future: Any, packing: Packing) -> Any:
@@ -95,13 +113,17 @@ def _future_class(kind: type) -> Any:
 def _awaitable(kind: Any, name: str | None) -> Any:
     async def finished() -> None: ...
 
-    future = blank(kind)
-    if name is not None:  # a task schedules its first step as it is made, so it gets a loop that does nothing
-        idle = types.SimpleNamespace(get_debug=bool, call_soon=lambda *_, **__: None)
-        task = next(base for base in reversed(kind.__mro__) if base.__name__ == "Task")
-        task.__init__(future, coroutine := finished(), loop=idle, name=name)
-        coroutine.close()
-    _future_class(kind).__init__(future, loop=asyncio.get_event_loop())
+    future, loop = blank(kind), asyncio.get_event_loop()
+    if name is None:
+        _future_class(kind).__init__(future, loop=loop)
+        return future
+    task, patches = next(base for base in reversed(kind.__mro__) if base.__name__ == "Task"), Patches()
+    patches.set(loop, "call_soon", lambda *_, **__: None)  # a task schedules its first step as it is made
+    try:
+        task.__init__(future, coroutine := finished(), loop=loop, name=name)
+    finally:
+        patches.undo()
+    coroutine.close()
     return future
 
 

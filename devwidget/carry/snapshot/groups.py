@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...compat import references
 from ...core.errors import ShortOfMemory, describe
 from ...core.walk import with_pauses
 from ...frameworks.carrier import Packing
@@ -36,11 +37,6 @@ class _Trial:
         """An index of all objects would be larger than many of them."""
         has_more = bytes(map(self.lone_count.__lt__, map(sys.getrefcount, with_pauses(self.held))))
         return list(itertools.compress(self.held, has_more))
-
-
-def _count_with_one_holder() -> int:
-    holder = [object()]
-    return max(map(sys.getrefcount, list(holder)))
 
 
 class Groups:
@@ -111,19 +107,21 @@ class Groups:
             self.with_sets.add(name)
         if pickler.is_plain:
             self.finished[name] = pickler
-        if len(trial.held) < _LARGE_TRIAL:
+        if len(trial.held) < _LARGE_TRIAL or not references.COUNTS.works():
             return trial
-        # The memo of a pickler that is kept holds it too.
-        return replace(trial, lone_count=_count_with_one_holder() + pickler.is_plain)
+        # The trial holds it too, and so does the memo of a pickler that is kept.
+        return replace(trial, lone_count=references.lone_count() + 1 + pickler.is_plain)
 
     def _try_quickly(self, name: str, value: object) -> tuple[Pickler, _Trial] | None:
         """None if pickle's own pickler is not up to it."""
         pickler, namespace = Pickler(self._packing, self._rules, self._owners), self._rules.namespace
-        strangers, holders = set(map(id, gc.get_referents(pickler))), sys.getrefcount(namespace)
+        strangers, holders = set(map(id, gc.get_referents(pickler))), sys.getrefcount(self._rules.namespace)
 
         def has_met_namespace() -> bool:  # which it copies like any dict, and keeps in its memo
-            is_likely = namespace is not None and sys.getrefcount(namespace) != holders
-            return is_likely and id(namespace) in map(id, with_pauses(pickler.held()))
+            is_likely = sys.getrefcount(self._rules.namespace) != holders or not references.COUNTS.works()
+            return (
+                namespace is not None and is_likely and id(namespace) in map(id, with_pauses(pickler.held()))
+            )
 
         try:
             pickler.dump(value)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from ...compat import references
 from ...core.modules import is_users
 from ...core.notices import WHOLE_NOTEBOOK, Notice
 from ...core.target import Target
@@ -16,7 +17,6 @@ from ...core.text import shortened
 
 _TOO_OFTEN = 50
 _WATCHED_ARRAYS, _WATCHED_BYTES = 16, 1 << 22  # each of them is read after each cell
-_OWN_REFERENCES = 2
 Line = tuple[str, int]
 
 
@@ -77,7 +77,7 @@ class CopyWatch:
                 )
                 advice = "If the tensor was meant to change, add: tensor.data.copy_(torch.from_numpy(array))"
                 self._say(Notice("copying", "numpy", message, advice))
-            elif sys.getrefcount(one.array) > _OWN_REFERENCES:
+            elif sys.getrefcount(one.array) > references.lone_count():
                 self._arrays.append(one)
 
     def _users_line(self) -> Line | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...compat import references
 from ...core.patches import Patches
 from ...core.platform.maps import named_maps
 from ..carrier import (
@@ -118,8 +119,7 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
         return _view, (mapped, address - mapped.ctypes.data, *layout)
     if not packing.is_call and type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject:
         return _view, (base, address - base.ctypes.data, *layout)
-    # Two references are the memoryview's and the count's own.
-    if type(base) is memoryview and not base.readonly and sys.getrefcount(base.obj) > 2:
+    if type(base) is memoryview and not base.readonly and sys.getrefcount(base.obj) > references.lone_count():
         packing.remark(f"No longer sharing memory with its {type(base.obj).__name__}")
     return _reduce_memory(array, packing)
 

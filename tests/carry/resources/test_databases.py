@@ -8,7 +8,7 @@ from handing_over import switch, take_turns
 from kernels import needs
 
 from devwidget.carry.placement import DeviceMap
-from devwidget.carry.resources import sqlite_native
+from devwidget.compat import sqlite as sqlite_native
 from devwidget.carry.snapshot.writer import Snapshot
 from devwidget.core.errors import UnmovableVariables
 

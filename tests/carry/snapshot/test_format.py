@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devwidget import DeviceError
-from devwidget.carry import carriers, memo
+from devwidget.carry import carriers
+from devwidget.compat import pickler_memo as memo
 from devwidget.carry.placement import DeviceMap
 from devwidget.carry.snapshot import spool
 from devwidget.carry.snapshot.format import read_manifest
