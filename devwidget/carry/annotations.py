@@ -36,7 +36,7 @@ def of_function(function: Any, packing: Packing) -> tuple[Any, ...]:
     if annotate is None or not lazy_values.LAZY_VALUES.works():
         return None, function.__annotations__, None
     _, values = lazy_values.state_of(function, "__annotations__")
-    if type(annotate) is functools.partial and annotate.func is _known:
+    if type(annotate) is functools.partial and annotate.func is _known and annotate.args[1]:
         annotate, values = annotate.args[1], annotate.args[0] if values is EMPTY else values
     return annotate, None if values is EMPTY else values, _outline_for(annotate, packing)
 
@@ -44,17 +44,16 @@ def of_function(function: Any, packing: Packing) -> tuple[Any, ...]:
 @rebuilder("python.annotate_function")
 def give_to_function(function: Any, annotate: Any, values: Any, outline: Outline | None) -> None:
     annotate = _usable(annotate, outline)
-    if not ARE_LAZY or annotate is None:
-        if values is not None:
-            function.__annotations__ = values
-        elif outline:
-            function.__annotations__ = _evaluated_later(function.__qualname__, outline)
-    else:
-        # Setting either attribute clears the other.
+    if values is None and annotate is None:
+        if not generated.is_generated(function.__code__):
+            _name_loss(function.__qualname__)
+    elif ARE_LAZY and (annotate or (values and LOADING.get().is_other_python)):
+        # Setting either attribute clears the other, and `functools.wraps` copies only this one.
         function.__annotate__ = annotate if values is None else functools.partial(_known, values, annotate)
-    is_lost = annotate is None and values is None and outline is None
-    if is_lost and not generated.is_generated(function.__code__):
-        _name_loss(function.__qualname__)
+    elif values is not None:
+        function.__annotations__ = values
+    elif outline:
+        function.__annotations__ = _evaluated_later(function.__qualname__, outline)
 
 
 def steps_for_class(cls: type, packing: Packing) -> list[Any]:
@@ -97,7 +96,11 @@ def _library() -> Any:
 
 @rebuilder("python.known_annotations")
 def _known(values: dict[str, Any], annotate: Any, form: int) -> Any:
-    return _library().call_annotate_function(annotate, _library().Format(form)) if form == _TEXT else values
+    if form != _TEXT:
+        return values
+    if annotate is None:
+        return _library().annotations_to_string(values)
+    return _library().call_annotate_function(annotate, _library().Format(form))
 
 
 @rebuilder("python.outlined_annotations")

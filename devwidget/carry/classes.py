@@ -15,8 +15,8 @@ from typing import Any
 from cloudpickle.cloudpickle import _get_or_create_tracker_id, _lookup_class_or_track
 
 from ..core.modules import is_library, is_users
-from ..frameworks.carrier import LOADING, Call, Carrier, Packing, Step, rebuilder
-from . import annotations, definitions, generated
+from ..frameworks.carrier import LOADING, Call, Carrier, Packing, Purpose, Step, rebuilder
+from . import annotations, definitions, generated, portable
 from .instances import is_native, native_base
 
 _EARLY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
@@ -39,6 +39,8 @@ _sent: weakref.WeakSet[type] = weakref.WeakSet()
 def reduce(cls: Any, carriers: Sequence[Carrier], packing: Packing) -> Any:
     _sent.add(cls)
     own = _attributes(cls)
+    if packing.purpose is Purpose.SAVE:
+        own = portable.class_attributes(own)
     early = {name: own[name] for name in _EARLY if name in own} | {"__qualname__": cls.__qualname__}
     if annotations.ARE_LAZY and "__annotations__" in own:
         early["__annotations__"] = {}  # or setting it would put it under another name
@@ -168,3 +170,5 @@ def _complete(cls: type, state: tuple[None, dict[str, Any], list[Step]]) -> None
         _set_attributes(cls, generated.remade(cls))
     for step, arguments in steps:
         step(*arguments)
+    if LOADING.get().is_other_python:
+        generated.renew_protocol(cls)

@@ -38,6 +38,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     rank: int = 0
     """Among those of that name which begin in that line, from the left."""
     flags: int = 0
+    statement: tuple[int, int] | None = None
+    """The lines of its top-level statement. The rest of the text may have syntax that a Python lacks."""
 
 
 class Sources(Struct):
@@ -88,8 +90,29 @@ def _origin(code: types.CodeType, candidates: Iterable[str], texts: list[str]) -
                 namesakes := _compiled(text, file, flags, by_statement).get((code.co_name, line), [])
             ):
                 texts += [] if text in texts else [text]
-                return origin("text", file, texts.index(text), line, namesakes.index(code), flags)
+                place = (texts.index(text), line, namesakes.index(code))
+                return origin("text", file, *place, flags, _statement_at(text, line))
     return origin("unknown")
+
+
+def _statement_at(text: str, line: int) -> tuple[int, int] | None:
+    spans = [(first, last) for first, last in _statements(text) if first <= line <= last]
+    return spans[0] if len(spans) == 1 else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _statements(text: str) -> list[tuple[int, int]]:
+    """The first and last line of each, with its decorators."""
+    with warnings.catch_warnings(action="ignore"):
+        body = ast.parse(text).body
+    starts = (min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) for node in body)
+    return [(start, node.end_lineno or start) for start, node in zip(starts, body, strict=True)]
+
+
+def _only(statement: tuple[int, int], text: str) -> str:
+    """One statement of a text, in its own lines."""
+    first, last = statement
+    return "\n" * (first - 1) + "\n".join(text.split("\n")[first - 1 : last])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -130,7 +153,10 @@ def load(data: bytes) -> Any:
     if origin.kind == "generated":
         return generated.stand_in(origin.free_variables)
     if origin.kind == "text":
-        compiled = _compiled(sources.texts[origin.text], origin.file, origin.flags, True)
+        text = sources.texts[origin.text]
+        compiled = _compiled(text, origin.file, origin.flags, True)
+        if not compiled and origin.statement:
+            compiled = _compiled(_only(origin.statement, text), origin.file, origin.flags, True)
         for code in compiled.get((origin.name, origin.line), [])[origin.rank :][:1]:
             if code.co_freevars == origin.free_variables:
                 return code

@@ -1,5 +1,6 @@
 """Functions that go by value, where cloudpickle alone would be silently wrong, and what goes by name."""
 
+import builtins
 import functools
 import importlib
 import sys
@@ -7,7 +8,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from ..core.errors import DeviceError
 from ..core.modules import is_library, is_users
+from ..core.walk import globals_read
 from ..frameworks.carrier import LOADING, Packing, Step, rebuilder
 from . import annotations
 
@@ -48,7 +51,18 @@ def reduce_with_globals(function: types.FunctionType, reduce: Callable[[Any], An
         twin, ({name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}, vars(function))
     )
     make, arguments, state, _, _, set_state = reduce(twin)
-    return make, arguments, (set_state, state, *_typing_of(function, packing)), None, None, _finish_function
+    # It overlooks the globals that a lazy annotation reads if its class lacks them.
+    overlooked = globals_read(function.__code__) if _scope_cell(function) else ()
+    scope = {name: function.__globals__[name] for name in sorted(overlooked) if name in function.__globals__}
+    whole = (_set_with_globals, (set_state, state, scope), *_typing_of(function, packing))
+    return make, arguments, whole, None, None, _finish_function
+
+
+@rebuilder("python.set_function_with_globals")
+def _set_with_globals(function: types.FunctionType, saved: tuple[Any, Any, dict[str, Any]]) -> None:
+    set_state, state, scope = saved
+    set_state(function, state)
+    function.__globals__.update(scope)
 
 
 def _typing_of(function: types.FunctionType, packing: Packing) -> tuple[Any, ...]:
@@ -100,7 +114,13 @@ def globals_of(module: str | None) -> dict[str, Any]:
 
 @rebuilder("python.function")
 def _function(code: types.CodeType, module: str | None, name: str, closure: Any) -> types.FunctionType:
-    return types.FunctionType(code, globals_of(module), name, None, closure)
+    function = types.FunctionType(code, globals_of(module), name, None, closure)
+    if str(module).partition(".")[0] in sys.stdlib_module_names and LOADING.get().is_other_python:
+        for missing in globals_read(code).difference(function.__globals__, vars(builtins)):
+            raise DeviceError(
+                f"its code is another Python's, and needs {module}.{missing}, which this one lacks"
+            )
+    return function
 
 
 @rebuilder("python.finish_function")

@@ -1,20 +1,31 @@
-"""The code that `dataclass`, `namedtuple` and lazy annotations have. Another Python writes its own again."""
+"""The code that Python writes for dataclasses, named tuples, protocols and lazy annotations.
+
+Another Python writes its own again.
+"""
 
 import collections
 import dataclasses
+import inspect
+import sys
 import types
 import typing
 from typing import Any
 
 _STAND_IN = "<a generated method>"
-_MAKERS = {
+_MAKERS: dict[str, str | tuple[str, ...]] = {
     "<string>": "__create_fn__.",
     dataclasses.__file__: "_recursive_repr.",
     collections.__file__: "namedtuple.",
+    typing.__file__: ("Protocol.__init_subclass__.", "_proto_hook"),
 }
 """By the file of such code, how its name begins."""
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
+_BOOKKEEPING = (
+    *("__protocol_attrs__", "__callable_proto_members_only__", "__non_callable_proto_members__"),
+    *("__firstlineno__", "__static_attributes__", "__type_params__"),
+)
+"""What some versions note in a class, and others would take for members of a protocol."""
 
 
 def is_generated(code: types.CodeType) -> bool:
@@ -46,16 +57,49 @@ def is_stand_in(value: Any) -> bool:
 
 def remade(cls: Any) -> dict[str, Any]:
     """The attributes to set, in the place of those that another Python has written."""
-    stale = [name for name, value in vars(cls).items() if is_stand_in(value) and name != "__annotate_func__"]
+    stale = [
+        name
+        for name, value in vars(cls).items()
+        if is_stand_in(value) and name not in ("__annotate_func__", "__subclasshook__")
+    ]
     if not stale:
         return {}
     twin = _named_tuple_like(cls) if issubclass(cls, tuple) else _dataclass_like(cls)
     wanted = (*stale, "__dataclass_params__", "__replace__")
+    if cls.__doc__ is None and dataclasses.is_dataclass(cls):  # Python 3.15 writes it only when it is read
+        cls.__doc__ = _signature_text(cls, twin)
     made = {name: value for name, value in vars(twin).items() if name in wanted}
-    for cell in (cell for method in made.values() for cell in getattr(method, "__closure__", None) or ()):
+    functions = [*made.values(), *(getattr(method, "__annotate__", None) for method in made.values())]
+    for cell in (cell for function in functions for cell in getattr(function, "__closure__", None) or ()):
         if cell.cell_contents is twin:
             cell.cell_contents = cls
+    if sys.version_info >= (3, 14) and (annotate := getattr(made.get("__init__"), "__annotate__", None)):
+        made["__init__"].__annotate__ = annotate  # which clears what it has given for the twin
     return made
+
+
+def _signature_text(cls: Any, twin: Any) -> str:
+    parameters = inspect.signature(twin).parameters.items()
+    typed = [
+        parameter.replace(annotation=cls.__dataclass_fields__[name].type) for name, parameter in parameters
+    ]
+    return f"{cls.__name__}{inspect.Signature(typed)}"
+
+
+def renew_protocol(cls: Any) -> None:
+    """Have this Python set up a protocol, or a subclass of one, that another has set up."""
+    if not is_stand_in(vars(cls).get("__subclasshook__")):
+        return
+    protocol: Any = typing.Protocol
+    foreign = (vars(cls).keys() & _BOOKKEEPING).difference(vars(typing)["EXCLUDED_ATTRIBUTES"])
+    for name in ("__subclasshook__", *foreign):
+        type.__delattr__(cls, name)
+    vars(protocol)["__init_subclass__"].__func__(cls)
+    # Listing the members again would evaluate lazy annotations.
+    if sys.version_info < (3, 14) or "__protocol_attrs__" not in vars(cls):
+        type(protocol).__init__(cls, cls.__name__, cls.__bases__, {})
+    if vars(cls).get("_is_runtime_protocol"):
+        typing.runtime_checkable(cls)
 
 
 def _named_tuple_like(cls: Any) -> Any:
@@ -74,7 +118,8 @@ def _dataclass_like(cls: Any) -> Any:
     body |= {"__post_init__": None} if hasattr(cls, "__post_init__") else {}
     options = {name: getattr(cls.__dataclass_params__, name) for name in _DATACLASS_OPTIONS}
     twin: Any = dataclasses.dataclass(**options)(type(cls.__name__, (), body))
-    if options["init"]:  # only now, since some annotations would have changed what a field is
+    # Only now, since some annotations would have changed what a field is. Lazy ones come from the class.
+    if options["init"] and sys.version_info < (3, 14):
         given = (cls.__dataclass_fields__[name] for name in body["__annotations__"])
         twin.__init__.__annotations__ = {field.name: field.type for field in given if field.init} | {
             "return": None

@@ -14,6 +14,8 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 _NAN = pickle.dumps(float("nan"), 2)[2:-1]
 _KNOWN = {"numpy.nan": _NAN, "math.nan": _NAN, "argparse.SUPPRESS": b"==SUPPRESS=="}
 """Each with the bytes that stand for it in a pickle."""
+_MARKERS_CLASSES = {("dataclasses", "_MISSING_TYPE"), ("dataclasses", "_KW_ONLY_TYPE")}
+"""Python 3.15 has these no more. Saves name them beside their markers, which are found by name."""
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 
 
@@ -37,6 +39,14 @@ def load(name: str) -> object:
     return getattr(importlib.import_module(module), attribute)
 
 
+def is_gone(module: str, name: str) -> bool:
+    """Whether this is the class of a marker, for which `object` will do."""
+    return (module, name) in _MARKERS_CLASSES and not hasattr(importlib.import_module(module), name)
+
+
 class Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return object if is_gone(module, name) else super().find_class(module, name)
+
     def persistent_load(self, name: str) -> object:
         return load(name)

@@ -19,7 +19,7 @@ from typing import Any
 from ..compat import references
 from ..core.modules import is_library, is_users
 from ..core.walk import ATOMS, FROZEN_DICTS, attributes, for_each_class, members, own_dict
-from ..frameworks.carrier import Packing, Reducer, blank, rebuilder
+from ..frameworks.carrier import LOADING, Packing, Reducer, blank, rebuilder
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
@@ -93,7 +93,11 @@ def _through_base(kind: type, *arguments: Any) -> Any:
 def _set_both_states(value: Any, states: tuple[Any, Any]) -> None:
     if states[0] is not None and hasattr(type(value), "__setstate__"):
         value.__setstate__(states[0])
-    set_state(value, states[1])
+    *state, slots = states[1]
+    if LOADING.get().is_other_python:  # whose base has other slots, or other contents in them
+        own = {name for name, slot in members(type(value)).items() if is_users(slot.__objclass__.__module__)}
+        slots = {name: slot for name, slot in slots.items() if name in own}
+    set_state(value, (*state, slots))
 
 
 def reducer(kind: type) -> Reducer | None:
@@ -282,5 +286,7 @@ def reduce_constant(value: object, home: tuple[str, str], packing: Packing) -> A
 def _constant(module: str, name: str, kind: type, state: tuple[Any, ...]) -> object:
     """The library may have made it at run time, or a cell may have changed it. Then the copy is right."""
     found, copy = getattr(importlib.import_module(module), name, None), blank(kind)
+    if found is not None and module in sys.stdlib_module_names and LOADING.get().is_other_python:
+        return found  # its class may have changed, as that of `dataclasses.MISSING` has
     set_state(copy, state)
     return found if type(found) is kind and attributes(found) == attributes(copy) else copy

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import pathlib
 import pickle
 import sys
 import types
@@ -142,7 +143,13 @@ class Rules:
         if kind.__module__ == "itertools":
             return iterators.reduce
         if instances.inherits_standard_way(kind):
-            return instances.reduce if instances.can_copy(kind) else instances.reduce_through_base
+            # Each version of Python keeps the parts of a path in other slots.
+            is_saved_path = self.purpose is Purpose.SAVE and issubclass(kind, pathlib.PurePath)
+            return (
+                instances.reduce
+                if instances.can_copy(kind) and not is_saved_path
+                else instances.reduce_through_base
+            )
         if instances.can_copy(kind) and instances.pickles_itself(kind):
             return functools.partial(_reduce_own_way, {"__main__", *self.modules})
         return instances.reducer(kind) or _reduce_as_usual
@@ -381,6 +388,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if rules.goes_by_name(function):
             self.packing.note_package(function.__module__)
             return self._reduce_portably(function)
+        if (
+            rules.purpose is Purpose.SAVE
+            and (reduced := portable.reduce_dispatcher(function)) is not NotImplemented
+        ):
+            return reduced
         for carrier in rules.carriers:
             if reduced := carrier.reduce_function(function):
                 return reduced

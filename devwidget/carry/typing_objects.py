@@ -7,6 +7,7 @@ from typing import Any
 
 from ..compat import lazy_values
 from ..compat.fields import EMPTY
+from ..core.errors import DeviceError
 from ..core.modules import is_library
 from ..frameworks.carrier import LOADING, Call, Packing, Reducer, rebuilder
 from ..frameworks.resources import built
@@ -36,7 +37,12 @@ def reduce(declared: Any) -> Any:
     if kind == "_GenericAlias":  # subscripting its class again would run that class's code
         return _declare, (kind, home, (declared.__origin__, declared.__args__), {})
     parameters = declared.__type_params__ if kind == "TypeAliasType" else ()
-    if (parts := _lazy_parts(declared)) and (not parameters or lazy_values.GENERIC_ALIASES.works()):
+    parts = _lazy_parts(declared)
+    # A parameter in brackets has that module, and perhaps options that no call of its class can give.
+    is_from_statement = parts or (
+        home == "typing" and sys.version_info >= (3, 12) and lazy_values.LAZY_VALUES.works()
+    )
+    if is_from_statement and (not parameters or lazy_values.GENERIC_ALIASES.works()):
         arguments = (kind, home, declared.__name__, list(parts), parameters)
         return built(_declare_lazily, arguments, parts, _give_parts)
     if kind == "TypeAliasType":
@@ -69,6 +75,9 @@ def _lazy_parts(declared: Any) -> Parts:
 @rebuilder("python.declare_lazily")
 def _declare_lazily(kind: str, home: str, name: str, lazy: list[str], parameters: tuple[Any, ...]) -> Any:
     """Only a statement can make one with lazy parts. Those come later, since they may lead back to it."""
+    needed = (3, 13) if "__default__" in lazy else (3, 12)
+    if sys.version_info < needed:
+        raise DeviceError(f"{name} is declared with syntax that needs Python {needed[0]}.{needed[1]}")
     parts: Parts = {}
     scope: dict[str, Any] = {"__name__": home, _PARTS: parts, "_part": functools.partial(_part, parts)}
     if kind == "TypeAliasType":

@@ -21,6 +21,7 @@ FROZEN_DICTS: tuple[Any, ...] = (vars(builtins)["frozendict"],) if sys.version_i
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
 _PLUMBING = frozenset({"IPython", "ipykernel", "ipywidgets", "logging", "threading", "devwidget"})
+_READING_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _BETWEEN_PAUSES = 20_000
 _class_caches: list[Any] = []
 
@@ -94,7 +95,7 @@ def is_plumbing(found: object) -> bool:
 
 
 def globals_read(code: types.CodeType) -> set[str]:
-    names = {one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in _READING_GLOBALS}
     return names.union(*(globals_read(one) for one in code.co_consts if type(one) is types.CodeType))
 
 

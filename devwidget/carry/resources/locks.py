@@ -14,7 +14,7 @@ from ...compat import referents
 from ...core.modules import frames_outwards, is_users, module_of
 from ...core.walk import globals_read, reachable
 from ...frameworks.carrier import Alive, Packing, Reducer, blank, rebuilder
-from ...frameworks.resources import built, by_attributes
+from ...frameworks.resources import added_attributes, built, by_attributes
 from .wrapping import require
 
 _MOMENT_SECONDS = 0.2
@@ -63,7 +63,14 @@ def _lock(is_reentrant: bool, count: int) -> Any:
 
 def _reduce_condition(condition: Any, packing: Packing) -> Any:
     require(condition._lock, packing)
-    return by_attributes(condition, _waiters=collections.deque())
+    state = condition._lock, added_attributes(condition, threading.Condition)
+    return built(blank, (type(condition),), state, _finish_condition)
+
+
+@rebuilder("io.finish_condition")
+def _finish_condition(condition: Any, state: tuple[Any, dict[str, Any]]) -> None:
+    threading.Condition.__init__(condition, state[0])  # each version takes other methods from the lock
+    vars(condition).update(state[1])
 
 
 def _reduce_barrier(barrier: Any, packing: Packing) -> Any:

@@ -76,6 +76,9 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
 
     persistent_load = staticmethod(identities.load)
 
+    def find_class(self, module: str, name: str) -> Any:
+        return object if identities.is_gone(module, name) else super().find_class(module, name)
+
     def _reason(self, error: BaseException, inputs: list[Any]) -> str:
         """That of a part which has failed before, if there is one."""
         if isinstance(error, Gone):

@@ -19,7 +19,7 @@ from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose
-from .. import carriers, clean_up, identities, paths, placement
+from .. import carriers, clean_up, identities, paths, placement, standard_fields
 from ..modules import compiled, own
 from ..placement import DeviceMap
 from . import blocks, culprits
@@ -104,7 +104,14 @@ class SnapshotReader(MakesOnce):
                 raise self._refusal(failed, names_paths=names_paths)
             if to_import:
                 self.remarks[compiled.IMPORTED_AGAIN] = to_import
+            if self.is_other_python and (lacking := standard_fields.complete(self._loaded_objects())):
+                self.remarks[standard_fields.INCOMPLETE] = lacking
             self._restore(pieces, shell)
+
+    def _loaded_objects(self) -> Iterator[object]:
+        """All that the records have made, the half-built objects too."""
+        for unpickler in self._unpicklers.values():
+            yield from unpickler.memo.copy().values()
 
     @contextlib.contextmanager
     def _loading(self, devices: DeviceMap) -> Iterator[None]:
@@ -272,8 +279,8 @@ class SnapshotReader(MakesOnce):
 
     def disown(self) -> None:
         """The objects' clean-up stays with their originals."""
-        for unpickler in self._unpicklers.values() if self.manifest.has_destructors else ():
-            clean_up.disarm(unpickler.memo.copy().values())  # the half-built ones too
+        if self.manifest.has_destructors:
+            clean_up.disarm(self._loaded_objects())
         self._let_go()
 
     def unload(self) -> None:

@@ -118,6 +118,8 @@ def _names_in_expression(code: types.CodeType, offset: int) -> tuple[list[list[s
         if start <= _span(one)[0] and _span(one)[1] <= end:
             if one.opname.startswith(("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")):
                 paths += [[name] for name in (one.argval if type(one.argval) is tuple else [one.argval])]
+            elif one.opname == "STORE_FAST_LOAD_FAST":
+                paths.append([one.argval[1]])
             elif one.opname in ("LOAD_ATTR", "LOAD_METHOD") and paths:
                 paths[-1].append(one.argval)
     return paths, "CALL" in before[-1].opname
