@@ -11,8 +11,34 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from environments import require
+from kernels import needs
 
 STAND_IN = Path(__file__).parent / "stand_ins" / "cards"
+
+# The parameters of a fixture that goes to an accelerator.
+NPU = pytest.param("npu", marks=pytest.mark.cards)
+XLA = pytest.param("xla", marks=needs("torch_xla"))
+XLA_AS_A_REPETITION = pytest.param("xla", marks=[needs("torch_xla"), pytest.mark.exhaustive])
+
+
+@pytest.fixture(scope="session")
+def cards(tmp_path_factory):
+    """The variables to add to the environment of a process on that machine."""
+    return npu_machine(tmp_path_factory.mktemp("cards"))
+
+
+@pytest.fixture(scope="module")
+def start_beside(request, start_shared_kernel):
+    """Start kernels with devwidget loaded, on a machine that has a given `device`. They do not select it."""
+
+    def start(device, *cells):
+        env = request.getfixturevalue("cards") if device == "npu" else None
+        kernel = start_shared_kernel("%load_ext devwidget", *cells, env=env)
+        kernel.device = device
+        return kernel
+
+    return start
 
 
 def npu_machine(folder):
@@ -27,8 +53,10 @@ def npu_machine(folder):
 
 
 def built_driver():
-    if sys.platform != "linux" or not shutil.which("g++"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the stand-in cards need Linux and g++")
+    """It is compiled once for each version of its source and of torch."""
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("not installed: torch")
+    require(sys.platform == "linux" and shutil.which("g++"), "the stand-in cards need Linux and g++")
     import fcntl
 
     source = STAND_IN / "driver.cpp"

@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from in_process import InProcessNotebook, quiet_shell
 from kernels import Kernel
 
+pytest_plugins = ["cards", "journeys"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -110,7 +112,7 @@ def notebook(shell_in_process, monkeypatch, tmp_path):
     gc.freeze()  # so that a switch searches the notebook's objects, and not those of pytest and the frameworks
     notebook = InProcessNotebook(shell_in_process, monkeypatch)
     yield notebook
-    notebook.close()
+    notebook.clear()
     gc.unfreeze()
 
 

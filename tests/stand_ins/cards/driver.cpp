@@ -68,7 +68,7 @@ void check_health() {
 
 // ---- Memory
 
-int64_t private_usage[CARDS], peak[CARDS];
+int64_t private_usage[CARDS], peak[CARDS], allocations[CARDS];
 int64_t* usage = private_usage;  // bytes on each card; once started, a file that other processes read
 
 int64_t capacity() { return std::stoll(variable("STAND_IN_NPU_MEMORY", "8589934592")); }
@@ -124,6 +124,7 @@ struct CardAllocator : c10::DeviceAllocator {
     void* data = fits ? aligned_alloc(512, size) : nullptr;
     TORCH_CHECK_WITH(OutOfMemoryError, data, "NPU out of memory. Tried to allocate ", size, " bytes on ", device);
     peak[card] = std::max(peak[card], std::atomic_ref(usage[card]) += size);
+    std::atomic_ref(allocations[card])++;
     return {data, new Block{data, size, card}, release, device};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override { memcpy(to, from, bytes); }
@@ -133,6 +134,7 @@ struct CardAllocator : c10::DeviceAllocator {
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(DeviceIndex index) override {
     int card = visible()[checked(index)];
     c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation[0].allocated = allocations[card];
     stats.allocated_bytes[0].current = usage[card];
     stats.allocated_bytes[0].peak = peak[card];
     stats.reserved_bytes = stats.allocated_bytes;

@@ -212,6 +212,10 @@ def memory_allocated(device=None):
 memory_reserved = memory_allocated
 
 
+def memory_stats(device=None):
+    return torch.accelerator.memory_stats(_index(device)) if is_initialized() else {}
+
+
 def set_per_process_memory_fraction(fraction, device=None):
     """It is only noted."""
     _fractions[_index(device)] = fraction
@@ -233,7 +237,7 @@ def manual_seed(seed):
 
 
 def manual_seed_all(seed):
-    _lazy_call(lambda: [one.manual_seed(int(seed)) for one in default_generators], seed_all=True)
+    _lazy_call(lambda: [generator.manual_seed(int(seed)) for generator in default_generators], seed_all=True)
 
 
 def _generator(device):
@@ -294,11 +298,12 @@ class Event(torch.Event):
 
     def elapsed_time(self, end_event):
         # After 2.9, torch.Event's own method refuses a subclass. Flag 1 asks for timing.
-        if not all(int(re.search(r"event_flag=(\d+)", repr(one))[1]) & 1 for one in (self, end_event)):
+        events = (self, end_event)
+        if not all(int(re.search(r"event_flag=(\d+)", repr(event))[1]) & 1 for event in events):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if not (self.event_id and end_event.event_id):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
-        return _driver.npu_elapsed_time(*(ctypes.c_void_p(one.event_id) for one in (self, end_event)))
+        return _driver.npu_elapsed_time(*(ctypes.c_void_p(event.event_id) for event in events))
 
 
 def current_stream(device=None):

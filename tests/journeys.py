@@ -1,0 +1,164 @@
+"""Tables of cases that travel together along a route of their file's own. See tables.py for the plain kind.
+
+    if IN_NOTEBOOK:
+        import torch
+
+    @pytest.fixture(scope="module")
+    def route(start_beside):
+        return Route(start_beside("npu"), {"a card": "%device npu", "the CPU": "%device cpu"})
+
+    def test_a_tensor_follows(switch_to):
+        ones = torch.ones(2)
+        switch_to("a card")
+        assert ones.is_npu
+        summary = switch_to("the CPU")
+        assert "ones" in summary
+
+- The block `if IN_NOTEBOOK:` is the notebook's first cell, and is all that a case sees of its file. So pytest
+  need not import the libraries.
+- A case is never called. Its start runs before the first stop, and each later stretch after the stop that it
+  names. It sits out the others.
+- The cases share a namespace, so each needs names of its own, and leaves those of the first cell as they are.
+- An ordinary test finds the notebook at its last stop in the fixture `arrived`.
+"""
+
+import ast
+import collections
+import dis
+from dataclasses import dataclass
+
+import pytest
+
+IN_NOTEBOOK = False
+THERE_AND_BACK = ("%device cpu", "%device restart", "%device off")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    summary: str | None
+    """The variable that gets the summary of the stop before it."""
+    statements: list[ast.stmt]
+
+
+class Route:
+    def __init__(self, kernel, stops):
+        """By its name, each stop has a cell, a tuple of cells, or a function that takes the kernel."""
+        self.kernel, self._stops = kernel, stops
+        self.summaries, self.failures = {}, {}
+        self.has_begun = self.has_ended = False
+
+    def travel(self, first_cell, cases):
+        self.has_begun = True
+        _require_own_names(cases)
+        for name, stretches in cases.items():
+            known = [stop for stop in (None, *self._stops) if stop in stretches]
+            assert known == list(stretches), f"{name} does not follow the route"
+        self.kernel.run(first_cell)
+        self._run_stretches(cases, None)
+        for stop, way in self._stops.items():
+            self.summaries[stop] = self._go(way)
+            self._run_stretches(cases, stop)
+        self.has_ended = True
+
+    def _go(self, way):
+        if callable(way):
+            return way(self.kernel)
+        return "\n".join(self.kernel.run(cell).text for cell in ([way] if isinstance(way, str) else way))
+
+    def _run_stretches(self, cases, stop):
+        for name, stretches in cases.items():
+            if name in self.failures or not (stretch := stretches.get(stop)):
+                continue
+            if stretch.summary:
+                self.kernel.run(f"{stretch.summary} = {self.summaries[stop]!r}", silent=True)
+            if stretch.statements and not (result := self.kernel.attempt(_cell(stretch.statements))).ok:
+                self.failures[name] = f"{result.text}\n\nAfter {stop}: {self.summaries.get(stop)}"
+
+
+def refused(line):
+    """A stop that fails. Its summary is the error."""
+    return lambda kernel: kernel.attempt(line).error
+
+
+@pytest.fixture
+def arrived(request, route):
+    """The kernel at the end of the route. The first test to ask takes all the cases of its file along."""
+    if not route.has_begun:
+        statements = ast.parse(request.path.read_text(encoding="utf-8")).body
+        functions = {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
+        blocks = [
+            node for node in statements if isinstance(node, ast.If) and _is_name(node.test, "IN_NOTEBOOK")
+        ]
+        route.travel(
+            _cell([statement for block in blocks for statement in block.body]),
+            {name: _stretches(functions[name]) for name in _fellow_cases(request.node)},
+        )
+    assert route.has_ended, "the journey has failed, as an earlier test shows"
+    return route.kernel
+
+
+@pytest.fixture
+def switch_to(arrived):
+    """Makes a test a case."""
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if "switch_to" in pyfuncitem.funcargs:
+        if failure := pyfuncitem.funcargs["route"].failures.get(pyfuncitem.originalname):
+            pytest.fail(failure, pytrace=False)
+        return True
+
+
+def _fellow_cases(test):
+    """The names of the selected cases that have a test's file and its route."""
+
+    def parameters(item):
+        return item.callspec.params if hasattr(item, "callspec") else {}
+
+    return [
+        item.originalname
+        for item in test.session.items
+        if item.module is test.module and "switch_to" in item.fixturenames
+        if parameters(item).items() <= parameters(test).items()
+        if not any(mark.args[0] for mark in item.iter_markers("skipif"))
+    ]
+
+
+def _stretches(function):
+    """By the stop that each follows, which is None for the first."""
+    stretches = {None: (stretch := Stretch(None, []))}
+    for statement in function.body:
+        call = getattr(statement, "value", None)
+        if isinstance(call, ast.Call) and _is_name(call.func, "switch_to"):
+            variable = statement.targets[0].id if isinstance(statement, ast.Assign) else None
+            stretches[call.args[0].value] = stretch = Stretch(variable, [])
+        else:
+            stretch.statements.append(statement)
+    assert len(stretches) > 1, f"{function.name} never switches"
+    return stretches
+
+
+def _is_name(node, name):
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _cell(statements):
+    """Without a value at its end, which the notebook would keep."""
+    return "\n".join([*map(ast.unparse, statements), "pass"])
+
+
+def _require_own_names(cases):
+    """A name that a case binds before a stop and uses after it must be bound by no other case."""
+    binders, lasting = collections.defaultdict(set), set()
+    for case, stretches in cases.items():
+        earlier = set()
+        for stretch in stretches.values():
+            code = compile(_cell(stretch.statements), case, "exec")
+            bound = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"}
+            nodes = ast.walk(ast.Module(stretch.statements, []))
+            lasting |= earlier & {node.id for node in nodes if isinstance(node, ast.Name)}
+            earlier |= bound
+        for name in earlier:
+            binders[name].add(case)
+    shared = {name: sorted(binders[name]) for name in lasting if len(binders[name]) > 1}
+    assert not shared, f"these cases need different names: {shared}"
