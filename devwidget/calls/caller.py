@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import threading
+import warnings
 import weakref
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 from ..carry import options
 from ..carry.setup import SearchPath, Setup
 from ..core.environment import working_folder
-from ..core.errors import DeviceError, DeviceTimeout, UnmovableVariables, WorkerDied, describe
+from ..core.errors import DeviceError, DeviceTimeout, DeviceWarning, UnmovableVariables, WorkerDied, describe
 from ..core.modules import current_shell
 from ..core.target import Target
 from ..core.text import and_then
@@ -87,6 +88,8 @@ class Caller:
                 agent = current_agent()
                 origin = Origin(InHost(), HostExecutor(agent) if with_variables else None, agent.state())
                 setup = Setup(SearchPath.here(), options.capture(), sys.version_info[:2])
+                for label, why in options.losses(setup.options).items():
+                    warnings.warn(f"Not carried: {label} ({why})", DeviceWarning, stacklevel=1)
                 outcome = Move(origin, self._destination, as_copy=True, fresh_setup=setup).run()
                 if isinstance(outcome, Failed):
                     self._refuse(outcome.error)

@@ -5,14 +5,13 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, DeviceWarning, describe
 from ..core.import_hooks import when_imported
 from ..core.walk import reachable
-from ..frameworks.carrier import REBUILDERS, ArrayFacts, Carrier
+from ..frameworks.carrier import REBUILDERS, ArrayFacts, Carrier, Unreadable
 from . import plugins
 
 _REGISTRY = {
@@ -77,16 +76,8 @@ def capture(
         try:
             pieces |= {label: (name, state) for label, state in carrier.capture(shell, variables).items()}
         except Exception as error:
-            pieces[f"{name}'s state"] = (name, _Unreadable(error))
+            pieces[f"{name}'s state"] = (name, Unreadable(error))
     return pieces
-
-
-@dataclass
-class _Unreadable:
-    error: Exception
-
-    def __reduce__(self) -> NoReturn:
-        raise self.error
 
 
 def restore(name: str, label: str, state: object, shell: Any) -> None:

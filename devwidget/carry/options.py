@@ -10,10 +10,12 @@ from typing import Any
 from msgspec import Struct
 
 from .. import frameworks
+from ..core.errors import describe
 from ..core.import_hooks import when_imported
 from ..core.patches import Patches
 from ..frameworks import watches
 from ..frameworks.adapter import Adapter
+from ..frameworks.carrier import Unreadable
 
 _at_import: dict[str, dict[str, Any]] = {}
 
@@ -23,6 +25,8 @@ class Options(Struct, frozen=True):
     """All but those that are as the environment has set them, which is the next process's own business."""
     changed: list[str]
     """Those that the user has set. If the import was not seen, that may be any."""
+    unreadable: dict[str, str] = {}
+    """Why each of some options cannot follow, under a label for a message."""
 
 
 def track(patches: Patches, *, untouched: bool) -> None:
@@ -30,7 +34,7 @@ def track(patches: Patches, *, untouched: bool) -> None:
 
     def note(adapter: Adapter) -> None:
         if adapter.module:  # a spare has noted them before its other libraries came
-            _at_import.setdefault(adapter.name, _read(adapter))
+            _at_import.setdefault(adapter.name, _read(adapter)[0])
 
     watches.install(patches, untouched=untouched)
     for adapter in frameworks.ADAPTERS.values():
@@ -38,11 +42,17 @@ def track(patches: Patches, *, untouched: bool) -> None:
             patches.later(when_imported(adapter.name, functools.partial(note, adapter)))
 
 
-def _read(adapter: Adapter) -> dict[str, Any]:
+def _read(adapter: Adapter) -> tuple[dict[str, Any], dict[str, str]]:
+    """A framework's options, and by its label why each other one cannot be read in this version."""
     try:
-        return adapter.options()
-    except (AttributeError, KeyError):
-        return {}
+        found = adapter.options()
+    except (AttributeError, KeyError) as error:
+        return {}, {f"{adapter.name}'s options": describe(error)}
+    return {name: value for name, value in found.items() if type(value) is not Unreadable}, {
+        f"{adapter.name}'s option {name}": describe(value.error)
+        for name, value in found.items()
+        if type(value) is Unreadable
+    }
 
 
 def _is_changed(adapter: Adapter, name: str, value: object) -> bool:
@@ -53,25 +63,33 @@ def _is_changed(adapter: Adapter, name: str, value: object) -> bool:
 def capture() -> dict[str, Options]:
     found = {}
     for adapter in frameworks.imported():
-        values = {}
-        for name, value in _read(adapter).items():
+        values, (readable, unreadable) = {}, _read(adapter)
+        for name, value in readable.items():
             is_from_environment = any(one in os.environ for one in adapter.option_variables(name))
             if not is_from_environment or (adapter.name in _at_import and _is_changed(adapter, name, value)):
                 values[name] = value
-        found[adapter.name] = Options(
-            values, [name for name in values if _is_changed(adapter, name, values[name])]
-        )
+        changed = [name for name in values if _is_changed(adapter, name, values[name])]
+        found[adapter.name] = Options(values, changed, unreadable)
     return found
 
 
-def apply(options: Mapping[str, Options], overruled: Collection[str]) -> Callable[[], None]:
+def losses(options: Mapping[str, Options]) -> dict[str, str]:
+    return {label: why for found in options.values() for label, why in found.unreadable.items()}
+
+
+def apply(
+    options: Mapping[str, Options], overruled: Collection[str], say: Callable[[str], object]
+) -> Callable[[], None]:
     """`overruled` names the variables that were set for this very switch, and so have the last word.
 
-    Returns a function that cancels what still waits for an import.
+    `say` gets a remark on each option that only the other process could read. Returns a function that cancels
+    what still waits for an import.
     """
 
     def set_all(adapter: Adapter) -> None:
-        current, theirs = _read(adapter) if adapter.module else {}, options[adapter.name]
+        (current, unreadable), theirs = _read(adapter) if adapter.module else ({}, {}), options[adapter.name]
+        for label in sorted(unreadable.keys() - theirs.unreadable.keys()):
+            say(f"not carried: {label} ({unreadable[label]})")
         for name, value in theirs.values.items():
             if current.get(name, value) == value or set(adapter.option_variables(name)) & set(overruled):
                 continue

@@ -10,6 +10,7 @@ from typing import Any
 from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.walk import own_dict
+from ..frameworks import private_names
 from ..frameworks.carrier import Call, Purpose
 from . import (
     carriers,
@@ -130,7 +131,8 @@ class Saving:
         if spared := [name for name in self.starters if name not in needed]:
             libraries = [name for name in libraries if name.partition(".")[0] not in spared]
             snapshot.manifest.notes.remarks["Not imported again, since that starts a runtime"] = spared
-        snapshot.manifest.setup = self._setup(snapshot, libraries)
+        setup = snapshot.manifest.setup = self._setup(snapshot, libraries)
+        snapshot.manifest.unsaved.update(options.losses(setup.options) | private_names.vanished())
         return snapshot
 
     def _state(self, moving: Mapping[str, Any]) -> dict[str, tuple[str, object]]:

@@ -55,6 +55,10 @@ class ShortOfMemory(DeviceError):
         )
 
 
+class VanishedName(DeviceError, AttributeError):
+    """A library no longer has a name that devwidget would replace."""
+
+
 class NoData(DeviceError):
     """A notebook with nothing but imports and definitions would take the place of real work."""
 

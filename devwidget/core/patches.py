@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .errors import VanishedName
+
 _INHERITED = object()
 
 
@@ -12,7 +14,13 @@ class Patches:
         self._undo: list[Callable[[], object]] = []
 
     def set(self, owner: Any, name: str, replacement: object) -> None:
-        """Replace an attribute, or an entry if `owner` is a dict."""
+        """Replace an attribute, or set an entry if `owner` is a dict."""
+        if not isinstance(owner, dict):
+            _require(owner, name)
+        self.add(owner, name, replacement)
+
+    def add(self, owner: Any, name: str, replacement: object) -> None:
+        """Set an attribute that the owner need not have had."""
         entries = owner if isinstance(owner, dict) else vars(owner)
         original = entries.get(name, _INHERITED)
         # A class hands out a read-only view of its attributes.
@@ -33,6 +41,7 @@ class Patches:
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         """Have a function's calls go to `around`, with the function itself as a first argument."""
+        _require(owner, name)
         original = getattr(owner, name)
 
         @functools.wraps(original)
@@ -48,3 +57,10 @@ class Patches:
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+def _require(owner: object, name: str) -> None:
+    """Nobody would call the replacement of a name that has vanished."""
+    if not hasattr(owner, name):
+        label = getattr(owner, "__name__", type(owner).__name__)
+        raise VanishedName(f"this version of {label} has no {name}. For the tested ones, run: %device doctor")

@@ -240,7 +240,7 @@ class Adapter:
         return False
 
     def options(self) -> dict[str, Any]:
-        """The global options that a switch carries, as JSON values."""
+        """The global options that a switch carries, as JSON values or else as `Unreadable`."""
         return {}
 
     def set_option(self, name: str, value: Any) -> None:

@@ -10,7 +10,7 @@ import enum
 import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -165,6 +165,27 @@ class Call:
 
     def __reduce__(self) -> Any:
         return self._call
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a piece of state or an option that could not be read. Pickling it gets it named."""
+
+    error: Exception
+
+    def __reduce__(self) -> NoReturn:
+        raise self.error
+
+
+def read_each(readers: Mapping[str, Callable[[], object]]) -> dict[str, object]:
+    """Read pieces of a library's state, so that one which fails stays behind alone."""
+    pieces = {}
+    for label, read in readers.items():
+        try:
+            pieces[label] = read()
+        except Exception as error:
+            pieces[label] = Unreadable(error)
+    return pieces
 
 
 class MakesOnce:

@@ -85,8 +85,10 @@ class Guard:
 
     def _imported(self, adapter: Adapter, patches: Patches) -> None:
         if adapter.module:
-            with contextlib.suppress(AttributeError, KeyError):  # the status says so if a private API is gone
+            try:
                 adapter.watch(self, patches)
+            except (AttributeError, KeyError) as error:  # which must not break the user's import
+                self.timeline.note_unseen(adapter.name, error)
             self.poll()
 
     @contextlib.contextmanager

@@ -19,6 +19,8 @@ class Timeline:
         self.passed: dict[str, Place | None] = {PROCESS_START: None}
         self._started: dict[str, Place | None] = {}
         self._unreadable: dict[str, str] = {}
+        self._unseen: dict[str, str] = {}
+        """For each framework of which a private name has vanished, why its settings may be misjudged."""
         self._failures: dict[str, tuple[str, Place | None]] = {}
         self._failed_starts: dict[str, tuple[str, Place | None]] = {}
         """Unlike a failure, these can be tried again."""
@@ -26,6 +28,9 @@ class Timeline:
         """For each start that an import has brought about, the packages that may be to blame."""
         self.strays: dict[str, FrameworkStatus] = {}
         """Of the frameworks that have used an unselected device, although they have started no runtime."""
+
+    def note_unseen(self, framework: str, error: Exception) -> None:
+        self._unseen[framework] = f"some settings of this version cannot be watched ({describe(error)})"
 
     def poll(self, imported: str | None = None) -> bool:
         """Look for milestones passed since the last look, perhaps by an import. True if there are any."""
@@ -126,8 +131,9 @@ class Timeline:
                 "imported", note=f"cannot tell whether this version has started ({self._unreadable[name]})"
             )
         if name in self._started:
-            return FrameworkStatus("frozen", adapter.devices(), self._started[name], adapter.note())
-        return self.strays.get(name, FrameworkStatus("imported"))
+            note = "; ".join(filter(None, [adapter.note(), self._unseen.get(name)]))
+            return FrameworkStatus("frozen", adapter.devices(), self._started[name], note)
+        return self.strays.get(name, FrameworkStatus("imported", note=self._unseen.get(name, "")))
 
 
 def _packages_imported_at(place: Place | None) -> list[str]:

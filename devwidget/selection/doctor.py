@@ -9,11 +9,12 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .. import frameworks, hardware
+from ..compat import survey
 from ..core.errors import DeviceError
 from ..core.platform import machine
 from ..core.status import Finding, Status
 from ..core.text import some
-from ..frameworks import builds
+from ..frameworks import builds, private_names
 from ..frameworks.adapter import Adapter
 from ..hardware.device import Device
 from . import inventory
@@ -33,6 +34,9 @@ class Report:
     settings: dict[str, str]
     frameworks: dict[str, Finding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    tested: dict[str, list[str]] = field(default_factory=survey.tested_versions)
+    failed_checks: dict[str, str] = field(default_factory=dict)
+    """What follows from each self-test that has failed, and each private name that has vanished."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -43,6 +47,7 @@ class Report:
             lines.append(f"{name}: [{finding.link}] {finding.message}")
             lines += [f"  Next: {finding.fix}"] if finding.fix else []
         lines += [f"Note: {note}" for note in self.notes]
+        lines += [f"Failed check: {subject}: {outcome}" for subject, outcome in self.failed_checks.items()]
         settings = " ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return "\n".join(
             [
@@ -50,7 +55,7 @@ class Report:
                 "",
                 f"Selected device: {self.device or 'none'}",
                 f"Settings: {settings or 'none'}",
-                versions_line(self.versions),
+                versions_line(self.versions, self.tested),
             ]
         )
 
@@ -60,13 +65,22 @@ def versions() -> dict[str, str | None]:
     return {
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
-        **{name: builds.version(name) for name in ("devwidget", "ipykernel", *distributions)},
+        **{
+            name: builds.version(name)
+            for name in ("devwidget", "ipykernel", "ipython", "cloudpickle", *distributions)
+        },
         **{name: one for vendor in hardware.VENDORS.values() for name, one in vendor.versions().items()},
     }
 
 
-def versions_line(found: Mapping[str, str | None]) -> str:
-    return "Versions: " + ", ".join(f"{name} {version}" for name, version in found.items() if version)
+def versions_line(found: Mapping[str, str | None], tested: Mapping[str, list[str]] = {}) -> str:
+    def described(name: str, version: str) -> str:
+        if name not in tested:
+            return f"{name} {version}"
+        verdict = "tested" if survey.is_among(version, tested[name]) else "UNTESTED; tested"
+        return f"{name} {version} ({verdict}: {', '.join(tested[name])})"
+
+    return "Versions: " + ", ".join(described(name, version) for name, version in found.items() if version)
 
 
 def examine(status: Status, preferences: Preferences) -> Report:
@@ -76,6 +90,7 @@ def examine(status: Status, preferences: Preferences) -> Report:
     for adapter in frameworks.ADAPTERS.values():
         check = functools.partial(_runtime, adapter, preferences, report.versions)
         report.frameworks[adapter.name] = next(_links(adapter, found, status, preferences, check))
+    report.failed_checks = survey.failed_tricks() | private_names.vanished()
     if status.pending:
         report.notes.append(f"These settings came too late: {', '.join(status.pending)}. Run: %device apply")
     report.notes += filter(None, [status.memory_policy, status.held_by_host])

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..core.patches import Patches
 from ..core.platform import files
 
 _NATIVE_OUTPUT_SECONDS = 0.01  # a child that writes without end must not hold up the cell
@@ -49,7 +50,7 @@ def harden_worker(folder: Path) -> None:
         socket.connect(address)
         return context, socket
 
-    def watch_through_log(stream: Any) -> None:
+    def watch_through_log(watch_directly: Any, stream: Any) -> None:
         # A runtime's last words reach the log without the GIL, which an aborting thread never gives up.
         _native_pipes.append(pipe := files.LoggedPipe(stream._fid, folder / f"native-{stream.name}"))
         try:
@@ -62,10 +63,7 @@ def harden_worker(folder: Path) -> None:
             _native_pipes.remove(pipe)
         watch_directly(stream)
 
-    watch_directly = getattr(OutStream, "_watch_pipe_fd", lambda _: None)
-    for owner, name, replacement in (
-        (IOPubThread, "_setup_pipe_in", listen_to_forks),
-        (IOPubThread, "_setup_pipe_out", connect_from_fork),
-        (OutStream, "_watch_pipe_fd", watch_through_log),
-    ):
-        setattr(owner, name, replacement)
+    patches = Patches()
+    patches.set(IOPubThread, "_setup_pipe_in", listen_to_forks)
+    patches.set(IOPubThread, "_setup_pipe_out", connect_from_fork)
+    patches.wrap(OutStream, "_watch_pipe_fd", watch_through_log)

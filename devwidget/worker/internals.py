@@ -12,10 +12,25 @@ from typing import Any
 from ..core.errors import DeviceError
 from ..core.patches import Patches
 
+_OF_KERNEL = (
+    *("shell_handlers", "control_handlers", "finish_metadata", "_publish_status", "_abort_queues"),
+    *("_parent_ident", "_input_request"),
+)
+_OF_OUTPUT = {
+    "IOPubThread": ("_setup_pipe_in", "_setup_pipe_out", "_handle_pipe_msg"),
+    "OutStream": ("_watch_pipe_fd",),
+}
+"""What hardening.py needs to keep a worker off TCP ports, and to save its last words."""
+
 
 def check_relay_support(kernel: Any) -> None:
-    needed = ("shell_handlers", "control_handlers", "finish_metadata", "_publish_status", "_abort_queues")
-    if missing := [name for name in needed if not hasattr(kernel, name)]:
+    from ipykernel import iostream
+
+    needed = [(kernel, name) for name in _OF_KERNEL]
+    needed += [
+        (getattr(iostream, owner, None), name) for owner, names in _OF_OUTPUT.items() for name in names
+    ]
+    if missing := [name for owner, name in needed if not hasattr(owner, name)]:
         raise DeviceError(
             f"This version of ipykernel lacks {', '.join(missing)}, so devwidget cannot switch in it. "
             "Status and warnings still work. To switch, run: pip install 'ipykernel>=6.17,<8'"

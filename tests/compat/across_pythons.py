@@ -43,7 +43,7 @@ def cases():
                 "switch"
             ]:
                 case = tables.case_of(types.SimpleNamespace(path=path, originalname=node.name))
-                if not any(case.summaries):
+                if not any(case.summaries) and "zstd" not in case.name:  # whose files change after the save
                     yield oldest, case
 
 

@@ -29,6 +29,7 @@ from ..carrier import (
     Reducer,
     Step,
     Traits,
+    read_each,
     rebuilder,
     remark_on_arrival,
 )
@@ -82,8 +83,9 @@ class JaxCarrier(Carrier):
         return dataclasses.is_dataclass(cls) and pytrees.is_registered(cls)
 
     def outline(self, value: Any) -> dict[str, str]:
+        flatten = jax.tree_util.default_registry.flatten_one_level
         with contextlib.suppress(Exception):  # from the class's own function for flattening
-            if jax.tree_util.default_registry.flatten_one_level(value) is not None:
+            if flatten(value) is not None:
                 return {"number of pytree leaves": str(len(jax.tree.leaves(value)))}
         return {}
 
@@ -91,11 +93,13 @@ class JaxCarrier(Carrier):
         return pytrees.registration(cls)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {
-            "JAX's mesh": _mesh_in_use(),
-            _CONTEXTS: contexts.entered(),
-            _PYTREES: pytrees.of_library_classes(variables.values()),
-        }
+        return read_each(
+            {
+                "JAX's mesh": _mesh_in_use,
+                _CONTEXTS: contexts.entered,
+                _PYTREES: lambda: pytrees.of_library_classes(variables.values()),
+            }
+        )
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
         if label == _CONTEXTS:
@@ -108,7 +112,7 @@ class JaxCarrier(Carrier):
             jax.set_mesh(Mesh(np.empty((), object), ()))
 
     def release(self) -> list[str]:
-        with contextlib.suppress(AttributeError, KeyError):
+        with contextlib.suppress(AttributeError, KeyError):  # the status says so, and the move is certain
             if backends():
                 jax.clear_caches()
         return []
@@ -137,7 +141,7 @@ def _traits(array: Any) -> Traits:
 
 
 def _mesh_in_use() -> Any:
-    mesh = getattr(sys.modules["jax._src.mesh"], "get_concrete_mesh", lambda: None)()
+    mesh = sys.modules["jax._src.mesh"].get_concrete_mesh()
     return None if mesh is None or mesh.empty else mesh
 
 

@@ -1,6 +1,7 @@
 """The classes that are registered as pytrees, and the structures that name them."""
 
 import contextlib
+import dataclasses
 import functools
 import gc
 import inspect
@@ -12,23 +13,49 @@ from typing import Any
 
 import jax
 
+from ...compat.tricks import self_test
 from ...core.modules import is_library
 from ..carrier import Packing, Step, rebuilder
 from ..residents import is_users_function
 
 
 def registration(cls: type) -> list[Step]:
-    entry = _entries().get(cls)
-    if entry is None:
+    if not is_registered(cls):
         return []
+    REGISTRY.require()
+    return _steps(jax.tree_util.default_registry, cls)
+
+
+def _steps(registry: Any, cls: type) -> list[Step]:
+    entry = _entries(registry)[cls]
     if entry and callable(entry[0]):
-        return [(_register_node, (cls, *entry[:2], _flatten_with_keys(cls)))]
-    count = _count_data_fields(cls, entry)
+        return [(_register_node, (cls, *entry[:2], _flatten_with_keys(registry, cls)))]
+    count = _count_data_fields(registry, cls, entry)
     return [(_register_dataclass, (cls, tuple(entry[:count]), tuple(entry[count:])))]
+
+
+@self_test("JAX's registry of pytrees", otherwise="a class of yours that is registered there stops a switch")
+def REGISTRY() -> bool:
+    def flatten(node: object) -> Any: ...
+    def unflatten(static: object, children: object) -> Any: ...
+    def flatten_with_keys(node: object) -> Any: ...
+
+    registry = type(jax.tree_util.default_registry)()  # so that JAX's own stays as it is
+    plain, keyed = type("Plain", (), {}), type("Keyed", (), {})
+    record = dataclasses.make_dataclass("Record", ["data", "static"])
+    registry.register_node(plain, flatten, unflatten, None)
+    registry.register_node(keyed, flatten, unflatten, flatten_with_keys)
+    registry.register_dataclass_node(record, ["data"], ["static"])
+    return [_steps(registry, cls) for cls in (plain, keyed, record)] == [
+        [(_register_node, (plain, flatten, unflatten, None))],
+        [(_register_node, (keyed, flatten, unflatten, flatten_with_keys))],
+        [(_register_dataclass, (record, ("data",), ("static",)))],
+    ]
 
 
 def of_library_classes(values: Iterable[object]) -> list[Step]:
     """What cells may have registered, for `values` and their classes or with the user's own functions."""
+    REGISTRY.require()
     in_use = {id(one) for value in values for one in (value, type(value))}
 
     def may_be_users(cls: type, entry: list[Any]) -> bool:
@@ -40,7 +67,7 @@ def of_library_classes(values: Iterable[object]) -> list[Step]:
 
     return [
         step
-        for cls, entry in _entries().items()
+        for cls, entry in _entries(jax.tree_util.default_registry).items()
         if entry and may_be_users(cls, entry) and is_library(cls.__module__)
         for step in registration(cls)
     ]
@@ -66,12 +93,12 @@ def _structure(steps: list[Step]) -> Any:
     return jax.tree_util.PyTreeDef.__new__(jax.tree_util.PyTreeDef)
 
 
-def _entries() -> dict[type, list[Any]]:
+def _entries(registry: Any) -> dict[type, list[Any]]:
     """Each class's functions for flattening and unflattening, or else its data fields and its static ones.
 
     The registry has no getter, but it shows the garbage collector each class twice, followed by these.
     """
-    held = gc.get_referents(jax.tree_util.default_registry)
+    held = gc.get_referents(registry)
     starts = [
         at
         for at, pair in enumerate(itertools.pairwise(held))
@@ -92,9 +119,8 @@ def _sample(cls: Any) -> Any:
             cls.__abstractmethods__ = abstract
 
 
-def _flatten_with_keys(cls: type) -> Any:
+def _flatten_with_keys(registry: Any, cls: type) -> Any:
     """None if it has no such function. The registry shows it to nobody, but it does call it."""
-    registry = jax.tree_util.default_registry
     plain = _first_call(registry.flatten_one_level, cls)
     keyed = _first_call(registry.flatten_one_level_with_keys, cls)
     if keyed is None or keyed == plain:
@@ -130,16 +156,21 @@ def _first_call(flatten: Any, cls: type) -> tuple[Any, list[Any], dict[str, Any]
     return function, [value for _, value in arguments[:at]], dict(arguments[at + 1 :])
 
 
-def _count_data_fields(cls: Any, fields: list[str]) -> int:
+def _count_data_fields(registry: Any, cls: Any, fields: list[str]) -> int:
     """Only flattening an instance tells."""
     sample = _sample(cls)
     for name in fields:
         object.__setattr__(sample, name, None)
-    return len(jax.tree_util.default_registry.flatten_one_level(sample)[0])
+    return len(registry.flatten_one_level(sample)[0])
 
 
 def is_registered(cls: type) -> bool:
-    return cls in _entries()
+    if not REGISTRY.works() and not issubclass(
+        cls, tuple
+    ):  # a named tuple is a node without being registered
+        return bool(jax.tree_util.is_tree_node(cls))
+    REGISTRY.require()
+    return cls in _entries(jax.tree_util.default_registry)
 
 
 @rebuilder("jax.register_dataclass")

@@ -36,7 +36,7 @@ def _note_model(model: Any, packing: Packing) -> Any:
 def _register_recordable_outputs(model: Any) -> None:
     """transformers fills this table in `__init__`; without the entry, hidden states come back as None."""
     registry = getattr(sys.modules.get("transformers.modeling_utils"), "_CAN_RECORD_REGISTRY", None)
-    if registry is not None:
+    if registry is not None:  # see private_names.py
         registry[str(type(model)) if type(registry) is dict else model] = model._can_record_outputs
 
 

@@ -12,7 +12,7 @@ import torch
 
 from ...core.walk import reachable_by_code
 from .. import residents
-from ..carrier import RANDOM_STATE, ArrayFacts, Carrier, Describer, Packing, Reducer, rebuilder
+from ..carrier import RANDOM_STATE, ArrayFacts, Carrier, Describer, Packing, Reducer, read_each, rebuilder
 from . import (
     defaults,
     generators,
@@ -104,8 +104,8 @@ class TorchCarrier(Carrier):
         return kind in (torch.dtype, torch.layout, torch.device)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        pieces = {label: read() for label, (read, _) in self._pieces.items()}
-        return pieces | {_OPERATORS: operators.users_registrations()}
+        readers = {label: read for label, (read, _) in self._pieces.items()}
+        return read_each({**readers, _OPERATORS: operators.users_registrations})
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
         write = operators.expect_registrations if label == _OPERATORS else self._pieces[label][1]

@@ -46,7 +46,8 @@ class _Registrations(list[Any]):
 
 def watch(patches: Patches) -> None:
     """Note from now on whose code registers each operator and kernel."""
-    if type(torch.library._keep_alive) is not _Registrations:
+    # An error here would break the user's import. Each switch reads the name again, and tells if it is gone.
+    if type(getattr(torch.library, "_keep_alive", _Registrations([]))) is not _Registrations:
         patches.set(torch.library, "_keep_alive", _Registrations(torch.library._keep_alive))
 
 

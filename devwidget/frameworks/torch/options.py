@@ -1,12 +1,13 @@
 """torch's global options, as JSON values. Reading them starts no runtime."""
 
-import contextlib
 import functools
 import sys
 import warnings
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
+
+from ..carrier import Unreadable, read_each
 
 _FUNCTIONS = {
     "num_threads": ("get_num_threads", "set_num_threads"),
@@ -57,12 +58,14 @@ def read(torch: Any) -> dict[str, Any]:
     }
     if not torch.version.hip:  # where the answer depends on the card
         readers["blas_library"] = lambda: torch.backends.cuda.preferred_blas_library().name.lower()
-    found = {}
-    for name, reader in readers.items():
-        # A build may lack one. The old precision getters warn, and raise after the new setters.
-        with contextlib.suppress(AttributeError, RuntimeError), warnings.catch_warnings(action="ignore"):
-            found[name] = reader()
-    return found
+    with warnings.catch_warnings(action="ignore"):  # the old precision getters warn
+        found = read_each(readers)
+    # They also raise after the new setters, as others do in a build that lacks their backend.
+    return {
+        name: value
+        for name, value in found.items()
+        if not (type(value) is Unreadable and isinstance(value.error, RuntimeError))
+    }
 
 
 def write(torch: Any, name: str, value: Any) -> None:

@@ -130,11 +130,12 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
             if setup:
                 # Another machine has its own number of cores.
                 cores = ["OMP_NUM_THREADS"] if setup.path.is_foreign else []
-                options.apply(setup.options, [*self.overruled, *cores])
+                options.apply(setup.options, [*self.overruled, *cores], remarks.append)
             agent.notebook.setup_cells.run_again(
                 agent.preferences.setup_cells.values(), can_mend=self.can_mend_cells
             )
-            return remarks + (_import(setup, agent) if setup else [])
+            of_imports = _import(setup, agent) if setup else []
+            return remarks + of_imports
 
 
 def _import(setup: Setup, agent: Agent) -> list[str]:

@@ -75,7 +75,7 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
             for adapter in frameworks.ADAPTERS.values():
                 adapter.before_import(self.target)
             environment.apply(passing)
-            cancel = options.apply(self.imports.options, ())
+            cancel = options.apply(self.imports.options, (), lambda remark: None)  # the switch will say it
             culprit = preloading.run(self.imports.modules, lambda: agent.status().frozen)
             cancel()
             environment.apply(before)
