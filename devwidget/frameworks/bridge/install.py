@@ -21,6 +21,7 @@ def install(
         scopes.cover_backward(bridge, patches)
         scopes.cover_autocast(kind, patches)
         scopes.cover_random_states(kind, patches)
+        scopes.keep_parameters(kind, patches)
         scopes.spare_optimizers(bridge, patches)
         if kind == "xla":
             xla.adapt(patches)

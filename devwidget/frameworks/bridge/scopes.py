@@ -101,6 +101,26 @@ def cover_random_states(kind: str, patches: Patches) -> None:
             patches.wrap(owner, "set_rng_state", from_host)
 
 
+def keep_parameters(kind: str, patches: Patches) -> None:
+    """Have `Module.to` keep a model's parameters, as it does on the CPU and on CUDA.
+
+    For XLA and for out-of-tree backends it makes new ones, which unties weights and idles the optimizer.
+    """
+
+    def apply(original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(module._parameters)
+        result = original(module, *args, **kwargs)
+        for name, old in before.items():
+            new = module._parameters[name]
+            is_replaced = new is not old and type(new) is type(old)
+            if is_replaced and {old.device.type, new.device.type} == {"cpu", kind}:
+                torch._C._swap_tensor_impl(old, new)
+                module._parameters[name] = old
+        return result
+
+    patches.wrap(torch.nn.Module, "_apply", apply)
+
+
 def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
     """Most of a small training step's calls are the optimizer's. With its state in place, none mixes."""
 
