@@ -26,11 +26,16 @@ import ast
 import collections
 import dis
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 IN_NOTEBOOK = False
-THERE_AND_BACK = ("%device cpu", "%device restart", "%device off")
+# The parameters of a route with one stop. Only the host has itself registered what the first cell registers.
+THERE_AND_BACK = pytest.param(("%device cpu", "%device restart", "%device off"), id="there and back")
+ENDING_IN_A_WORKER = pytest.param(
+    ("%device cpu", "%device restart"), id="worker", marks=pytest.mark.exhaustive
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,11 @@ class Route:
 def refused(line):
     """A stop that fails. Its summary is the error."""
     return lambda kernel: kernel.attempt(line).error
+
+
+def importing_from(test_file):
+    """A cell after which the notebook can import the modules beside a test."""
+    return f"import sys\nsys.path.append({str(Path(test_file).parent)!r})"
 
 
 @pytest.fixture

@@ -18,4 +18,6 @@ class Selftest:
 
     def checks(self, result):
         """The details of those with this result."""
-        return {one["name"]: one["detail"] for one in self.report["checks"] if one["result"] == result}
+        return {
+            check["name"]: check["detail"] for check in self.report["checks"] if check["result"] == result
+        }

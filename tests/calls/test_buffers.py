@@ -9,7 +9,7 @@ from devwidget import DeviceError, HostBufferSemantics, to_device
 
 jax = pytest.importorskip("jax")
 ZERO_COPY = HostBufferSemantics.ZERO_COPY
-COPYING = [one for one in HostBufferSemantics if one is not ZERO_COPY]
+COPYING = [semantics for semantics in HostBufferSemantics if semantics is not ZERO_COPY]
 pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 
 
@@ -52,18 +52,26 @@ def test_a_copy_is_safe_from_later_writes(framework, semantics, aligned):
 
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
-def test_zero_copy_shares_and_locks_until_the_last_user_is_gone(framework):
+def test_zero_copy_shares_the_arrays_memory(framework):
+    pytest.importorskip(framework)
+    array = ones(True, 64)
+    shared = to_device(array, framework, ZERO_COPY)
+    assert (shared.unsafe_buffer_pointer() if framework == "jax" else shared.data_ptr()) == array.ctypes.data
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_zero_copy_locks_the_array_until_its_last_user_is_gone(framework):
     pytest.importorskip(framework)
     array = ones(True, 64)
     first, second = (to_device(array, framework, ZERO_COPY) for _ in range(2))
-    assert (first.unsafe_buffer_pointer() if framework == "jax" else first.data_ptr()) == array.ctypes.data
     del first
     for owner in (array, array.base):
         with pytest.raises(ValueError, match="read-only"):
             owner[0] = 2
     del second
     gc.collect()
-    assert array.flags.writeable and array.base.flags.writeable
+    assert array.flags.writeable
+    assert array.base.flags.writeable
 
 
 @pytest.mark.parametrize(
@@ -80,11 +88,10 @@ def test_zero_copy_says_why_it_cannot_share(array, words):
     assert array.flags.writeable
 
 
-def test_bad_arguments():
-    for arguments, words in (
-        (([1],), "not list"),
-        ((np.ones(1), "tf"), "not 'tf'"),
-        ((np.ones(1), "jax", "x"), "Choose from"),
-    ):
-        with pytest.raises(DeviceError, match=words):
-            to_device(*arguments)
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(([1],), "not list"), ((np.ones(1), "tf"), "not 'tf'"), ((np.ones(1), "jax", "x"), "Choose from")],
+)
+def test_a_bad_argument_is_named(arguments, words):
+    with pytest.raises(DeviceError, match=words):
+        to_device(*arguments)

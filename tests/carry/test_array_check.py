@@ -58,7 +58,8 @@ def test_one_changed_tensor_among_thousands_is_found(fault):
     assert verdict(reader) == ({}, [])
     FAULTS[fault](eval(f"runs[2000]{DEPTH}", reader.values.copy()))
     stopping, _ = verdict(reader)
-    assert list(stopping) == [f"runs[2000]{DEPTH}"] and stopping[f"runs[2000]{DEPTH}"].startswith(fault)
+    assert list(stopping) == [f"runs[2000]{DEPTH}"]
+    assert stopping[f"runs[2000]{DEPTH}"].startswith(fault)
 
 
 def test_a_changed_array_is_found_in_the_last_of_thousands_of_variables():
@@ -119,7 +120,8 @@ def test_a_class_that_detaches_its_tensor_is_stopped():
 
 def test_a_variable_with_very_many_changes_is_named_whole():
     stopping, _ = verdict(loaded(parts=[Converts(np.ones((2, 3)), np.ravel) for _ in range(300)]))
-    assert list(stopping) == ["parts"] and stopping["parts"].startswith("300 of its arrays differ")
+    assert list(stopping) == ["parts"]
+    assert stopping["parts"].startswith("300 of its arrays differ")
 
 
 class Restores:

@@ -11,7 +11,7 @@ from devwidget.frameworks.torch import activity
 torch = pytest.importorskip("torch")
 
 
-def test_a_wait_that_is_taken_for_work_in_torch_runs_no_code_and_changes_no_result():
+def test_a_look_at_a_waiting_thread_leaves_it_as_it_is():
     gate, asked, results = threading.Lock(), [], []
 
     class Holder(torch.nn.Module):
@@ -32,4 +32,5 @@ def test_a_wait_that_is_taken_for_work_in_torch_runs_no_code_and_changes_no_resu
         asked.clear()
         assert activity.work_in(sys._current_frames()[thread.ident]) == "cpu"
     thread.join()
-    assert (asked, results) == ([], [[1, 1]])
+    assert asked == []
+    assert results == [[1, 1]]

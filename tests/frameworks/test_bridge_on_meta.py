@@ -1,4 +1,4 @@
-"""torch's meta device stands in for an accelerator, so that each version of torch is tried, without numbers."""
+"""The bridge in this process, where torch's meta device stands in for an accelerator."""
 
 import concurrent.futures
 import types
@@ -24,16 +24,24 @@ def copies(request):
     assert torch.autograd._engine_run_backward is before
 
 
-def test_mixtures_meet_on_the_device_in_threads_too(copies):
+def test_mixtures_meet_on_the_device(copies):
     away, here = torch.ones(2, 2, device="meta"), torch.ones(2, 2, device="cpu")
-    assert (away @ here).is_meta and torch.cat([here, away], dim=1).is_meta and copies == ["mixture"] * 2
+    assert (away @ here).is_meta
+    assert torch.cat([here, away], dim=1).is_meta
+    assert copies == ["mixture"] * 2
+
+
+def test_a_new_thread_is_bridged_too(copies):
+    away, here = torch.ones(2, 2, device="meta"), torch.ones(2, 2, device="cpu")
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         assert pool.submit(torch.mm, here, away).result().is_meta
 
 
 def test_what_torch_accepts_is_left_alone(copies):
     away, here = torch.ones(2, 2, device="meta"), torch.ones(2, 2, device="cpu")
-    assert away[here.long()].is_meta and (away * here.sum()).is_meta and here.view_as(away).is_cpu
+    assert away[here.long()].is_meta
+    assert (away * here.sum()).is_meta
+    assert here.view_as(away).is_cpu
     assert copies == []
 
 

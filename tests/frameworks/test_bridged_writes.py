@@ -1,12 +1,12 @@
 """What a bridged call writes to a copy reaches the original, whatever the function is called."""
 
 import pytest
-from cards import npu_machine
+from cards import NPU, XLA_AS_A_REPETITION
 from kernels import needs
 
-pytestmark = [needs("torch"), pytest.mark.slow]
+pytestmark = needs("torch")
 
-SETUP = """
+NOTEBOOK = """
 import contextlib, torch
 from torch.overrides import handle_torch_function, has_torch_function
 x = torch.ones(2)
@@ -16,26 +16,29 @@ def add_into(source, total):
         raise RuntimeError("Expected all tensors to be on the same device")
     total.data.add_(source)  # a native kernel counts no writes either
 
-def define(name, kernel=add_into, key="CompositeExplicitAutograd"):
+def define(name):
     torch.library.define(f"mine::{name}", "(Tensor source, Tensor(a!) total) -> ()")
-    torch.library.impl(f"mine::{name}", key)(kernel)
+    torch.library.impl(f"mine::{name}", "CompositeExplicitAutograd")(add_into)
     return getattr(torch.ops.mine, name)
 
 def accumulate(source, total):
     if has_torch_function((source, total)):
         return handle_torch_function(accumulate, (source, total), source, total)
     return total.add_(source)
+
+def increment_on_the_cpu(total):
+    if has_torch_function((total,)):
+        return handle_torch_function(increment_on_the_cpu, (total,), total)
+    if not total.is_cpu:
+        raise NotImplementedError("not currently implemented for the likes of you")
+    total.add_(1)
 """
 MODES = {"plain": "contextlib.nullcontext()", "inference": "torch.inference_mode()"}
 
 
-@pytest.fixture(scope="module", params=["npu", pytest.param("xla", marks=needs("torch_xla"))])
-def moved(request, start_shared_kernel, tmp_path_factory):
-    env = npu_machine(tmp_path_factory.mktemp("cards")) if request.param == "npu" else None
-    kernel = start_shared_kernel("%load_ext devwidget", SETUP, f"%device {request.param}", env=env)
-    kernel.device = request.param
-    yield kernel
-    kernel.close()
+@pytest.fixture(scope="module", params=[NPU, XLA_AS_A_REPETITION])
+def moved(request, start_beside):
+    return start_beside(request.param, NOTEBOOK, f"%device {request.param}")
 
 
 def total_after(kernel, call, mode="plain"):
@@ -70,13 +73,6 @@ def test_a_compiled_call_keeps_its_declared_write(moved):
 
 
 def test_an_error_that_sounds_like_a_missing_kernel_gets_a_run_on_the_cpu_that_keeps_its_write(moved):
-    moved.run("""
-def picky(total):
-    if has_torch_function((total,)):
-        return handle_torch_function(picky, (total,), total)
-    if not total.is_cpu:
-        raise NotImplementedError("not currently implemented for the likes of you")
-    total.add_(1)
-total = x.clone()
-picky(total)""")
-    assert moved.value("[total.tolist(), total.device == x.device]") == [[2, 2], True]
+    moved.run("total = x.clone()\nincrement_on_the_cpu(total)")
+    assert moved.value("total.tolist()") == [2, 2]
+    assert moved.value("total.device.type") == moved.device

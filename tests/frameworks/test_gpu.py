@@ -5,21 +5,23 @@ from selftests import Selftest
 
 import devwidget
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("launches")]
 
 
 @pytest.fixture(scope="module")
 def card():
     """One that is there but unusable is no reason to skip."""
     kinds = ("cuda", "rocm", "xpu", "mps", "tpu")
-    found = [one for one in devwidget.devices() if one.kind in kinds and (one.usable or one.uuid)]
+    found = [
+        device for device in devwidget.devices() if device.kind in kinds and (device.usable or device.uuid)
+    ]
     if not found:
         pytest.skip("this machine has no accelerator")
     return found[0]
 
 
 @pytest.mark.timeout(1500)
-def test_the_checks_of_the_selftest(card):
+def test_the_selftest_passes(card):
     run = Selftest(card.kind)
     assert (run.checks("failed"), run.exit_status) == ({}, 0), run.report["doctor"]
 
@@ -30,4 +32,5 @@ def test_the_cuda_driver_freezes_before_torch_says_so(card, host):
     host.run("%device cuda\nimport torch")
     assert not host.status()["frozen"]
     host.run("torch.cuda.is_available()")
-    assert host.status()["frozen"] and not host.value("torch.cuda.is_initialized()")
+    assert host.status()["frozen"]
+    assert not host.value("torch.cuda.is_initialized()")

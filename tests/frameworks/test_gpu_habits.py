@@ -1,91 +1,161 @@
 """What notebooks for a GPU set and define, as far as that can be done without one."""
 
+import importlib.util
+import runpy
+from pathlib import Path
+
 import pytest
-from kernels import needs, untrue
+from journeys import IN_NOTEBOOK, Route
+from kernels import needs
 
 pytestmark = needs("torch")
 
-OPTIONS = """
-import torch
-cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
-cuda.matmul.fp32_precision, cudnn.conv.fp32_precision = "tf32", "ieee"
-cuda.matmul.allow_fp16_reduced_precision_reduction = cuda.matmul.allow_bf16_reduced_precision_reduction = False
-cuda.enable_flash_sdp(False); cuda.enable_mem_efficient_sdp(False); cuda.allow_fp16_bf16_reduction_math_sdp(True)
-torch.backends.mha.set_fastpath_enabled(False); cudnn.benchmark = True
-if torch.version.cuda: cuda.preferred_blas_library("cublaslt")
-"""
-OPTIONS_HOLD = """
-(cuda.matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", "ieee", "tf32")
-not cuda.matmul.allow_fp16_reduced_precision_reduction and not cuda.matmul.allow_bf16_reduced_precision_reduction
-not cuda.flash_sdp_enabled() and not cuda.mem_efficient_sdp_enabled() and cuda.math_sdp_enabled()
-cuda.fp16_bf16_reduction_math_sdp_allowed() and not torch.backends.mha.get_fastpath_enabled() and cudnn.benchmark
-not torch.version.cuda or cuda.preferred_blas_library().name == "Cublaslt"
-"""
+if IN_NOTEBOOK:
+    import os
+    from unittest import mock
 
-TRITON = """
-import triton, triton.language as tl
-from triton.backends.compiler import GPUTarget
-FACTOR = tl.constexpr(2)
-@triton.jit
-def scaled(values):
-    return values * FACTOR
-@triton.jit
-def doubling(source, result, COUNT: tl.constexpr):
-    places = tl.arange(0, COUNT)
-    tl.store(result + places, scaled(tl.load(source + places)))
-tuned = triton.autotune([triton.Config({"COUNT": count}) for count in (8, 16)], key=[])(doubling)
-def compiled():
-    signature = {"source": "*fp32", "result": "*fp32", "COUNT": "constexpr"}
-    source = triton.compiler.ASTSource(doubling, signature, {"COUNT": 8})
-    return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ttir"]
-"""
+    import torch
+    from pytest import raises
+
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    layer, x = torch.nn.Linear(2, 2), torch.ones(2)
+
+
+def is_built_for_cuda():
+    spec = importlib.util.find_spec("torch")
+    return bool(spec and runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"])
+
+
+built_for_cuda = pytest.mark.skipif(not is_built_for_cuda(), reason="needs a torch that is built for CUDA")
 
 
 @pytest.fixture(scope="module")
-def notebook(start_shared_kernel, tmp_path_factory):
-    env = {"TRITON_CACHE_DIR": tmp_path_factory.mktemp("triton")}
-    return start_shared_kernel("%load_ext devwidget\n%device cpu", env=env)
+def route(start_shared_kernel):
+    stops = {"a worker": ("%device cpu", "%device restart"), "the host": "%device off"}
+    return Route(start_shared_kernel("%load_ext devwidget"), stops)
 
 
-def test_precision_and_attention_options_and_the_default_device(notebook):
-    notebook.run(OPTIONS + "torch.set_default_device('meta')")
-    assert untrue(notebook, OPTIONS_HOLD) == {}
-    notebook.run("%device restart")
-    assert untrue(notebook, OPTIONS_HOLD + "torch.ones(1).is_meta") == {}
-    notebook.run("torch.set_default_device(None)")
+def test_the_precision_of_float32_follows_for_each_operation(switch_to):
+    cuda.matmul.fp32_precision, cudnn.conv.fp32_precision = "tf32", "ieee"
+    switch_to("a worker")
+    assert [part.fp32_precision for part in (cuda.matmul, cudnn.conv, cudnn.rnn)] == ["tf32", "ieee", "tf32"]
 
 
-def test_events_of_cuda_are_no_obstacle(notebook):
-    if not notebook.value("__import__('torch').version.cuda"):
-        pytest.skip("needs a torch that is built for CUDA")
-    notebook.run("import torch; timers = [torch.cuda.Event(enable_timing=True)] * 2\n%device restart")
-    assert notebook.value("timers[0] is timers[1]")
-    assert (
-        "This Event works again once the notebook is back on cuda"
-        in notebook.attempt("timers[0].record()").error
-    )
+def test_the_options_for_reduced_precision_follow(switch_to):
+    cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    switch_to("a worker")
+    assert not cuda.matmul.allow_fp16_reduced_precision_reduction
+    assert not cuda.matmul.allow_bf16_reduced_precision_reduction
+
+
+def test_the_options_for_attention_follow(switch_to):
+    cuda.enable_flash_sdp(False)
+    cuda.enable_mem_efficient_sdp(False)
+    cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    torch.backends.mha.set_fastpath_enabled(False)
+    switch_to("a worker")
+    assert not cuda.flash_sdp_enabled()
+    assert not cuda.mem_efficient_sdp_enabled()
+    assert cuda.math_sdp_enabled()
+    assert cuda.fp16_bf16_reduction_math_sdp_allowed()
+    assert not torch.backends.mha.get_fastpath_enabled()
+
+
+def test_cudnn_goes_on_benchmarking(switch_to):
+    cudnn.benchmark = True
+    switch_to("a worker")
+    assert cudnn.benchmark
+
+
+@built_for_cuda
+def test_the_preferred_blas_library_follows(switch_to):
+    cuda.preferred_blas_library("cublaslt")
+    switch_to("a worker")
+    assert cuda.preferred_blas_library().name == "Cublaslt"
+
+
+def test_torchs_default_device_follows(switch_to):
+    torch.set_default_device("meta")
+    switch_to("a worker")
+    assert torch.ones(1).is_meta
+    torch.set_default_device(None)
+
+
+def test_modes_that_were_entered_can_be_left_later(switch_to):
+    def modes_in_force():
+        return layer(x).dtype, x.clone().is_inference(), torch.is_grad_enabled()
+
+    casting, inferring = torch.autocast("cpu", dtype=torch.bfloat16), torch.inference_mode()
+    casting.__enter__()
+    inferring.__enter__()
+    switch_to("a worker")
+    assert modes_in_force() == (torch.bfloat16, True, False)
+    switch_to("the host")
+    assert modes_in_force() == (torch.bfloat16, True, False)
+    inferring.__exit__(None, None, None)
+    assert modes_in_force() == (torch.bfloat16, False, True)
+    casting.__exit__(None, None, None)
+    assert modes_in_force() == (torch.float32, False, True)
+
+
+def test_a_hook_on_all_modules_runs_once_until_it_is_removed(switch_to):
+    watched, seen = torch.nn.Tanh(), []
+    hook = torch.nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module))
+    switch_to("a worker")
+    watched(x)
+    assert seen.count(watched) == 1
+    switch_to("the host")
+    watched(x)
+    hook.remove()
+    watched(x)
+    assert seen.count(watched) == 2
+
+
+@built_for_cuda
+def test_events_of_cuda_are_no_obstacle(switch_to):
+    timers = [torch.cuda.Event(enable_timing=True)] * 2
+    switch_to("a worker")
+    assert timers[0] is timers[1]
+    with raises(Exception, match="This Event works again once the notebook is back on cuda"):
+        timers[0].record()
 
 
 @needs("triton")
-def test_a_triton_kernel_compiles_after_a_switch(notebook):
-    notebook.run(TRITON)
-    notebook.run("%device restart")
-    truths = """
-"arith.mulf" in compiled() and "dense<2.0" in compiled()
-tuned.fn is doubling and [one.kwargs["COUNT"] for one in tuned.configs] == [8, 16]
-"""
-    assert untrue(notebook, truths) == {}
+def test_a_triton_kernel_can_be_compiled(switch_to):
+    import triton
+    import triton.language as tl
+    from triton.backends.compiler import GPUTarget
+
+    FACTOR = tl.constexpr(2)
+
+    @triton.jit
+    def scaled(values):
+        return values * FACTOR
+
+    @triton.jit
+    def doubling(source, result, COUNT: tl.constexpr):
+        places = tl.arange(0, COUNT)
+        tl.store(result + places, scaled(tl.load(source + places)))
+
+    switch_to("a worker")
+    signature = {"source": "*fp32", "result": "*fp32", "COUNT": "constexpr"}
+    source = triton.compiler.ASTSource(doubling, signature, {"COUNT": 8})
+    with mock.patch.dict(os.environ, TRITON_CACHE_DIR=os.path.abspath("triton-cache")):
+        program = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ttir"]
+    assert "arith.mulf" in program
+    assert "dense<2.0" in program
 
 
-@needs("jax")
-def test_jax_memory_kinds(notebook):
-    notebook.run("""
-%device cpu --fresh
-import jax
-offloaded = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
-plain, pinned = jax.numpy.ones(2), jax.device_put(jax.numpy.ones(2), offloaded)
-def kinds(): return [one.memory_kind for one in (offloaded, pinned.sharding, plain.sharding)]
-""")
-    before = notebook.value("kinds()")
-    notebook.run("%device restart")
-    assert notebook.value("kinds()") == before and before[:2] == ["pinned_host"] * 2 != before[1:]
+@needs("triton")
+def test_a_tuned_triton_kernel_keeps_its_choices(switch_to):
+    from triton import Config, autotune, jit
+
+    @jit
+    def idle(COUNT):
+        pass
+
+    tuned = autotune([Config({"COUNT": count}) for count in (8, 16)], key=[])(idle)
+    switch_to("a worker")
+    assert tuned.fn is idle
+    assert [config.kwargs["COUNT"] for config in tuned.configs] == [8, 16]

@@ -1,12 +1,11 @@
 """Each check of the selftest fails, for its own reason, when devwidget has the fault that it looks for."""
 
 import pytest
-from cards import npu_machine
 from kernels import needs
 from machines import STAND_INS, python
 from selftests import Selftest
 
-pytestmark = [needs("torch", "triton"), pytest.mark.slow, pytest.mark.timeout(1500)]
+pytestmark = [needs("torch", "triton"), pytest.mark.usefixtures("launches"), pytest.mark.timeout(1500)]
 
 FINDS = {
     "optimizer state": ("training", "torch's losses"),
@@ -28,16 +27,15 @@ FINDS = {
 }
 
 
-def machine_with(faults, folder):
-    env = npu_machine(folder)
-    env["PYTHONPATH"] += f":{STAND_INS / 'planted'}"
-    return {**env, "PLANTED_FAULTS": ",".join(faults), "TRITON_INTERPRET": 1}
+def machine_with(faults, cards):
+    path = f"{cards['PYTHONPATH']}:{STAND_INS / 'planted'}"
+    return {**cards, "PYTHONPATH": path, "PLANTED_FAULTS": ",".join(faults), "TRITON_INTERPRET": 1}
 
 
 @pytest.fixture(scope="module")
-def with_all(tmp_path_factory):
+def with_all(cards):
     """One run does for these, since it goes on after a failure."""
-    return Selftest("npu", **machine_with(FINDS, tmp_path_factory.mktemp("cards")))
+    return Selftest("npu", **machine_with(FINDS, cards))
 
 
 @pytest.mark.parametrize("fault", FINDS)
@@ -46,20 +44,24 @@ def test_a_check_finds_its_fault(with_all, fault):
     assert words in with_all.checks("failed")[check]
 
 
-def test_the_report_has_the_doctor_and_no_check_lacks_a_fault(with_all):
-    assert with_all.exit_status == 1 and "torch: [" in with_all.report["doctor"]
+def test_a_failed_run_ends_with_the_doctors_report(with_all):
+    assert with_all.exit_status == 1
+    assert "torch: [" in with_all.report["doctor"]
+
+
+def test_no_check_lacks_a_fault(with_all):
     # The first has its fault in test_selftest.py, and the others below.
     assert with_all.checks("passed").keys() == {"frameworks", "device reached", "switching"}
     assert with_all.checks("skipped") == {}
 
 
 TOUR = """
-import json, pathlib, sys
+import json, pathlib
 from devwidget.selection import preferences, request, resolve
 from devwidget.selftest import notebook, tour
 target = resolve.resolve(request.Request("npu"), preferences.Preferences())
 results = tour.tour(book := notebook.Notebook(target, pathlib.Path({folder!r}), 1200), lambda step: None)
-print(json.dumps({{one.name: one.detail for one in results if one.result == "failed"}}))
+print(json.dumps({{check.name: check.detail for check in results if check.result == "failed"}}))
 book.close()
 """
 
@@ -71,6 +73,7 @@ book.close()
         ("restarts", "switching", "a planted refusal"),
     ],
 )
-def test_a_fault_that_ends_the_tour_fails_all_that_had_more_to_do(tmp_path, fault, check, words):
-    failed = python(TOUR.format(folder=str(tmp_path)), **machine_with([fault], tmp_path))
-    assert words in failed[check] and "the tour ended before" in failed["training"]
+def test_a_fault_that_ends_the_tour_fails_all_that_had_more_to_do(cards, tmp_path, fault, check, words):
+    failed = python(TOUR.format(folder=str(tmp_path)), **machine_with([fault], cards))
+    assert words in failed[check]
+    assert "the tour ended before" in failed["training"]

@@ -1,66 +1,98 @@
 """Being a good neighbour on a card, with stand-ins for NVML and for JAX's plugin."""
 
+import types
+
 import pytest
 from kernels import is_running, needs
-from machines import card, nvidia_machine, python, starts_on
+from machines import card, nvidia_machine, starts_on
 
 pytestmark = needs("jax")
 
-PROBES_AT_ONCE = """
-import contextlib, json, os, threading, time, psutil
+EXCLUSIVE, SHARED = 3, 0
+JAX_ON_THE_CARD = "%load_ext devwidget\n%device cuda\nimport jax\nx = jax.numpy.arange(3)"
+WATCH_THE_PROBES = """
+import contextlib, os, threading, time, psutil
 from dataclasses import replace
 from devwidget.selection import preferences, request, resolve, verify
-target = replace(resolve.resolve(request.Request("cuda"), preferences.Preferences()), frameworks=["jax", "torch"])
-check = threading.Thread(target=verify.Verification(target, os.environ, []).failures)
+target = resolve.resolve(request.Request("cuda"), preferences.Preferences())
+verification = verify.Verification(replace(target, frameworks=["jax", "torch"]), os.environ, [])
+check = threading.Thread(target=verification.failures)
 check.start()
-together = set()
+def is_probe(process): return "devwidget.frameworks.probe_main" in process.cmdline()
+seen_together = set()
 while check.is_alive():
     with contextlib.suppress(psutil.Error):
-        together.add(frozenset(one.pid for one in psutil.Process().children() if "devwidget.frameworks.probe_main" in one.cmdline()))
-    time.sleep(0.01)
-print(json.dumps([len(set().union(*together)) == 2, max(map(len, together)) > 1]))
+        seen_together.add(frozenset(child.pid for child in psutil.Process().children() if is_probe(child)))
+    time.sleep(0.05)
+"""
+# A child that has inherited the card, as a data loader's has, and an exit that takes its time.
+LINGER = """
+import atexit, os, time, warnings
+with warnings.catch_warnings(action="ignore"):
+    if not (child := os.fork()):
+        time.sleep(600)
+        os._exit(0)
+_ = atexit.register(time.sleep, 1)
 """
 
 
 @needs("torch")
-@pytest.mark.parametrize("is_exclusive", [True, False])
-def test_probes_take_turns_only_where_they_must(tmp_path, is_exclusive):
-    env = nvidia_machine(tmp_path, card(1, mode=3 if is_exclusive else 0))
-    assert python(PROBES_AT_ONCE, **env) == [True, not is_exclusive]
+@pytest.mark.parametrize(("mode", "at_once"), [(EXCLUSIVE, 1), (SHARED, 2)], ids=["exclusive", "shared"])
+def test_probes_take_turns_only_where_they_must(start_kernel, tmp_path, mode, at_once):
+    kernel = start_kernel(WATCH_THE_PROBES, env=nvidia_machine(tmp_path, card(1, mode=mode)))
+    assert kernel.value("len(set().union(*seen_together))") == 2
+    assert kernel.value("max(map(len, seen_together))") == at_once
 
 
 def stops_first(result):
     return "stopping the old worker" in str(result.messages)
 
 
-def test_a_probe_takes_no_pool_and_each_holder_is_gone_before_the_next(start_kernel, tmp_path):
-    env = nvidia_machine(tmp_path, card(1, mode=3), serves_unmasked=True)
-    kernel = start_kernel("%load_ext devwidget\n%device cuda\nimport jax; x = jax.numpy.arange(3)", env=env)
-    assert [(one["is_probe"], one["preallocates"]) for one in starts_on(tmp_path)] == [
-        (True, False),
-        (False, True),
-    ]
-    # A child that has inherited the card, as a data loader's has, and an exit that takes its time.
-    kernel.run("""
-import atexit, os, time, warnings
-with warnings.catch_warnings(action="ignore"):
-    if not (child := os.fork()): time.sleep(600); os._exit(0)
-atexit.register(time.sleep, 1);
-""")
+@pytest.fixture(scope="module")
+def exclusive(start_shared_kernel, tmp_path_factory):
+    """What happens on a card for one process: a switch, a visit to the CPU, and a return to the host."""
+    folder = tmp_path_factory.mktemp("exclusive")
+    env = nvidia_machine(folder, card(1, mode=EXCLUSIVE), serves_unmasked=True)
+    kernel = start_shared_kernel(JAX_ON_THE_CARD, LINGER, env=env)
+    seen = types.SimpleNamespace(kernel=kernel, first_starts=starts_on(folder))
     holders = [kernel.status()["worker_pid"], kernel.value("child")]
-    assert kernel.run("%%device cpu\nprint(x.device.platform)").stdout == "cpu\n"
-    assert not any(map(is_running, holders))
-    assert kernel.status()["frameworks"]["jax"]["devices"] == ["cuda:0"]
-    assert stops_first(kernel.run("%device off")) and kernel.value("x.tolist()") == [0, 1, 2]
-    assert starts_on(tmp_path)[-1]["pid"] == kernel.pid
-
-    error = kernel.attempt("%device cuda").error
-    assert "takes one process at a time, and the host kernel holds it" in error and "%device save" in error
+    seen.visit = kernel.run("%%device cpu\nprint(x.device.platform)")
+    seen.survivors, seen.status_after_the_visit = list(filter(is_running, holders)), kernel.status()
+    seen.way_to_the_host = kernel.run("%device off")
+    seen.last_start = starts_on(folder)[-1]
+    return seen
 
 
-def test_a_host_that_holds_a_shared_card_is_shown(start_kernel, tmp_path):
+def test_only_the_worker_takes_a_pool_of_memory(exclusive):
+    probe, worker = exclusive.first_starts
+    assert (probe["is_probe"], probe["preallocates"]) == (True, False)
+    assert (worker["is_probe"], worker["preallocates"]) == (False, True)
+
+
+def test_a_visit_to_the_cpu_returns_to_an_exclusive_card(exclusive):
+    assert exclusive.visit.stdout == "cpu\n"
+    assert exclusive.status_after_the_visit["frameworks"]["jax"]["devices"] == ["cuda:0"]
+
+
+def test_each_holder_of_an_exclusive_card_is_gone_before_the_next(exclusive):
+    assert exclusive.survivors == []
+
+
+def test_the_host_takes_an_exclusive_card_only_after_the_worker_has_stopped(exclusive):
+    assert stops_first(exclusive.way_to_the_host)
+    assert exclusive.last_start["pid"] == exclusive.kernel.pid
+    assert exclusive.kernel.value("x.tolist()") == [0, 1, 2]
+
+
+def test_no_worker_starts_on_an_exclusive_card_that_the_host_holds(exclusive):
+    error = exclusive.kernel.attempt("%device cuda").error
+    assert "takes one process at a time, and the host kernel holds it" in error
+    assert "%device save" in error
+
+
+def test_a_host_that_holds_a_shared_card_is_shown_once_a_worker_runs(start_kernel, tmp_path):
     env = nvidia_machine(tmp_path, card(1), serves_unmasked=True)
-    kernel = start_kernel("%load_ext devwidget", "import jax; x = jax.numpy.ones(1)", env=env)
+    kernel = start_kernel("%load_ext devwidget", "import jax\nx = jax.numpy.ones(1)", env=env)
     assert kernel.status()["held_by_host"] is None
     kernel.run("%device cuda")
     held = kernel.status()["held_by_host"]
@@ -68,9 +100,20 @@ def test_a_host_that_holds_a_shared_card_is_shown(start_kernel, tmp_path):
     assert held in kernel.run("%device status").text
 
 
-def test_two_pools_never_meet_in_unified_memory(start_kernel, tmp_path):
-    env = nvidia_machine(tmp_path, {"name": "GB10", "uuid": card(1)["uuid"]})
-    kernel = start_kernel("%load_ext devwidget\n%device cuda\nimport jax; x = jax.numpy.arange(3)", env=env)
-    assert "shared with the CPU" in kernel.run("%device list").text
-    assert "75% of the machine's memory" in kernel.status()["memory_policy"]
-    assert stops_first(kernel.run("%device restart")) and kernel.value("x.tolist()") == [0, 1, 2]
+@pytest.fixture(scope="module")
+def unified(start_shared_kernel, tmp_path_factory):
+    env = nvidia_machine(tmp_path_factory.mktemp("unified"), {"name": "GB10", "uuid": card(1)["uuid"]})
+    return start_shared_kernel(JAX_ON_THE_CARD, env=env)
+
+
+def test_the_list_says_that_unified_memory_is_shared(unified):
+    assert "shared with the CPU" in unified.run("%device list").text
+
+
+def test_the_status_says_how_much_of_unified_memory_a_pool_takes(unified):
+    assert "75% of the machine's memory" in unified.status()["memory_policy"]
+
+
+def test_two_pools_never_meet_in_unified_memory(unified):
+    assert stops_first(unified.run("%device restart"))
+    assert unified.value("x.tolist()") == [0, 1, 2]

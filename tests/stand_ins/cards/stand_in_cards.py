@@ -1,7 +1,7 @@
 """An out-of-tree torch accelerator with two cards that compute. This module becomes torch.npu.
 
-It follows torch.cuda. ASCEND_RT_VISIBLE_DEVICES narrows the cards, and STAND_IN_NPU_MEMORY is the size of each
-in bytes. tests/cards.py builds its driver.
+It follows torch.cuda. ASCEND_RT_VISIBLE_DEVICES narrows the cards, and STAND_IN_NPU_MEMORY is the size of
+each in bytes. tests/cards.py builds its driver.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import types
 
 
 def autoload():
-    """The entry point; the import does the work. It precedes torch, which calls it if this is imported first."""
+    """The entry point, which has nothing to do. It precedes the import of torch, which may call it."""
 
 
 import torch  # noqa: E402
