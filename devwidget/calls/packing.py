@@ -14,6 +14,7 @@ from ..carry.placement import DeviceMap
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
 from ..core.errors import DeviceError, UnmovableVariables
+from ..core.modules import current_shell
 from ..frameworks.carrier import RANDOM_STATE
 from ..worker.agent import current_agent
 
@@ -35,7 +36,7 @@ def pack_call(
             f"Expected a function, got {type(fn).__name__}. Pass it uncalled: run(fn, x), not run(fn(x))."
         )
     objects = {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)}
-    shell = current_agent().shell
+    shell = current_agent().shell or current_shell()  # a notebook need not have loaded the extension
     state = _state(shell if settings else None, random_states)
     modules = own.find(())
     modules = own.reached([objects, state], modules) if modules else {}

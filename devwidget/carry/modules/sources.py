@@ -200,6 +200,12 @@ def through_lazy_package(address: Address) -> Address:
     return next((one for one in inside if address_of(one.value()) == one), address)
 
 
+def _stands_at(value: object, address: Address) -> bool:
+    """A package may also have put a new module in its own place since, as transformers does for each model."""
+    is_former_module = isinstance(value, types.ModuleType) and vars(value).get("__name__") == address.module
+    return address.value() is value or (is_former_module and not address.path)
+
+
 class Code:
     """Texts that run with the same globals."""
 
@@ -228,7 +234,7 @@ class Code:
         if through_alias and (way := self._aliases.get(name)):
             candidates += filter(None, [self._follow(self.origin(way[0], through_alias=False), way[1:])])
         present = (one for one in candidates if one.value() is not MISSING)
-        found = next((one for one in present if value is MISSING or one.value() is value), None)
+        found = next((one for one in present if value is MISSING or _stands_at(value, one)), None)
         return address_of(found.value() if found else value) or found
 
     @staticmethod

@@ -118,7 +118,9 @@ def _defaults(extensions: tuple[str, ...]) -> tuple[set[Any], set[Any]]:
 def _give_result(connection: Any, result: Any) -> None:
     columns, rows = result
     lists = ", ".join(f"unnest(?::{kind}[]) AS {quoted(name)}" for name, kind in columns)
-    connection.execute(f"SELECT {lists}", [[row[place] for row in rows] for place in range(len(columns))])
+    values = [[row[place] for row in rows] for place in range(len(columns))]
+    # `execute` would leave it unfinished, and the connection refusing its relations, even for an insert's count.
+    connection.executemany(f"SELECT {lists}", [values])
 
 
 @contextlib.contextmanager
