@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from ..compat import exit_table
 from ..core.errors import DeviceError
 from ..core.modules import is_users, users_modules
 from ..core.walk import is_plumbing, reachable
@@ -36,6 +37,7 @@ class CleanUpCarrier(Carrier):
         return _note_destructible if _destructors_class(kind) else None
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        exit_table.EXIT_HANDLERS.require()
         found = enumerate(exit_handlers.users(), 1)
         return {f"exit handler {number}, {handler.name}": handler for number, handler in found}
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import DeviceError
 from ..core.modules import is_library, is_users
 from ..core.walk import globals_read
-from ..frameworks.carrier import LOADING, Packing, Step, rebuilder
+from ..frameworks.carrier import LOADING, Packing, Purpose, Step, rebuilder
 from . import annotations
 
 _FUNCTION_ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
@@ -38,7 +38,13 @@ def reduce_function(function: types.FunctionType, module: str | None, packing: P
     """Bound to live globals, a module's or else the namespace, where cloudpickle would copy them."""
     attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
     arguments = (function.__code__, module, function.__name__, _closure(function))
-    state = (_set_function_state, (attributes, vars(function)), *_typing_of(function, packing))
+    type_parameters, (annotate, values, _) = typed = _typing_of(function, packing)
+    if not (
+        type_parameters or annotate or packing.purpose is Purpose.SAVE
+    ):  # the usual case, with less to write
+        attributes["__annotations__"] = values
+        return _function, arguments, (attributes, vars(function)), None, None, _set_function_state
+    state = (_set_function_state, (attributes, vars(function)), *typed)
     return _function, arguments, state, None, None, _finish_function
 
 
@@ -115,7 +121,7 @@ def globals_of(module: str | None) -> dict[str, Any]:
 @rebuilder("python.function")
 def _function(code: types.CodeType, module: str | None, name: str, closure: Any) -> types.FunctionType:
     function = types.FunctionType(code, globals_of(module), name, None, closure)
-    if str(module).partition(".")[0] in sys.stdlib_module_names and LOADING.get().is_other_python:
+    if module and module.partition(".")[0] in sys.stdlib_module_names and LOADING.get().is_other_python:
         for missing in globals_read(code).difference(function.__globals__, vars(builtins)):
             raise DeviceError(
                 f"its code is another Python's, and needs {module}.{missing}, which this one lacks"

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from ..compat import exit_table
 from ..core.modules import frames_outwards, is_users, module_of
 from ..core.patches import Patches
 
@@ -36,7 +37,7 @@ class ExitHandler:
 
     def __eq__(self, other: object) -> bool:
         """So that `atexit.unregister(function)` finds it."""
-        return NotImplemented if isinstance(other, _Matcher) else self.function == other
+        return NotImplemented if isinstance(other, exit_table.Matcher) else self.function == other
 
     def register_once(self) -> None:
         """The import of one of the user's modules may have registered it here already."""
@@ -56,22 +57,7 @@ class ExitHandler:
     def withdraw(self) -> None:
         if self.on_withdrawal:
             self.on_withdrawal()
-        _unregister(lambda one: one is self)
-
-
-class _Matcher:
-    """`atexit.unregister` compares its argument with each handler, which is the only way to see them."""
-
-    def __init__(self, matches: Callable[[Any], bool]) -> None:
-        self._matches = matches
-
-    def __eq__(self, handler: object) -> bool:
-        return self._matches(handler)
-
-
-def _unregister(matches: Callable[[Any], object]) -> None:
-    matcher: Any = _Matcher(lambda handler: bool(matches(handler)))
-    atexit.unregister(matcher)
+        exit_table.unregister(lambda one: one is self)
 
 
 def unwrapped(function: Any) -> Any:
@@ -100,18 +86,16 @@ def _is_importing(frame: FrameType) -> bool:
 
 def users() -> list[ExitHandler]:
     """In the order of their registration."""
-    handlers: list[Any] = []
-    _unregister(handlers.append)
     return [
         one if isinstance(one, ExitHandler) else _seen_late(one)
-        for one in handlers
+        for one in exit_table.handlers()
         if isinstance(one, ExitHandler) or is_users(getattr(unwrapped(one), "__module__", None))
     ]
 
 
 def _seen_late(function: Callable[..., object]) -> ExitHandler:
     arguments = None if inspect.signature(function).parameters else ()
-    return ExitHandler(function, arguments, {}, lambda: _unregister(lambda one: one is function))
+    return ExitHandler(function, arguments, {}, lambda: exit_table.unregister(lambda one: one is function))
 
 
 def run_users() -> None:
@@ -126,5 +110,7 @@ def run_users() -> None:
 
 def run_all_but_kernels() -> None:
     """The kernel's own would close the sockets on which it has yet to reply."""
-    _unregister(lambda one: str(getattr(unwrapped(one), "__module__", "")).startswith(_KERNELS_PACKAGES))
+    exit_table.unregister(
+        lambda one: str(getattr(unwrapped(one), "__module__", "")).startswith(_KERNELS_PACKAGES)
+    )
     atexit._run_exitfuncs()

@@ -39,7 +39,8 @@ from .snapshot.writer import Snapshot
 
 _SHELLS_OWN = (
     *("__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__", "__builtin__"),
-    *("__session__", "__warningregistry__", "__annotations__", "_exit_code", "_ih", "_oh", "_dh"),
+    *("__session__", "__warningregistry__", "_exit_code", "_ih", "_oh", "_dh"),
+    *("__annotations__", "__annotate__", "__conditional_annotations__"),
 )
 _MISSING = object()
 REPLACED = "replaced by the save"

@@ -117,6 +117,14 @@ def _set_slots(value: Any, state: dict[str, Any]) -> None:
         setattr(value, name, state.get(name))
 
 
+@rebuilder("python.set_known_attributes")
+def set_known_attributes(value: object, state: dict[str, Any]) -> None:
+    """Fill the slots that its class has in this version."""
+    for name, part in state.items():
+        if hasattr(type(value), name):
+            setattr(value, name, part)
+
+
 REDUCERS: dict[type, Reducer] = {
     **dict.fromkeys((dataclasses.Field, vars(dataclasses)["_DataclassParams"]), _reduce_slots),
     types.UnionType: _reduce_union,

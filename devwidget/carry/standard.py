@@ -26,6 +26,7 @@ from ..core import walk
 from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..frameworks.carrier import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
+from ..frameworks.resources import built
 from . import code_sources, declarations, definitions, instances, native_libraries, portable, typing_objects
 
 _RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
@@ -41,6 +42,8 @@ class StandardCarrier(Carrier):
             return reduce
         if issubclass(kind, types.ModuleType):
             return _reduce_module
+        if kind.__module__ == "urllib.parse" and hasattr(kind, "_keep_empty"):
+            return _reduce_url
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
@@ -172,6 +175,11 @@ def _context_variable(name: str, default: tuple[Any, ...], value: tuple[Any, ...
     if value:
         variable.set(*value)
     return variable
+
+
+def _reduce_url(url: Any, packing: Packing) -> Any:
+    """Python 3.15 cannot pickle one that it has unpickled."""
+    return built(type(url), tuple(url), dict(walk.attributes(url)), portable.set_known_attributes)
 
 
 def _reduce_scanner(scanner: Any, packing: Packing) -> Any:

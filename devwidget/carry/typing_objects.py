@@ -1,6 +1,7 @@
 """Type variables, aliases and forward references. What Python has not evaluated yet stays that way."""
 
 import functools
+import inspect
 import sys
 import typing
 from typing import Any
@@ -11,13 +12,15 @@ from ..core.errors import DeviceError
 from ..core.modules import is_library
 from ..frameworks.carrier import LOADING, Call, Packing, Reducer, rebuilder
 from ..frameworks.resources import built
-from . import definitions
+from . import definitions, portable
 
 _DECLARED = ("TypeVar", "ParamSpec", "TypeVarTuple", "TypeAliasType")
 KINDS = frozenset(getattr(typing, name) for name in (*_DECLARED, "_GenericAlias") if hasattr(typing, name))
 _OPTIONS = ("bound", "covariant", "contravariant", "infer_variance")
 _LAZY = ("__bound__", "__constraints__", "__default__", "__value__")
 _STARS = {"TypeVar": "", "TypeVarTuple": "*", "ParamSpec": "**"}
+_OF_REFERENCES = ("__owner__", "__extra_names__", "__cell__", "__forward_evaluated__", "__forward_value__")
+"""Each version has some of these."""
 _PARTS = "<lazy parts>"
 
 Parts = dict[str, tuple[bool, Any]]
@@ -38,13 +41,9 @@ def reduce(declared: Any) -> Any:
         return _declare, (kind, home, (declared.__origin__, declared.__args__), {})
     parameters = declared.__type_params__ if kind == "TypeAliasType" else ()
     parts = _lazy_parts(declared)
-    # A parameter in brackets has that module, and perhaps options that no call of its class can give.
-    is_from_statement = parts or (
-        home == "typing" and sys.version_info >= (3, 12) and lazy_values.LAZY_VALUES.works()
-    )
-    if is_from_statement and (not parameters or lazy_values.GENERIC_ALIASES.works()):
-        arguments = (kind, home, declared.__name__, list(parts), parameters)
-        return built(_declare_lazily, arguments, parts, _give_parts)
+    if (parts or _is_bare_parameter(declared)) and (not parameters or lazy_values.GENERIC_ALIASES.works()):
+        name = getattr(declared, "__qualname__", declared.__name__)
+        return built(_declare_lazily, (kind, home, name, list(parts), parameters), parts, _give_parts)
     if kind == "TypeAliasType":
         return _declare, (kind, home, (declared.__name__, declared.__value__), {"type_params": parameters})
     options = {name: value for name in _OPTIONS if (value := getattr(declared, f"__{name}__", None))}
@@ -60,6 +59,15 @@ def _declare(kind: str, home: str, arguments: tuple[Any, ...], options: dict[str
     return eval("make()", scope)
 
 
+def _is_bare_parameter(declared: Any) -> bool:
+    """Whether it is like the `T` of `class Box[T]`, which can have options that no call can give."""
+    if declared.__module__ != "typing" or sys.version_info < (3, 12) or not lazy_values.LAZY_VALUES.works():
+        return False
+    has_more = getattr(declared, "__bound__", None) or getattr(declared, "__constraints__", ())
+    has_default = getattr(declared, "has_default", bool)()
+    return getattr(declared, "__infer_variance__", True) and not (has_more or has_default)
+
+
 def _lazy_parts(declared: Any) -> Parts:
     parts: Parts = {}
     for attribute in _LAZY if lazy_values.LAZY_VALUES.works() else ():
@@ -73,8 +81,11 @@ def _lazy_parts(declared: Any) -> Parts:
 
 
 @rebuilder("python.declare_lazily")
-def _declare_lazily(kind: str, home: str, name: str, lazy: list[str], parameters: tuple[Any, ...]) -> Any:
+def _declare_lazily(
+    kind: str, home: str, full_name: str, lazy: list[str], parameters: tuple[Any, ...]
+) -> Any:
     """Only a statement can make one with lazy parts. Those come later, since they may lead back to it."""
+    name = full_name.rpartition(".")[2]
     needed = (3, 13) if "__default__" in lazy else (3, 12)
     if sys.version_info < needed:
         raise DeviceError(f"{name} is declared with syntax that needs Python {needed[0]}.{needed[1]}")
@@ -82,6 +93,12 @@ def _declare_lazily(kind: str, home: str, name: str, lazy: list[str], parameters
     scope: dict[str, Any] = {"__name__": home, _PARTS: parts, "_part": functools.partial(_part, parts)}
     if kind == "TypeAliasType":
         statement = compile(f"type {name} = _part('__value__')", "<type>", "exec")
+        # An alias takes its qualified name from its function.
+        constants = (
+            part.replace(co_qualname=full_name) if inspect.iscode(part) else part
+            for part in statement.co_consts
+        )
+        statement = statement.replace(co_consts=tuple(constants))
         exec(lazy_values.with_type_parameters(statement, parameters) if parameters else statement, scope)
         declared = scope[name]
     else:
@@ -113,26 +130,21 @@ def _reduce_forward_reference(reference: Any, packing: Packing) -> Any:
     options = {
         name: getattr(reference, f"__forward_{name}__") for name in ("module", "is_argument", "is_class")
     }
-    state = {name: getattr(reference, name, None) for name in ("__owner__", "__extra_names__", "__cell__")}
+    state = {name: getattr(reference, name, None) for name in _OF_REFERENCES}
     if type(state["__cell__"]) is dict:  # the owner has what the class's scope would give
         state["__cell__"] = {
             name: cell for name, cell in state["__cell__"].items() if name != "__classdict__"
         }
     if (scope := getattr(reference, "__globals__", None)) is not None:
         state["__globals__"] = Call(definitions.globals_of, scope.get("__name__"))
-    return built(_forward_reference, (reference.__forward_arg__, options), state, _set_known_attributes)
+    return built(
+        _forward_reference, (reference.__forward_arg__, options), state, portable.set_known_attributes
+    )
 
 
 @rebuilder("python.forward_reference")
 def _forward_reference(text: str, options: dict[str, Any]) -> Any:
     return typing.ForwardRef(text, **options)
-
-
-@rebuilder("python.set_known_attributes")
-def _set_known_attributes(value: object, state: dict[str, Any]) -> None:
-    for name, part in state.items():
-        if hasattr(type(value), name):
-            setattr(value, name, part)
 
 
 REDUCERS: dict[type, Reducer] = {

@@ -146,18 +146,23 @@ def skip_announcements(kernel: Any) -> None:
     filter_status(kernel, is_needed, Patches())
 
 
-def overlook_dead_children(kernel: Any) -> None:
-    """A shutdown would wait half a minute for a child that nobody reaps, such as a launcher's listener."""
+def overlook_lasting_children(kernel: Any) -> None:
+    """A shutdown would wait half a minute for a child that does not go, and never reach the exit handlers.
+
+    That is one that nobody reaps, such as a launcher's listener, or multiprocessing's resource tracker, which
+    any of its locks starts from Python 3.14 on.
+    """
     import psutil
 
-    def is_alive(child: psutil.Process) -> bool:
+    def is_awaited(child: psutil.Process) -> bool:
         try:
-            return child.status() != psutil.STATUS_ZOMBIE
+            is_tracker = any("multiprocessing.resource_tracker" in word for word in child.cmdline())
+            return child.status() != psutil.STATUS_ZOMBIE and not is_tracker
         except psutil.Error:
             return False
 
     if children := getattr(kernel, "_process_children", None):
-        kernel._process_children = lambda: list(filter(is_alive, children()))
+        kernel._process_children = lambda: list(filter(is_awaited, children()))
 
 
 def protect_output_thread(kernel: Any) -> None:

@@ -40,7 +40,7 @@ class Service:
         internals.skip_empty_flushes(hardening.wait_for_native_output, Patches())
         internals.keep_all_output(kernel)
         internals.protect_output_thread(kernel)
-        internals.overlook_dead_children(kernel)
+        internals.overlook_lasting_children(kernel)
         if sys.__stderr__ and not faulthandler.is_enabled():
             faulthandler.enable(sys.__stderr__, all_threads=False)
 

@@ -208,6 +208,16 @@ async def test_a_finished_task_can_be_gathered(real_switch):
     assert await asyncio.gather(task) == ["slept"]
 
 
+def test_exit_handlers_run_although_multiprocessing_tracks_a_lock(worker, tmp_path):
+    worker.run("""
+import atexit, multiprocessing, pathlib
+lock = multiprocessing.get_context("spawn").Lock()
+atexit.register(pathlib.Path("ended").touch)
+""")
+    worker.close()
+    assert (tmp_path / "ended").exists()
+
+
 def test_a_counter_goes_on_counting(switch):
     ids, halves = itertools.count(), itertools.count(0.5, 2)
     next(ids), next(halves)

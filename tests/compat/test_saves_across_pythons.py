@@ -1,6 +1,7 @@
 """A save that one Python has written loads under each other one."""
 
 import json
+import queue
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from environments import python_of
 from kernels import clean_env
 
+from devwidget.carry import standard_fields
 from devwidget.compat.survey import tested_versions as versions
 
 PYTHONS = versions()["python"]
@@ -54,6 +56,13 @@ def test_a_loss_says_which_python_its_syntax_needs(outcomes):
 def test_an_annotation_that_calls_something_stays_a_string_under_an_older_python(outcomes):
     kind, text = outcomes["3.13"]["3.14"]["test_a_switch_evaluates_no_annotation"]
     assert (kind, "Watched.grow, Watched are now strings" in text) == ("named", True)
+
+
+def test_an_object_is_named_if_it_lacks_more_than_a_constant():
+    older = queue.Queue()
+    del older.mutex, older.unfinished_tasks
+    assert standard_fields.complete([older]) == ["queue.Queue"]
+    assert older.unfinished_tasks == 0
 
 
 def test_a_notebook_goes_on_under_the_newest_python_from_a_save_of_the_oldest(start_kernel):

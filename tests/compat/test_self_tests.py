@@ -8,7 +8,10 @@ import sys
 import pytest
 from kernels import needs
 
+from devwidget.carry import carriers
+from devwidget.carry.saving import Saving
 from devwidget.compat import (
+    exit_table,
     fields,
     iterators,
     lazy_imports,
@@ -149,6 +152,14 @@ plain, sized = threading.local(), Sized(3)
     with pytest.raises(UnmovableVariables, match="cannot reach the arguments of a threading") as refusal:
         notebook.switch()
     assert list(refusal.value.reasons) == ["sized"]
+
+
+def test_without_their_table_exit_handlers_are_named(fail, notebook, monkeypatch):
+    fail(exit_table.EXIT_HANDLERS, (exit_table, "unregister", lambda matches: None))
+    monkeypatch.setattr(
+        Saving, "_state", lambda saving, variables: carriers.capture(None, {}, only=["atexit"])
+    )
+    assert "Left behind: atexit's state (devwidget cannot reach the exit handlers" in notebook.switch()
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import multiprocessing
+import operator
 import typing
 from compression import zstd
 from concurrent.futures import InterpreterPoolExecutor
@@ -93,6 +95,22 @@ def test_an_annotated_variable_is_no_loss(switch):
     assert epochs == 3
 
 
+def test_an_annotated_variable_adds_no_others_to_the_count(host):
+    host.run("epochs: int = 3")
+    assert "Carried 1 variable " in host.run("%device cpu").text
+
+
+def test_a_called_function_takes_along_what_the_annotations_of_its_class_name(host):
+    host.run("""
+import decimal, devwidget
+class Order:
+    price: decimal.Decimal
+def price_type(order: OnlyForTypeCheckers):
+    return type(order).__annotations__["price"].__name__
+""")
+    assert host.value("devwidget.run(price_type, Order(), on='cpu')") == "Decimal"
+
+
 def test_a_template_string_keeps_its_values(switch):
     rows = [1]
     template = t"rows: {rows!r:>9}"
@@ -133,6 +151,18 @@ def test_a_zstd_file_goes_on_being_written(switch):
     log.close()
     with zstd.open("written.zst", "rt") as whole:
         assert whole.read() == "before after"
+
+
+def test_a_pool_and_a_queue_work_with_the_default_start_method(real_switch):
+    processes, results = multiprocessing.Pool(1), multiprocessing.Queue()
+    processes.map(abs, [-1])
+    results.put("first")
+    real_switch()
+    child = multiprocessing.Process(target=operator.methodcaller("put", "second"), args=[results])
+    child.start()
+    assert (results.get(), results.get(), processes.map(abs, [-2])) == ("first", "second", [2])
+    child.join()
+    processes.terminate()
 
 
 def test_a_pool_of_interpreters_is_named(switch):

@@ -54,6 +54,14 @@ def test_a_comprehension_that_unpacks_still_does(switch):
     assert flattened([[1], [2, 3]]) == [1, 2, 3]
 
 
+def test_an_alias_in_a_class_keeps_its_qualified_name(switch):
+    class Grid:
+        type Index = tuple[int, int]
+
+    switch()
+    assert Grid.Index.__qualname__ == "Grid.Index"
+
+
 def test_a_lazy_import_stays_lazy(notebook, monkeypatch):
     monkeypatch.delitem(sys.modules, "colorsys", raising=False)
     notebook.run("lazy import colorsys\nlazy from colorsys import rgb_to_hsv as to_hsv")

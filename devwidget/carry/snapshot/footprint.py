@@ -13,7 +13,8 @@ from collections.abc import Iterable, Sequence
 _MOST_SAMPLES, _RUNS_PER_SAMPLE = 12, 32
 _OPCODES_PER_SAMPLE = 4200  # pickle fills a container after every 1,000 entries
 USUAL_GROWTH, _SAFETY = 8, 1.15
-_REFERENCE, _ALIGNMENT, _SHARED_INTS = 10, 16, range(-5, 257)
+_REFERENCE, _ALIGNMENT = 10, 16
+_SHARED_INTS = range(-5, 1025 if sys.version_info >= (3, 15) else 257)
 _MADE = {
     **dict.fromkeys(("EMPTY_DICT", "EMPTY_LIST"), 64),
     **dict.fromkeys(("EMPTY_SET", "FROZENSET"), 224),
