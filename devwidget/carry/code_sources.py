@@ -150,7 +150,7 @@ def load(data: bytes) -> Any:
         _loaded_texts[origin.file] = sources.texts[origin.text]
     if not loading.is_other_python:
         return marshal.loads(data)
-    if origin.kind == "generated":
+    if origin.kind == "generated" or origin.name == "_proto_hook":  # which earlier saves have as text
         return generated.stand_in(origin.free_variables)
     if origin.kind == "text":
         text = sources.texts[origin.text]

@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import DeviceError
 from ..core.modules import is_library, is_users
 from ..core.walk import globals_read
-from ..frameworks.carrier import LOADING, Packing, Purpose, Step, rebuilder
+from ..frameworks.carrier import LOADING, Packing, Step, rebuilder
 from . import annotations
 
 _FUNCTION_ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
@@ -39,9 +39,7 @@ def reduce_function(function: types.FunctionType, module: str | None, packing: P
     attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
     arguments = (function.__code__, module, function.__name__, _closure(function))
     type_parameters, (annotate, values, _) = typed = _typing_of(function, packing)
-    if not (
-        type_parameters or annotate or packing.purpose is Purpose.SAVE
-    ):  # the usual case, with less to write
+    if not (type_parameters or annotate):  # the usual case, with less to write
         attributes["__annotations__"] = values
         return _function, arguments, (attributes, vars(function)), None, None, _set_function_state
     state = (_set_function_state, (attributes, vars(function)), *typed)
@@ -141,7 +139,10 @@ def _finish_function(function: Any, saved: tuple[Any, ...]) -> None:
 @rebuilder("python.set_function_state")
 def _set_function_state(function: types.FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
     for name, value in state[0].items():
-        setattr(function, name, value)
+        if name == "__annotations__":
+            annotations.give_to_function(function, None, value, None)
+        else:
+            setattr(function, name, value)
     vars(function).update(state[1])
 
 

@@ -213,7 +213,13 @@ def _enter(place: Place, steps: Sequence[Step]) -> Place:
 
 def cut(place: Place, why: str, variables: MutableMapping[str, Any]) -> Callable[[], object]:
     """Put a placeholder there. Returns a function that puts the value back."""
-    return replace(place.cuttable(), Placeholder(why, ""), variables)
+    place = place.cuttable()
+    try:
+        return replace(place, Placeholder(why, ""), variables)
+    except AttributeError:  # each version of Python has more classes with read-only attributes
+        if place.holder is None:
+            raise
+        return cut(place.holder, why, variables)
 
 
 def replace(place: Place, new: object, variables: MutableMapping[str, Any]) -> Callable[[], object]:

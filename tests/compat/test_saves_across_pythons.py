@@ -1,6 +1,7 @@
 """A save that one Python has written loads under each other one."""
 
 import json
+import pickle
 import queue
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ from environments import python_of
 from kernels import clean_env
 
 from devwidget.carry import standard_fields
+from devwidget.carry.snapshot.culprits import TolerantUnpickler
 from devwidget.compat.survey import tested_versions as versions
 
 PYTHONS = versions()["python"]
@@ -63,6 +65,15 @@ def test_an_object_is_named_if_it_lacks_more_than_a_constant():
     del older.mutex, older.unfinished_tasks
     assert standard_fields.complete([older]) == ["queue.Queue"]
     assert older.unfinished_tasks == 0
+
+
+def test_a_state_of_zeros_is_not_skipped_for_a_class_that_has_lost_its_setter():
+    class Older:
+        def __reduce__(self):
+            return object, (), (0, 0)
+
+    unpickler = TolerantUnpickler(pickle.dumps(Older()), [])
+    assert "cannot be given its state" in unpickler.reasons.get(id(unpickler.load()), "")
 
 
 def test_a_notebook_goes_on_under_the_newest_python_from_a_save_of_the_oldest(start_kernel):

@@ -13,6 +13,8 @@ from concurrent.futures import InterpreterPoolExecutor
 
 import pytest
 
+from devwidget.core.errors import UnmovableVariables
+
 
 def test_an_annotation_may_be_undefined(switch):
     def train(model: OnlyForTypeCheckers) -> int:  # noqa: F821
@@ -118,6 +120,14 @@ def test_a_template_string_keeps_its_values(switch):
     (part,) = template.interpolations
     assert part.value is rows
     assert (template.strings, part.conversion, part.format_spec) == (("rows: ", ""), "r", ">9")
+
+
+def test_dropping_a_read_only_part_of_a_template_string_leaves_the_rest_of_its_holder(notebook):
+    notebook.run("import ctypes\nheld = [t'{ctypes.pointer(ctypes.c_int())}', 'rest']")
+    with pytest.raises(UnmovableVariables) as refusal:
+        notebook.switch()
+    notebook.switch(drop=list(refusal.value.reasons))
+    assert notebook["held"][1] == "rest"
 
 
 def test_a_partial_keeps_its_placeholder(switch):

@@ -108,10 +108,20 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
     def _build(self) -> None:
         below, (subject, state) = len(self.stack) - 1, self.stack[-2:]
         try:
+            _require_usable(subject, state)
             self.load_build()
         except (Exception, SystemExit) as error:
             del self.stack[below:]
             self._blame(subject, self._reason(error, [state]))
+
+
+def _require_usable(subject: object, state: Any) -> None:
+    """Python's own reader skips a state such as 0, which is for a `__setstate__` that a class has lost."""
+    parts = state if type(state) is tuple and len(state) == 2 else [state]
+    if not hasattr(type(subject), "__setstate__") and not all(
+        isinstance(part, dict | None) for part in parts
+    ):
+        raise pickle.UnpicklingError(f"a {type(subject).__name__} cannot be given its state in this version")
 
 
 def _tolerating() -> Iterator[tuple[int, Callable[[Any], None]]]:
