@@ -6,9 +6,10 @@ import pytest
 import tables
 from hypothesis import HealthCheck, settings
 from in_process import InProcessNotebook, quiet_shell
+from jupyter_client.provisioning import LocalProvisioner
 from kernels import Kernel
 
-pytest_plugins = ["cards", "journeys"]
+pytest_plugins = ["cards", "environments", "journeys"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,7 +19,10 @@ settings.load_profile("seeded")
 
 # A test gets each mark whose fixtures it uses, directly or through another fixture.
 _MARKED_FIXTURES = {
-    "kernel": {"start_kernel", "start_shared_kernel"},
+    "kernel": {"start_kernel", "start_shared_kernel", "launches"},
+    "shared": {"shared_worker"},
+    "browser": {"chromium"},
+    "wine": {"wine"},
     "cards": {"cards"},
 }
 
@@ -86,6 +90,27 @@ def host(start_kernel):
 def worker(start_kernel):
     """A kernel whose cells run in a worker on the CPU."""
     return start_kernel("%load_ext devwidget\n%device cpu")
+
+
+@pytest.fixture(params=["host", "worker"])
+def host_or_worker(request, start_kernel):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def launches():
+    """Allow a test to start kernels in its own way: through a script, a server or `devwidget.run`."""
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_without_a_fixture(request, monkeypatch):
+    """Keep the tests that are not marked `kernel` quick."""
+    if not request.node.get_closest_marker("kernel"):
+        monkeypatch.setattr(LocalProvisioner, "launch_kernel", _refuse_to_launch)
+
+
+def _refuse_to_launch(*arguments, **options):
+    raise AssertionError("this test starts a kernel, so it needs the fixture `launches`")
 
 
 @pytest.fixture(scope="module")

@@ -65,8 +65,9 @@ class InProcessNotebook:
         self._enter(old_main)
         self._notebook = old_notebook
 
-    def close(self):
+    def clear(self):
         self._shell.user_ns.clear()
+        self._enter(_empty_main())
 
     def _save(self, drop, keep):
         moving, left = self._notebook.sort_out(drop, (), salvage=False)

@@ -194,7 +194,8 @@ class Kernel:
     def attempt(self, code, **options):
         result = self.collect(self.submit(code, **options))
         if not result.ok:
-            self.ask("kernel_info_request", {})  # past the moment in which requests are aborted
+            # Past the moment in which requests are aborted. The kernel's info would draw a random number.
+            self.ask("comm_info_request", {})
             time.sleep(0.02)
         return result
 

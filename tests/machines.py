@@ -69,13 +69,13 @@ def python(code, **env):
 
 
 def cli(*arguments, **env):
-    return python(f"import devwidget.cli; devwidget.cli.main({[*arguments, '--json']})", **env)
+    return python(f"import devwidget.cli\ndevwidget.cli.main({[*arguments, '--json']})", **env)
 
 
 class Faults:
     """Arms the faults of stand_ins/faults."""
 
-    SETUP = "import sitecustomize, tripped_import; tripwire = sitecustomize.Tripwire()"
+    SETUP = "import sitecustomize, tripped_import\ntripwire = sitecustomize.Tripwire()"
 
     def __init__(self, folder):
         self._file = folder / "fault"

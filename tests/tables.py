@@ -19,6 +19,7 @@ variables and classes are the notebook's. The imports and definitions of its fil
 
 import ast
 import collections
+import dis
 import functools
 import itertools
 import re
@@ -88,15 +89,31 @@ def _symbols(code):
     return scopes[-1].get_symbols()
 
 
+def _bound_in(cell):
+    code = compile(cell, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    imported = {name for node in ast.parse(cell).body if _is_import(node) for name in _bound_by(node)}
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"} - imported
+
+
+def _is_import(statement):
+    return isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def _assigned_in(case):
+    return set().union(*map(_bound_in, case.cells))
+
+
 def _require_own_names(cases):
-    owners, lasting = collections.defaultdict(set), set()
+    """A name that a case binds before a switch and reads after it must be bound by no other case."""
+    binders, lasting = collections.defaultdict(set), set()
     for case in cases:
-        for symbol in _symbols("\n".join(case.cells)):
-            if symbol.is_assigned():
-                owners[symbol.get_name()].add(case.name)
-        mentions = collections.Counter(name for cell in case.cells for name in _mentioned(ast.parse(cell)))
-        lasting |= {name for name, cells in mentions.items() if cells > 1 and case.name in owners[name]}
-    shared = {name: sorted(owners[name]) for name in lasting if len(owners[name]) > 1}
+        earlier = set()
+        for cell in case.cells:
+            lasting |= earlier & _mentioned(ast.parse(cell)) - {"_"}
+            earlier |= _bound_in(cell)
+        for name in earlier:
+            binders[name].add(case.name)
+    shared = {name: sorted(binders[name]) for name in lasting if len(binders[name]) > 1}
     assert not shared, f"these cases need different names: {shared}"
 
 
@@ -135,8 +152,16 @@ def run_together(cases, kernel):
         if not any(any(case.summaries) for case in cases):
             assert not _COMPLAINT.search(summary), summary
         for case in going_on:
+            if not case.summaries[number] and _has_lost_something(case, summary):
+                failures.setdefault(case.name, summary)
             attempt(case, _with_summary(case, number, summary))
     return failures
+
+
+def _has_lost_something(case, summary):
+    left_behind = " ".join(re.findall("Left behind: (.*)", summary))
+    names = re.findall(r"(?:^|\), |a part of )(\w+)", left_behind)
+    return not _assigned_in(case).isdisjoint(names)
 
 
 def _to_a_worker(kernel):

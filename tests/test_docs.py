@@ -86,4 +86,5 @@ def test_the_readme_leads_to_every_page():
 def test_the_pages_that_code_names_exist():
     text = "\n".join(path.read_text() for pattern in SOURCES for path in ROOT.glob(pattern))
     named = re.findall(r"\b(docs/[\w/-]+\.\w+)(?:#([\w-]+))?", text)
-    assert named and broken((ROOT / path, anchor) for path, anchor in named) == []
+    assert named
+    assert broken((ROOT / path, anchor) for path, anchor in named) == []

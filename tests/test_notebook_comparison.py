@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 from kernels import clean_env
 
+pytestmark = pytest.mark.usefixtures("launches")
 TOOL = Path(__file__).parents[1] / "benchmarks" / "notebooks.py"
 
 
@@ -35,7 +37,8 @@ def test_differences_and_refusals_are_reported(tmp_path):
     cells = ["import os\nfirst = os.getpid()", "print(os.urandom(8).hex())\nprint(os.getpid() == first)"]
     status, report, counts = compare(tmp_path, cells)
     assert (status, counts) == (1, [2, 0, 1, 1, 0]), report
-    assert "- stdout| True" in report and "+ stdout| False" in report
+    assert "- stdout| True" in report
+    assert "+ stdout| False" in report
 
     status, report, counts = compare(tmp_path, cells, "--switch", "%device nonsense")
     assert (status, counts) == (1, [2, 2, 0, 1, 0]), report

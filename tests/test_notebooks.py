@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 from kernels import clean_env, needs
+
+nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
 
 EXPECTED = {
     "quickstart": "Carried",
@@ -19,11 +19,10 @@ EXPECTED = {
 
 
 @needs("jax", "torch", "matplotlib")
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )
-def test_example(path, tmp_path):
+def test_an_example_runs_without_red_text(path, tmp_path, launches):
     notebook = nbformat.read(path, as_version=4)
     nbclient.NotebookClient(notebook, timeout=300).execute(cwd=tmp_path, env=clean_env())
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -1,30 +1,26 @@
 """Set-ups that are odd, but that people have."""
 
 import os
-import site
-import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
+from environments import FRAMEWORKS, python_without
 from kernels import needs
 
-import devwidget
 from devwidget.carry.snapshot import spool
 from devwidget.core.platform import files, memory
 
 LOAD = "%load_ext devwidget\nkept = 1\n%device cpu"
 
 
-def test_awkward_folders(start_kernel, tmp_path):
+def test_a_switch_works_in_awkward_folders(start_frameworkless, tmp_path):
     folder, temporary = tmp_path / "d\u00e9j\u00e0 vu", tmp_path / ("long " * 25)
     folder.mkdir()
     temporary.mkdir()
     (tmp_path / "file").touch()
     # Not even root can write below a file.
     env = {"TMPDIR": temporary, "XDG_CACHE_HOME": tmp_path / "file/cache", "DEVWIDGET_SPOOL": folder}
-    kernel = start_kernel(LOAD, cwd=folder, env=env)
+    kernel = start_frameworkless(LOAD, cwd=folder, env=env)
     assert kernel.value("[kept, __import__('os').getcwd()]") == [1, str(folder)]
     folder.rmdir()
     kernel.run("%env DEVWIDGET_SPOOL=\n%device restart")
@@ -32,34 +28,24 @@ def test_awkward_folders(start_kernel, tmp_path):
 
 
 @needs("jax")
-def test_files_named_like_modules(start_kernel, tmp_path):
+def test_a_file_named_like_a_module_or_a_framework_stays_the_users(start_kernel, tmp_path):
     kernel = start_kernel()
     (tmp_path / "random.py").write_text("raise SystemExit('the wrong random')")
     (tmp_path / "jax.py").write_text("mine = True")
-    kernel.run(f"import sys; sys.path.insert(0, ''); import jax\n{LOAD}")
-    assert kernel.value("jax.mine") and kernel.status()["frameworks"]["jax"]["state"] == "unloaded"
+    kernel.run(f"import sys\nsys.path.insert(0, '')\nimport jax\n{LOAD}")
+    assert kernel.value("jax.mine")
+    assert kernel.status()["frameworks"]["jax"]["state"] == "unloaded"
 
 
-def test_no_framework_is_installed(start_kernel, tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    (packages,) = tmp_path.glob("bare/lib/*/site-packages")
-    for entry in Path(site.getsitepackages()[0]).iterdir():
-        if (
-            not entry.name.lower()
-            .lstrip("_")
-            .startswith(("jax", "torch", "numpy", "xla", "devwidget", "editable"))
-        ):
-            (packages / entry.name).symlink_to(entry)
-    (packages / "devwidget").symlink_to(Path(devwidget.__file__).parent)
-    kernel = start_kernel(
-        LOAD, "%device doctor\n%device list\n%device where", python=tmp_path / "bare/bin/python"
-    )
+def test_it_works_with_no_framework_installed(start_kernel, tmp_path):
+    python = python_without(tmp_path / "bare", *FRAMEWORKS, "numpy")
+    kernel = start_kernel(LOAD, "%device doctor\n%device list\n%device where", python=python)
     assert {one["state"] for one in kernel.status()["frameworks"].values()} == {"absent"}
     assert "torch_xla is not installed" in kernel.attempt("%device xla").error
     assert "JAX, which is not installed" in kernel.attempt("%device cpu --count 2").error
 
 
-def test_a_framework_that_fails_at_import(start_kernel, tmp_path):
+def test_a_framework_that_fails_at_import_is_shown_as_failed(start_kernel, tmp_path):
     (tmp_path / "broken/jax/_src").mkdir(parents=True)
     (tmp_path / "broken/jax/__init__.py").write_text("raise ImportError('undefined symbol')")
     kernel = start_kernel("%load_ext devwidget", env={"PYTHONPATH": tmp_path / "broken"})
@@ -72,7 +58,7 @@ def test_a_framework_that_fails_at_import(start_kernel, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["%load_ext devwidget", LOAD], ids=["host", "worker"])
-def test_loading_twice_reloading_and_resetting(start_kernel, start):
+def test_loading_twice_reloading_and_resetting_do_no_harm(start_kernel, start):
     kernel = start_kernel(
         start, "import numpy\n%load_ext devwidget\n%reload_ext devwidget\n%load_ext autoreload\n%autoreload 2"
     )
@@ -81,7 +67,7 @@ def test_loading_twice_reloading_and_resetting(start_kernel, start):
     assert "Carried 1 variable " in kernel.run("again = 2\n%reload_ext devwidget\n%device interpreter").text
 
 
-def test_a_configuration_that_loads_devwidget_everywhere(start_kernel, tmp_path):
+def test_a_configuration_may_load_devwidget_everywhere(start_kernel, tmp_path):
     (tmp_path / "profile_default").mkdir()
     (tmp_path / "profile_default/ipython_config.py").write_text(
         "c.InteractiveShellApp.extensions = ['devwidget']"
@@ -92,23 +78,25 @@ def test_a_configuration_that_loads_devwidget_everywhere(start_kernel, tmp_path)
 
 @needs("jax")
 def test_a_missing_private_api_is_said_not_guessed(host):
-    host.run("import jax; del jax._src.xla_bridge._backends")
+    host.run("import jax\ndel jax._src.xla_bridge._backends")
     assert "cannot tell whether" in host.status()["frameworks"]["jax"]["note"]
     host.run("del type(get_ipython().kernel).__mro__[1]._abort_queues")
     assert "lacks _abort_queues" in host.attempt("%device cpu").error
 
 
-def test_a_switch_without_linuxs_own_calls(start_kernel, tmp_path):
+def test_a_switch_works_without_linuxs_own_calls(start_frameworkless, tmp_path):
     """As on macOS."""
     removal = "import os, resource\nfor name in ('memfd_create', 'splice', 'SCHED_BATCH'): vars(os).pop(name, None)\nvars(resource).pop('RLIMIT_NICE', None)"
     (tmp_path / "sitecustomize.py").write_text(removal)
-    kernel = start_kernel(LOAD, "%device restart", env={"PYTHONPATH": tmp_path, "DEVWIDGET_SPARE": "on"})
-    kernel.run("import os, time; os.write(1, b'nat' + b'ive')")
+    kernel = start_frameworkless(
+        LOAD, "%device restart", env={"PYTHONPATH": tmp_path, "DEVWIDGET_SPARE": "on"}
+    )
+    kernel.run("import os, time\nos.write(1, b'nat' + b'ive')")
     kernel.wait_for_text("native", since=0)
     assert kernel.value("kept") == 1
 
 
-def test_fallbacks_without_proc(monkeypatch, tmp_path):
+def test_without_proc_the_spool_is_a_private_file(monkeypatch, tmp_path):
     monkeypatch.setattr(files, "PROC", tmp_path)
     on_disk = spool.Spool({})
     assert on_disk.places.in_memory is None

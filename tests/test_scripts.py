@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from kernels import clean_env, needs
 
+pytestmark = pytest.mark.usefixtures("launches")
 COMMAND = str(Path(sys.executable).with_name("devwidget"))
 
 
@@ -31,12 +33,13 @@ devwidget.init("cpu", count=2)
 
 @needs("jax")
 def test_init_refuses_a_setting_that_the_import_has_read():
-    assert "jax was imported" in script("import devwidget, jax; devwidget.init('interpreter')").stderr
+    assert "jax was imported" in script("import devwidget, jax\ndevwidget.init('interpreter')").stderr
 
 
 def test_list_as_json():
     listed = json.loads(subprocess.check_output([COMMAND, "list", "--json"], env=clean_env()))
-    assert listed[0]["spec"] == "cpu" and listed[0]["memory_total"] > listed[0]["memory_free"] > 0
+    assert listed[0]["spec"] == "cpu"
+    assert listed[0]["memory_total"] > listed[0]["memory_free"] > 0
     assert all(one["usable"] != bool(one["reason"]) for one in listed)
 
 
@@ -49,7 +52,8 @@ def test_run_passes_on_the_environment_and_the_exit_status():
     assert (done.stdout, done.returncode) == ("cpu b c\n", 7)
     assert run("cpu", "--", "no-such-program").returncode == 127
     refused = run("tpu", "--", "echo", "ran")
-    assert (refused.stdout, refused.returncode) == ("", 2) and "no TPU chips" in refused.stderr
+    assert (refused.stdout, refused.returncode) == ("", 2)
+    assert "no TPU chips" in refused.stderr
     assert "usage: devwidget run" in run("cpu", "echo").stderr
 
 

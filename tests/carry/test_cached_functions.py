@@ -35,7 +35,8 @@ def moved(name, results, destination=CARD):
 
 def test_a_function_that_only_sounds_like_a_device_keeps_its_results():
     results, remarks = moved("available_rooms", {1: [101, 102]})
-    assert results == [[101, 102]] and "cache_clear()" in remarks
+    assert results == [[101, 102]]
+    assert "cache_clear()" in remarks
 
 
 def test_a_result_of_a_class_called_device_is_kept():
@@ -61,4 +62,5 @@ def test_a_frameworks_device_is_asked_for_again():
 def test_a_result_that_cannot_move_takes_no_other_with_it():
     with socket.socket() as link:
         results, remarks = moved("load", {1: link, 2: [2]})
-    assert results == ["computed again", [2]] and "cannot move" in remarks
+    assert results == ["computed again", [2]]
+    assert "cannot move" in remarks

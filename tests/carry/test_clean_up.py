@@ -21,10 +21,11 @@ class Finalized:
     def __init__(self): self.finalizer = weakref.finalize(self, note, "held finalizer")
 class Plain: pass
 nested, finalized, plain, folder = {"deep": [Destructs("__del__")]}, Finalized(), Plain(), tempfile.TemporaryDirectory()
-_ = weakref.finalize(plain, note, "free finalizer"); del _
+_ = weakref.finalize(plain, note, "free finalizer")
+del _
 atexit.register(note, "exit handler");
 """
-BOMB = "class Bad:\n    def __reduce__(self): return int, (self.part,)\nerr = Bad(); err.part = Destructs('in the bomb')"
+BOMB = "class Bad:\n    def __reduce__(self): return int, (self.part,)\nerr = Bad()\nerr.part = Destructs('in the bomb')"
 
 
 @pytest.fixture
@@ -35,12 +36,14 @@ def notes(tmp_path):
 
 def test_clean_up_follows_its_object_and_runs_once(host, notes):
     host.run(OWNERS)
-    for line in ("cpu --dry-run", "cpu", "restart", "off", "interpreter"):
+    for line in ("cpu --dry-run", "cpu", "restart", "off", "cpu"):
         host.run(f"%device {line}")
-        assert notes() == [] and host.value("os.path.isdir(folder.name) and finalized.finalizer.alive")
+        assert notes() == []
+        assert host.value("os.path.isdir(folder.name) and finalized.finalizer.alive")
     folder = host.value("folder.name")
     host.run("del nested, finalized, plain, folder")
-    assert notes() == ["__del__", "free finalizer", "held finalizer"] and not os.path.exists(folder)
+    assert notes() == ["__del__", "free finalizer", "held finalizer"]
+    assert not os.path.exists(folder)
     host.close()
     assert notes() == ["__del__", "exit handler", "free finalizer", "held finalizer"]
 
@@ -49,7 +52,8 @@ def test_clean_up_follows_its_object_and_runs_once(host, notes):
 def test_the_copies_of_a_failed_switch_clean_up_nothing(worker, notes, line):
     worker.run(f"{OWNERS}\n{BOMB}")
     assert worker.attempt(line).error.endswith("--drop err")
-    assert notes() == [] and worker.value("os.path.isdir(folder.name)")
+    assert notes() == []
+    assert worker.value("os.path.isdir(folder.name)")
     worker.run(f"{line} --drop err")
     assert notes() == ["in the bomb"]
     worker.close()
@@ -58,11 +62,12 @@ def test_the_copies_of_a_failed_switch_clean_up_nothing(worker, notes, line):
 
 def test_the_copies_of_a_comparison_clean_up_nothing(worker, notes):
     worker.run(OWNERS)
-    assert "PASS" in worker.run("%%device compare cpu interpreter\ndel_me = nested.copy(); len(del_me)").text
-    assert notes() == [] and worker.value("os.path.isdir(folder.name)")
+    assert "PASS" in worker.run("%%device compare cpu interpreter\ndel_me = nested.copy()\nlen(del_me)").text
+    assert notes() == []
+    assert worker.value("os.path.isdir(folder.name)")
 
 
-def test_a_functions_arguments_stay_the_callers_and_its_results_become_so(tmp_path):
+def test_a_functions_arguments_stay_the_callers_and_its_results_become_so(tmp_path, launches):
     class Owner:
         def __init__(self, path):
             self.path = path
@@ -74,14 +79,14 @@ def test_a_functions_arguments_stay_the_callers_and_its_results_become_so(tmp_pa
     mine = Owner(tmp_path / "mine")
     copy, made = devwidget.run(lambda one: (one, Owner(tmp_path / "made")), mine, on="cpu")
     del copy
-    assert mine.path.exists() and made.path.exists()
+    assert mine.path.exists()
+    assert made.path.exists()
     del mine, made
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("start", ["host", "worker"])
-def test_with_fresh_all_clean_up_has_run_when_the_switch_ends(request, start, notes):
-    kernel = request.getfixturevalue(start)
+def test_with_fresh_all_clean_up_has_run_when_the_switch_ends(host_or_worker, notes):
+    kernel = host_or_worker
     kernel.run(f"{OWNERS}\n%device cpu --fresh")
     assert notes() == ["__del__", "exit handler", "free finalizer", "held finalizer"]
 
@@ -93,7 +98,7 @@ def test_an_exit_handler_sees_the_newest_results(start_kernel, tmp_path):
         "def never(): open('never', 'w').close()\n"
         "atexit.register(save)",
         "%load_ext devwidget\natexit.register(never)\n%device cpu\n%device restart",
-        "results['b'] = 2; atexit.unregister(never)",
+        "results['b'] = 2\natexit.unregister(never)",
     )
     assert list(tmp_path.iterdir()) == []
     kernel.close()
@@ -111,7 +116,7 @@ def test_the_handler_of_a_module_that_each_worker_imports_runs_once(worker, tmp_
 
 
 def test_a_temporary_file_whose_path_is_kept_lasts_until_the_end(host):
-    host.run("import tempfile; file = tempfile.NamedTemporaryFile('w'); file.write('kept'); path = file.name")
+    host.run("import tempfile\nfile = tempfile.NamedTemporaryFile('w')\nfile.write('kept')\npath = file.name")
     path = host.value("path")
     host.run("%device cpu\n%device restart")
     assert host.value("open(path).read()") == "kept"
@@ -119,14 +124,13 @@ def test_a_temporary_file_whose_path_is_kept_lasts_until_the_end(host):
     until(lambda: not os.path.exists(path))
 
 
-@pytest.mark.parametrize("start", ["host", "worker"])
-def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(request, start, tmp_path):
-    kernel = request.getfixturevalue(start)
+def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(host_or_worker, tmp_path):
+    kernel = host_or_worker
     kernel.run(
         "import gzip, os, zipfile\n"
         "again, text, archive = gzip.open('a.gz', 'wt'), gzip.open('b.gz', 'wt'), zipfile.ZipFile('c.zip', 'w')\n"
-        "again.write('old' * 1000); text.write('whole'); archive.writestr('name', 'whole')\n"
-        "cycle = [gzip.open('d.gz', 'wt')]; cycle.append(cycle); cycle[0].write('whole')"
+        "again.write('old' * 1000)\ntext.write('whole')\narchive.writestr('name', 'whole')\n"
+        "cycle = [gzip.open('d.gz', 'wt')]\ncycle.append(cycle)\ncycle[0].write('whole')"
     )
     old = kernel.status()["worker_pid"]
     kernel.run(
@@ -145,12 +149,14 @@ def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(reque
 def test_with_fresh_the_hosts_widgets_close_but_not_the_panel(host):
     panel = {one["comm_id"] for one in host.run("%device").of("comm_open")}
     host.run(
-        "import ipywidgets\nbutton = ipywidgets.Button(); button.on_click(lambda _: open('clicked', 'w'))"
+        "import ipywidgets\nbutton = ipywidgets.Button()\nbutton.on_click(lambda _: open('clicked', 'w'))"
     )
     button = host.value("button.model_id")
     result = host.run("%device cpu --fresh")
     closed = {one["comm_id"] for one in result.of("comm_close")}
-    assert button in closed and panel and not panel & closed
+    assert button in closed
+    assert panel
+    assert not panel & closed
     assert "Stopped: the widgets on screen" in result.text
     host.wait_for_idle(
         host.send(
@@ -176,7 +182,7 @@ weakref.finalize(recorder, note, "finalizer")
 
 def test_what_an_import_makes_again_cleans_up_nothing(host, tmp_path, notes):
     (tmp_path / "workspace.py").write_text(WORKSPACE)
-    host.run("import devwidget, workspace; from workspace import recorder; recorder.rows.append(1)")
+    host.run("import devwidget, workspace\nfrom workspace import recorder\nrecorder.rows.append(1)")
     host.run("%device cpu\nrecorder.rows.append(2)\n%device restart")
     host.run("%%device compare cpu interpreter\nlen(recorder.rows)")
     host.run("devwidget.run(lambda: len(workspace.recorder.rows), on='cpu')")
@@ -186,19 +192,19 @@ def test_what_an_import_makes_again_cleans_up_nothing(host, tmp_path, notes):
     assert [note for note in notes() if note != "__del__"] == ["finalizer", "saved [1, 2]"]
 
 
-def test_a_finalizer_of_the_standard_library_or_on_a_function_moves_too(worker, tmp_path):
-    worker.run(
+def test_a_finalizer_of_the_standard_library_or_on_a_function_moves_too(emptied_worker, tmp_path):
+    emptied_worker.run(
         "import os, subprocess, weakref\nclass Plain: pass\nplain, function = Plain(), lambda: 1\n"
-        "os.mkdir('a'); weakref.finalize(plain, subprocess.run, ['rmdir', 'a'])\n"
-        "os.mkdir('b'); weakref.finalize(function, os.rmdir, 'b');"
+        "os.mkdir('a')\nweakref.finalize(plain, subprocess.run, ['rmdir', 'a'])\n"
+        "os.mkdir('b')\nweakref.finalize(function, os.rmdir, 'b');"
     )
-    assert worker.run("%device restart\nprint(sorted(os.listdir()))").stdout == "['a', 'b']\n"
-    assert worker.run("del plain, function; print(os.listdir())").stdout == "[]\n"
+    assert emptied_worker.run("%device restart\nprint(sorted(os.listdir()))").stdout == "['a', 'b']\n"
+    assert emptied_worker.run("del plain, function\nprint(os.listdir())").stdout == "[]\n"
 
 
 def test_a_finalizer_on_a_set_follows_it(worker, notes):
     worker.run(
-        f"{OWNERS}\nfirst = [{{1}}, frozenset([2])]; second = first[:1]\n"
+        f"{OWNERS}\nfirst = [{{1}}, frozenset([2])]\nsecond = first[:1]\n"
         "for one in first: weakref.finalize(one, note, type(one).__name__)\ndel one"
     )
     worker.run("%device restart")
@@ -209,26 +215,26 @@ def test_a_finalizer_on_a_set_follows_it(worker, notes):
     assert notes() == ["frozenset", "set"]
 
 
-def test_a_destructor_still_finds_the_other_variables_at_fresh(worker, notes):
-    worker.run(
+def test_a_destructor_still_finds_the_other_variables_at_fresh(emptied_worker, notes):
+    emptied_worker.run(
         "class Last:\n    def __del__(self): print(before + after, file=open('notes', 'w'))\n"
-        "before = [1]; last = Last(); after = [2]\n%device cpu --fresh"
+        "before = [1]\nlast = Last()\nafter = [2]\n%device cpu --fresh"
     )
     assert notes() == ["[1, 2]"]
 
 
 def test_the_host_finishes_the_files_of_the_users_modules_that_stay(host, tmp_path):
     (tmp_path / "archive.py").write_text(
-        "import os, zipfile; file = zipfile.ZipFile(f'{os.getpid()}.zip', 'w')"
+        "import os, zipfile\nfile = zipfile.ZipFile(f'{os.getpid()}.zip', 'w')"
     )
-    host.run("import archive; archive.file.writestr('name', 'whole')\n%device cpu --fresh")
+    host.run("import archive\narchive.file.writestr('name', 'whole')\n%device cpu --fresh")
     with zipfile.ZipFile(tmp_path / f"{host.pid}.zip") as archive:
         assert archive.read("name") == b"whole"
 
 
 def test_what_the_host_imports_for_a_failed_return_cleans_up_nothing(worker, tmp_path, notes):
     (tmp_path / "workspace.py").write_text(WORKSPACE)
-    worker.run(f"from workspace import recorder, note; recorder.rows.append(1); Destructs = str\n{BOMB}")
+    worker.run(f"from workspace import recorder, note\nrecorder.rows.append(1)\nDestructs = str\n{BOMB}")
     assert worker.attempt("%device off").error.endswith("--drop err")
     worker.close()
     assert [note for note in notes() if note != "__del__"] == ["finalizer", "saved [1]"]

@@ -100,9 +100,14 @@ sys.path.append("ml-packages/site-packages")
 import callable_module, declares, exp, large, replaced, runlog, store, tools, train
 %load_ext extension
 %call before
-runlog.log(0.5); runlog.log(0.4); tools.log(1); next(train.batches)
-store.db.execute("INSERT INTO runs VALUES (0.5)"); store.db.commit()
-torch.nn.init.constant_(train.model.weight, 7); torch.save(train.model.state_dict(), "best.pt")
+runlog.log(0.5)
+runlog.log(0.4)
+tools.log(1)
+next(train.batches)
+store.db.execute("INSERT INTO runs VALUES (0.5)")
+store.db.commit()
+torch.nn.init.constant_(train.model.weight, 7)
+torch.save(train.model.state_dict(), "best.pt")
 open("best/weights", "w").close()
 callable_module.factor = replaced.n = large.part7.n = declares.Service.cache.hits = 3
 """
@@ -146,17 +151,30 @@ TRUTHS = {
 
 
 @pytest.mark.parametrize("truth", TRUTHS.values(), ids=TRUTHS)
-def test_after_switches(moved, truth):
+def test_after_a_worker_another_kernel_and_the_way_back(moved, truth):
     assert untrue(moved[0], truth) == {}
 
 
-def test_what_is_alive_in_a_module_is_named_and_explains_itself(moved):
-    kernel, summary = moved
-    assert "runlog.ids (generator)" in summary and "store.plug (socket)" in summary
-    assert "declares.tls (TLS context)" in summary and "timed" not in summary
-    assert "without what was stored in them: declares.FLAGS" in summary
-    assert "Opened again, without what their native code had stored: tools.libc" in summary
-    assert "left behind by the switch to cpu (generator)" in kernel.attempt("runlog.log(0.3)").error
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "runlog.ids (generator)",
+        "store.plug (socket)",
+        "declares.tls (TLS context)",
+        "without what was stored in them: declares.FLAGS",
+        "Opened again, without what their native code had stored: tools.libc",
+    ],
+)
+def test_the_summary_names_what_a_module_has_lost(moved, remark):
+    assert remark in moved[1]
+
+
+def test_a_function_that_a_context_manager_decorates_is_no_loss(moved):
+    assert "timed" not in moved[1]
+
+
+def test_a_placeholder_in_a_module_explains_itself(moved):
+    assert "left behind by the switch to cpu (generator)" in moved[0].attempt("runlog.log(0.3)").error
 
 
 def test_another_kernel_has_the_code_and_the_text_of_a_module_whose_files_are_not_there(host, tmp_path):
@@ -179,7 +197,7 @@ def test_a_global_that_cannot_be_saved_stops_the_switch_until_it_is_dropped_or_m
         tmp_path,
         {"pack/native.py": f"{COUNTED}handle, rate = {UNSAVEABLE}, 1\ndef read(): return handle[0], rate"},
     )
-    host.run("import sys; from pack.native import read; sys.modules['pack.native'].rate = 2")
+    host.run("import sys\nfrom pack.native import read\nsys.modules['pack.native'].rate = 2")
     assert host.attempt("%device cpu").error.endswith("--drop pack.native.handle")
     assert "pack.native.handle" in host.run("%device cpu --drop pack.native.handle --dry-run").text
 
@@ -218,7 +236,7 @@ def test_of_a_package_with_a_compiled_part_only_that_is_imported_again(host, tmp
     subprocess.run(
         ["gcc", "-shared", "-fPIC", headers, "core.c", "-o", "fast/_core.so"], cwd=tmp_path, check=True
     )
-    host.run("import fast; fast.helpers.factor = 3; fast._core.note = 'kept'\n%cd fast")
+    host.run("import fast\nfast.helpers.factor = 3\nfast._core.note = 'kept'\n%cd fast")
     assert (
         "Imported again, so their own start-up code has run once more: fast._core"
         in host.run("%device cpu").text
@@ -230,7 +248,7 @@ def test_of_a_package_with_a_compiled_part_only_that_is_imported_again(host, tmp
 
 
 @needs("yaml")
-def test_a_scripts_call_does_not_run_its_modules_again(tmp_path):
+def test_a_scripts_call_does_not_run_its_modules_again(tmp_path, launches):
     work = """
 import socket, yaml
 plug = socket.socket()
@@ -283,4 +301,5 @@ def test_only_an_installers_record_makes_a_file_installed(tmp_path):
     )
     files = ("trainer/core.py", "train/core.py", "site-packages/mine.py")
     assert [is_installed(str(tmp_path / file)) for file in files] == [True, False, False]
-    assert is_installed(pytest.__file__) and is_installed(shutil.__file__)
+    assert is_installed(pytest.__file__)
+    assert is_installed(shutil.__file__)

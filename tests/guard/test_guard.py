@@ -10,7 +10,7 @@ from devwidget.guard.spelling import intended
 from devwidget.selection.settings import SETTINGS
 
 FLAG = "--xla_force_host_platform_device_count=3"
-ARRAY = "import os, jax; jax.numpy.ones(2)"
+ARRAY = "import os, jax\njax.numpy.ones(2)"
 DTYPE = "str(jax.numpy.ones(1).dtype)"
 
 
@@ -63,8 +63,8 @@ CASES = [
     Case(
         "a .env file after the import",
         [
-            "import jax, pathlib; pathlib.Path('.env').write_text('JAX_ENABLE_X64=1')",
-            "import dotenv; dotenv.load_dotenv('.env')",
+            "import jax, pathlib\npathlib.Path('.env').write_text('JAX_ENABLE_X64=1')",
+            "import dotenv\ndotenv.load_dotenv('.env')",
         ],
         f"{DTYPE} == 'float32'",
         [["late", "JAX_ENABLE_X64"]],
@@ -82,7 +82,7 @@ CASES = [
     ),
     Case(
         "threads after importing torch",
-        ["import torch; before = torch.get_num_threads()", "%env OMP_NUM_THREADS=1"],
+        ["import torch\nbefore = torch.get_num_threads()", "%env OMP_NUM_THREADS=1"],
         "torch.get_num_threads() == before",
         [["late", "OMP_NUM_THREADS"]],
     ),
@@ -91,7 +91,7 @@ CASES = [
         [
             f"%env XLA_FLAGS={FLAG}",
             ARRAY,
-            "import torch, torch_xla; t = torch.ones(2, device='xla')",
+            "import torch, torch_xla\nt = torch.ones(2, device='xla')",
             f"%env XLA_FLAGS={FLAG}",
         ],
         "t.device.type == 'xla'",
@@ -122,51 +122,71 @@ CASES = [
 ]
 
 
-def marks(case):
-    text = str(case.cells)
-    if "torch_xla" in text:
-        return [needs("torch_xla", "jax"), pytest.mark.slow]
-    return [needs(*(name for name in ("jax", "torch") if name in text))]
+def started_in(case, place):
+    """The guard is the same in a host and in a worker, so most cases only repeat themselves in the latter."""
+    cells = str(case.cells)
+    marks = [needs(*(name for name in ("jax", "torch", "torch_xla", "dotenv") if name in cells))]
+    if place == "worker" and case.name not in ("XLA_FLAGS after an array", "x64 just before the import"):
+        marks.append(pytest.mark.exhaustive)
+    return pytest.param(case, place, id=f"{case.name}, in the {place}", marks=marks)
 
 
 @pytest.mark.parametrize(
-    "start", ["%load_ext devwidget", "%load_ext devwidget\n%device cpu"], ids=["host", "worker"]
+    ("case", "place"), [started_in(case, place) for case in CASES for place in ("host", "worker")]
 )
-@pytest.mark.parametrize("case", [pytest.param(case, id=case.name, marks=marks(case)) for case in CASES])
-def test_case(start_kernel, start, case):
-    kernel = start_kernel(start)
+def test_a_notice_comes_just_when_a_setting_is_ignored(start_kernel, case, place):
+    kernel = start_kernel("%load_ext devwidget", "%device cpu" if place == "worker" else "")
     assert [notice for cell in case.cells for notice in kernel.run(cell).notices] == case.notices
     assert kernel.value(case.truth)
 
 
+@pytest.fixture(scope="module")
+def frozen(start_shared_kernel):
+    pytest.importorskip("jax")
+    setting = "%env XLA_FLAGS=--xla_cpu_enable_fast_min_max=true"
+    return start_shared_kernel("%load_ext devwidget", setting, ARRAY, "original = os.environ['XLA_FLAGS']")
+
+
+LATE_WRITES = {
+    "putenv": f"os.putenv('XLA_FLAGS', '{FLAG}')",
+    "bytes": f"os.environb[b'XLA_FLAGS'] = b'{FLAG}'",
+    "del": "del os.environ['XLA_FLAGS']",
+    "unsetenv": "os.unsetenv('XLA_FLAGS')",
+    "a loop": "for count in range(2, 50): os.environ['XLA_FLAGS'] = f'--xla_force_host_platform_device_count={count}'",
+    "a thread": f"import threading\nthread = threading.Thread(target=os.environ.update, kwargs=dict(XLA_FLAGS='{FLAG}'))\nthread.start()\nthread.join()",
+}
+HARMLESS_WRITES = {
+    "a passing patch": "from unittest import mock\nwith mock.patch.dict(os.environ, OTHER='1'): pass",
+    "the platform in use": "os.environ['JAX_PLATFORMS'] = 'cpu'\njax.config.update('jax_platform_name', 'cpu')",
+    "the values in force": "os.environ['JAX_ENABLE_X64'] = '0'\nos.environ.setdefault('XLA_FLAGS', '--other')",
+    "a child's environment": "import subprocess\nsubprocess.run('true', env={**os.environ, 'XLA_FLAGS': '--other'})",
+    "another runtime's": "os.environ['PJRT_DEVICE'] = 'CPU'\nos.environ['CUDA_VISIBLE_DEVICES'] = ''",
+}
+
+
+@pytest.mark.parametrize("write", LATE_WRITES.values(), ids=LATE_WRITES)
+def test_a_late_write_by_any_route_is_pending_until_it_is_taken_back(frozen, write):
+    assert frozen.run(write).notices == [["late", "XLA_FLAGS"]]
+    assert list(frozen.status()["pending"]) == ["XLA_FLAGS"]
+    assert frozen.run("os.environ['XLA_FLAGS'] = original").notices == []
+    assert frozen.status()["pending"] == {}
+
+
+@pytest.mark.parametrize("write", HARMLESS_WRITES.values(), ids=HARMLESS_WRITES)
+def test_a_write_that_changes_nothing_for_the_runtime_gets_no_notice(frozen, write):
+    assert frozen.run(write).notices == []
+
+
+def test_a_plugin_that_is_registered_late_gets_a_notice(frozen):
+    registration = "import jax.extend\njax.extend.backend.register_backend_factory('mine', list)"
+    assert frozen.run(registration).notices == [["late", "register_plugin"]]
+
+
 @needs("jax")
-def test_every_route_to_a_frozen_setting(start_kernel):
-    kernel = start_kernel(
-        "%load_ext devwidget\n%env XLA_FLAGS=--xla_cpu_enable_fast_min_max=true",
-        ARRAY + "; original = os.environ['XLA_FLAGS']",
-    )
-    for route in (
-        f"os.putenv('XLA_FLAGS', '{FLAG}')",
-        f"os.environb[b'XLA_FLAGS'] = b'{FLAG}'",
-        "del os.environ['XLA_FLAGS']",
-        "os.unsetenv('XLA_FLAGS')",
-        "for count in range(2, 50): os.environ['XLA_FLAGS'] = f'--xla_force_host_platform_device_count={count}'",
-        f"import threading; one = threading.Thread(target=os.environ.update, kwargs=dict(XLA_FLAGS='{FLAG}')); one.start(); one.join()",
-    ):
-        assert kernel.run(route).notices == [["late", "XLA_FLAGS"]], route
-        assert list(kernel.status()["pending"]) == ["XLA_FLAGS"]
-        assert kernel.run("os.environ['XLA_FLAGS'] = original").notices == []
-        assert kernel.status()["pending"] == {}
-    for harmless in (
-        "from unittest import mock\nwith mock.patch.dict(os.environ, OTHER='1'): pass",
-        "os.environ['JAX_PLATFORMS'] = 'cpu'; jax.config.update('jax_platform_name', 'cpu')",
-        "os.environ['JAX_ENABLE_X64'] = '0'; os.environ.setdefault('XLA_FLAGS', '--other')",
-        "import subprocess; subprocess.run('true', env={**os.environ, 'XLA_FLAGS': '--other'})",
-        "os.environ['PJRT_DEVICE'] = 'CPU'; os.environ['CUDA_VISIBLE_DEVICES'] = ''",
-    ):
-        assert kernel.run(harmless).notices == [], harmless
-    registration = "import jax.extend; jax.extend.backend.register_backend_factory('mine', list)"
-    assert kernel.run(registration).notices == [["late", "register_plugin"]]
+def test_following_the_banners_live_advice_clears_what_is_pending(host):
+    advice = host.run("import jax\n%env JAX_ENABLE_X64=1").text.rpartition("without a restart: ")[2]
+    host.run(advice)
+    assert host.status()["pending"] == {}
 
 
 @needs("jax")
@@ -182,8 +202,10 @@ def test_apply_makes_a_late_setting_true(host):
 def test_guard_modes_last_across_switches(host):
     host.run("import numpy, os\n%device guard error\n%device cpu")
     refused = host.attempt("os.environ['OPENBLAS_NUM_THREADS'] = '7'")
-    assert refused.reply["ename"] == "FrozenError" and "numpy was imported" in refused.error
-    assert host.value("os.environ.get('OPENBLAS_NUM_THREADS')") != "7" and host.status()["pending"] == {}
+    assert refused.reply["ename"] == "FrozenError"
+    assert "numpy was imported" in refused.error
+    assert host.value("os.environ.get('OPENBLAS_NUM_THREADS')") != "7"
+    assert host.status()["pending"] == {}
     assert host.run("%device guard off\n%env OPENBLAS_NUM_THREADS=7").notices == []
 
 
@@ -202,7 +224,7 @@ def test_guard_modes_last_across_switches(host):
         ("%env XLA_FLAGS=\u2013xla_dump_to=x", [["malformed", "XLA_FLAGS"]]),
         ("%env XLA_PYTHON_CLIENT_MEM_FRACTION=.5", []),
         ("%env XLA_PYTHON_CLIENT_MEM_FRACTION=50%", [["malformed", "XLA_PYTHON_CLIENT_MEM_FRACTION"]]),
-        ("import os; os.putenv('JAX_DISABLE_JIT', '1')", [["ineffective", "JAX_DISABLE_JIT"]]),
+        ("import os\nos.putenv('JAX_DISABLE_JIT', '1')", [["ineffective", "JAX_DISABLE_JIT"]]),
         ("%env LD_LIBRARY_PATH=/opt/mine", [["late", "LD_LIBRARY_PATH"]]),
     ],
 )
@@ -213,7 +235,7 @@ def test_writes_in_a_worker_on_the_cpu(shared_worker, line, notices):
 @needs("jax")
 def test_a_device_count_set_through_jax_config(host):
     def set_count(count):
-        return host.attempt(f"import jax; jax.config.update('jax_num_cpu_devices', {count})")
+        return host.attempt(f"import jax\njax.config.update('jax_num_cpu_devices', {count})")
 
     assert set_count(4).notices == []
     host.run("%device cpu --count 2")
@@ -223,12 +245,15 @@ def test_a_device_count_set_through_jax_config(host):
     host.run(overriding.text.rpartition("run: ")[2])
     assert host.value("jax.device_count()") == 2
     late = set_count(3)
-    assert late.reply["ename"] == "RuntimeError" and late.notices == [] and host.status()["pending"] == {}
+    assert late.reply["ename"] == "RuntimeError"
+    assert late.notices == []
+    assert host.status()["pending"] == {}
 
 
 def test_a_value_is_never_markup(shared_worker):
     html = shared_worker.run("%env JAX_ENABLE_X64=<img src=x>").displays[0]["data"]["text/html"]
-    assert "<img" not in html and "&lt;img" in html
+    assert "<img" not in html
+    assert "&lt;img" in html
 
 
 @needs("jax")
@@ -236,7 +261,8 @@ def test_a_silent_fall_back_to_the_cpu_is_announced(host):
     if host.value("__import__('devwidget').is_available('cuda')"):
         pytest.skip("this machine has a usable card")
     result = host.run(f"%env JAX_PLATFORMS=cuda,cpu\n{ARRAY}")
-    assert result.notices == [["fallback", "JAX_PLATFORMS"]] and "started on CPU, not on cuda" in result.text
+    assert result.notices == [["fallback", "JAX_PLATFORMS"]]
+    assert "started on CPU, not on cuda" in result.text
 
 
 @needs("jax")
@@ -247,7 +273,7 @@ def test_unloading_restores_all_that_was_wrapped(start_kernel):
         "dict(shell.kernel.control_handlers), list(sys.meta_path), list(shell.events.callbacks['post_run_cell'])]"
     )
     kernel = start_kernel(
-        f"import os, sys, jax; shell = get_ipython(); before = {wrapped}", "%load_ext devwidget\n%device"
+        f"import os, sys, jax\nshell = get_ipython()\nbefore = {wrapped}", "%load_ext devwidget\n%device"
     )
     assert not kernel.value(f"before == {wrapped}")
     kernel.run("%unload_ext devwidget")
@@ -321,7 +347,7 @@ def test_restoring_the_environment_does_not_make_a_specs_settings_last(host):
 def test_a_guard_that_comes_late_asks_the_runtime_and_admits_what_it_cannot_see(start_kernel):
     kernel = start_kernel(
         "%env JAX_DEBUG_NANS=1\n%env XLA_PYTHON_CLIENT_PREALLOCATE=false",
-        "import jax; jax.devices()",
+        "import jax\njax.devices()",
         f"%env XLA_FLAGS={FLAG}\n%env JAX_ENABLE_X64=1",
     )
     assert kernel.run("%load_ext devwidget").notices == [["late", "JAX_ENABLE_X64"], ["late", "XLA_FLAGS"]]

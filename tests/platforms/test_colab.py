@@ -78,7 +78,7 @@ def test_a_worker_has_the_hosts_classes_and_extension(kernel, front_end):
 
 def test_the_shells_own_frames_do_not_stop_a_switch(kernel):
     before = kernel.status()["worker_pid"]
-    kernel.run("%%device interpreter\nimport os; visited = os.getpid()")
+    kernel.run("%%device interpreter\nimport os\nvisited = os.getpid()")
     assert kernel.value("visited") not in (before, kernel.pid, kernel.status()["worker_pid"])
     assert "top-level statement" in kernel.attempt("def move():\n    %device cpu\nmove()").error
 
@@ -92,11 +92,13 @@ def test_answers_reach_the_worker_without_an_input_request(kernel, front_end):
         "secret",
         {"request": {"key": "K"}},
     )
-    assert script in result.messages and secret not in result.messages
+    assert script in result.messages
+    assert secret not in result.messages
 
     request = kernel.submit("line = typed()")
     front_end.type("yes\n")
-    assert kernel.collect(request).ok and kernel.value("line") == "yes\n"
+    assert kernel.collect(request).ok
+    assert kernel.value("line") == "yes\n"
 
 
 def test_a_thread_gets_its_answer_between_cells(kernel, front_end, tmp_path):
@@ -147,7 +149,7 @@ def test_a_setup_cell_can_ask_during_a_switch(kernel, front_end):
 
 def test_a_librarys_display_hook_follows_once(kernel):
     kernel.run(
-        "from hosted_kernel import name_widget_manager as hook; get_ipython().display_pub.register_hook(hook)"
+        "from hosted_kernel import name_widget_manager as hook\nget_ipython().display_pub.register_hook(hook)"
     )
     for move in ("%device off", "%device cpu"):
         kernel.run(move)
@@ -157,7 +159,7 @@ def test_a_librarys_display_hook_follows_once(kernel):
 
 
 def test_a_loaded_object_accepts_a_trait_whose_class_is_named_in_a_string(kernel):
-    kernel.run("import fractions, hosted_kernel; quota = hosted_kernel.Quota()\n%device restart")
+    kernel.run("import fractions, hosted_kernel\nquota = hosted_kernel.Quota()\n%device restart")
     kernel.run("quota.share = fractions.Fraction(1, 2)")
     assert kernel.attempt("quota.share = 0.5").reply["ename"] == "TraitError"
 
@@ -184,7 +186,7 @@ def test_a_class_that_cannot_be_imported_yields_to_its_base_and_another_kernel_k
     folder = tmp_path / "service"
     folder.mkdir()
     shutil.copy(HOSTED / "hosted_kernel.py", folder)
-    (folder / "launch.py").write_text(f"import sys; del sys.argv[1:4]\n{LAUNCHER}")
+    (folder / "launch.py").write_text(f"import sys\ndel sys.argv[1:4]\n{LAUNCHER}")
     kernel = start_kernel("%load_ext devwidget", prefix=[sys.executable, str(folder / "launch.py")])
     assert "top-level statement" in kernel.attempt("def move():\n    %device cpu\nmove()").error
     said = kernel.run("%device cpu").text

@@ -12,21 +12,25 @@ import os, pathlib
 from devwidget.core.platform import descriptors, maps
 maps.IS_MACOS, descriptors._OWN = True, pathlib.Path("without-fdinfo")
 if not descriptors._OWN.exists():  # in place of F_GETPATH
-    descriptors._OWN.mkdir(); (descriptors._OWN / "fd").symlink_to("/proc/self/fd")
+    descriptors._OWN.mkdir()
+    (descriptors._OWN / "fd").symlink_to("/proc/self/fd")
 """
 LOCKS = """
 import fcntl
 whole, shared, part, free = (open(name, "w+") for name in ("whole", "shared", "part", "free"))
-fcntl.flock(whole, fcntl.LOCK_EX); fcntl.flock(shared, fcntl.LOCK_SH); fcntl.lockf(part, fcntl.LOCK_EX, 5, 10)
+fcntl.flock(whole, fcntl.LOCK_EX)
+fcntl.flock(shared, fcntl.LOCK_SH)
+fcntl.lockf(part, fcntl.LOCK_EX, 5, 10)
 """
-TRY_LOCKING = "import fcntl; fcntl.lockf(open('part', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+TRY_LOCKING = "import fcntl\nfcntl.lockf(open('part', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 MAPS = """
 import numpy as np, torch
 for name in ("all of it", "a part", "private"): np.zeros(8192).tofile(name)
 mapped = torch.from_numpy(np.memmap("all of it", "f8", "r+")[100:])
 copied = torch.from_numpy(np.memmap("a part", "f8", "r+", offset=32768))
 private = torch.from_numpy(np.memmap("private", "f8", "c"))
-copied += 1; private += 2
+copied += 1
+private += 2
 """
 
 
@@ -51,9 +55,10 @@ def test_a_locked_file_is_named_and_looking_takes_no_lock_away(mac):
 
     summary = mac.run("%device restart").text
     for name in ("whole", "shared", "part"):
-        assert name in summary and "locked file" in mac.attempt(f"{name}.write('a')").error
+        assert name in summary
+        assert "locked file" in mac.attempt(f"{name}.write('a')").error
     assert "free" not in summary
-    mac.run("free.write('a'); free.close(); del whole, shared, part")
+    mac.run("free.write('a')\nfree.close()\ndel whole, shared, part")
     assert mac.value("pathlib.Path('free').read_text()") == "a"
 
 
@@ -61,8 +66,10 @@ def test_a_locked_file_is_named_and_looking_takes_no_lock_away(mac):
 def test_a_tensor_stays_a_view_of_its_file_or_is_said_to_be_a_copy(mac):
     mac.run(MAPS)
     summary = mac.run("%device restart\nmapped += 3").text
-    assert "writes no longer reach the mapped file" in summary and "a part" in summary
-    assert "all of it" not in summary and "private" not in summary
+    assert "writes no longer reach the mapped file" in summary
+    assert "a part" in summary
+    assert "all of it" not in summary
+    assert "private" not in summary
     facts = """
     np.fromfile("all of it").tolist() == [0] * 100 + [3] * 8092
     copied.tolist() == [1] * 4096

@@ -24,15 +24,18 @@ def mac(start_shared_kernel):
 
 
 def test_work_on_mps_gets_one_notice_and_shows_in_the_status(mac):
-    quiet = mac.run("import stand_in_mps; model = torch.nn.Sequential(torch.nn.Linear(2, 2)); name = 'mps'")
-    assert not quiet.notices and mac.status()["frameworks"]["torch"] == {"state": "imported"}
-    assert mac.value(WATCHES) and mac.value("stand_in_mps.asked") == []
+    quiet = mac.run("import stand_in_mps\nmodel = torch.nn.Sequential(torch.nn.Linear(2, 2))\nname = 'mps'")
+    assert not quiet.notices
+    assert mac.status()["frameworks"]["torch"] == {"state": "imported"}
+    assert mac.value(WATCHES)
+    assert mac.value("stand_in_mps.asked") == []
 
-    aside = mac.run("parts = {'net': [model.to(name)]}; del model", store_history=False, stop_on_error=False)
+    aside = mac.run("parts = {'net': [model.to(name)]}\ndel model", store_history=False, stop_on_error=False)
     assert not aside.notices
     result = mac.run("pass")
     assert result.notices == NOTICE
-    assert "in cell 3, although cpu is selected" in result.text and "run: %device mps" in result.text
+    assert "in cell 3, although cpu is selected" in result.text
+    assert "run: %device mps" in result.text
     assert not mac.run("more = torch.ones(2).to('mps')").notices
     status = mac.status()
     assert (status["device"], status["frameworks"]["torch"]["devices"]) == ("cpu", ["mps:0"])

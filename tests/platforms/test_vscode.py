@@ -135,7 +135,7 @@ def editor(start_shared_kernel):
 
 def test_what_the_start_up_code_has_set_up_follows_every_move(start_kernel):
     kernel = open_notebook(start_kernel)
-    cell(kernel, "_own, heard = 1, []; __import__('vscode').chat.ask('why', heard.append)")
+    cell(kernel, "_own, heard = 1, []\n__import__('vscode').chat.ask('why', heard.append)")
     summary = cell(kernel, f"{LOAD}\n%device cpu").text
     assert "Carried 3 variables" in summary and summary.endswith("B)."), summary  # with os
     assert_set_up(kernel)
@@ -151,10 +151,11 @@ def test_what_the_start_up_code_has_set_up_follows_every_move(start_kernel):
 
 def test_devwidget_may_be_loaded_first_and_the_start_up_code_may_switch(start_kernel):
     kernel = open_notebook(start_kernel, arguments=["--ext=devwidget"])
-    assert aside(kernel, f"{LOAD}\n%device cpu").ok and kernel.status()["device"] == "cpu"
+    assert aside(kernel, f"{LOAD}\n%device cpu").ok
+    assert kernel.status()["device"] == "cpu"
     assert_set_up(kernel)
     assert "study-" in cell(kernel, "data = 1\n%device save").text
-    cell(kernel, "%%capture\nimport vscode; from vscode import chat\n%device restart")
+    cell(kernel, "%%capture\nimport vscode\nfrom vscode import chat\n%device restart")
     assert untrue(kernel, "vscode is __import__('vscode') and vscode.chat is chat") == {}
     assert_set_up(kernel)
 
@@ -165,26 +166,27 @@ def test_the_theme_of_plots_follows(start_kernel):
     theme = "import matplotlib.style\n%matplotlib inline\n_vscode_plots = dict(matplotlib.rcParams)\n"
     assert aside(kernel, theme + "matplotlib.style.use('dark_background')").ok
     assert "Carried 1 variable " in cell(kernel, f"{LOAD}\n%device cpu").text
-    assert cell(kernel, "import matplotlib.pyplot as plt; plt.plot([1]);").displays[0]["data"]["image/png"]
+    assert cell(kernel, "import matplotlib.pyplot as plt\nplt.plot([1]);").displays[0]["data"]["image/png"]
     truths = "matplotlib.rcParams['axes.facecolor'] == 'black' != _vscode_plots['axes.facecolor']"
     assert untrue(kernel, truths) == {}
 
 
 def test_a_helper_that_cannot_move_stops_no_switch(host):
-    assert aside(host, "import ctypes as _c; _vscode_handle = _c.pointer(_c.c_int())").ok
+    assert aside(host, "import ctypes as _c\n_vscode_handle = _c.pointer(_c.c_int())").ok
     cell(
         host,
-        "plain = get_ipython().showtraceback; get_ipython().showtraceback = lambda to=plain: to(); del plain",
+        "plain = get_ipython().showtraceback\nget_ipython().showtraceback = lambda to=plain: to()\ndel plain",
     )
     summary = cell(host, "%device cpu").text
-    assert "Carried no variables" in summary and "_vscode_handle" in summary
+    assert "Carried no variables" in summary
+    assert "_vscode_handle" in summary
     assert "the shell's replaced showtraceback (it wraps a function of this process)" in summary
 
 
 def test_the_users_own_private_names_stay_variables(start_kernel, tmp_path):
     (tmp_path / "prepare.py").write_text(f"_state = {UNSAVEABLE}")
     kernel = start_kernel("%run prepare.py\nfrom json import __author__", LOAD)
-    cell(kernel, f"import threading\ndef work(): global _result; _result = {UNSAVEABLE}")
+    cell(kernel, f"import threading\ndef work():\n    global _result\n    _result = {UNSAVEABLE}")
     assert aside(kernel, "(lambda one: (one.start(), one.join()))(threading.Thread(target=work))").ok
     assert "--drop _result,_state" in kernel.attempt("%device cpu").error.replace(
         "_state,_result", "_result,_state"
@@ -195,7 +197,7 @@ def test_the_users_own_private_names_stay_variables(start_kernel, tmp_path):
 def test_a_module_that_a_cell_has_made_follows_and_is_saved(host, tmp_path):
     cell(
         host,
-        "import sys, types\nsys.modules['made'] = types.ModuleType('made'); sys.modules['made'].rate = 0.1",
+        "import sys, types\nsys.modules['made'] = types.ModuleType('made')\nsys.modules['made'].rate = 0.1",
     )
     for line in (
         "%device cpu",
@@ -218,7 +220,8 @@ data == [1] and '__vsc_ipynb_file__' not in globals() and 'vscode' not in __impo
 
 
 def test_the_views_see_the_worker_and_do_not_wake_a_parked_notebook(editor):
-    assert "data" in look_around(editor) and "data" in completions(editor, "dat")
+    assert "data" in look_around(editor)
+    assert "data" in completions(editor, "dat")
     assert aside(editor, DESCRIBE.format("data")).stdout == "list\n"
     cell(editor, "%device park")
     assert "data" not in look_around(editor)
@@ -263,7 +266,7 @@ def test_a_start_is_put_down_to_no_cell_and_notices_wait_for_one(start_kernel):
     state = kernel.status()["frameworks"]["jax"]
     assert (state["state"], state["frozen_by"]) == ("frozen", None)
 
-    taken_back = "os.environ['JAX_ENABLE_X64'] = '1'; del os.environ['JAX_ENABLE_X64']"
+    taken_back = "os.environ['JAX_ENABLE_X64'] = '1'\ndel os.environ['JAX_ENABLE_X64']"
     for code in ("JAX_DEBUG_NANS = 1", taken_back, "os.environ['JAX_DISABLE_JIT'] = '1'", LIST_VARIABLES):
         assert not aside(kernel, code).notices
     assert cell(kernel, "pass").notices == [["late", "JAX_DISABLE_JIT"]]
@@ -276,5 +279,6 @@ def test_after_a_crash_only_a_cell_starts_a_worker_and_it_hears_why(editor):
     assert look_around(editor) == []
     assert editor.value("__import__('os').getpid()") == editor.pid
     result = cell(editor, "print(__file__, __vsc_ipynb_file__)")
-    assert "Its variables are gone" in result.text and "Now on cpu" in result.text
+    assert "Its variables are gone" in result.text
+    assert "Now on cpu" in result.text
     assert result.stdout == "script.py /notebooks/study.ipynb\n"

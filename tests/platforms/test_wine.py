@@ -1,7 +1,6 @@
 """Runs the Windows tests, and the portable core of the others, on a Windows Python under Wine."""
 
 import contextlib
-import os
 import shutil
 import subprocess
 import sys
@@ -10,16 +9,19 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
+from environments import require
 from kernels import clean_env, until
 
 ROOT = Path(__file__).parents[2]
 HOME = (ROOT / ".venv-windows").resolve()
 WINE, PYTHON = Path(__file__).with_name("wine"), HOME / "env/Scripts/python.exe"
 WINE_CRASHED = "wineserver crashed"
-CORE = """
+WINDOWS = "tests/platforms/test_windows.py"
+FRAMEWORKS = f"{WINDOWS}::test_the_guard_and_training_in_torch_and_jax"
+PORTABLE = """
 tests/host/relay/test_relay.py::test_cells_run_in_another_process_under_the_hosts_session
 tests/host/relay/test_relay.py::test_input_can_be_interrupted_and_asked_again
-tests/host/relay/test_relay.py::test_completion_and_help
+tests/host/relay/test_relay.py::test_completion_and_help_come_from_the_worker
 tests/host/relay/test_relay.py::test_an_error_aborts_the_queued_cells
 tests/host/relay/test_relay.py::test_widgets_work_both_ways
 tests/host/relay/test_relay.py::test_a_subshell_answers_during_a_cell
@@ -27,15 +29,13 @@ tests/host/session/test_streaming.py::test_they_stream_to_a_worker_to_the_host_a
 tests/carry/snapshot/test_memory.py::test_large_records_wait_on_the_disk_if_they_can
 tests/host/session/test_saves.py::test_a_save_of_version_1_opens
 tests/platforms/test_launch_environment.py::test_writes_before_the_import_are_no_part_of_it
-tests/platforms/test_windows.py
---deselect=tests/platforms/test_windows.py::test_the_guard_and_training_in_torch_and_jax
 """
-FRAMEWORKS = "tests/platforms/test_windows.py::test_the_guard_and_training_in_torch_and_jax"
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.wine,
-    pytest.mark.skipif(sys.platform == "win32", reason="they run by themselves here"),
-]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they run by themselves here")
+
+
+@pytest.fixture
+def wine(launches):
+    require(shutil.which("wine") and PYTHON.exists(), "needs Wine, and the folder that .ci/windows builds")
 
 
 def end_what_runs_in_our_prefix():
@@ -72,14 +72,18 @@ def pytest_under_wine(arguments, env, log):
 @pytest.mark.timeout(2500)
 @pytest.mark.parametrize(
     ("tests", "env"),
-    [(CORE, {}), (FRAMEWORKS, {"PYTHONPATH": f"Z:{HOME}/slow-imports/site-packages"})],
-    ids=["core", "torch and jax"],
+    [
+        pytest.param(f"{WINDOWS} --deselect={FRAMEWORKS}", {}, id="what differs"),
+        pytest.param(PORTABLE, {}, id="what is the same", marks=pytest.mark.exhaustive),
+        pytest.param(
+            FRAMEWORKS,
+            {"PYTHONPATH": f"Z:{HOME}/slow-imports/site-packages"},
+            id="torch and jax",
+            marks=pytest.mark.exhaustive,
+        ),
+    ],
 )
-def test_on_a_windows_python(tmp_path, tests, env):
-    if not (shutil.which("wine") and PYTHON.exists()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "needs Wine, and the folder that .ci/windows builds"
-        )
+def test_on_a_windows_python(wine, tmp_path, tests, env):
     report = tmp_path / "report.xml"
     for _ in range(2):  # Wine 8's own server sometimes crashes, which says nothing of the tests
         status, output = pytest_under_wine([f"--junitxml=Z:{report}", *tests.split()], env, tmp_path / "log")

@@ -16,7 +16,7 @@ FOUR = [card(1), card(2, free=15), card(3, free=4, processes=[[4242, 12 * GIB]])
 
 def cards(**env):
     return python(
-        "import json; from devwidget.selection import inventory, preferences; print(json.dumps([one.to_dict() for one in inventory.gpus(preferences.Preferences(), wait=False)]))",
+        "import json\nfrom devwidget.selection import inventory, preferences\nprint(json.dumps([one.to_dict() for one in inventory.gpus(preferences.Preferences(), wait=False)]))",
         **env,
     )
 
@@ -27,8 +27,12 @@ from devwidget import DeviceError
 from devwidget.selection.preferences import Preferences
 from devwidget.selection.request import request_for
 from devwidget.selection.resolve import resolve
-try: target = resolve(request_for({!r}), Preferences()); print(json.dumps([target.name, target.env["CUDA_VISIBLE_DEVICES"], target.note, target.env.get("CUDA_DEVICE_ORDER")]))
-except DeviceError as error: print(json.dumps(str(error)))
+try:
+    target = resolve(request_for({!r}), Preferences())
+    mask, order = target.env["CUDA_VISIBLE_DEVICES"], target.env.get("CUDA_DEVICE_ORDER")
+    print(json.dumps([target.name, mask, target.note, order]))
+except DeviceError as error:
+    print(json.dumps(str(error)))
 """
 
 
@@ -38,11 +42,14 @@ def test_cards_are_chosen_by_uuid_within_the_launch_mask(start_kernel, tmp_path)
         "%load_ext devwidget", env={**nvidia_machine(tmp_path, *FOUR), "CUDA_VISIBLE_DEVICES": "2,3"}
     )
     listed = kernel.run("%device list").text
-    assert "Model 3" in listed and "pid 4242 (12.0 GiB)" in listed and "Model 1" not in listed
+    assert "Model 3" in listed
+    assert "pid 4242 (12.0 GiB)" in listed
+    assert "Model 1" not in listed
     assert kernel.run("%env CUDA_VISIBLE_DEVICES=0").notices == [["conflict", "CUDA_VISIBLE_DEVICES"]]
     kernel.run("import os, jax\n%device cpu\nx = jax.numpy.arange(3)")
     summary = kernel.run("%device cuda:1").text
-    assert "Moved to cuda: x" in summary and "cuda:1 is cuda:0" in summary
+    assert "Moved to cuda: x" in summary
+    assert "cuda:1 is cuda:0" in summary
     assert kernel.value("os.environ['CUDA_VISIBLE_DEVICES']") == FOUR[3]["uuid"]
     status = kernel.status()
     assert (status["device"], status["frameworks"]["jax"]["devices"]) == ("cuda:1", ["cuda:0"])
@@ -53,7 +60,8 @@ def test_cards_are_chosen_by_uuid_within_the_launch_mask(start_kernel, tmp_path)
     )
     assert "Already on" in kernel.run("%device cuda:GPU-44").text
     late = kernel.run("%env CUDA_VISIBLE_DEVICES=2")
-    assert late.notices == [["late", "CUDA_VISIBLE_DEVICES"]] and late.text.endswith("%device cuda:0")
+    assert late.notices == [["late", "CUDA_VISIBLE_DEVICES"]]
+    assert late.text.endswith("%device cuda:0")
     if builds.folder("torch"):
         assert "torch cannot use it" in summary
         kernel.run("import torch")
@@ -66,7 +74,8 @@ def test_cards_are_chosen_by_uuid_within_the_launch_mask(start_kernel, tmp_path)
 def test_a_card_that_cannot_compute_is_refused(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget", env=nvidia_machine(tmp_path, card(1), broken=True))
     error = kernel.attempt("%device gpu").error
-    assert "no installed framework can use it" in error and "CUDA_ERROR_NO_DEVICE" in error
+    assert "no installed framework can use it" in error
+    assert "CUDA_ERROR_NO_DEVICE" in error
     assert kernel.status()["device"] is None
 
 
@@ -101,11 +110,9 @@ def test_mig_slices_lost_cards_and_unsupported_queries(tmp_path):
     env = nvidia_machine(tmp_path, card(1, slices=slices), {"error": 15}, shy, card(4, mode=2))
     found = cards(**env)
     assert [one["uuid"] for one in found if one["usable"]] == ["MIG-aa", "MIG-bb", "GPU-33"]
-    assert (
-        "GPU is lost" in found[2]["reason"]
-        and found[3]["memory_total"] is None
-        and "Prohibited" in found[4]["reason"]
-    )
+    assert "GPU is lost" in found[2]["reason"]
+    assert found[3]["memory_total"] is None
+    assert "Prohibited" in found[4]["reason"]
     assert python(RESOLVE.format("cuda:mig-b"), **env)[:2] == ["cuda:1", "MIG-bb"]
 
 
@@ -123,14 +130,13 @@ def test_a_numeric_launch_mask_counts_in_the_drivers_order(libcuda):
 
 def test_the_driver_is_frozen_once_started_and_looking_does_not_start_it(start_kernel, libcuda):
     kernel = start_kernel(
-        "%load_ext devwidget\nimport ctypes; driver = ctypes.CDLL('libcuda.so.1')", env=libcuda
+        "%load_ext devwidget\nimport ctypes\ndriver = ctypes.CDLL('libcuda.so.1')", env=libcuda
     )
-    assert (
-        kernel.run("%device status\n%env CUDA_VISIBLE_DEVICES=1").notices == []
-        and not kernel.status()["frozen"]
-    )
+    assert kernel.run("%device status\n%env CUDA_VISIBLE_DEVICES=1").notices == []
+    assert not kernel.status()["frozen"]
     late = kernel.run("driver.cuInit(0)\n%env CUDA_VISIBLE_DEVICES=0")
-    assert "the CUDA driver started in cell 3, line 1" in late.text and kernel.status()["frozen"]
+    assert "the CUDA driver started in cell 3, line 1" in late.text
+    assert kernel.status()["frozen"]
 
 
 @needs("torch")
@@ -153,7 +159,7 @@ print(json.dumps([*found, *map(infer, ["", "1", "2", "x"])]))
 
 
 def test_local_rank_is_ignored_on_the_cpu():
-    code = "import devwidget, json; print(json.dumps(devwidget.infer_device()))"
+    code = "import devwidget, json\nprint(json.dumps(devwidget.infer_device()))"
     assert python(code, LOCAL_RANK="nonsense", CUDA_VISIBLE_DEVICES="") in ("cpu", "mps")
 
 
@@ -209,16 +215,17 @@ def test_other_vendors(monkeypatch, kind, specs, request_spec, torch_device, mas
     assert (target.hardware, target.device("torch")) == (
         kind,
         torch_device,
-    ) and mask.items() <= target.env.items()
+    )
+    assert mask.items() <= target.env.items()
     assert [one.frameworks for one in inventory.gpus(Preferences(), wait=True)] == [["torch"]] * len(specs)
 
 
 @needs("jax", "torch")
-@pytest.mark.slow
 def test_a_torch_that_cannot_use_the_card_is_never_shown_on_it(start_kernel, libcuda):
     kernel = start_kernel("%load_ext devwidget\nimport torch", env=libcuda)
     error = kernel.attempt("%device cuda").error
-    assert "no framework that this notebook has imported can use it" in error and "import that first" in error
+    assert "no framework that this notebook has imported can use it" in error
+    assert "import that first" in error
     assert "torch cannot use it" in kernel.run("import ctypes, jax\n%device cuda").text
     started = kernel.run("ctypes.CDLL('libcuda.so.1').cuInit(0)")
     assert started.notices == [["fallback", "CUDA_VISIBLE_DEVICES"]]
@@ -230,8 +237,10 @@ def test_a_torch_that_cannot_use_the_card_is_never_shown_on_it(start_kernel, lib
         "%device cpu\nmodel, loaded = torch.nn.Linear(1, 1), torch.utils.data.TensorDataset(torch.ones(1))"
     )
     error = kernel.attempt("%device cuda").error
-    assert "torch cannot use it (" in error and "so model would be left on the CPU" in error
-    assert "add: --keep model" in error and kernel.status()["device"] == "cpu"
+    assert "torch cannot use it (" in error
+    assert "so model would be left on the CPU" in error
+    assert "add: --keep model" in error
+    assert kernel.status()["device"] == "cpu"
 
 
 @needs("jax", "torch")
@@ -263,7 +272,8 @@ def test_a_mask_is_of_numbers_wherever_those_are_certain(tmp_path, machine, spec
 @needs("jax")
 def test_numbers_of_unlike_cards_come_with_the_order_that_they_count_in(libcuda, tmp_path):
     _, mask, note, order = python(RESOLVE.format("cuda:0"), **libcuda)
-    assert (mask, order) == ("1", "FASTEST_FIRST") and "Model 1" in note
+    assert (mask, order) == ("1", "FASTEST_FIRST")
+    assert "Model 1" in note
     (tmp_path / "control").touch()  # of the Multi-Process Service, which renumbers cards
     assert python(RESOLVE.format("cuda:0"), **libcuda, CUDA_MPS_PIPE_DIRECTORY=tmp_path)[1] == card(1)["uuid"]
 
@@ -321,12 +331,12 @@ def test_a_plugin_that_fails_gives_its_own_reason(start_kernel, tmp_path):
 @needs("jax")
 def test_the_plugin_does_not_complain_of_the_cards_that_cpu_hides(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget\n%device cpu", env=nvidia_machine(tmp_path, card(1)))
-    assert kernel.run("import jax; jax.numpy.ones(1).device.platform").text == "'cpu'"
+    assert kernel.run("import jax\njax.numpy.ones(1).device.platform").text == "'cpu'"
 
 
 @needs("jax", "torch")
-@pytest.mark.slow
 def test_a_call_warns_of_arguments_that_stay_on_the_cpu(start_kernel, tmp_path):
     kernel = start_kernel("import devwidget, jax, torch", env=nvidia_machine(tmp_path, card(1)))
     text = kernel.run("devwidget.run(lambda x: x.device.type, torch.ones(1), on='cuda')").text
-    assert "torch cannot use cuda" in text and "its arrays are on the CPU in this call" in text
+    assert "torch cannot use cuda" in text
+    assert "its arrays are on the CPU in this call" in text

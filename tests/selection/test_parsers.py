@@ -64,7 +64,8 @@ def test_a_line_as_people_type_it():
 @given(texts)
 def test_any_mask_leaves_distinct_cards(text):
     visible = cuda_visible(text, CARDS)
-    assert len(set(visible)) == len(visible) and set(visible) <= set(CARDS)
+    assert len(set(visible)) == len(visible)
+    assert set(visible) <= set(CARDS)
 
 
 @given(st.sampled_from(list(SETTINGS.values())), texts)

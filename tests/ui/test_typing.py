@@ -1,7 +1,9 @@
 """Tab and --help after the magic, wherever the notebook is."""
 
+import os
 import threading
 
+import psutil
 import pytest
 
 from devwidget.selection import inventory, syntax
@@ -12,7 +14,8 @@ VARIABLES = """
 import pathlib, types
 learner = types.SimpleNamespace(log=1, loss=2, _own=3)
 left, _private = 1, 2
-pathlib.Path("runs").mkdir(); pathlib.Path("runs/first try.devwidget").touch()
+pathlib.Path("runs").mkdir()
+pathlib.Path("runs/first try.devwidget").touch()
 """
 # What the line becomes with each offer. A bar marks the cursor, if that is not at the end.
 COMPLETIONS = {
@@ -54,7 +57,10 @@ COMPLETIONS = {
 ATTRIBUTES = {
     "%device cpu --drop learner.": ["%device cpu --drop learner.log", "%device cpu --drop learner.loss"]
 }
-GROUPS = {"%device sm": ["%device small"]}
+SINCE_THE_SWITCH = {
+    "%device sm": ["%device small"],
+    "%device cpu --drop only": ["%device cpu --drop only_here"],
+}
 HELP = {
     "%device --help": "%device doctor",
     "%device cuda -h": "--default-device",
@@ -75,35 +81,47 @@ def completed(kernel, text):
     return [code[: reply["cursor_start"]] + match + code[reply["cursor_end"] :] for match in reply["matches"]]
 
 
-def check(kernel, completions):
-    assert {text: completed(kernel, text) for text in completions} == completions
+@pytest.fixture(scope="module", params=["host", "worker", "parked"])
+def place(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def kernel(start_shared_kernel, tmp_path_factory, place):
+    to_a_worker = ["%device groups small=cpu default=small", "only_here = 1"]
+    cells = {"host": [], "worker": to_a_worker, "parked": [*to_a_worker, "%device park"]}[place]
+    return start_shared_kernel("%load_ext devwidget", VARIABLES, *cells, cwd=tmp_path_factory.mktemp(place))
+
+
+def test_tab_offers_what_fits_at_the_cursor(kernel, place):
+    expected = {
+        "host": COMPLETIONS | ATTRIBUTES | {"lef": ["left"]},
+        "worker": COMPLETIONS | ATTRIBUTES | SINCE_THE_SWITCH,
+        "parked": COMPLETIONS | SINCE_THE_SWITCH,
+    }[place]
+    assert {text: completed(kernel, text) for text in expected} == expected
+    assert kernel.status()["parked"] == (place == "parked")
+
+
+@pytest.mark.parametrize(("cell", "expected"), HELP.items(), ids=[cell.splitlines()[0] for cell in HELP])
+def test_help_only_prints(kernel, cell, expected):
     before = kernel.status()
-    for cell, expected in HELP.items():
-        result = kernel.run(cell)
-        assert expected in result.stdout
-        assert result.text == result.stdout
+    result = kernel.run(cell)
     after = kernel.status()
+    assert expected in result.stdout == result.text
     assert (after["worker_pid"], after["parked"]) == (before["worker_pid"], before["parked"])
+    assert "file" not in os.listdir(psutil.Process(kernel.pid).cwd())
 
 
-@pytest.mark.slow
-def test_tab_and_help_work_in_the_host_in_a_worker_and_while_parked(host, tmp_path):
-    host.run(VARIABLES)
-    check(host, COMPLETIONS | ATTRIBUTES | {"lef": ["left"]})
+def test_each_command_has_help_that_starts_nothing(host):
     for word in (*COMMANDS, *LATER_COMMANDS, "setup"):
         assert f"%device {word}" in host.run(f"%device {word} --help").stdout
+    assert completed(host, "%device INT") == ["%device interpreter"]
     assert host.descendants() == []
-    assert {one["state"] for one in host.status()["frameworks"].values()} <= {"unloaded", "absent"}
-
-    host.run("%device groups small=cpu default=small")
-    host.run("only_here = 1")
-    later = GROUPS | {"%device cpu --drop only": ["%device cpu --drop only_here"]}
-    check(host, COMPLETIONS | ATTRIBUTES | later)
-
-    host.run("%device park")
-    check(host, COMPLETIONS | later)
-    assert host.status()["parked"]
-    assert not (tmp_path / "file").exists()
+    assert {framework["state"] for framework in host.status()["frameworks"].values()} <= {
+        "unloaded",
+        "absent",
+    }
 
 
 def test_the_table_has_each_command():

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from kernels import needs
 from machines import shadow_packages
 
@@ -27,11 +26,11 @@ def test_the_guilty_import_is_named_and_not_repeated(start_kernel, tmp_path):
     report = kernel.run("%device doctor").stdout
     assert "in cell 2, line 2 (import eager), by the import of eager" in report
     assert "Not imported again, since that starts a runtime: eager" in kernel.run(advised_line(report)).text
-    assert not kernel.status()["frozen"] and kernel.value("rate") == 0.1
+    assert not kernel.status()["frozen"]
+    assert kernel.value("rate") == 0.1
 
 
 @needs("jax", "torch_xla")
-@pytest.mark.slow
 def test_spawn_gets_a_hint_after_a_switch_has_started_xla(worker):
     worker.run("""
 import jax, torch
@@ -46,8 +45,8 @@ witness, table, model = Witness(), jax.numpy.ones(1), torch.nn.Linear(1, 1)
     # On a TPU, torch_xla hangs if JAX has started first.
     assert worker.value("__import__('os').environ['STARTED']") == "True"
     error = worker.attempt("xmp.spawn(print, start_method='fork')").error
-    assert "Runtime is already initialized" in error and advised_line(error) == "%device restart --keep model"
+    assert "Runtime is already initialized" in error
+    assert advised_line(error) == "%device restart --keep model"
     worker.run(advised_line(error))
-    assert worker.status()["frameworks"]["torch_xla"]["state"] != "frozen" and worker.value(
-        "model.bias.is_cpu"
-    )
+    assert worker.status()["frameworks"]["torch_xla"]["state"] != "frozen"
+    assert worker.value("model.bias.is_cpu")

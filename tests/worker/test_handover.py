@@ -9,7 +9,7 @@ REFUSED = "%device tpu"
 def kernel(request, shared_worker):
     """Each way of writing a switch is tried in the host's own cells, and in a worker's."""
     shared_worker.run("%device off" if request.param == "host" else "%device cpu")
-    shared_worker.run("import devwidget; trail = []")
+    shared_worker.run("import devwidget\ntrail = []")
     return shared_worker
 
 
@@ -31,7 +31,8 @@ def test_the_code_before_it_runs_once_and_the_code_after_it_there(kernel, switch
     before = kernel.status()["device"]
     result = kernel.run(f"{switch}\n{NOTE}")
     assert kernel.value("trail") == [before, "interpreter"]
-    assert result.text.count("Now on interpreter") == 1 and "hidden" not in result.text
+    assert result.text.count("Now on interpreter") == 1
+    assert "hidden" not in result.text
 
 
 def test_calls_on_both_sides_of_it_on_one_line(kernel):
@@ -43,7 +44,7 @@ def test_calls_on_both_sides_of_it_on_one_line(kernel):
 def test_a_handler_around_it_catches_its_failure_and_may_switch_elsewhere(kernel):
     result = kernel.run(
         f"try:\n    {REFUSED}\nexcept ImportError:\n    trail.append('wrong')\n"
-        "except devwidget.DeviceError as error:\n    trail.append(str(error)[:20]); print(1)\n"
+        "except devwidget.DeviceError as error:\n    trail.append(str(error)[:20])\n    print(1)\n"
         f"    %device interpreter\n{NOTE}"
     )
     assert kernel.value("trail") == ["Cannot switch to tpu", "interpreter"]
@@ -70,8 +71,10 @@ def test_a_handler_around_it_catches_its_failure_and_may_switch_elsewhere(kernel
 def test_a_refusal_ends_the_cell_with_one_error(kernel, cell, words):
     before = kernel.status()["device"]
     result = kernel.attempt(f"{cell}\n{NOTE}")
-    assert words in result.error and len(result.of("error")) == 1
-    assert kernel.value("trail") == [] and kernel.status()["device"] == before
+    assert words in result.error
+    assert len(result.of("error")) == 1
+    assert kernel.value("trail") == []
+    assert kernel.status()["device"] == before
 
 
 def test_the_code_after_a_visit_runs(kernel):
@@ -86,5 +89,5 @@ def test_under_capture_in_the_cell_that_loads_devwidget(start_kernel):
         "Did you mean --count?"
         in kernel.attempt("%%capture\n%load_ext devwidget\n%device cpu --cuont 2").error
     )
-    kernel = start_kernel("%%capture\n%load_ext devwidget\n%device cpu\nimport os; pid = os.getpid()")
+    kernel = start_kernel("%%capture\n%load_ext devwidget\n%device cpu\nimport os\npid = os.getpid()")
     assert kernel.value("pid") == kernel.status()["worker_pid"]

@@ -35,7 +35,7 @@ def test_bytes_travel_as_a_checked_buffer():
         protocol.decode(AnyRequest, content, [b"abd"])
 
 
-def test_every_request_gets_a_reply():
+def test_every_request_gets_a_reply(launches):
     caller = Caller(Request("cpu"))
     try:
         worker = caller.start()

@@ -1,146 +1,252 @@
-"""Files, and what reads and writes through them."""
+"""Open files, and what reads and writes through them, go on where they were."""
 
-import gzip
+import codecs
+import csv
+import dbm.dumb
+import io
+import mmap
+import os
+import shelve
+import sys
+import tempfile
+import weakref
+from pathlib import Path
 
-from handing_over import switch, take_turns
-from kernels import needs
+import pytest
 
-FILES = r"""
-import codecs, csv, fcntl, io, mmap, os, shelve, sys, tempfile, weakref, dbm.dumb
-lines = [f"línea {i}\n" for i in range(5000)]
-for name, encoding in (("utf8", "utf-8"), ("utf16", "utf-16")):
-    with open(name, "w", encoding=encoding, newline="\r\n") as leftover: leftover.writelines(lines)
-iterated = [open("utf8"), open("utf16", encoding="utf-16")]
-for one in iterated: [next(one) for _ in range(2000)]
-told = open("utf8", newline=""); told.readline(); mark = told.tell()
-writers = {mode: open(f"out-{mode}", mode, encoding="utf-16", newline="\r\n") for mode in ("w", "a", "x", "w+")}
-for one in writers.values(): one.write("start\n")
-by_line = open("by-line", "w", 1, "ascii", "replace"); fcntl.flock(by_line, fcntl.LOCK_EX)
-binary = open("utf8", "rb"); binary.read(1)
-renamed = open("before", "wb", 0); os.rename("before", "after")
-weakref.finalize(renamed, os.remove, os.path.abspath("after"))
-deleted = open("deleted", "w+"); os.remove("deleted"); deleted.write("start")
-nameless, named, spooled = tempfile.TemporaryFile(), tempfile.NamedTemporaryFile("w", dir="."), tempfile.SpooledTemporaryFile(2)
-named.write("start")
-memory = io.BytesIO(); first, second = (io.TextIOWrapper(memory, write_through=through) for through in (False, True)); first.write("start")
-mapped_file = tempfile.TemporaryFile(buffering=0); mapped_file.write(b"....."); mapped = mmap.mmap(mapped_file.fileno(), 0)
-with open("utf8") as one: viewed = mmap.mmap(one.fileno(), 0, access=mmap.ACCESS_READ)
-with open("table", "w", newline="") as one: done = csv.writer(one); done.writerows([["k"], *([i] for i in range(9))])
-with open("table") as one: finished = csv.reader(one)
-rows = csv.DictReader(open("table")); next(rows)
-class Log:
-    def __init__(self): self.file = open("log", "w", newline=""); self.rows = csv.DictWriter(self.file, "ab", delimiter=";")
-class Tee(io.TextIOBase):
-    def write(self, text): self.last = text
-log, tee, shelf, recoded = Log(), Tee(), shelve.Shelf(dbm.dumb.open(os.path.abspath("shelf"))), codecs.open("utf8", encoding="utf-8")
-streams, entry = [sys.stdout, sys.__stderr__], next(one for one in os.scandir(os.getcwd()) if one.name == "utf8")
-os.remove("utf16"); os.mkdir("sub"); os.chdir("sub")
-"""
-FILES_TURN = r"""
-assert [next(one) for one in iterated] == [lines[2000 + n]] * 2
-assert told.tell() == mark and told.readline() == "línea 1\r\n"; told.seek(mark)
-assert (leftover.closed, leftover.name, leftover.mode, leftover.encoding) == (True, "utf16", "w", "utf-16")
-assert binary.tell() == 1 + n and binary.read(1) and binary.name == "utf8"
-for one in (*writers.values(), deleted, named, first, tee): one.write(f"{n}")
-for one in (renamed, nameless, spooled, mapped): one.write(b"%d" % n)
-by_line.write("é\n"); assert open("../by-line").read() == "?\n" * (n + 1)
-try: fcntl.flock(open("../by-line"), fcntl.LOCK_EX | fcntl.LOCK_NB); assert False
-except BlockingIOError: pass
-assert first.buffer is second.buffer is memory and viewed.readline().decode().split()[1] == str(n)
-assert next(rows) == {"k": str(n + 1)} and rows.reader.line_num == n + 3
-log.rows.writerow({"a": n, "b": "x"}); shelf[str(n)] = n
-assert recoded.readline().split()[1] == str(n) and streams == [sys.stdout, sys.__stderr__] and entry.is_file()
-assert os.path.exists(named.name) and not os.listdir()
-"""
-FILES_END = r"""
-os.chdir("..")
-for mode, one in writers.items():
-    one.close(); assert open(f"out-{mode}", "rb").read() == "start\r\n0123".encode("utf-16")
-for one in (deleted, nameless, spooled, first, mapped_file): one.seek(0)
-assert deleted.read() == first.read() == "start0123" and mapped_file.read() == b"0123."
-assert nameless.read() == spooled.read() == open("after", "rb").read() == b"0123"
-named.flush(); assert open(named.name).read() == "start0123"
-named.close(); assert not os.path.exists(named.name) and not os.path.exists("utf16")
-log.file.close(); assert open("log").read() == "0;x\n1;x\n2;x\n3;x\n" and sorted(shelf.values()) == [0, 1, 2, 3]
-"""
-
-ARCHIVES = r"""
-import bz2, gzip, io, lzma, os, tarfile, zipfile, numpy as np
-def add(tar, name):
-    info = tarfile.TarInfo(name); info.size = 4; tar.addfile(info, io.BytesIO(b"data"))
-kinds, text = (gzip, bz2, lzma), "".join(f"{i}\n" for i in range(9000))
-closed = []
-for kind in kinds:
-    with kind.open(f"in.{kind.__name__}-data", "wt") as one: one.write(text); closed.append(one)
-readers = [kind.open(f"in.{kind.__name__}-data", "rt") for kind in kinds]
-writers = [kind.open(f"out.{kind.__name__}-data", "wt") for kind in kinds]
-memory = io.BytesIO(); writers.append(gzip.open(memory, "wt"))
-with zipfile.ZipFile("in.zip", "w") as archive:
-    archive.writestr("packed", text, zipfile.ZIP_DEFLATED)
-    with archive.open("stored", "w") as member: member.write(text.encode())
-opened = zipfile.ZipFile("in.zip")
-with opened.open("packed") as read_member: read_member.read(1)
-readers += [io.TextIOWrapper(opened.open(name)) for name in ("packed", "stored")]
-open("text", "w").write(text)
-with tarfile.open("in.tgz", "w|gz") as streamed: streamed.add("text")
-readers.append(io.TextIOWrapper(tarfile.open("in.tgz").extractfile("text")))
-for one in readers: next(one)
-for one in writers: one.write("start")
-zipped, tars = zipfile.ZipFile("out.zip", "w"), [tarfile.open(f"out.t{kind}", f"w:{kind}") for kind in ("", "gz", "xz")]
-np.savez("arrays.npz", a=np.arange(3)); arrays = np.load("arrays.npz")
-with np.load("arrays.npz") as closed_arrays: pass
-"""
-ARCHIVES_TURN = r"""
-assert [next(one) for one in readers] == [f"{n + 1}\n"] * 6 and all(one.closed for one in [*closed, member])
-assert arrays["a"].sum() == arrays.f.a.sum() == 3 and opened.read("packed").decode() == text
-for one in writers: one.write(str(n))
-zipped.writestr(str(n), "data")
-for one in tars: add(one, str(n))
-"""
-ARCHIVES_END = r"""
-assert {one.read() for one in readers} == {text[10:]}
-for one in (*writers, zipped, *tars): one.close()
-assert {kind.open(f"out.{kind.__name__}-data").read() for kind in kinds} == {gzip.decompress(memory.getvalue())} == {b"start0123"}
-assert zipfile.ZipFile("out.zip").namelist() == list("0123") and not zipfile.ZipFile("out.zip").testzip()
-assert [tarfile.open(one.name).getnames() for one in tars] == [list("0123")] * 3
-"""
+on_unix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such file")
+LINES = [f"línea {number}\n" for number in range(5000)]
 
 
-def test_files_go_on_where_they_were(host):
-    take_turns(host, FILES, FILES_TURN, FILES_END)
+def written(name, encoding="utf-8"):
+    Path(name).write_text("".join(LINES), encoding, newline="\r\n")
+    return name
 
 
-def test_compressed_files_and_archives_go_on_where_they_were(host):
-    take_turns(host, ARCHIVES, ARCHIVES_TURN, ARCHIVES_END)
+def test_a_loop_over_lines_goes_on_in_any_encoding(switch):
+    iterated = [open(written(encoding, encoding), encoding=encoding) for encoding in ("utf-8", "utf-16")]
+    for _ in range(2000):
+        list(map(next, iterated))
+    switch()
+    assert list(map(next, iterated)) == [LINES[2000]] * 2
+    switch()
+    assert list(map(next, iterated)) == [LINES[2001]] * 2
 
 
-def test_what_cannot_be_handed_over_is_named(host, tmp_path):
-    host.run(
-        "import csv, os, zipfile\nlog = open('log', 'w'); log.write('kept')\n"
-        "archive = zipfile.ZipFile('a.zip', 'w'); member = archive.open('m', 'w')"
-    )
-    assert "close it first" in host.attempt("%device cpu").error
-    host.run(
-        "member.close()\n"
-        "def replace(): os.path.exists('moved') or os.rename('log', 'moved'); open('log', 'w').close()\n"
-        "class Replacing:\n    def __reduce__(self): return replace, ()\n"
-        "held = [Replacing(), log]; del log"
-    )
-    assert "log open, which is another file there" in host.attempt("%device cpu").error
-    switch(host, "del held[0]\n%device cpu")
-    assert "pipe" in host.run("rows = csv.reader(open(os.pipe()[0]))\n%device restart").text
-    assert "left behind" in host.attempt("next(rows)").error
-    host.run("held[0].write(' too'); held[0].close()")
-    assert (tmp_path / "moved").read_text() == "kept too"
+def test_a_position_that_was_told_before_is_still_valid(switch):
+    told = open(written("told"), encoding="utf-8", newline="")
+    told.readline()
+    mark = told.tell()
+    switch()
+    assert (told.tell(), told.readline()) == (mark, "línea 1\r\n")
+    told.seek(mark)
+    switch()
+    assert (told.tell(), told.readline()) == (mark, "línea 1\r\n")
 
 
-@needs("jax")
-def test_copies_do_not_write_to_the_notebooks_files(worker, tmp_path):
-    worker.run(
-        "import devwidget, gzip, tempfile\nlog, packed = open('log', 'w'), gzip.open('log.gz', 'wt')\n"
-        "named = tempfile.NamedTemporaryFile(dir='.'); log.write('a'); packed.write('a')"
-    )
-    worker.run("%%device compare cpu interpreter\nlog.write('copy'); packed.write('copy'); named.close(); 1")
-    assert "it holds a file" in worker.attempt("devwidget.run(print, log, on='cpu')").error
-    worker.run("log.close(); packed.close(); open(named.name)")
-    assert (tmp_path / "log").read_bytes() == gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"a"
+def test_a_closed_file_still_describes_itself(switch):
+    with open("leftover", "w", encoding="utf-16") as leftover:
+        pass
+    switch()
+    assert leftover.closed
+    assert (leftover.name, leftover.mode, leftover.encoding) == ("leftover", "w", "utf-16")
+
+
+def test_writers_of_every_mode_neither_truncate_nor_repeat_their_byte_order_mark(switch):
+    writers = [open(f"out-{mode}", mode, encoding="utf-16", newline="\r\n") for mode in ("w", "a", "x", "w+")]
+    [file.write("start\n") for file in writers]
+    switch()
+    [file.write("1") for file in writers]
+    switch()
+    for file in writers:
+        file.write("2")
+        file.close()
+        assert Path(file.name).read_bytes() == "start\r\n12".encode("utf-16")
+
+
+def test_a_writer_keeps_its_buffering_and_its_handling_of_errors(switch):
+    by_line = open("by-line", "w", 1, "ascii", "replace")
+    switch()
+    by_line.write("é\n")
+    assert Path("by-line").read_text() == "?\n"
+
+
+@on_unix
+def test_a_file_stays_locked(real_switch):
+    import fcntl
+
+    locked = open("locked", "w")
+    fcntl.flock(locked, fcntl.LOCK_EX)
+    real_switch()
+    with open("locked") as other, pytest.raises(BlockingIOError):
+        fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    real_switch()
+    with open("locked") as other, pytest.raises(BlockingIOError):
+        fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_binary_reader_is_not_ahead_by_its_buffer(switch):
+    binary = open(written("binary"), "rb")
+    binary.read(1)
+    switch()
+    assert (binary.tell(), binary.read(2), binary.name) == (1, "í".encode(), "binary")
+
+
+@on_unix
+def test_a_file_that_was_renamed_goes_on_under_its_new_name(switch):
+    renamed = open("before", "wb", 0)
+    os.rename("before", "after")
+    weakref.finalize(renamed, os.remove, os.path.abspath("after"))
+    switch()
+    renamed.write(b"1")
+    switch()
+    renamed.write(b"2")
+    assert Path("after").read_bytes() == b"12"
+
+
+@on_unix
+def test_files_that_were_deleted_keep_their_content(switch):
+    deleted, deleted_reader = open("deleted", "w+"), open(written("deleted-16", "utf-16"), encoding="utf-16")
+    os.remove("deleted")
+    os.remove("deleted-16")
+    deleted.write("start")
+    next(deleted_reader)
+    switch()
+    deleted.write("1")
+    switch()
+    deleted.seek(0)
+    assert (deleted.read(), next(deleted_reader)) == ("start1", LINES[1])
+    assert not os.path.exists("deleted-16")
+
+
+def test_temporary_files_without_a_name_keep_their_content(switch):
+    nameless = [tempfile.TemporaryFile(), tempfile.SpooledTemporaryFile(2)]
+    [file.write(b"0") for file in nameless]
+    switch()
+    [file.write(b"123") for file in nameless]
+    switch()
+    for file in nameless:
+        file.seek(0)
+        assert file.read() == b"0123"
+
+
+def test_a_named_temporary_file_lasts_until_it_is_closed(switch):
+    named = tempfile.NamedTemporaryFile("w+", dir=".")
+    named.write("start")
+    switch()
+    named.write("1")
+    switch()
+    named.seek(0)
+    assert (named.read(), os.path.exists(named.name)) == ("start1", True)
+    named.close()
+    assert not os.path.exists(named.name)
+
+
+def test_two_text_files_go_on_sharing_their_buffer_in_memory(switch):
+    memory = io.BytesIO()
+    buffered, direct = (io.TextIOWrapper(memory, write_through=through) for through in (False, True))
+    buffered.write("start")
+    switch()
+    assert buffered.buffer is direct.buffer is memory
+    buffered.write("1")
+    buffered.seek(0)
+    assert buffered.read() == "start1"
+
+
+@on_unix
+def test_a_map_goes_on_writing_to_its_nameless_file(switch):
+    mapped_file = tempfile.TemporaryFile(buffering=0)
+    mapped_file.write(b"...")
+    mapped = mmap.mmap(mapped_file.fileno(), 0)
+    switch()
+    mapped.write(b"0")
+    switch()
+    mapped.write(b"1")
+    mapped_file.seek(0)
+    assert mapped_file.read() == b"01."
+
+
+def test_a_map_whose_file_is_closed_keeps_its_position(switch):
+    with open(written("viewed")) as viewed_file:
+        viewed = mmap.mmap(viewed_file.fileno(), 0, access=mmap.ACCESS_READ)
+    viewed.readline()
+    switch()
+    assert viewed.readline().split()[1] == b"1"
+
+
+def test_a_csv_reader_keeps_its_row_and_its_line_number(switch):
+    Path("table").write_text("k\n0\n1\n2\n")
+    rows = csv.DictReader(open("table"))
+    next(rows)
+    switch()
+    assert (next(rows), rows.reader.line_num) == ({"k": "1"}, 3)
+
+
+def test_a_csv_writer_keeps_its_dialect(switch):
+    log = open("log", "w", newline="")
+    log_rows = csv.DictWriter(log, "ab", delimiter=";")
+    switch()
+    log_rows.writerow({"a": 1, "b": "x"})
+    log.close()
+    assert Path("log").read_text() == "1;x\n"
+
+
+def test_csv_objects_whose_file_is_closed_stop_nothing(switch):
+    with open("finished", "w+", newline="") as finished_file:
+        finished = [csv.writer(finished_file, delimiter=";"), csv.reader(finished_file, delimiter=";")]
+    switch()
+    assert [table.dialect.delimiter for table in finished] == [";", ";"]
+
+
+def test_a_stream_of_the_users_own_class_is_an_ordinary_object(switch):
+    class Tee(io.TextIOBase):
+        def write(self, text):
+            self.last = text
+
+    tee = Tee()
+    tee.write("before")
+    switch()
+    assert tee.last == "before"
+
+
+def test_a_shelf_stays_open(switch):
+    shelf = shelve.Shelf(dbm.dumb.open(os.path.abspath("shelf")))
+    shelf["a"] = 0
+    switch()
+    shelf["b"] = 1
+    switch()
+    assert sorted(shelf.values()) == [0, 1]
+    shelf.close()
+
+
+@pytest.mark.filterwarnings("ignore:codecs.open")
+def test_a_reader_from_codecs_keeps_its_place(switch):
+    recoded = codecs.open(written("recoded"), encoding="utf-8")
+    recoded.readline()
+    switch()
+    assert recoded.readline().split()[1] == "1"
+
+
+def test_the_standard_streams_are_the_new_processes(real_switch):
+    streams = [sys.stdout, sys.__stderr__]
+    real_switch()
+    assert streams == [sys.stdout, sys.__stderr__]
+
+
+def test_an_entry_of_a_folder_can_still_be_asked(switch):
+    written("listed")
+    entry = next(found for found in os.scandir(os.getcwd()) if found.name == "listed")
+    switch()
+    assert entry.is_file()
+
+
+def test_a_file_that_was_opened_from_another_folder_is_found(switch):
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    relative = open("relative", "w")
+    os.chdir("..")
+    switch()
+    relative.write("found")
+    relative.close()
+    assert Path("elsewhere/relative").read_text() == "found"
+    assert not os.path.exists("relative")

@@ -180,10 +180,8 @@ def test_a_series_stays_whole_and_bounded(tmp_path):
         for one in chance.sample(arrays, chance.choice([0, 1, 1, 1, 25])):
             one[0] = step + 100
         assert np.array_equal(load(checkpoint(writer, {"arrays": arrays}))["arrays"], arrays)
-        assert (
-            writer.series.nbytes() < 3 * sum(one.nbytes for one in arrays)
-            and len(writer.series.files()) <= 33
-        )
+        assert writer.series.nbytes() < 3 * sum(one.nbytes for one in arrays)
+        assert len(writer.series.files()) <= 33
 
 
 def test_a_missing_earlier_file_is_refused_and_then_written_again(tmp_path):

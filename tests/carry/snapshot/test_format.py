@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 from devwidget import DeviceError
 from devwidget.carry import carriers
-from devwidget.compat import pickler_memo as memo
 from devwidget.carry.placement import DeviceMap
 from devwidget.carry.snapshot import spool
 from devwidget.carry.snapshot.format import read_manifest
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot
+from devwidget.compat import pickler_memo as memo
 from devwidget.core.errors import UnmovableVariables
 from devwidget.frameworks.carrier import REBUILDERS
 
@@ -80,14 +80,17 @@ def test_variables_share_a_record_only_if_they_share_objects(monkeypatch, memo_i
         ["Python's random state"],
     ]
     got = loaded(data)
-    assert got["a"]["key"] is got["b"][0] and got["view"].base is got["array"] and got["c"][0] is got["word"]
+    assert got["a"]["key"] is got["b"][0]
+    assert got["view"].base is got["array"]
+    assert got["c"][0] is got["word"]
 
 
 def test_the_manifest_is_json_after_a_header_with_the_version():
     data = saved(x=np.arange(3))
     assert data.startswith(b"devwidget snapshot\n\x01\0\0\0")
     manifest = json.loads(data[39 : 39 + int.from_bytes(data[23:31], "little")])
-    assert manifest["entries"] == [{"name": "x", "record": 0}] and manifest["blocks"][0]["nbytes"] == 24
+    assert manifest["entries"] == [{"name": "x", "record": 0}]
+    assert manifest["blocks"][0]["nbytes"] == 24
     with pytest.raises(DeviceError, match="has format 2, and this devwidget reads 1"):
         loaded(data[:19] + b"\x02" + data[20:])
 
@@ -102,7 +105,8 @@ def test_it_can_be_written_to_a_pipe():
     threading.Thread(target=write).start()
     with open(out, "rb") as pipe:
         data = pipe.read()
-    assert len(data) == snapshot.nbytes and loaded(data)["x"][-1] == 2_999_999
+    assert len(data) == snapshot.nbytes
+    assert loaded(data)["x"][-1] == 2_999_999
 
 
 WHOLE = saved(numbers=np.arange(50), words=["a", "b"])
@@ -133,7 +137,8 @@ def test_all_that_cannot_load_are_named_and_can_be_dropped_although_they_share_o
         loaded(data)
     assert raised.value.reasons == dict.fromkeys(["bomb", "holder", "other"], "ValueError: boom")
     got = loaded(data, drop=raised.value.reasons)
-    assert got == {"innocent": {"it": [1]}, "alias": [1]} and got["innocent"]["it"] is got["alias"]
+    assert got == {"innocent": {"it": [1]}, "alias": [1]}
+    assert got["innocent"]["it"] is got["alias"]
 
 
 def test_a_piece_of_library_state_fails_alone():
@@ -193,7 +198,8 @@ def test_picking_makes_exactly_what_the_picked_variables_hold(plan, picked):
     names = [name for place, name in enumerate(variables) if place in picked]
     Node.made, expected = 0, shape(variables[name] for name in names)
     got = loaded(saved(**variables), pick=names)
-    assert list(got) == names and shape(got.values()) == expected
+    assert list(got) == names
+    assert shape(got.values()) == expected
     assert Node.made == sum(kind is Node for kind, _ in expected)
 
 

@@ -62,10 +62,11 @@ def test_large_variables_go_on_sharing_their_objects():
     variables = {"early": [first[1]], "first": first, "second": second, "rows": rows, "late": [second[3]]}
     snapshot = Snapshot({**variables, "alone": alone, "alias": second}, CPU)
     it = loaded(snapshot.to_bytes())
-    assert it["second"][7] is it["first"][5] and it["rows"][15_000].name is it["second"][9]
-    assert (
-        it["early"][0] is it["first"][1] and it["late"][0] is it["second"][3] and it["alias"] is it["second"]
-    )
+    assert it["second"][7] is it["first"][5]
+    assert it["rows"][15_000].name is it["second"][9]
+    assert it["early"][0] is it["first"][1]
+    assert it["late"][0] is it["second"][3]
+    assert it["alias"] is it["second"]
     assert len(snapshot.manifest.records) == 2
 
 
@@ -86,8 +87,10 @@ def test_many_instances_arrive_as_a_few_would():
     rows[2003].number = 0
     it = loaded(Snapshot({"rows": rows, "guarded": guarded, "held": [vars(rows[2004])]}, CPU).to_bytes())
     assert [list(vars(one)) for one in it["rows"]] == [list(vars(one)) for one in rows]
-    assert vars(it["rows"][2999]) == {"number": 2999, "name": "2999"} and it["guarded"][2999].name == "2999!"
-    assert it["rows"][2001].name is it["rows"][2001] and it["rows"][2002].number is math.nan
+    assert vars(it["rows"][2999]) == {"number": 2999, "name": "2999"}
+    assert it["guarded"][2999].name == "2999!"
+    assert it["rows"][2001].name is it["rows"][2001]
+    assert it["rows"][2002].number is math.nan
     assert it["held"][0] is vars(it["rows"][2004])
 
 
@@ -103,7 +106,8 @@ def test_large_records_wait_on_the_disk_if_they_can(monkeypatch, tmp_path, disk)
     finally:
         tracemalloc.stop()
     assert (kept < snapshot.nbytes / 3) == (disk == "has room")
-    assert snapshot.has_text(texts[-1]) and loaded(snapshot.to_bytes())["texts"] == texts
+    assert snapshot.has_text(texts[-1])
+    assert loaded(snapshot.to_bytes())["texts"] == texts
 
 
 def test_pickling_stops_before_it_runs_out_of_memory(monkeypatch):

@@ -82,7 +82,8 @@ def test_arrays_keep_their_type_values_and_flags(array):
 def test_tensors_of_every_width(dtype):
     tensor = torch.arange(4).to(getattr(torch, dtype))
     copy = moved(tensor=tensor)["tensor"]
-    assert copy.dtype == tensor.dtype and copy.view(torch.uint8).tolist() == tensor.view(torch.uint8).tolist()
+    assert copy.dtype == tensor.dtype
+    assert copy.view(torch.uint8).tolist() == tensor.view(torch.uint8).tolist()
 
 
 def test_unusual_tensors():
@@ -99,9 +100,12 @@ def test_unusual_tensors():
         hooked=hooked,
         loss=hooked.sum(),
     )
-    assert got["sparse"].to_dense().equal(torch.eye(3)) and got["learning"].requires_grad
-    assert got["meta"].weight.is_meta and got["lazy"](torch.ones(5)).shape == (2,)
-    assert got["conjugate"].item() == -1j and got["empty"].resize_(3).shape == (3,)
+    assert got["sparse"].to_dense().equal(torch.eye(3))
+    assert got["learning"].requires_grad
+    assert got["meta"].weight.is_meta
+    assert got["lazy"](torch.ones(5)).shape == (2,)
+    assert got["conjugate"].item() == -1j
+    assert got["empty"].resize_(3).shape == (3,)
     got["hooked"].sum().backward()
     assert (got["hooked"].grad.tolist(), got["hooked"].label) == ([5, 5], "mine")
     with pytest.raises(RuntimeError, match="does not require grad"):
@@ -164,4 +168,5 @@ def test_placement_between_the_cpu_and_cards():
 def test_float64_stays_on_the_cpu_rather_than_being_narrowed_on_mps():
     wide, single = Item("torch", 8, dtypes={"float64"}), Item("torch", 4, dtypes={"float32"})
     placed = landings([wide, single], CPU, DeviceMap({"torch": "mps:0"}, "mps", "mps"))
-    assert [landing.device for landing in placed] == ["cpu", "mps:0"] and placed[0].reason == NARROWER
+    assert [landing.device for landing in placed] == ["cpu", "mps:0"]
+    assert placed[0].reason == NARROWER

@@ -80,7 +80,8 @@ def test_the_next_array_leaves_its_device_while_one_streams():
     snapshot = Snapshot({name: np.ones(1 << 20) for name in fetched}, CPU)
     with streaming(on_a_device(snapshot, lambda name: fetched[name].set())) as (_, file):
         SnapshotReader(file, {}).load(CPU, pick=["a"])
-        assert fetched["b"].wait(60) and not fetched["c"].is_set()
+        assert fetched["b"].wait(60)
+        assert not fetched["c"].is_set()
 
 
 def test_an_array_that_cannot_be_read_stops_the_load():
@@ -88,7 +89,8 @@ def test_an_array_that_cannot_be_read_stops_the_load():
     with streaming(on_a_device(snapshot, lambda name: 1 / (name != "lost"))) as (source, file):
         with pytest.raises(StreamBroken):
             SnapshotReader(file, arrived).load(CPU)
-        assert "cannot be read from its device" in source.failure.reasons["lost"] and arrived == {}
+        assert "cannot be read from its device" in source.failure.reasons["lost"]
+        assert arrived == {}
 
 
 def test_a_reader_without_the_key_gets_nothing():

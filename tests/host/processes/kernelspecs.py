@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import psutil
-import pytest
 
 import devwidget
 
@@ -22,18 +21,6 @@ def install(folder, name, argv, env=None, **fields):
     spec["env"] = {"PYTHONPATH": str(PACKAGE_ROOT), **(env or {})}
     (folder / "kernels" / name).mkdir(parents=True)
     (folder / "kernels" / name / "kernel.json").write_text(json.dumps(spec))
-
-
-def require(condition, reason):
-    """What a developer may lack, CI must have."""
-    if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
-def python_of(environment):
-    python = Path(__file__).parents[3] / environment / "bin" / "python"
-    require(python.exists(), f"there is no environment {environment}")
-    return python
 
 
 def steps(result):

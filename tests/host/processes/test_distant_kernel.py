@@ -13,7 +13,6 @@ from kernelspecs import PACKAGE_ROOT, WRAPPED, install, kernels_below, steps
 
 import devwidget
 
-pytestmark = pytest.mark.slow
 DATA = "import os, zlib\ndata = os.urandom(40 << 20)"
 SCHEDULER = """
 import asyncio, os, pathlib
@@ -72,7 +71,8 @@ def test_parking_releases_it_and_its_checkpoints_are_kept_here(kernel):
     kernel.run(f"{DATA}\nsum_before = zlib.crc32(data)\n%device cpu --kernel distant\n%device autosave on")
     whole = checkpointed(kernel)["size"]
     kernel.run("n = 1\n%device park")
-    assert not kernels_below(kernel.pid) and kernel.status()["parked"]
+    assert not kernels_below(kernel.pid)
+    assert kernel.status()["parked"]
     assert "on cpu --kernel distant" in kernel.run("n += 1\n%device autosave off").text
     folder = Path(re.search(r"/\S+/checkpoints/\S+", kernel.run("%device saves").text)[0])
     first, second = (one.stat().st_size for one in sorted(folder.glob("*.devwidget")))
@@ -92,7 +92,8 @@ def test_a_queued_launch_shows_its_wait_and_can_be_given_up(kernel, tmp_path):
     until(lambda: not (tmp_path / "job").exists())
 
     late = kernel.attempt("%env DEVWIDGET_LAUNCH_TIMEOUT=1\n%device cpu --kernel queued")
-    assert "did not start in 1 s" in late.error and "DEVWIDGET_LAUNCH_TIMEOUT" in late.error
+    assert "did not start in 1 s" in late.error
+    assert "DEVWIDGET_LAUNCH_TIMEOUT" in late.error
     until(lambda: not (tmp_path / "job").exists())
 
     request = kernel.submit("%env DEVWIDGET_LAUNCH_TIMEOUT=\n%device list --kernel queued --json")
@@ -127,9 +128,10 @@ def test_a_damaged_chunk_rolls_the_switch_back_in_either_direction(kernel):
         "send(self, channel, message, [b'?' + bytes(buffer[1:]) for buffer in buffers])\n"
     )
     error = kernel.attempt(f"{DATA}\n{damage}%device cpu --kernel distant").error
-    assert "did not arrive as it was sent" in error and "Still in the host kernel" in error
+    assert "did not arrive as it was sent" in error
+    assert "Still in the host kernel" in error
 
-    kernel.run("link.Link.send = send; del link, send\n%device cpu --kernel distant")
+    kernel.run("link.Link.send = send\ndel link, send\n%device cpu --kernel distant")
     kernel.run(
         "def damage(session):\n"
         "    send = session.send\n"
@@ -137,13 +139,14 @@ def test_a_damaged_chunk_rolls_the_switch_back_in_either_direction(kernel):
         "damage(get_ipython().kernel.session)"
     )
     error = kernel.attempt("%device off").error
-    assert "did not arrive as it was sent" in error and "Still on cpu --kernel distant" in error
+    assert "did not arrive as it was sent" in error
+    assert "Still on cpu --kernel distant" in error
     assert kernel.value("len(data)") == 40 << 20
 
 
 def test_a_busy_kernel_is_not_lost_and_a_dead_one_is_explained(kernel):
     kernel.run("%device cpu --kernel distant --env DEVWIDGET_LEASE=8")
-    kernel.run("import ctypes; ctypes.PyDLL(None).sleep(11)")  # holds the GIL for longer than either limit
+    kernel.run("import ctypes\nctypes.PyDLL(None).sleep(11)")  # holds the GIL for longer than either limit
 
     psutil.Process(kernel.status()["worker_pid"]).send_signal(signal.SIGSEGV)
 
@@ -160,11 +163,12 @@ def test_encryption_can_be_required(start_kernel, tmp_path):
 def test_a_cell_is_compared_there_on_a_copy_of_the_variables(kernel):
     kernel.run("x = 2")
     compared = kernel.run("%%device compare cpu interpreter --kernel distant\nx + 1")
-    assert "PASS" in compared.text and "interpreter --kernel distant" in compared.text
+    assert "PASS" in compared.text
+    assert "interpreter --kernel distant" in compared.text
     until(lambda: not kernels_below(kernel.pid))
 
 
-def test_calls_take_a_kernel(tmp_path, monkeypatch):
+def test_calls_take_a_kernel(tmp_path, monkeypatch, launches):
     install(tmp_path, "distant", WRAPPED, {"WHERE": "distant"})
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
 
@@ -179,7 +183,8 @@ def test_calls_take_a_kernel(tmp_path, monkeypatch):
         assert worker.run(where, 2) == ("distant", 3, pid)
     assert not is_running(pid)
     compared = devwidget.compare(lambda: where(1)[1], on=["cpu", "interpreter"], kernel="distant")
-    assert compared.ok and compared.devices == ["cpu --kernel distant", "interpreter --kernel distant"]
+    assert compared.ok
+    assert compared.devices == ["cpu --kernel distant", "interpreter --kernel distant"]
 
 
 def test_a_dry_run_and_the_same_device_again_queue_no_job(kernel, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from kernels import until
 
 
-@pytest.mark.slow
-def test_switches_leave_the_host_flat(worker):
+@pytest.mark.parametrize("times", [4, pytest.param(15, marks=pytest.mark.exhaustive)])
+def test_switches_leave_the_host_flat(worker, times):
     host = psutil.Process(worker.pid)
 
     def switch(times):
@@ -20,8 +20,8 @@ def test_switches_leave_the_host_flat(worker):
         return host.num_fds(), host.num_threads(), len(worker.descendants())
 
     worker.run("data = bytes(1_000_000)")
-    switch(3)
+    switch(2)
     before, memory = held(), host.memory_info().rss
-    switch(200 if os.environ.get("DEVWIDGET_SOAK") else 15)
+    switch(200 if os.environ.get("DEVWIDGET_SOAK") else times)
     until(lambda: all(now <= earlier for now, earlier in zip(held(), before, strict=True)))
     assert host.memory_info().rss < memory + 12_000_000

@@ -2,15 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
-import sysconfig
 
 import pytest
+from environments import FRAMEWORKS, python_of, python_without
 from kernels import LabComm, is_running, needs, until, untrue
-from kernelspecs import IPYKERNEL, PACKAGE_ROOT, install, python_of
+from kernelspecs import IPYKERNEL, PACKAGE_ROOT, install
 
-pytestmark = pytest.mark.slow
 TRAINING = """
 import torch
 class Net(torch.nn.Module):
@@ -37,7 +35,7 @@ begin()
 
 
 @pytest.fixture
-def notebook(start_kernel, tmp_path):
+def start_notebook(start_kernel, tmp_path):
     return lambda python=sys.executable, **env: start_kernel(
         "%load_ext devwidget", env={"JUPYTER_PATH": tmp_path, **env}, python=python
     )
@@ -45,20 +43,17 @@ def notebook(start_kernel, tmp_path):
 
 @pytest.fixture
 def second_python(tmp_path):
-    """An environment of its own that borrows this one's libraries, but not devwidget."""
-    folder = tmp_path / "second"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "bin" / "python"
+    """An environment of its own that borrows this one's libraries, but not its frameworks or devwidget."""
+    return python_without(tmp_path / "second", *FRAMEWORKS, "devwidget", "editable")
 
 
 @needs("torch_xla")
-def test_training_with_the_newest_torch_goes_on_on_xla(notebook, tmp_path):
+def test_training_with_the_newest_torch_goes_on_on_xla(start_notebook, tmp_path):
     install(tmp_path, "xla-env", [sys.executable, *IPYKERNEL], {"TPU_SKIP_MDS_QUERY": "1"})
-    kernel = notebook(python_of(".venv-newest-torch"), PYTHONPATH=PACKAGE_ROOT)
+    kernel = start_notebook(python_of("3.11-newest-torch"), PYTHONPATH=PACKAGE_ROOT)
     kernel.run(TRAINING)
     unbroken = kernel.value("train(8)")
-    kernel.run("begin(); train(5)")
+    kernel.run("begin()\ntrain(5)")
     newest = kernel.value("torch.__version__")
 
     summary = kernel.run("%device xla --kernel xla-env").text
@@ -69,10 +64,10 @@ def test_training_with_the_newest_torch_goes_on_on_xla(notebook, tmp_path):
     assert kernel.status()["frameworks"]["torch_xla"]["state"] == "frozen"
 
 
-def test_settings_travel_and_the_choice_lasts(notebook, tmp_path, second_python):
+def test_settings_travel_and_the_choice_lasts(start_notebook, tmp_path, second_python):
     install(tmp_path, "second", [second_python, *IPYKERNEL], {"FORWARDED": "${ASKED_FOR}"})
     launch = {"API_TOKEN": "stays-at-home", "LD_LIBRARY_PATH": "/launch/lib", "ASKED_FOR": "yes"}
-    kernel = notebook(**launch, PATH=f"{sys.prefix}/bin:{os.defpath}", DEVWIDGET_KERNELS="configured")
+    kernel = start_notebook(**launch, PATH=f"{sys.prefix}/bin:{os.defpath}", DEVWIDGET_KERNELS="configured")
     kernel.run(
         "import os, sys, unittest.mock\n"
         "with unittest.mock.patch.dict(os.environ): pass\n"  # writes every variable back
@@ -82,10 +77,11 @@ def test_settings_travel_and_the_choice_lasts(notebook, tmp_path, second_python)
     )
     env = kernel.value("dict(os.environ)")
     assert [env["MY_SETTING"], env["GIVEN"], env["FORWARDED"]] == ["travels", "1", "yes"]
-    assert "stays-at-home" not in str(env) and "/launch/lib" not in str(env)
+    assert "stays-at-home" not in str(env)
+    assert "/launch/lib" not in str(env)
     assert env["PATH"] == f"{second_python.parent}:{os.defpath}"
 
-    kernel.run("%device interpreter\nos.environ['PATH'] += ':/only/there'\n%env SET_THERE=1")
+    kernel.run("%device restart\nos.environ['PATH'] += ':/only/there'\n%env SET_THERE=1")
     assert kernel.value("sys.executable") == str(second_python)
     LabComm(kernel).state(lambda state: state["kernels"] == ["configured", "second"])
     for name in ("local", "second"):
@@ -105,20 +101,20 @@ def test_settings_travel_and_the_choice_lasts(notebook, tmp_path, second_python)
     until(lambda: not is_running(left))
 
 
-def test_a_kernel_that_does_not_fit_is_refused_with_the_next_step(notebook, tmp_path, second_python):
+def test_a_kernel_that_does_not_fit_is_refused_with_the_next_step(start_notebook, tmp_path, second_python):
     libraries, ahead = tmp_path / "libraries", tmp_path / "ahead"
     (libraries / "a_distribution-1.dist-info").mkdir(parents=True)
     (libraries / "a_distribution-1.dist-info" / "METADATA").write_text("Name: a-distribution\n")
     (libraries / "a_distribution-1.dist-info" / "top_level.txt").write_text("only_here\n")
     (libraries / "only_here.py").write_text("class Thing: pass")
     ahead.mkdir()
-    (ahead / "sitecustomize.py").write_text("import devwidget.core.protocol as p; p.VERSION = 999")
+    (ahead / "sitecustomize.py").write_text("import devwidget.core.protocol as p\np.VERSION = 999")
     install(tmp_path, "second", [second_python, *IPYKERNEL])
     install(tmp_path, "bare", [second_python, *IPYKERNEL], {"PYTHONPATH": ""})
     install(tmp_path, "ahead", [second_python, *IPYKERNEL], {"PYTHONPATH": f"{ahead}:{PACKAGE_ROOT}"})
     install(tmp_path, "broken", ["sh", "-c", "echo no such queue >&2; exit 3"])
     install(tmp_path, "other-language", ["R"], language="R")
-    kernel = notebook(PYTHONPATH=f"{libraries}:{PACKAGE_ROOT}")
+    kernel = start_notebook(PYTHONPATH=f"{libraries}:{PACKAGE_ROOT}")
     kernel.run("thing = __import__('only_here').Thing()")
 
     for name, expected in {
@@ -135,15 +131,16 @@ def test_a_kernel_that_does_not_fit_is_refused_with_the_next_step(notebook, tmp_
     assert "Now on cpu --kernel second" in kernel.run("%device cpu --kernel second --drop thing").text
 
 
-def test_functions_do_not_move_to_another_minor_version(notebook, tmp_path):
-    other = python_of(".venv" if sys.version_info[:2] != (3, 11) else ".venv-latest")
+def test_functions_do_not_move_to_another_minor_version(start_notebook, tmp_path):
+    other = python_of("3.11" if sys.version_info[:2] != (3, 11) else "3.12")
     install(tmp_path, "other", [other, *IPYKERNEL])
-    kernel = notebook()
+    kernel = start_notebook()
     kernel.run("data = [1, 2]\ndef function(): pass")
 
     error = kernel.attempt("%device cpu --kernel other").error
 
-    assert "cannot move from Python 3." in error and "--fresh" in error
+    assert "cannot move from Python 3." in error
+    assert "--fresh" in error
     kernel.run("%device cpu --kernel other --drop function")
     assert kernel.value("[data, __import__('sys').executable]") == [[1, 2], str(other)]
 
@@ -171,7 +168,7 @@ JITTED_AFTER = """
 def test_jitted_functions_load_under_another_version_of_jax(start_kernel):
     start = "%load_ext devwidget\n%device cpu"
     first = start_kernel(start, JITTED, "%device save jitted")
-    second = start_kernel(start, python=python_of(".venv-latest"))
+    second = start_kernel(start, python=python_of("3.13" if sys.version_info[:2] != (3, 13) else "3.14"))
 
     text = second.run("%device load jitted").text
 

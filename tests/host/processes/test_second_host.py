@@ -5,10 +5,10 @@ import os
 import ipykernel
 import pytest
 import two_hosts
+from environments import require
 from kernels import WAITING, needs, until
-from kernelspecs import peak_memory, require, snapshots_in_memory, steps
+from kernelspecs import peak_memory, snapshots_in_memory, steps
 
-pytestmark = pytest.mark.slow
 HALF_A_BAR = "\u2588" * 4
 NOTEBOOK = """
 import socket, torch, zlib
@@ -21,7 +21,7 @@ sums = Sums()
 
 
 @pytest.fixture
-def hosts(tmp_path):
+def hosts(tmp_path, launches):
     require(not two_hosts.missing(), two_hosts.missing())
     with two_hosts.TwoHosts(tmp_path) as both:
         yield both
@@ -42,7 +42,8 @@ def test_a_gibibyte_moves_there_and_back_and_a_cut_loses_nothing(hosts):
     before = kernel.value("sums()")
 
     failed = kernel.collect(cut_half_way(hosts, kernel, "%device cpu --kernel far", "sending"))
-    assert "connection to it was lost" in failed.error and "Still on cpu" in failed.error
+    assert "connection to it was lost" in failed.error
+    assert "Still on cpu" in failed.error
     assert kernel.value("[socket.gethostname(), sums()]") == ["near", before]
     hosts.mend()
 
@@ -52,7 +53,8 @@ def test_a_gibibyte_moves_there_and_back_and_a_cut_loses_nothing(hosts):
     assert any("MiB of 1.0 GiB at " in step and "B/s" in step for step in steps(there))
     assert kernel.value("[socket.gethostname(), sums()]") == ["far", before]
     env = kernel.value("dict(__import__('os').environ)")
-    assert env["MY_SETTING"] == "travels" and "stays-at-home" not in str(env)
+    assert env["MY_SETTING"] == "travels"
+    assert "stays-at-home" not in str(env)
     assert str(hosts.near_files) not in str(env)
     encrypted = bool(kernel.value("get_ipython().kernel.parent.shell_socket.curve_server"))
     assert encrypted == (ipykernel.version_info >= (7, 3)) == ("not encrypted" not in there.text)

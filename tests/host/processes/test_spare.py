@@ -52,14 +52,14 @@ def test_the_spare_becomes_the_worker_at_its_usual_priority(kernel):
     assert psutil.Process(spare).nice() == psutil.Process(kernel.pid).nice()
 
 
-def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path, packages):
+def test_a_starting_spare_waits_while_a_cell_runs(start_frameworkless, tmp_path, packages):
     gate, reached = tmp_path / "closed", tmp_path / "reached"
     install(packages, {"scipy/__init__.py": ""})
     (packages / "scipy/__init__.py").write_text(
         f"import os, time\nwhile os.path.exists({str(gate)!r}): open({str(reached)!r}, 'w').close(), time.sleep(0.05)"
     )
-    kernel = start_kernel(
-        f"%load_ext devwidget\n%device cpu\nimport scipy; open({str(gate)!r}, 'w').close()",
+    kernel = start_frameworkless(
+        f"%load_ext devwidget\n%device cpu\nimport scipy\nopen({str(gate)!r}, 'w').close()",
         env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
     )
 
@@ -81,19 +81,19 @@ def test_a_starting_spare_waits_while_a_cell_runs(start_kernel, tmp_path, packag
 @pytest.mark.parametrize(
     "change",
     [
-        "import sys; sys.path.append('/elsewhere')\n%device restart",
+        "import sys\nsys.path.append('/elsewhere')\n%device restart",
         "pathlib.Path('site-packages/new.py').touch()\n%device restart",
         "pathlib.Path('site-packages/scipy/__init__.py').write_text('edited = 1')\n%device restart",
         "%device restart --env OPENBLAS_NUM_THREADS=1",
         "%device restart --fresh",
         "%cd site-packages\n%device restart",
     ],
+    ids=["search path", "new package", "edited package", "setting", "fresh", "working folder"],
 )
-def test_a_spare_that_differs_from_a_cold_start_is_not_used(start_kernel, packages, change):
+def test_a_spare_that_differs_from_a_cold_start_is_not_used(start_frameworkless, packages, change):
     install(packages, {"scipy/__init__.py": ""})
     env = {"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
-    # Without frameworks to check, each new environment is quick.
-    kernel = start_kernel("%load_ext devwidget\n%device cpu\nimport pathlib, scipy", env=env)
+    kernel = start_frameworkless("%load_ext devwidget\n%device cpu\nimport pathlib, scipy", env=env)
     ready_spare(kernel, "scipy")
     spares = kernel.status()["spare"]["pids"]
     kernel.run(change)
@@ -112,10 +112,9 @@ def test_the_spare_can_be_turned_off_and_retires_when_idle(kernel):
     assert kernel.status()["spare"] == {"state": "none", "reason": "turned off"}
 
 
-@pytest.mark.slow
-def test_the_spares_keep_to_their_share_of_the_memory(start_kernel, packages):
+def test_the_spares_keep_to_their_share_of_the_memory(start_frameworkless, packages):
     install(packages, {"big.py": "data = b'x' * (400 << 20)"})
-    kernel = start_kernel(
+    kernel = start_frameworkless(
         "%load_ext devwidget\nimport devwidget.host.processes.spare as pool, big\npool._NEEDS_FREE_BYTES = 1 << 30",
         "pool.host_memory = lambda: (3 << 30, 1 << 34)",
         env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
@@ -151,17 +150,18 @@ def test_nothing_starts_until_the_user_shows_an_interest(start_kernel, tmp_path)
     spares = kernel.status()["spare"]["pids"]
     faults.arm("probe", "kill")
     kernel.run("%device interpreter")
-    assert kernel.status()["worker_pid"] in spares and not faults.reached()
+    assert kernel.status()["worker_pid"] in spares
+    assert not faults.reached()
 
 
 LIBRARIES = {
     "lazy/__init__.py": "def __getattr__(name):\n    if name != 'Model': raise AttributeError(name)\n    from .models import Model\n    return Model",
-    "lazy/models.py": "import time; imported_at = time.time()\nclass Model: pass",
-    "counting.py": "import os; count = os.environ.get('JAX_NUM_CPU_DEVICES')",
-    "scanning.py": "import os; own = {name: value for name, value in os.environ.items() if name.startswith('SCAN_')}",
+    "lazy/models.py": "import time\nimported_at = time.time()\nclass Model: pass",
+    "counting.py": "import os\ncount = os.environ.get('JAX_NUM_CPU_DEVICES')",
+    "scanning.py": "import os\nown = {name: value for name, value in os.environ.items() if name.startswith('SCAN_')}",
     "plugging.py": "try: import mine\nexcept BaseException: pass",
-    "starting.py": "import jax; jax.devices(); open('started', 'a').write('x')",
-    "after.py": "import sys; came_second = 'plugging' in sys.modules",
+    "starting.py": "import jax\njax.devices()\nopen('started', 'a').write('x')",
+    "after.py": "import sys\ncame_second = 'plugging' in sys.modules",
 }
 
 
@@ -175,7 +175,7 @@ def test_a_spare_imports_the_notebooks_libraries_as_far_as_that_equals_a_cold_st
         env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
     )
     spare = ready_spare(kernel, "lazy.models", "scanning")
-    kernel.run("began = time.time(); del models\n%device cpu")
+    kernel.run("began = time.time()\ndel models\n%device cpu")
     assert kernel.value("[os.getpid(), sys.modules['lazy.models'].imported_at < began]") == [spare, True]
 
     ready_spare(kernel, "lazy.models")
@@ -198,7 +198,6 @@ def test_a_spare_imports_the_notebooks_libraries_as_far_as_that_equals_a_cold_st
 
 
 @needs("jax")
-@pytest.mark.slow
 def test_an_import_that_would_take_a_card_is_stopped_before_it_does(start_kernel, packages):
     install(packages, {"starting.py": LIBRARIES["starting.py"]})
     env = machine_for_jax_alone(packages.parent)
@@ -207,7 +206,8 @@ def test_an_import_that_would_take_a_card_is_stopped_before_it_does(start_kernel
     starts = starts_on(packages.parent)
     until(lambda: kernel.status()["spare"].get("left_out") == {"starting": "starts a runtime"}, pause=1.5)
     ready_spare(kernel, "jax")
-    assert starts_on(packages.parent) == starts and (packages.parent / "started").read_text() == "x"
+    assert starts_on(packages.parent) == starts
+    assert (packages.parent / "started").read_text() == "x"
 
 
 @pytest.mark.parametrize(
@@ -227,21 +227,19 @@ def test_only_settings_that_are_read_after_the_imports_allow_a_warm_start(settin
 
 
 @needs("jax", "torch_xla")
-@pytest.mark.slow
 def test_a_warm_worker_equals_a_cold_one(kernel):
     names = [row.name for row in SETTINGS.values() if row.in_environment]
     facts = (
         f"[{{name: os.environ.get(name) for name in {names}}}, {{k: str(v) for k, v in jax.config.values.items()}}, "
         "status().frozen, len(jax.devices()), torch_xla.real_devices(), torch.get_num_threads(), torch.initial_seed()]"
     )
-    kernel.run("import os, jax, torch, torch_xla; from devwidget import status")
+    kernel.run("import os, jax, torch, torch_xla\nfrom devwidget import status")
     ready_spare(kernel, "torch_xla")
     warm = same_warm_and_cold(kernel, "%device xla --count 2 --env JAX_NUM_CPU_DEVICES=3", facts)
     assert warm[2:5] == [False, 3, ["CPU:0", "CPU:1"]]
 
 
 @needs("transformers", "torch_xla")
-@pytest.mark.slow
 def test_a_first_switch_to_xla_finds_transformers_as_a_cold_start_would(start_kernel):
     kernel = start_kernel(
         "%load_ext devwidget\n%env USE_TORCH_XLA=0\nimport os, sys, torch, transformers\nfrom transformers import BertModel",
@@ -256,9 +254,8 @@ def test_a_first_switch_to_xla_finds_transformers_as_a_cold_start_would(start_ke
 
 
 @needs("torch")
-@pytest.mark.slow
 def test_the_way_back_outlasts_the_worker_whose_temporary_module_it_has_imported(kernel):
-    kernel.run("import os, sys, torch.distributed.nn; assert '_remote_module_non_scriptable' in sys.modules")
+    kernel.run("import os, sys, torch.distributed.nn\nassert '_remote_module_non_scriptable' in sys.modules")
     ready_spare(kernel, "torch.distributed.nn")
     spares = kernel.status()["spare"]["pids"]
     kernel.run("%%device cpu --count 2\nthere = os.getpid()")

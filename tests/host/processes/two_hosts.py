@@ -177,7 +177,7 @@ class TwoHosts:
             *self.on("near"),
             sys.executable,
             "-c",
-            f"import socket; socket.create_connection(({FAR!r}, 22), 5)",
+            f"import socket\nsocket.create_connection(({FAR!r}, 22), 5)",
         ]
         until(lambda: subprocess.run(knock, capture_output=True).returncode == 0)
 

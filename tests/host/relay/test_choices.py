@@ -62,12 +62,13 @@ def test_the_dropdown_switches_and_follows_the_magic(host):
 def test_a_choice_waits_for_the_running_cell_and_precedes_the_next(worker, tmp_path):
     choose = Dropdown(worker).chooser()
     running = worker.submit(
-        "import devwidget, time\nprint('run' + 'ning', flush=True); time.sleep(1.5)\nfirst = devwidget.status().device"
+        "import devwidget, time\nprint('run' + 'ning', flush=True)\ntime.sleep(1.5)\nfirst = devwidget.status().device"
     )
     worker.wait_for_text("running")
     choice = choose("interpreter")
     following = worker.submit("second = devwidget.status().device")
-    assert worker.collect(running).ok and worker.collect(following).ok
+    assert worker.collect(running).ok
+    assert worker.collect(following).ok
     worker.wait_for_idle(choice)
     assert worker.value("[first, second]") == ["cpu", "interpreter"]
 
@@ -81,14 +82,14 @@ def test_after_a_failed_choice_the_dropdown_shows_why_and_the_true_device(worker
     until(lambda: dropdown.value == "cpu")
 
 
-def test_the_last_of_rapid_choices_wins(worker):
-    comm = LabComm(worker)
+def test_the_last_of_rapid_choices_wins(emptied_worker):
+    comm = LabComm(emptied_worker)
     for spec in ("interpreter", "off", "cpu", "interpreter") * 5:
         comm.send(action="switch", spec=spec)
     comm.state(lambda state: state["switching"])
     comm.send(action="switch", spec="off")  # during the switch
     comm.state(lambda state: state["status"]["device"] is None and not state["switching"])
-    assert worker.run("__import__('os').getpid()").text == str(worker.pid)
+    assert emptied_worker.run("__import__('os').getpid()").text == str(emptied_worker.pid)
 
 
 @pytest.mark.parametrize(
@@ -104,9 +105,9 @@ def test_the_last_of_rapid_choices_wins(worker):
         "",
     ],
 )
-def test_the_comm_can_do_no_more_than_the_picker(shared_worker, spec):
-    pid = shared_worker.status()["worker_pid"]
-    comm = LabComm(shared_worker)
+def test_the_comm_can_do_no_more_than_the_picker(emptied_worker, spec):
+    pid = emptied_worker.status()["worker_pid"]
+    comm = LabComm(emptied_worker)
     comm.send(action="dismiss", id=None)
     comm.state(lambda state: not state["error"])
     for junk in ({"action": "execute"}, {"action": "switch", "spec": 5}, {"action": ["apply"]}, {}):
@@ -118,7 +119,7 @@ def test_the_comm_can_do_no_more_than_the_picker(shared_worker, spec):
 def test_the_state_is_pushed_without_the_environment(worker):
     comm = LabComm(worker)
     assert "devwidget" in worker.ask("comm_info_request", {"target_name": "devwidget"})
-    worker.run("import os, numpy; os.environ['API_TOKEN'] = 'hunter' + '2222'\n%env OPENBLAS_NUM_THREADS=7")
+    worker.run("import os, numpy\nos.environ['API_TOKEN'] = 'hunter' + '2222'\n%env OPENBLAS_NUM_THREADS=7")
     state = comm.state(lambda state: state["notices"] and state["status"]["pending"])
     assert state["notices"][0]["setting"] == "OPENBLAS_NUM_THREADS"
     comm.send(action="apply")
@@ -155,8 +156,8 @@ def test_a_choice_on_the_control_channel_overtakes_the_queue_and_counts_once(hos
 
 
 @pytest.mark.parametrize("is_queued", [True, False], ids=["behind a cell", "while idle"])
-def test_a_choice_that_is_stopped_stops_the_cells_behind_it(shared_worker, is_queued):
-    kernel = shared_worker
+def test_a_choice_that_is_stopped_stops_the_cells_behind_it(emptied_worker, is_queued):
+    kernel = emptied_worker
     kernel.run(
         "import os, time\nclass Slow:\n    def __reduce__(self):\n"
         "        open('saving', 'w').close()\n        [time.sleep(0.05) for _ in range(2000)]\nslow, ran = Slow(), []"
@@ -178,7 +179,7 @@ def test_a_choice_that_is_stopped_stops_the_cells_behind_it(shared_worker, is_qu
     assert [one["status"] for one in others] == ["aborted", "aborted"]
     assert "interrupted" in comm.state(lambda state: state["error"])["error"]
     kernel.ask("kernel_info_request", {})
-    kernel.run("del slow; os.remove('saving'); os.remove('go')")
+    kernel.run("del slow\nos.remove('saving')\nos.remove('go')")
     assert (kernel.value("ran"), kernel.status()["device"]) == ([], "cpu")
 
 
@@ -214,8 +215,8 @@ def test_a_notebook_remembers_only_plain_device_settings(name, value, is_kept):
     assert to_remember({name: value}) == ({name: value} if is_kept else {})
 
 
-def test_the_button_of_a_refusal_drops_only_what_still_cannot_move(shared_worker):
-    kernel, comm = shared_worker, LabComm(shared_worker)
+def test_the_button_of_a_refusal_drops_only_what_still_cannot_move(emptied_worker):
+    kernel, comm = emptied_worker, LabComm(emptied_worker)
     kernel.run(f"mended, stuck = {UNSAVEABLE}, {UNSAVEABLE}")
     comm.send(action="restart")
     comm.state(lambda state: state["retry"] == "Switch without mended, stuck" and not state["switching"])

@@ -3,7 +3,6 @@
 import re
 
 import psutil
-import pytest
 from debugging import UNFROZEN, Debugger
 from kernels import is_running, until
 
@@ -22,7 +21,7 @@ with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) 
     print("pydevd" in str(words))
     child.kill()
 del child"""
-FAILING = ["import os; os.environ['A=B'] = ''", "import atexit; atexit.register(3)", "def f(): 1 / 0\nf()"]
+FAILING = ["import os\nos.environ['A=B'] = ''", "import atexit\natexit.register(3)", "def f(): 1 / 0\nf()"]
 
 
 def session(debugger):
@@ -41,9 +40,8 @@ def tracebacks(kernel):
     return [re.sub(r"In\[\d+\]|\x1b\[[\d;]*m", "", kernel.attempt(cell).text) for cell in FAILING]
 
 
-@pytest.mark.slow
 def test_it_is_a_plain_kernels_debugger_wherever_the_notebook_goes(start_kernel, tmp_path):
-    kernel = start_kernel(**UNFROZEN, env={"OWNER": tmp_path})
+    kernel = start_kernel(**UNFROZEN, env={"DEVWIDGET_TEST_OWNER": tmp_path})
     errors, debugger = tracebacks(kernel), Debugger(kernel).start()
     debugger.break_at(STEPPED, 4)
     plain = session(debugger)
@@ -67,7 +65,9 @@ def test_it_is_a_plain_kernels_debugger_wherever_the_notebook_goes(start_kernel,
     assert not events & {"initialized", "terminated", "exited"}
 
     def is_ours(process):
-        return (process.info["environ"] or {}).get("OWNER") == str(tmp_path) and is_running(process.pid)
+        return (process.info["environ"] or {}).get("DEVWIDGET_TEST_OWNER") == str(tmp_path) and is_running(
+            process.pid
+        )
 
     kernel.close()
     until(lambda: not any(map(is_ours, psutil.process_iter(["environ"]))))
@@ -77,7 +77,7 @@ def test_turned_on_in_a_worker_it_comes_back_to_the_host(worker):
     debugger, returning = Debugger(worker).start(), "%device off\na = 1"
     debugger.break_at(returning, 2)
     # Reading ahead in a cursor takes a fork.
-    worker.run("import sqlite3; rows = sqlite3.connect(':memory:').execute('select 1 union select 2')")
+    worker.run("import sqlite3\nrows = sqlite3.connect(':memory:').execute('select 1 union select 2')")
     assert debugger.stops(returning, "next") == [[("cell", "<module>", 2)]]
     debugger.stop()
     assert worker.value("rows.fetchall()") == [[1], [2]]

@@ -13,7 +13,7 @@ def kernel(shared_worker):
 
 
 def test_cells_run_in_another_process_under_the_hosts_session(kernel):
-    result = kernel.run("import os; print(os.getpid())")
+    result = kernel.run("import os\nprint(os.getpid())")
     assert int(result.stdout) == kernel.status()["worker_pid"] != kernel.pid
     assert len({message["header"]["session"] for message in result.messages}) == 1
     assert [message["msg_type"] for message in result.messages] == [
@@ -27,7 +27,7 @@ def test_cells_run_in_another_process_under_the_hosts_session(kernel):
 def test_native_output_comes_once(kernel):
     since = len(kernel.published)
     kernel.run(
-        "import os, time; os.write(1, b'nat' + b'ive-out\\n'); os.write(2, b'nat' + b'ive-err\\n'); time.sleep(0.5)"
+        "import os, time\nos.write(1, b'nat' + b'ive-out\\n')\nos.write(2, b'nat' + b'ive-err\\n')\ntime.sleep(0.5)"
     )
     kernel.run("time.sleep(0.3)")
     text = "".join(one["content"]["text"] for one in kernel.published[since:] if one["msg_type"] == "stream")
@@ -38,11 +38,13 @@ def test_a_forked_childs_output_arrives(kernel):
     code = """
 import multiprocessing, time
 child = multiprocessing.get_context("fork").Process(target=print, args=("from the child",), kwargs={"flush": True})
-child.start(); child.join(); time.sleep(0.3)"""
+child.start()
+child.join()
+time.sleep(0.3)"""
     assert "from the child" in kernel.run(code).stdout
 
 
-def test_rich_and_updated_displays(kernel):
+def test_a_rich_display_can_be_updated(kernel):
     result = kernel.run(
         "from IPython.display import HTML\nshown = display(HTML('<b>1</b>'), display_id=True)\nshown.update(HTML('<b>2</b>'))"
     )
@@ -50,7 +52,7 @@ def test_rich_and_updated_displays(kernel):
 
 
 @needs("matplotlib", "tqdm")
-def test_matplotlib_and_tqdm(kernel):
+def test_figures_and_progress_bars_are_shown(kernel):
     result = kernel.run(
         "import matplotlib.pyplot as plt, tqdm\nfor _ in tqdm.trange(3): pass\nplt.plot([1, 2]);"
     )
@@ -58,8 +60,8 @@ def test_matplotlib_and_tqdm(kernel):
     assert "3/3" in result.text
 
 
-def test_input_and_passwords(kernel):
-    request = kernel.submit("import getpass; print(input('name? '), getpass.getpass())")
+def test_input_and_getpass_ask_the_front_end(kernel):
+    request = kernel.submit("import getpass\nprint(input('name? '), getpass.getpass())")
     for password, answer in ((False, "Ada"), (True, "hunter2")):
         assert kernel.client.get_stdin_msg(timeout=60)["content"]["password"] is password
         kernel.client.input(answer)
@@ -78,8 +80,8 @@ def test_input_can_be_interrupted_and_asked_again(kernel):
 
 
 @pytest.mark.parametrize("by_message", [False, True])
-def test_interrupt(kernel, by_message):
-    request = kernel.submit(f"kept = 7; {WAITING}", stop_on_error=False)
+def test_an_interrupt_stops_the_cell_and_keeps_the_variables(kernel, by_message):
+    request = kernel.submit(f"kept = 7\n{WAITING}", stop_on_error=False)
     kernel.wait_for_text("waiting")
     if by_message:
         kernel.ask("interrupt_request", {}, "control")
@@ -130,7 +132,7 @@ def test_an_interrupted_or_malformed_request_holds_up_nothing(worker):
     assert worker.value("6 * 7") == 42
 
 
-def test_completion_and_help(kernel):
+def test_completion_and_help_come_from_the_worker(kernel):
     kernel.run("def only_in_the_worker():\n    'Its own words.'")
     assert kernel.ask("complete_request", {"code": "only_in", "cursor_pos": 7})["matches"] == [
         "only_in_the_worker"
@@ -143,14 +145,14 @@ def test_completion_and_help(kernel):
     assert "--dry-run" in kernel.run("%device?").reply["payload"][0]["data"]["text/plain"]
 
 
-def test_await_magics_and_shell_escapes(kernel):
+def test_await_magics_and_shell_escapes_work(kernel):
     assert kernel.run("import asyncio\nawait asyncio.sleep(0, 41) + 1").text == "42"
     assert "Wall time" in kernel.run("%%time\npass").stdout
     assert kernel.run("word = 'hello'\n!echo $word").stdout.strip() == "hello"
 
 
 def test_an_error_aborts_the_queued_cells(kernel):
-    failing = kernel.submit("import time; time.sleep(0.5); 1 / 0")
+    failing = kernel.submit("import time\ntime.sleep(0.5)\n1 / 0")
     queued = kernel.submit("ran = True")
     assert kernel.collect(failing).reply["ename"] == "ZeroDivisionError"
     assert kernel.collect(queued).reply["status"] == "aborted"
@@ -158,14 +160,15 @@ def test_an_error_aborts_the_queued_cells(kernel):
     assert not kernel.value("'ran' in globals()")
 
 
-def test_output_of_a_background_thread_after_its_cell(kernel):
-    kernel.run("import threading; threading.Timer(0.5, print, ['la' + 'ter']).start()")
+def test_a_threads_output_arrives_after_its_cell(kernel):
+    kernel.run("import threading\nthreading.Timer(0.5, print, ['la' + 'ter']).start()")
     assert kernel.wait_for_text("later")["msg_type"] == "stream"
 
 
-def test_a_million_lines_keep_their_order(kernel):
-    text = kernel.run("for line in range(1_000_000): print(line)").stdout
-    assert text == "".join(f"{line}\n" for line in range(1_000_000))
+@pytest.mark.parametrize("count", [100_000, pytest.param(1_000_000, marks=pytest.mark.exhaustive)])
+def test_a_flood_of_lines_keeps_its_order(kernel, count):
+    text = kernel.run(f"for line in range({count}): print(line)").stdout
+    assert text == "".join(f"{line}\n" for line in range(count))
 
 
 def model_id(result):
@@ -195,7 +198,7 @@ def test_widgets_work_both_ways(kernel):
 
 def test_a_reloaded_page_finds_the_widgets_of_both_processes(kernel):
     panel = model_id(kernel.run("%device"))
-    image = model_id(kernel.run("import ipywidgets; ipywidgets.Image(value=b'abc')"))
+    image = model_id(kernel.run("import ipywidgets\nipywidgets.Image(value=b'abc')"))
     assert {panel, image} <= kernel.ask("comm_info_request", {"target_name": "jupyter.widget"})[
         "comms"
     ].keys()
@@ -211,10 +214,10 @@ def test_a_reloaded_page_finds_the_widgets_of_both_processes(kernel):
 def test_a_subshell_answers_during_a_cell(kernel):
     subshell = kernel.ask("create_subshell_request", {}, "control")["subshell_id"]
     waiting = kernel.submit(
-        "import threading; gate = threading.Event(); print('wait' + 'ing', flush=True); gate.wait()"
+        "import threading\ngate = threading.Event()\nprint('wait' + 'ing', flush=True)\ngate.wait()"
     )
     kernel.wait_for_text("waiting")
-    result = kernel.run("gate.set(); print('opened')", subshell_id=subshell)
+    result = kernel.run("gate.set()\nprint('opened')", subshell_id=subshell)
     assert {message["parent_header"]["subshell_id"] for message in result.messages} == {subshell}
     assert kernel.collect(waiting).ok
     assert "top-level statement" in kernel.attempt("%device interpreter", subshell_id=subshell).error
@@ -268,7 +271,8 @@ def test_a_switch_in_the_middle_of_the_loading_cell(start_kernel):
     assert len(result.of("error")) == 1
     assert "----> 6 1 / 0" in re.sub(r"\x1b\[[\d;]*m", "", result.text)
     if IPython.version_info >= (8,):  # before, a traceback names no cell
-        assert "In[1]" in result.text and "line 6" in result.text
+        assert "In[1]" in result.text
+        assert "line 6" in result.text
     assert kernel.value("[before, after]") == [kernel.pid, kernel.status()["worker_pid"]]
 
 
@@ -279,7 +283,7 @@ def test_exit_ends_both_processes(worker):
 
 
 def test_shutdown_runs_the_workers_exit_handlers(worker, tmp_path):
-    worker.run("import atexit, pathlib; atexit.register(pathlib.Path('bye').touch)")
+    worker.run("import atexit, pathlib\natexit.register(pathlib.Path('bye').touch)")
     worker.manager.shutdown_kernel()
     assert (tmp_path / "bye").exists()
 

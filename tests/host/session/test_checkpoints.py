@@ -20,9 +20,12 @@ SLOW = """
 import os, time
 class Slow:
     def __reduce__(self):
-        while os.path.exists("slow"): open("saving", "w").close(); time.sleep(0.01)
+        while os.path.exists("slow"):
+            open("saving", "w").close()
+            time.sleep(0.01)
         return Slow, ()
-slow, n = Slow(), 1; open("slow", "w").close()
+slow, n = Slow(), 1
+open("slow", "w").close()
 """
 
 
@@ -42,27 +45,27 @@ def test_without_autosave_a_crash_mentions_it_and_a_lost_name_says_why(worker):
     )
 
 
-@pytest.mark.slow
 def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     kernel = start_kernel(START, f"n, cfg = [1], {{'rate': 2, 'it': {UNSAVEABLE}}}")
     last = checkpointed(kernel)
-    assert (last["cell"], last["without"]) == (2, ["cfg['it']"]) and last["size"] > 0
+    assert (last["cell"], last["without"]) == (2, ["cfg['it']"])
+    assert last["size"] > 0
     assert "after cell 2" in kernel.run("%device status", store_history=False).text
     comm = LabComm(kernel)
     error = kernel.attempt(f"n.append(2)\n{CRASH}").error
-    assert "from after cell 2" in error and error.endswith(
-        "Cell 3 ran after it. To bring them back, run: %device recover"
-    )
+    assert "from after cell 2" in error
+    assert error.endswith("Cell 3 ran after it. To bring them back, run: %device recover")
     assert comm.state(lambda state: state["recovery"])["recovery"] in error
     assert "%device recover brings it back" in kernel.attempt("n").error
     kernel.run("new = 5")
     checkpointed(kernel)  # of the new worker, which must not take the place of the one that matters
     text = kernel.run("%device recover").text
-    assert "Left behind: cfg['it']" in text and "The checkpoint from before this stays in" in text
+    assert "Left behind: cfg['it']" in text
+    assert "The checkpoint from before this stays in" in text
     assert kernel.value("[n, new, cfg['rate']]") == [[1], 5, 2]
     comm.state(lambda state: state["recovery"] is None)
     checkpointed(kernel)
-    kernel.submit(f"import os; os.kill({kernel.pid}, 9)")
+    kernel.submit(f"import os\nos.kill({kernel.pid}, 9)")
     until(lambda: not kernel.manager.is_alive())
 
     kernel = start_kernel()
@@ -73,16 +76,17 @@ def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
     told = kernel.run("n")
     assert "Recovered 3 variables" in told.text
     assert told.of("display_data")[-1]["data"]["text/html"].count("Recovered") == 1
-    assert kernel.value("[n, new]") == [[1], 5] and kernel.status()["device"] == "cpu"
+    assert kernel.value("[n, new]") == [[1], 5]
+    assert kernel.status()["device"] == "cpu"
     assert "run: %device recover" in kernel.attempt(CRASH).error
 
 
 @IN_WORKER_AND_HOST
 def test_a_checkpoint_gives_way_to_a_cell(start_kernel, tmp_path, start):
     settings = "[gc.isenabled(), sys.getrecursionlimit(), sys.getswitchinterval()]"
-    kernel = start_kernel(start, f"import gc, sys; before = {settings}\n{SLOW}")
+    kernel = start_kernel(start, f"import gc, sys\nbefore = {settings}\n{SLOW}")
     until((tmp_path / "saving").exists)
-    assert kernel.run(f"n = 2; print(before == {settings})").stdout == "True\n"  # it would wait for ever
+    assert kernel.run(f"n = 2\nprint(before == {settings})").stdout == "True\n"  # it would wait for ever
     assert kernel.status()["checkpoint"] is None
     (tmp_path / "slow").unlink()
     assert checkpointed(kernel)["cell"] == 3
@@ -148,7 +152,6 @@ def test_how_long_a_checkpoint_may_hold_up_the_next_cell(monkeypatch, cells, is_
     assert given == turn
 
 
-@pytest.mark.slow
 def test_a_newer_checkpoint_does_not_hide_one_that_was_never_recovered(start_kernel):
     kernel = start_kernel(START, "weights = list(range(1000))")
     checkpointed(kernel)
@@ -181,7 +184,7 @@ def test_imports_alone_and_a_reset_do_not_take_a_checkpoints_place(start_kernel)
 def test_a_threads_output_still_reaches_its_cell_and_a_failure_is_told(start_kernel, tmp_path):
     kernel = start_kernel(START)
     cell = kernel.submit(
-        "import _thread, os, time; n = 1\ndef speak():\n    while not os.path.exists('go'): time.sleep(0.02)\n"
+        "import _thread, os, time\nn = 1\ndef speak():\n    while not os.path.exists('go'): time.sleep(0.02)\n"
         "    print('from the ' + 'thread', flush=True)\n_thread.start_new_thread(speak, ())"
     )
     LabComm(kernel).state(lambda state: state["status"]["checkpoint"])
@@ -190,12 +193,10 @@ def test_a_threads_output_still_reaches_its_cell_and_a_failure_is_told(start_ker
     kernel.run("%env DEVWIDGET_SAVES=go/below")
     LabComm(kernel).state(lambda state: "cannot be written" in str(state["status"]["why_no_checkpoint"]))
     assert "Autosave could not write a checkpoint" in kernel.run("1").text
-    assert (
-        "Autosave" not in kernel.run("2").text and "No newer checkpoint" in kernel.run("%device status").text
-    )
+    assert "Autosave" not in kernel.run("2").text
+    assert "No newer checkpoint" in kernel.run("%device status").text
 
 
-@pytest.mark.slow
 def test_two_kernels_of_one_notebook_keep_their_own(start_kernel):
     kernels = {
         name: start_kernel(START, f"name = {name!r}", env={"JPY_SESSION_NAME": "a.ipynb"}) for name in "ab"
@@ -206,17 +207,17 @@ def test_two_kernels_of_one_notebook_keep_their_own(start_kernel):
     for name, kernel in kernels.items():
         os.kill(kernel.status()["worker_pid"], signal.SIGKILL)
         kernel.wait_for_text("variables are gone")
-        assert kernel.run("%device recover") and kernel.value("name") == name
+        assert kernel.run("%device recover")
+        assert kernel.value("name") == name
     other = start_kernel("%load_ext devwidget", env={"JPY_SESSION_NAME": "b.ipynb"})
     assert "Nothing is stored" in other.run("%device saves").text
 
 
 @needs("torch")
-@pytest.mark.slow
 def test_a_failed_runtime_offers_the_checkpoint(start_kernel):
-    kernel = start_kernel(START, "import torch; x = torch.ones(2)")
+    kernel = start_kernel(START, "import torch\nx = torch.ones(2)")
     checkpointed(kernel)
-    result = kernel.attempt("x += 1; raise RuntimeError('CUDA error: device-side assert triggered')")
+    result = kernel.attempt("x += 1\nraise RuntimeError('CUDA error: device-side assert triggered')")
     assert "Cell 3 ran after it. To bring them back, run: %device recover" in result.text
     kernel.run("%device recover")
     assert untrue(kernel, "x.tolist() == [1, 1]") == {}

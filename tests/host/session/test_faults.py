@@ -6,32 +6,35 @@ import sys
 
 import psutil
 import pytest
-from kernels import Kernel, is_running, needs, until
+from kernels import is_running, needs, until
 from machines import Faults, card, nvidia_machine
 
 CRASHES = {
-    "import ctypes; ctypes.string_at(0)": "SIGSEGV",
-    "import ctypes; libc = ctypes.PyDLL(None); libc.write(2, b'last ' + b'words\\n', 11); libc.abort()": "last words",
-    "import os; os.kill(os.getpid(), 9)": "SIGKILL (often the out-of-memory killer)",
-    "import os; os._exit(5)": "exited with status 5",
+    "import ctypes\nctypes.string_at(0)": "SIGSEGV",
+    "import ctypes\nlibc = ctypes.PyDLL(None)\nlibc.write(2, b'last ' + b'words\\n', 11)\nlibc.abort()": "last words",
+    "import os\nos.kill(os.getpid(), 9)": "SIGKILL (often the out-of-memory killer)",
+    "import os\nos._exit(5)": "exited with status 5",
 }
 
 
-def test_a_death_in_a_cell_is_reported_and_the_next_cell_runs(host):
-    host.run("%device interpreter --env KEPT=yes")
-    for crash, words in CRASHES.items():
-        opened = host.run("import ipywidgets; gone = ipywidgets.Label()").of("comm_open")[-1]["comm_id"]
-        dying, queued = host.submit(f"import time; time.sleep(0.3)\n{crash}"), host.submit("pass")
-        result = host.collect(dying)
-        assert words in result.error and "variables are gone" in result.error
-        assert host.collect(queued).reply["status"] == "aborted"
-        host.wait_for(
-            lambda one, opened=opened: one["msg_type"] == "comm_close" and one["content"]["comm_id"] == opened
-        )
-        following = until(lambda: (one := host.attempt("import os")).ok and one)
-        assert following.reply["execution_count"] == result.reply["execution_count"] + 1
-        assert host.value("['gone' in globals(), os.environ['KEPT']]") == [False, "yes"]
-        assert host.status()["device"] == "interpreter"
+@pytest.fixture(scope="module")
+def crashing(start_shared_kernel):
+    return start_shared_kernel("%load_ext devwidget\n%device interpreter --env KEPT=yes")
+
+
+@pytest.mark.parametrize(("crash", "words"), CRASHES.items(), ids=["segfault", "abort", "kill", "exit"])
+def test_a_death_in_a_cell_is_reported_and_the_next_cell_runs_on_the_same_device(crashing, crash, words):
+    opened = crashing.run("import ipywidgets\ngone = ipywidgets.Label()").of("comm_open")[-1]["comm_id"]
+    dying, queued = crashing.submit(f"import time\ntime.sleep(0.3)\n{crash}"), crashing.submit("pass")
+    result = crashing.collect(dying)
+    assert words in result.error
+    assert "variables are gone" in result.error
+    assert crashing.collect(queued).reply["status"] == "aborted"
+    crashing.wait_for(lambda sent: sent["msg_type"] == "comm_close" and sent["content"]["comm_id"] == opened)
+    following = until(lambda: (attempt := crashing.attempt("import os")).ok and attempt)
+    assert following.reply["execution_count"] == result.reply["execution_count"] + 1
+    assert crashing.value("['gone' in globals(), os.environ['KEPT']]") == [False, "yes"]
+    assert crashing.status()["device"] == "interpreter"
 
 
 def test_a_death_while_idle_is_reported_at_once_and_in_the_next_cell(worker):
@@ -41,20 +44,17 @@ def test_a_death_while_idle_is_reported_at_once_and_in_the_next_cell(worker):
     assert "variables are gone" in worker.run("1").text
 
 
-def test_a_secret_in_a_dying_workers_output_is_not_repeated(start_kernel):
-    kernel = start_kernel("%load_ext devwidget\n%device cpu", env={"API_TOKEN": "hunter2222"})
-    error = kernel.attempt("import os; os.write(2, os.environ['API_TOKEN'].encode()); os._exit(1)").error
-    assert "<API_TOKEN>" in error and "hunter2222" not in error
+def test_a_secret_in_a_dying_workers_output_is_not_repeated(start_frameworkless):
+    kernel = start_frameworkless("%load_ext devwidget\n%device cpu", env={"API_TOKEN": "hunter2222"})
+    error = kernel.attempt("import os\nos.write(2, os.environ['API_TOKEN'].encode())\nos._exit(1)").error
+    assert "<API_TOKEN>" in error
+    assert "hunter2222" not in error
 
 
 @pytest.fixture(scope="module")
-def faulty(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("faults")
-    faults = Faults(folder)
-    kernel = Kernel(folder, faults.env)
-    kernel.run("%load_ext devwidget\n%device cpu")
-    yield kernel, faults
-    kernel.close()
+def faulty(start_shared_kernel, tmp_path_factory):
+    faults = Faults(tmp_path_factory.mktemp("faults"))
+    return start_shared_kernel("%load_ext devwidget\n%device cpu", env=faults.env), faults
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def faulty(tmp_path_factory):
 )
 def test_a_failed_step_leaves_the_notebook_whole(faulty, step, how):
     kernel, faults = faulty
-    kernel.run(f"{faults.SETUP}; data = [1, 2]; alias = data")
+    kernel.run(f"{faults.SETUP}\ndata = [1, 2]\nalias = data")
     pid, before = kernel.status()["worker_pid"], len(kernel.descendants())
     faults.arm(step, how)
     options = f"--env UNCHECKED={os.urandom(4).hex()}" * (step == "probe") + " --env DEVWIDGET_TIMEOUT=8" * (
@@ -80,7 +80,8 @@ def test_a_failed_step_leaves_the_notebook_whole(faulty, step, how):
     error = kernel.collect(request).error
     assert {"kill": "SIGKILL", "interrupt": "interrupted", "hang": "DEVWIDGET_TIMEOUT"}[how] in error
     assert "Still on cpu" in error
-    assert kernel.status()["worker_pid"] == pid and kernel.value("alias is data and data") == [1, 2]
+    assert kernel.status()["worker_pid"] == pid
+    assert kernel.value("alias is data and data") == [1, 2]
     until(lambda: len(kernel.descendants()) <= before)
 
 
@@ -94,7 +95,7 @@ def test_the_old_worker_dying_before_the_snapshot_is_said_plainly(faulty):
 
 def test_the_old_worker_dying_after_the_snapshot_loses_nothing(faulty):
     kernel, faults = faulty
-    kernel.run(f"{faults.SETUP}; data = [3]")
+    kernel.run(f"{faults.SETUP}\ndata = [3]")
     old = kernel.status()["worker_pid"]
     faults.arm("load", "hang")
     request = kernel.submit("%device restart", stop_on_error=False)
@@ -108,44 +109,45 @@ def test_the_old_worker_dying_after_the_snapshot_loses_nothing(faulty):
 
 def test_a_worker_that_cannot_start_is_tried_once(faulty):
     kernel, faults = faulty
-    kernel.attempt("import os; os._exit(1)")
+    kernel.attempt("import os\nos._exit(1)")
     faults.arm("start", "kill")
     assert "Cells now run in the host kernel" in kernel.attempt("pass").error
     assert kernel.status()["device"] is None
     kernel.run("%device cpu")
 
 
-def test_a_full_spool_or_short_memory_refuses_the_switch(worker, tmp_path):
-    worker.run("import resource; data = bytes(2_000_000); limit = resource.getrlimit(resource.RLIMIT_FSIZE)")
-    worker.run(
-        f"%env DEVWIDGET_SPOOL={tmp_path}\nresource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, limit[1]))"
-    )
+def test_a_full_spool_refuses_the_switch(worker, tmp_path):
+    worker.run(f"import resource\ndata = bytes(2_000_000)\n%env DEVWIDGET_SPOOL={tmp_path}")
+    worker.run("resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, resource.RLIM_INFINITY))")
     assert "cannot be written" in worker.attempt("%device restart").error
     assert list(tmp_path.iterdir()) == []
-    worker.run(f"import numpy; huge = numpy.empty({psutil.virtual_memory().total - 2**20}, 'u1')")
-    assert "a second copy of the variables needs" in worker.attempt("%device restart").error
     assert worker.value("len(data)") == 2_000_000
 
 
-@needs("jax")
-def test_a_setting_that_aborts_the_runtime_is_named(worker):
-    error = worker.attempt("%device cpu --env XLA_FLAGS=--xla_no_such_flag").error
-    assert "Unknown flag" in error and "--xla_no_such_flag" in error
-    assert worker.value("__import__('os').environ.get('XLA_FLAGS')") is None
+def test_short_memory_refuses_the_switch(emptied_worker):
+    emptied_worker.run(f"import numpy\nhuge = numpy.empty({psutil.virtual_memory().total - 2**20}, 'u1')")
+    assert "a second copy of the variables needs" in emptied_worker.attempt("%device restart").error
+    assert emptied_worker.value("len(huge) > 0")
 
 
 @needs("jax")
-@pytest.mark.slow
+def test_a_setting_that_aborts_the_runtime_is_named(emptied_worker):
+    error = emptied_worker.attempt("%device cpu --env XLA_FLAGS=--xla_no_such_flag").error
+    assert "Unknown flag" in error
+    assert "--xla_no_such_flag" in error
+    assert emptied_worker.value("__import__('os').environ.get('XLA_FLAGS')") is None
+
+
+@needs("jax")
 def test_an_exclusive_device_is_released_first_and_the_snapshot_kept(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget\n%device cuda", env=nvidia_machine(tmp_path, card(1, mode=3)))
-    kernel.run("import jax; x = jax.numpy.arange(3)")
+    kernel.run("import jax\nx = jax.numpy.arange(3)")
     steps = [one["data"]["text/plain"] for one in kernel.run("%device restart").of("update_display_data")]
     assert any("stopping the old worker" in step for step in steps)
     assert "Back on cuda, in a new worker" in kernel.attempt("%device cuda --env STAND_IN_BROKEN=1").error
     assert "Back on cuda" in kernel.attempt("%device cuda --fresh --env STAND_IN_BROKEN=1").error
-    assert kernel.value("x.tolist()") == [0, 1, 2] and kernel.status()["frameworks"]["jax"]["devices"] == [
-        "cuda:0"
-    ]
+    assert kernel.value("x.tolist()") == [0, 1, 2]
+    assert kernel.status()["frameworks"]["jax"]["devices"] == ["cuda:0"]
     nvidia_machine(tmp_path, card(1, mode=3), broken=True)
     assert "safe in a snapshot" in kernel.attempt("%device restart").error
     assert kernel.status()["device"] is None
@@ -157,16 +159,15 @@ def test_an_exclusive_device_is_released_first_and_the_snapshot_kept(start_kerne
 def test_a_card_without_room_for_two_copies_is_released_first(start_kernel, tmp_path):
     kernel = start_kernel(
         "%load_ext devwidget\n%device cuda",
-        "import jax; x = jax.numpy.arange(3)",
+        "import jax\nx = jax.numpy.arange(3)",
         env=nvidia_machine(tmp_path, card(1, free=4)),
     )
     assert "stopping the old worker" in str(kernel.run("%device restart").messages)
 
 
 @needs("torch_xla")
-@pytest.mark.slow
 def test_a_runtime_that_failed_to_start_shows_as_failed(worker):
-    worker.run("import torch, torch_xla; safe = torch.ones(2)\n%env PJRT_DEVICE=CUDA")
+    worker.run("import torch, torch_xla\nsafe = torch.ones(2)\n%env PJRT_DEVICE=CUDA")
     worker.attempt("torch.ones(1, device='xla')")
     assert worker.status()["frameworks"]["torch_xla"]["state"] == "failed"
     worker.run("%device restart")
@@ -179,7 +180,7 @@ def test_nothing_outlives_a_killed_host(start_kernel, tmp_path):
     until(lambda: kernel.status()["spare"]["state"] == "ready", pause=1.5)
     folder = kernel.value("__import__('os').path.dirname(__import__('ipykernel').get_connection_file())")
     # A call through PyDLL keeps the GIL, so only the child can say that it has begun.
-    kernel.submit("import ctypes; ctypes.PyDLL(None).system(b': > holding; exec sleep 600')")
+    kernel.submit("import ctypes\nctypes.PyDLL(None).system(b': > holding; exec sleep 600')")
     until((tmp_path / "holding").exists)
     family = kernel.descendants()
     assert len(family) == 4
@@ -198,24 +199,25 @@ def test_a_worker_listens_on_no_port_and_its_files_are_private(shared_worker):
 def test_a_huge_display_passes_through_and_is_let_go(worker):
     host = psutil.Process(worker.pid)
     before = host.memory_info().rss
-    result = worker.run("display({'text/plain': 'x' * 200_000_000}, raw=True); print('after')")
+    result = worker.run("display({'text/plain': 'x' * 200_000_000}, raw=True)\nprint('after')")
     assert [message["msg_type"] for message in result.messages[2:4]] == ["display_data", "stream"]
     assert len(result.displays[0]["data"]["text/plain"]) == 200_000_000
     until(lambda: host.memory_info().rss < before + 50_000_000)
 
 
-@pytest.mark.slow
-def test_ten_notebooks_switch_at_once(start_kernel):
-    kernels = [start_kernel("%load_ext devwidget") for _ in range(10)]
+@pytest.mark.parametrize("count", [3, pytest.param(10, marks=pytest.mark.exhaustive)])
+def test_several_notebooks_switch_at_once(start_kernel, count):
+    kernels = [start_kernel("%load_ext devwidget") for _ in range(count)]
     requests = [
         kernel.submit(f"mine = {number}\n%device cpu\nprint(mine)") for number, kernel in enumerate(kernels)
     ]
     assert [
         int(kernel.collect(request).stdout) for kernel, request in zip(kernels, requests, strict=True)
-    ] == list(range(10))
+    ] == list(range(count))
 
 
 def test_after_a_death_a_cell_can_leave_without_reviving_the_worker(worker):
-    worker.attempt("import os; os._exit(1)")
-    result = worker.run("%device off\nimport os; print(os.getpid())")
-    assert "Now on cpu" not in result.text and int(result.stdout) == worker.pid
+    worker.attempt("import os\nos._exit(1)")
+    result = worker.run("%device off\nimport os\nprint(os.getpid())")
+    assert "Now on cpu" not in result.text
+    assert int(result.stdout) == worker.pid

@@ -19,7 +19,6 @@ def refused_names(error):
 
 
 @needs("torch")
-@pytest.mark.slow
 def test_an_optimizer_made_after_the_save_stops_the_load(start_kernel):
     kernel = start_kernel(
         "%load_ext devwidget",
@@ -115,7 +114,9 @@ def test_a_mapped_file_that_was_written_after_the_save_is_named(kernel):
 
 
 def test_environment_variables_in_a_path_are_filled_in(kernel, tmp_path):
-    kernel.run(f"%env SCRATCH={tmp_path}\nn = 1\n%device save $SCRATCH/run\nn = 2\n%device load $SCRATCH/run")
+    kernel.run(
+        f"%env JUPYTER_DISK={tmp_path}\nn = 1\n%device save $JUPYTER_DISK/run\nn = 2\n%device load $JUPYTER_DISK/run"
+    )
     assert (tmp_path / "run").is_file()
     assert kernel.value("n") == 1
 
@@ -133,7 +134,6 @@ atexit.register(os.rmdir, "by-handler")
 """
 
 
-@pytest.mark.slow
 def test_only_one_kernel_cleans_up_after_a_saves_objects(start_kernel, tmp_path):
     saver = start_kernel(START, TEMPORARY)
     made = set(os.listdir(tmp_path))

@@ -122,7 +122,6 @@ def test_a_path_takes_environment_variables_and_refuses_an_unset_one():
         expanded("$SCRATCH/run", {})
 
 
-@pytest.mark.slow
 def test_a_kernel_without_a_server_follows_a_rename(start_kernel, tmp_path):
     untitled = write_notebook(tmp_path / "Untitled.ipynb")
     first = start_kernel("%load_ext devwidget", env={"JPY_SESSION_NAME": untitled})

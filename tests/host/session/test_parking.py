@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from kernels import LabComm, is_running, needs, until, untrue
+from kernels import LabComm, is_running, needs, until
 from machines import card, nvidia_machine
 
 from devwidget.carry.snapshot.spool import Spool
@@ -13,14 +13,24 @@ from devwidget.core.platform import files
 START = "%load_ext devwidget\n%device cpu"
 
 
-def test_only_a_cell_wakes_it_and_everything_comes_back(worker):
-    worker.run(
-        "import ipywidgets; data, log, seen = [1], open('log', 'w'), []; log.write('a')\nslider = ipywidgets.IntSlider()"
-    )
-    worker.run("slider.observe(lambda change: seen.append(change.new), 'value'); data")
-    pid, slider, comm = worker.status()["worker_pid"], worker.value("slider.model_id"), LabComm(worker)
-    assert "Parked: the worker on cpu has stopped" in worker.run("%device park").text
-    assert not is_running(pid) and comm.state(lambda state: state["status"]["parked"])["spec"] == "cpu"
+SLIDER = """
+import ipywidgets
+seen, slider = [], ipywidgets.IntSlider()
+slider.observe(lambda change: seen.append(change.new), 'value')
+"""
+
+
+def test_parking_stops_the_worker_and_says_so(emptied_worker):
+    pid, comm = emptied_worker.status()["worker_pid"], LabComm(emptied_worker)
+    assert "Parked: the worker on cpu has stopped" in emptied_worker.run("data = [1]\n%device park").text
+    assert not is_running(pid)
+    assert comm.state(lambda state: state["status"]["parked"])["spec"] == "cpu"
+
+
+def test_looking_does_not_wake_it(worker):
+    worker.run(f"{SLIDER}\ndata = [1]")
+    slider = worker.value("slider.model_id")
+    worker.run("%device park")
     for line in (
         "%device",
         "# a look\n%device status",
@@ -35,22 +45,45 @@ def test_only_a_cell_wakes_it_and_everything_comes_back(worker):
     worker.send("comm_msg", {"comm_id": slider, "data": {"method": "request_state"}})
     status = worker.status()
     assert (status["parked"], status["device"], status["worker_pid"]) == (True, "cpu", None)
-    with open(worker.value("__import__('os').getcwd()") + "/log", "a") as log:
-        log.write("b")
-    result = worker.run("log.write('c'); log.close(); print(_ is data is Out[3], len(In))")
-    assert result.stdout == "True 11\n" and result.reply["execution_count"] == 10
-    (line,) = (one["data"]["text/plain"] for one in result.displays)
-    assert line.startswith("Woke after ") and "\n" not in line
-    assert untrue(worker, "open('log').read() == 'abc' and 'helper' not in globals()") == {}
+    result = worker.run("print('helper' in globals(), len(In))")
+    assert (result.stdout, result.reply["execution_count"]) == ("False 10\n", 9)
 
+
+def test_a_cell_wakes_it_with_one_line_and_finds_its_outputs(emptied_worker):
+    number = emptied_worker.run("data = [1]\ndata").reply["execution_count"]
+    emptied_worker.run("%device park")
+    result = emptied_worker.run(f"print(_ is data is Out[{number}])")
+    (line,) = (display["data"]["text/plain"] for display in result.displays)
+    assert result.stdout == "True\n"
+    assert line.startswith("Woke after ")
+    assert "\n" not in line
+
+
+def test_a_file_that_has_grown_meanwhile_is_written_at_its_end(emptied_worker, tmp_path):
+    emptied_worker.run("log = open('log', 'w')\nlog.write('a')\n%device park")
+    with open(tmp_path / "log", "a") as log:
+        log.write("b")
+    emptied_worker.run("log.write('c')\nlog.close()")
+    assert (tmp_path / "log").read_text() == "abc"
+
+
+def test_a_change_of_a_widget_wakes_it(worker):
+    worker.run(SLIDER)
+    update = {"comm_id": worker.value("slider.model_id"), "data": {"method": "update", "state": {"value": 4}}}
     worker.run("%device park")
-    worker.wait_for_idle(
-        worker.send("comm_msg", {"comm_id": slider, "data": {"method": "update", "state": {"value": 4}}})
-    )
-    assert worker.value("seen") == [4] and not worker.status()["parked"]
-    assert worker.run("%device park\nprint(data)").stdout == "[1]\n"
-    worker.run("%device park")
-    assert "Woke" not in worker.run("%device off").text and worker.value("data") == [1]
+    worker.wait_for_idle(worker.send("comm_msg", update))
+    assert not worker.status()["parked"]
+    assert worker.value("seen") == [4]
+
+
+def test_the_rest_of_the_parking_cell_wakes_it(emptied_worker):
+    assert emptied_worker.run("data = [1]\n%device park\nprint(data)").stdout == "[1]\n"
+
+
+def test_it_goes_to_the_host_without_waking_and_cannot_park_there(worker):
+    worker.run("data = [1]\n%device park")
+    assert "Woke" not in worker.run("%device off").text
+    assert worker.value("data") == [1]
     assert "cells run in the host kernel" in worker.attempt("%device park").error
 
 
@@ -86,7 +119,7 @@ def test_a_deleted_snapshot_is_written_again_where_no_path_leads_to_an_open_file
 
 OBSTACLES = {
     "the thread pump": (
-        "stop = threading.Event(); threading.Thread(target=stop.wait, name='pump').start()",
+        "stop = threading.Event()\nthreading.Thread(target=stop.wait, name='pump').start()",
         "stop.set()",
     ),
     "the child process sleep": (
@@ -95,7 +128,7 @@ OBSTACLES = {
     ),
     "cfg['link'] would be left behind (socket)": ("cfg = {'link': socket.socket()}", "del cfg"),
     "lock holds a lock on a file": (
-        "lock = open('lock', 'w'); fcntl.flock(lock, fcntl.LOCK_EX)",
+        "lock = open('lock', 'w')\nfcntl.flock(lock, fcntl.LOCK_EX)",
         "lock.close()",
     ),
     "the thread asyncio_0": (
@@ -104,36 +137,41 @@ OBSTACLES = {
     ),
     "the timer for <lambda>": (
         "timer = asyncio.get_running_loop().call_later(99, lambda: 0)",
-        "timer.cancel(); del timer",
+        "timer.cancel()\ndel timer",
     ),
     "the exit handler print": ("atexit.register(print);", "atexit.unregister(print)"),
 }
 
 
-def test_it_parks_unasked_only_if_nothing_is_lost(start_kernel):
-    kernel = start_kernel(
-        START,
-        "import asyncio, atexit, fcntl, os, socket, subprocess, threading",
-        env={"DEVWIDGET_IDLE": "1h"},
-    )
-    assert kernel.status()["idle_seconds"] == 3600
-    comm, pid, undo = LabComm(kernel), kernel.status()["worker_pid"], "%device idle 0.2s"
-    for why, (make, remove) in OBSTACLES.items():
-        kernel.run(f"{undo}\n{make}")
-        comm.state(lambda state, why=why: why in str(state["status"]["why_not_parked"]))
-        assert f"Not parked: {why}" in kernel.run("%device status").text
-        undo = remove
+@pytest.fixture(scope="module")
+def impatient(start_shared_kernel):
+    return start_shared_kernel(START, "import asyncio, atexit, fcntl, os, socket, subprocess, threading")
+
+
+@pytest.mark.parametrize("why", OBSTACLES)
+def test_it_does_not_park_unasked_while_that_would_lose_something(impatient, why):
+    (make, remove), comm, pid = OBSTACLES[why], LabComm(impatient), impatient.status()["worker_pid"]
+    impatient.run(f"%device idle 0.2s\n{make}")
+    comm.state(lambda state: why in str(state["status"]["why_not_parked"]))
+    assert f"Not parked: {why}" in impatient.run("%device status").text
     assert is_running(pid)
-    kernel.run(undo)
-    until(lambda: kernel.status()["parked"])  # so looking does not put it off
-    assert "Woke" in kernel.run("%device idle off\nlock").text
+    impatient.run(f"%device idle off\n{remove}")
+
+
+def test_it_parks_unasked_once_the_obstacle_is_gone_however_often_one_looks(start_kernel):
+    kernel = start_kernel(START, "link = __import__('socket').socket()", env={"DEVWIDGET_IDLE": "1h"})
+    assert kernel.status()["idle_seconds"] == 3600
+    kernel.run("%device idle 0.2s")
+    until(lambda: kernel.status()["why_not_parked"])
+    kernel.run("link.close()\ndel link")
+    until(lambda: kernel.status()["parked"])
+    assert "Woke" in kernel.run("%device idle off\n1").text
 
 
 @needs("jax")
-@pytest.mark.slow
 def test_a_card_that_has_been_taken_meanwhile(start_kernel, tmp_path):
     env = nvidia_machine(tmp_path, card(1, mode=3))
-    kernel = start_kernel("%load_ext devwidget\n%device cuda", "import jax; x = jax.numpy.arange(3)", env=env)
+    kernel = start_kernel("%load_ext devwidget\n%device cuda", "import jax\nx = jax.numpy.arange(3)", env=env)
     kernel.run("%device park")
     for machine, words in (
         ({"cards": [card(1, mode=3, processes=[[4242, 1]])]}, "process 4242 has it now"),
@@ -141,6 +179,9 @@ def test_a_card_that_has_been_taken_meanwhile(start_kernel, tmp_path):
     ):
         nvidia_machine(tmp_path, *machine.pop("cards"), **machine)
         result = kernel.attempt("print('ran')")
-        assert result.error.startswith("Cannot wake on cuda") and words in result.error and not result.stdout
-        assert "your variables are safe" in result.error and kernel.status()["parked"]
+        assert result.error.startswith("Cannot wake on cuda")
+        assert words in result.error
+        assert not result.stdout
+        assert "your variables are safe" in result.error
+        assert kernel.status()["parked"]
     assert kernel.run("%device cpu\nprint(x, x.device.platform)").stdout == "[0 1 2] cpu\n"

@@ -20,44 +20,45 @@ SECRET = "correct-horse-battery"
 
 
 @pytest.fixture
-def kernel(shared_worker):
-    shared_worker.run("%reset -f")
-    return shared_worker
+def kernel(emptied_worker):
+    return emptied_worker
 
 
 def offered(error):
     return error.rpartition("run: ")[2]
 
 
-@pytest.mark.slow
-def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_kernel, tmp_path):
+def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_frameworkless, tmp_path):
     (tmp_path / "helpers.py").write_text("RATE = 1\ndef rate(): return RATE")
     (tmp_path / "elsewhere").mkdir()
-    first = start_kernel(
+    first = start_frameworkless(
         START,
-        "import atexit, json, os, random, tempfile, helpers\nhelpers.RATE = 2; json.mine = 'patched'\n"
+        "import atexit, json, os, random, tempfile, helpers\nhelpers.RATE = 2\njson.mine = 'patched'\n"
         f"os.environ.update(API_TOKEN='{SECRET}', TOKENIZERS_PARALLELISM='no', DATABASE='sql://me:pw@host')\n"
         "class Node:\n    def __del__(self): open('deleted', 'w').close()\n"
-        "node, folder, words = Node(), tempfile.TemporaryDirectory(), {'a', 'b', 'c', 'd'}; alias = [node]\n"
-        "random.seed(1); atexit.register(open, 'ended', 'w')",
-        "%%device setup\nimport os; ready = os.getpid()",
+        "node, folder, words = Node(), tempfile.TemporaryDirectory(), {'a', 'b', 'c', 'd'}\nalias = [node]\n"
+        "random.seed(1)\natexit.register(open, 'ended', 'w')",
+        "%%device setup\nimport os\nready = os.getpid()",
     )
     before = first.value("[os.getpid(), id(node), list(words), hash(random.getstate())]")
     text = first.run('%device save "my work/one"').text
     assert "Left out, since they look like secrets: API_TOKEN, DATABASE." in text
     assert first.value("[os.getpid(), id(node), list(words), hash(random.getstate())]") == before
-    assert sorted(os.listdir(tmp_path / "my work")) == ["one"] and not (tmp_path / "deleted").exists()
+    assert sorted(os.listdir(tmp_path / "my work")) == ["one"]
+    assert not (tmp_path / "deleted").exists()
     path = tmp_path / "my work" / "one"
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600 and SECRET.encode() not in path.read_bytes()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert SECRET.encode() not in path.read_bytes()
     expected = first.value("random.random()")
     first.close()
     (tmp_path / "helpers.py").unlink()
-    second = start_kernel("%load_ext devwidget\nwords, mine = 0, 1", cwd=tmp_path / "elsewhere")
+    second = start_frameworkless("%load_ext devwidget\nwords, mine = 0, 1", cwd=tmp_path / "elsewhere")
     assert second.value("'node' in globals()") is False
     text = second.run("%device load ../my work/one").text
-    assert "Replaced: words. Kept as they were: mine." in text and "secrets: API_TOKEN, DATABASE" in text
+    assert "Replaced: words. Kept as they were: mine." in text
+    assert "secrets: API_TOKEN, DATABASE" in text
     assert "Deleted since: the temporary folder" in text
-    second.run("%device interpreter")  # what the first kernel's cells have patched goes on following
+    second.run("%device restart")  # what the first kernel's cells have patched goes on following
     truths = f"""
         alias[0] is node and mine == 1 and list(words) == {before[2]} and random.random() == {expected}
         helpers.rate() == 2 and json.mine == 'patched' and os.getcwd().endswith('elsewhere')
@@ -68,15 +69,15 @@ def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_kernel, tmp_path
 
 
 def test_a_secret_that_a_variable_holds_is_pointed_out(kernel):
-    kernel.run(f"import os; token = os.environ['MY_KEY'] = '{SECRET}'")
+    kernel.run(f"import os\ntoken = os.environ['MY_KEY'] = '{SECRET}'")
     assert "since a variable or your code has the value: MY_KEY" in kernel.run("%device save").text
     kernel.run("del token\nos.environ['MY_KEY'] = 'replaced-since'\ndef beside_it(): pass")
-    kernel.run("del os.environ['MY_KEY']; n = 1\n%device save secretless")
+    kernel.run("del os.environ['MY_KEY']\nn = 1\n%device save secretless")
     assert untrue(kernel, "b'replaced-' + b'since' not in open('secretless', 'rb').read()") == {}
 
 
 def test_an_empty_notebook_does_not_replace_a_save(kernel):
-    kernel.run("n = 1\n%device save precious\ndel n; import os")
+    kernel.run("n = 1\n%device save precious\ndel n\nimport os")
     assert "that file holds an earlier save" in kernel.attempt("%device save precious").error
     assert "top-level statement" in kernel.attempt("for n in range(2):\n    %device save precious").error
     assert kernel.run("%device load precious\nprint(n)").stdout == "1\n"
@@ -85,13 +86,15 @@ def test_an_empty_notebook_does_not_replace_a_save(kernel):
 def test_a_load_is_all_or_nothing_and_can_drop_a_part(kernel):
     kernel.run(
         "class Bomb:\n    def __reduce__(self): return int, ('boom',)\n"
-        "class Learner: pass\nlearner, n = Learner(), 1; learner.bomb, learner.score = Bomb(), 7\n%device save"
+        "class Learner: pass\nlearner, n = Learner(), 1\nlearner.bomb, learner.score = Bomb(), 7\n%device save"
     )
     kernel.run("n, learner = 2, None")
     pid = kernel.status()["worker_pid"]
     error = kernel.attempt("%device load").error
-    assert "learner.bomb: ValueError" in error and offered(error) == "%device load --drop learner.bomb"
-    assert kernel.value("[n, learner]") == [2, None] and kernel.status()["worker_pid"] == pid
+    assert "learner.bomb: ValueError" in error
+    assert offered(error) == "%device load --drop learner.bomb"
+    assert kernel.value("[n, learner]") == [2, None]
+    assert kernel.status()["worker_pid"] == pid
     assert "Left behind: learner.bomb (--drop)" in kernel.run(offered(error)).text
     assert kernel.value("[n, learner.score]") == [1, 7]
     assert "left behind by the save" in kernel.attempt("learner.bomb.go").error
@@ -99,12 +102,13 @@ def test_a_load_is_all_or_nothing_and_can_drop_a_part(kernel):
 
 def test_what_cannot_be_saved_stops_it_and_leaves_the_last_save(kernel):
     kernel.run("n = 1\n%device save kept")
-    kernel.run(f"import sqlite3; n, cfg = 2, {{'it': {UNSAVEABLE}}}")
+    kernel.run(f"import sqlite3\nn, cfg = 2, {{'it': {UNSAVEABLE}}}")
     kernel.run(
-        "db = sqlite3.connect('open.db'); db.execute('create table t(a)').execute('insert into t values (1)')"
+        "db = sqlite3.connect('open.db')\ndb.execute('create table t(a)').execute('insert into t values (1)')"
     )
     error = kernel.attempt("%device save kept").error
-    assert "commit it or roll it back" in error and "cfg['it']" in error
+    assert "commit it or roll it back" in error
+    assert "cfg['it']" in error
     assert kernel.value("db.in_transaction")
     assert "Gone, with --fresh: " in kernel.run("%device load kept --fresh").text
     assert kernel.value("[n, 'cfg' in globals()]") == [1, False]
@@ -114,9 +118,14 @@ FILES = """
 import csv, gzip, logging, os, sqlite3, tempfile
 for name in ("middle", "read", "gone"): open(name, "w").write("0123456789")
 log, middle, reader, archive = open("log", "w"), open("middle", "r+"), open("read"), gzip.open("a.gz", "wt")
-holder = {"rows": csv.reader(open("gone")), "n": 1}; log.write("a"); archive.write("z"); reader.read(1)
+holder = {"rows": csv.reader(open("gone")), "n": 1}
+log.write("a")
+archive.write("z")
+reader.read(1)
 with open("closed", "w") as closed: closed.write("kept")
-db = sqlite3.connect("db"); db.execute("create table t(a)"); db.commit()
+db = sqlite3.connect("db")
+db.execute("create table t(a)")
+db.commit()
 folder, named = tempfile.TemporaryDirectory(), tempfile.NamedTemporaryFile()
 """
 
@@ -125,13 +134,13 @@ def test_a_load_never_truncates_or_rewinds_a_file(kernel):
     kernel.run(FILES)
     assert "Not in it: archive (archive that is being written)" in kernel.run("%device save").text
     kernel.run(
-        "log.write('b'); middle.write('X'); db.execute('insert into t values (1)'); db.commit(); os.remove('gone')"
+        "log.write('b')\nmiddle.write('X')\ndb.execute('insert into t values (1)')\ndb.commit()\nos.remove('gone')"
     )
     text = kernel.run("%device load").text
-    assert (
-        "middle (the file " in text and "holder['rows'] (the file " in text and "goes on at the end" in text
-    )
-    kernel.run("log.write('c'); log.close(); archive.close()")
+    assert "middle (the file " in text
+    assert "holder['rows'] (the file " in text
+    assert "goes on at the end" in text
+    kernel.run("log.write('c')\nlog.close()\narchive.close()")
     truths = """
         [open(name).read() for name in ("log", "middle", "closed")] == ["abc", "X123456789", "kept"]
         reader.read() == "123456789" and holder["n"] == 1 and gzip.open("a.gz").read() == b"z"
@@ -152,12 +161,13 @@ def test_exit_handlers_run_once_after_a_load(start_kernel, tmp_path):
 
 
 def test_a_loaded_widget_is_opened_under_a_new_id(kernel):
-    kernel.run("import ipywidgets as w; slider = w.IntSlider(3); box = w.VBox([slider])\n%device save")
+    kernel.run("import ipywidgets as w\nslider = w.IntSlider(3)\nbox = w.VBox([slider])\n%device save")
     old, since = kernel.value("slider.model_id"), len(kernel.published)
     kernel.run("%device load")
     slider, box = kernel.value("[slider.model_id, box.model_id]")
     opened = [one["content"]["comm_id"] for one in kernel.published[since:] if one["msg_type"] == "comm_open"]
-    assert slider != old and opened.index(slider) < opened.index(box)
+    assert slider != old
+    assert opened.index(slider) < opened.index(box)
     kernel.wait_for_idle(
         kernel.send("comm_msg", {"comm_id": slider, "data": {"method": "update", "state": {"value": 9}}})
     )
@@ -165,30 +175,52 @@ def test_a_loaded_widget_is_opened_under_a_new_id(kernel):
     kernel.run("%device restart --fresh")
 
 
-def test_bad_files_are_refused_before_anything_runs(kernel):
+@pytest.fixture
+def good_save(kernel, tmp_path):
+    """One whose setup cell leaves a file called `ran`."""
     kernel.run("%%device setup\nopen('ran', 'a').close()")
     kernel.run("n = 1\n%device save good\n%device setup off")
-    folder, pid = Path(kernel.value("__import__('os').getcwd()")), kernel.status()["worker_pid"]
-    data = (folder / "good").read_bytes()
-    (folder / "ran").unlink()
-    for content, words in {
-        data[:-1]: "cut short",
-        data[:3000] + bytes([data[3000] ^ 1]) + data[3001:]: "damaged at byte",
-        b"\x80\x04pickle": "not a save",
-    }.items():
-        (folder / "bad").write_bytes(content)
-        assert words in kernel.attempt("%device load bad").error
-    assert "is not a save. Delete it" in kernel.attempt("%device save bad").error
-    assert "there is no file" in kernel.attempt("%device load missing").error
-    assert "cannot be written" in kernel.attempt("%device save bad/below").error
-    assert (folder / "bad").read_bytes() == content and not (folder / "ran").exists()
+    (tmp_path / "ran").unlink()
+    return tmp_path / "good"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:3000] + bytes([data[3000] ^ 1]) + data[3001:], "damaged at byte"),
+        (lambda data: b"\x80\x04pickle", "not a save"),
+    ],
+    ids=["cut short", "damaged", "a pickle"],
+)
+def test_a_bad_file_is_refused_before_anything_runs(kernel, good_save, tmp_path, spoil, words):
+    pid = kernel.status()["worker_pid"]
+    good_save.write_bytes(spoil(good_save.read_bytes()))
+    assert words in kernel.attempt("%device load good").error
+    assert not (tmp_path / "ran").exists()
     assert kernel.status()["worker_pid"] == pid
-    (folder / "ran").mkdir()  # so that the save's setup cell fails, where no cell can mend it
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("%device save notes", "is not a save. Delete it"),
+        ("%device save notes/below", "cannot be written"),
+        ("%device load missing", "there is no file"),
+    ],
+)
+def test_a_wrong_path_is_refused_and_harms_no_file(kernel, tmp_path, line, words):
+    (tmp_path / "notes").write_text("precious")
+    assert words in kernel.attempt(f"n = 1\n{line}").error
+    assert (tmp_path / "notes").read_text() == "precious"
+
+
+def test_a_save_whose_setup_cell_fails_loads_without_it(kernel, good_save, tmp_path):
+    (tmp_path / "ran").mkdir()
     assert "add --no-setup" in kernel.attempt("%device load good").error
     assert "setup cells are forgotten" in kernel.run("%device load good --no-setup").text
 
 
-@pytest.mark.slow
 def test_a_group_named_like_a_command_wins(start_kernel):
     kernel = start_kernel("%load_ext devwidget\n%device groups save=cpu load=interpreter default=save")
     kernel.run("%device load")
@@ -237,9 +269,8 @@ def test_a_save_of_version_1_opens(start_kernel, tmp_path):
     shutil.copy(FIXTURE, tmp_path)
     kernel = start_kernel("%load_ext devwidget")
     text = kernel.run(f"%device load {FIXTURE.name}").text
-    assert ("Python 3.11 \u2192" in text) == (
-        sys.version_info[:2] != (3, 11)
-    ) and "Left behind: link (socket)." in text
+    assert ("Python 3.11 \u2192" in text) == (sys.version_info[:2] != (3, 11))
+    assert "Left behind: link (socket)." in text
     kernel.run("%device save again\n%device load again --fresh")
     assert untrue(kernel, VERSION_1) == {}
     assert "FrozenInstanceError" in kernel.attempt("config.rate = 1").text

@@ -24,9 +24,14 @@ def checkpoint_bytes(kernel):
     return b"".join(file.read_bytes() for file in folder.iterdir())
 
 
+@pytest.fixture(scope="module")
+def shared_worker(start_shared_kernel, frameworkless_python):
+    return start_shared_kernel("%load_ext devwidget\n%device cpu", python=frameworkless_python)
+
+
 @pytest.mark.parametrize("device", ["%device cpu", ""], ids=["worker", "host"])
-def test_a_checkpoint_leaves_out_known_secrets_and_names_them(start_kernel, device):
-    kernel = start_kernel(f"%load_ext devwidget\n{device}", env={"OPENAI_API_KEY": KEY})
+def test_a_checkpoint_leaves_out_known_secrets_and_names_them(start_frameworkless, device):
+    kernel = start_frameworkless(f"%load_ext devwidget\n{device}", env={"OPENAI_API_KEY": KEY})
     type_password(kernel)
     kernel.run(
         f"import os\ndef login(token): return 1\nlogin(token='{TOKEN}')\n"
@@ -44,8 +49,8 @@ def test_a_checkpoint_leaves_out_known_secrets_and_names_them(start_kernel, devi
     assert "a secret" in kernel.attempt("client['header'].strip()").error
 
 
-def test_data_that_has_a_password_by_chance_stays_whole(start_kernel):
-    kernel = start_kernel("%load_ext devwidget", "words = ['deer', 'hunter']")
+def test_data_that_has_a_password_by_chance_stays_whole(start_frameworkless):
+    kernel = start_frameworkless("%load_ext devwidget", "words = ['deer', 'hunter']")
     type_password(kernel)
     kernel.run("%device autosave on")
     assert checkpointed(kernel)["without"] == ["password"]
@@ -71,15 +76,14 @@ def test_a_setting_named_like_a_key_leaves_source_alone_in_a_save(shared_worker)
     assert "pred - target" in shared_worker.value("inspect.getsource(error)")
 
 
-@pytest.mark.slow
-def test_settings_that_are_named_like_secrets_harm_no_source_and_no_data(start_kernel):
-    first = start_kernel(
+def test_settings_that_are_named_like_secrets_harm_no_source_and_no_data(start_frameworkless):
+    first = start_frameworkless(
         "%load_ext devwidget\n%device autosave on",
         "import inspect, os\nos.environ.update(LABEL_KEY='target', STOP_TOKEN='finish')",
         "def error(pred, target, finish='finish'):\n    return pred - target\nlabel, words = 'target', ['finish']",
     )
     assert checkpointed(first)["without"] == ["STOP_TOKEN"]
-    second = start_kernel("%load_ext devwidget\n%device recover")
+    second = start_frameworkless("%load_ext devwidget\n%device recover")
     truths = """
         "(pred, target, finish='finish')" in inspect.getsource(error) and error(3, 1) == 2
         os.environ["LABEL_KEY"] == label == "target" and words == ["finish"]

@@ -19,9 +19,12 @@ def settings():
 
 
 @needs("jax", "torch", "pandas", "matplotlib")
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    "cells", [["%load_ext devwidget", SETTINGS], [SETTINGS, "%load_ext devwidget"]], ids=["early", "late"]
+    "cells",
+    [
+        pytest.param(["%load_ext devwidget", SETTINGS], id="loaded early"),
+        pytest.param([SETTINGS, "%load_ext devwidget"], id="loaded late"),
+    ],
 )
 def test_off_revives_no_stale_setting(start_kernel, cells):
     kernel = start_kernel(*cells)
@@ -41,7 +44,7 @@ def test_off_revives_no_module_that_was_edited_since(host, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cell", ["%device restart --fresh", "import os; os._exit(1)"], ids=["fresh", "crash"]
+    "cell", ["%device restart --fresh", "import os\nos._exit(1)"], ids=["fresh", "crash"]
 )
 def test_modules_beside_the_notebook_can_be_imported_in_an_empty_worker(worker, tmp_path, cell):
     (tmp_path / "mine.py").write_text("VALUE = 1")
@@ -49,38 +52,40 @@ def test_modules_beside_the_notebook_can_be_imported_in_an_empty_worker(worker, 
     assert worker.value("__import__('mine').VALUE") == 1
 
 
-def test_a_visit_names_what_is_alive_and_does_not_come_back(worker):
-    result = worker.run(
+def test_a_visit_names_what_is_alive_and_does_not_come_back(emptied_worker):
+    result = emptied_worker.run(
         "%%device interpreter\n"
         "import socket, types\n"
         "trainer = types.SimpleNamespace(plug=socket.socket(), result=3)"
     )
     assert "trainer.plug (socket)" in result.text
-    assert (worker.status()["device"], worker.value("trainer.result")) == ("cpu", 3)
-    assert "left behind by the switch to cpu (socket)" in worker.attempt("with trainer.plug: pass").error
-    worker.run("%device restart")
+    assert (emptied_worker.status()["device"], emptied_worker.value("trainer.result")) == ("cpu", 3)
+    assert (
+        "left behind by the switch to cpu (socket)" in emptied_worker.attempt("with trainer.plug: pass").error
+    )
+    emptied_worker.run("%device restart")
 
 
 @pytest.mark.parametrize(
     ("start", "where", "device"),
     [("host", "the host kernel", None), ("worker", "a new worker on cpu", "cpu")],
 )
-def test_a_crash_during_a_visit_says_where_the_notebook_goes_on(request, start, where, device):
+def test_a_crash_during_a_visit_says_where_the_notebook_goes_on(request, start_kernel, start, where, device):
     kernel = request.getfixturevalue(start)
-    error = kernel.attempt("%%device interpreter\nimport os; os._exit(3)").error
+    error = kernel.attempt("%%device interpreter\nimport os\nos._exit(3)").error
     assert f"Its variables are gone. The next cell runs in {where}.\n" in error
     assert kernel.status()["device"] == device
 
 
-def test_a_crash_after_a_visit_names_the_device_that_the_cell_went_on_to(worker):
+def test_a_crash_after_a_visit_names_the_device_that_the_cell_went_on_to(emptied_worker):
     visit = "get_ipython().run_cell_magic('device', 'cpu --count 2', 'pass')"
-    error = worker.attempt(f"{visit}\n%device interpreter\nimport os; os._exit(3)").error
+    error = emptied_worker.attempt(f"{visit}\n%device interpreter\nimport os\nos._exit(3)").error
     assert error.splitlines()[0].endswith("The next cell runs in a new worker on interpreter.")
-    assert worker.status()["device"] == "interpreter"
+    assert emptied_worker.status()["device"] == "interpreter"
 
 
 def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
-    worker.run(f"import os; box, kept, token = {UNSAVEABLE}, 1, 'hunter' + '2222'")
+    worker.run(f"import os\nbox, kept, token = {UNSAVEABLE}, 1, 'hunter' + '2222'")
     options = "--strict --kernel local --env HF_TOKEN={token} --env 'XLA_FLAGS=' --keep kept"
     error = worker.attempt(f"%device interpreter {options}").error
     line = error.rpartition("run: ")[2]
@@ -90,17 +95,18 @@ def test_the_suggested_line_keeps_every_option_and_shows_no_secret(worker):
     )
     worker.attempt("%device cpu --drop misspelt")
     worker.run(line)
-    assert worker.value("os.environ['HF_TOKEN'] == token") and "hunter2222" not in str(worker.published)
+    assert worker.value("os.environ['HF_TOKEN'] == token")
+    assert "hunter2222" not in str(worker.published)
     assert "stands for a value given earlier" in worker.attempt("%device cpu --env OTHER=@same").error
     worker.run(f"box = {UNSAVEABLE}")
     assert worker.attempt("%%device cpu\npass").error.endswith("run: %%device cpu --drop box")
 
 
-@pytest.mark.parametrize("start", ["host", "worker"])
-def test_a_deep_object_under_a_high_recursion_limit_moves_without_a_crash(request, start):
-    kernel = request.getfixturevalue(start)
+@pytest.mark.parametrize("start", ["off", pytest.param("cpu", marks=pytest.mark.exhaustive)])
+def test_a_deep_object_under_a_high_recursion_limit_moves_without_a_crash(start_kernel, start):
+    kernel = start_kernel(f"%load_ext devwidget\n%device {start}")
     kernel.run(
-        "import sys; sys.setrecursionlimit(10**6)\nprecious, head, chain = 42, None, None\n"
+        "import sys\nsys.setrecursionlimit(10**6)\nprecious, head, chain = 42, None, None\n"
         "class Node:\n    def __init__(self, next): self.next = next\n"
         "for _ in range(100_000): head, chain = Node(head), {'next': (chain,)}"
     )
@@ -120,12 +126,13 @@ def test_library_state_that_cannot_be_saved_is_named_and_stops_nothing(worker):
 
 
 def test_what_the_new_worker_prints_while_it_loads_is_shown(worker):
-    worker.run("%%device setup\nimport warnings; warnings.warn('at im' + 'port')")
+    worker.run("%%device setup\nimport warnings\nwarnings.warn('at im' + 'port')")
     worker.run(
-        "class Talks:\n    def __setstate__(self, state): print('at lo' + 'ad')\none = Talks(); one._cache = 1"
+        "class Talks:\n    def __setstate__(self, state): print('at lo' + 'ad')\none = Talks()\none._cache = 1"
     )
     text = worker.run("%device restart").text
-    assert "at import" in text and "at load" in text
+    assert "at import" in text
+    assert "at load" in text
 
 
 @pytest.mark.parametrize("spec", ["list", "status", "groups"])
@@ -148,7 +155,7 @@ def test_a_cell_gets_its_reply_whatever_the_host_raises(host):
     comm.send(action="switch", spec="cpu")
     assert "ZeroDivisionError" in host.attempt("pass").error
     assert "ZeroDivisionError" in comm.state(lambda state: state["error"])["error"]
-    assert host.run("requests.request_of = kept; del requests, kept").ok
+    assert host.run("requests.request_of = kept\ndel requests, kept").ok
 
 
 def test_off_revives_no_attribute_of_a_class(host):

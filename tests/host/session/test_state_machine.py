@@ -54,7 +54,7 @@ class Notebook(RuleBasedStateMachine):
     @rule(name=names, other=names)
     def alias_and_change(self, name, other):
         if other in self.variables:
-            self.kernel.run(f"{name} = {other}; {name}.append(0)")
+            self.kernel.run(f"{name} = {other}\n{name}.append(0)")
             self.variables[name] = self.variables[other]
             self.variables[name].append(0)
 
@@ -82,7 +82,8 @@ class Notebook(RuleBasedStateMachine):
         pid, jit_off = self.kernel.value(
             "[__import__('os').getpid(), __import__('os').environ.get('JAX_DISABLE_JIT')]"
         )
-        assert status["device"] == self.device and pid == (status["worker_pid"] or self.kernel.pid)
+        assert status["device"] == self.device
+        assert pid == (status["worker_pid"] or self.kernel.pid)
         assert (pid == self.kernel.pid, bool(jit_off)) == (self.device is None, self.device == "interpreter")
         assert (
             self.kernel.value("{name: globals()[name] for name in 'abc' if name in globals()}")
@@ -146,7 +147,7 @@ class OnAnExclusiveCard(Notebook):
 
     def hold_the_card(self):
         self.arrive("cuda")
-        self.kernel.run(f"import jax; held = jax.numpy.ones(1)\n{Faults.SETUP}")
+        self.kernel.run(f"import jax\nheld = jax.numpy.ones(1)\n{Faults.SETUP}")
 
     @rule(spec=st.sampled_from(["cuda", "cpu", "off"]))
     def switch(self, spec):
@@ -273,7 +274,7 @@ class Keeping(Notebook):
     def fill_the_disk(self):
         self.faults.arm("pieces", "full")
         assert "cannot be written" in self.kernel.attempt("%device save").error
-        self.kernel.run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))")
+        self.kernel.run("import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))")
         self.bring_back("save")
 
     @rule(kind=st.sampled_from(["save", "checkpoint"]), step=st.sampled_from(list(STEPS)))
@@ -301,29 +302,36 @@ class Keeping(Notebook):
 
 
 def explore(machine, examples, steps):
-    size = (
-        {"max_examples": 30, "stateful_step_count": 60}
-        if SOAK
-        else {"max_examples": examples, "stateful_step_count": steps}
-    )
+    """Returns the number of steps that were made."""
+    size = {"max_examples": 30 if SOAK else examples, "stateful_step_count": 60 if SOAK else steps}
     Notebook.steps = 0
     run_state_machine_as_test(machine, settings=settings(phases=[Phase.generate], **size))
     return Notebook.steps
 
 
-@pytest.mark.slow
-def test_cells_switches_interrupts_and_faults():
-    assert explore(OnTheCpu, 4, 15) >= (1000 if SOAK else 30)
+def sizes(short, long):
+    """Each is a number of examples, their most steps, and the fewest steps in all."""
+    runs = [pytest.param(*short, id="short"), pytest.param(*long, id="long", marks=pytest.mark.exhaustive)]
+    return pytest.mark.parametrize(("examples", "steps", "fewest"), runs)
 
 
-@pytest.mark.slow
-def test_saves_checkpoints_parking_and_killed_writers():
-    assert explore(Keeping, 3, 10) >= 25
+@needs("jax")
+@sizes(short=(2, 12, 10), long=(4, 15, 30))
+def test_cells_switches_interrupts_and_faults(launches, examples, steps, fewest):
+    assert explore(OnTheCpu, examples, steps) >= (1000 if SOAK else fewest)
+
+
+@needs("jax")
+@sizes(short=(1, 1, 13), long=(3, 10, 25))
+def test_saves_checkpoints_parking_and_killed_writers(launches, examples, steps, fewest):
+    Keeping.killed.clear()
+    assert explore(Keeping, examples, steps) >= fewest
     assert len(Keeping.killed) == 2 * len(Keeping.STEPS)
 
 
 @needs("jax")
-@pytest.mark.slow
-def test_stopping_first_and_being_stranded():
-    assert explore(OnAnExclusiveCard, 2, 6) >= 6
+@sizes(short=(1, 1, 1), long=(2, 6, 6))
+def test_stopping_first_and_being_stranded(launches, examples, steps, fewest):
+    OnAnExclusiveCard.seen.clear()
+    assert explore(OnAnExclusiveCard, examples, steps) >= fewest
     assert OnAnExclusiveCard.seen == {"stopped first", "went back", "stranded"}

@@ -4,12 +4,15 @@ import pytest
 from kernels import needs, until
 from machines import Faults, exclusive_card_with
 
-pytestmark = [needs("jax"), pytest.mark.slow]
+pytestmark = needs("jax")
 BOMB = """
 class Bomb:
     def __init__(self, part): self.part = part
     def __setstate__(self, state): raise ValueError("boom")
-shared = [1]; bomb = Bomb(shared); bombs = [bomb]; holder = {"it": shared}
+shared = [1]
+bomb = Bomb(shared)
+bombs = [bomb]
+holder = {"it": shared}
 """
 
 
@@ -22,7 +25,7 @@ def faults(tmp_path):
 def kernel(start_kernel, tmp_path, faults):
     return start_kernel(
         "%load_ext devwidget\n%device cuda",
-        f"import jax, os, tempfile; x = jax.numpy.arange(3); folder = tempfile.TemporaryDirectory()\n{faults.SETUP}",
+        f"import jax, os, tempfile\nx = jax.numpy.arange(3)\nfolder = tempfile.TemporaryDirectory()\n{faults.SETUP}",
         env=exclusive_card_with(faults, tmp_path),
     )
 
@@ -30,7 +33,8 @@ def kernel(start_kernel, tmp_path, faults):
 def test_an_unloadable_variable_can_be_dropped_afterwards(kernel):
     kernel.run(BOMB)
     error = kernel.attempt("%device restart").error
-    assert "safe in a snapshot" in error and error.endswith("run: %device restart --drop bomb,bombs")
+    assert "safe in a snapshot" in error
+    assert error.endswith("run: %device restart --drop bomb,bombs")
     assert "Left behind: bomb (--drop), bombs (--drop)" in kernel.run(error.rpartition("run: ")[2]).text
     assert kernel.status()["device"] == "cuda"
     assert kernel.value("[x.tolist(), holder['it'] is shared, os.path.isdir(folder.name)]") == [
@@ -45,7 +49,8 @@ def test_a_failed_load_keeps_what_it_would_have_replaced(kernel):
     kernel.run(f"{BOMB}\n%device save")
     kernel.run("x, bomb, bombs = x + 1, 0, 0")
     error = kernel.attempt("%device load").error
-    assert "Back on cuda, in a new worker" in error and kernel.value("[x.tolist(), bomb]") == [[1, 2, 3], 0]
+    assert "Back on cuda, in a new worker" in error
+    assert kernel.value("[x.tolist(), bomb]") == [[1, 2, 3], 0]
     kernel.run("%device cpu\n%device load --drop bomb,bombs")
     assert kernel.value("[x.tolist(), x.device.platform, os.path.isdir(folder.name)]") == [
         [0, 1, 2],

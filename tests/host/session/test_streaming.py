@@ -7,7 +7,7 @@ import pytest
 from kernels import until
 from machines import Faults
 
-DATA = "import numpy, os; data = numpy.arange(6_000_000.0)"
+DATA = "import numpy, os\ndata = numpy.arange(6_000_000.0)"
 THREADS = "[one.name for one in __import__('threading').enumerate() if one.name.startswith(('devwidget stream', 'devwidget fetch'))]"
 IS_WHOLE = "bool((data == numpy.arange(6_000_000.0)).all())"
 
@@ -39,7 +39,7 @@ def test_no_task_runs_while_they_do(kernel):
     kernel.run(
         "import asyncio\nasync def count():\n    while True:\n"
         "        data[:] = steps[0] = steps[0] + 1\n        await asyncio.sleep(0)\n"
-        "steps = [0]; asyncio.ensure_future(count());"
+        "steps = [0]\nasyncio.ensure_future(count());"
     )
     kernel.run("%device restart")
     assert kernel.value("numpy.unique(data).tolist()") == kernel.value("steps")
@@ -64,7 +64,7 @@ def test_the_death_of_their_only_holder_is_told(kernel):
     kernel.run(
         "import psutil\nclass Fatal:\n    def __reduce__(self): return psutil.Process.kill, (Old(),)\n"
         "class Old:\n    def __reduce__(self): return psutil.Process, (os.getpid(),)\n"
-        "fatal = Fatal(); later = numpy.ones(6_000_000)"
+        "fatal = Fatal()\nlater = numpy.ones(6_000_000)"
     )
     worker = kernel.value("os.getpid()")
     assert "variables are gone" in kernel.attempt("%device restart").error
@@ -75,7 +75,7 @@ def test_the_death_of_their_only_holder_is_told(kernel):
 def test_a_long_switch_shows_its_bytes_and_the_time_left(kernel):
     kernel.run(
         "import time\nclass Slow:\n    def __getstate__(self): return 0.25\n    __setstate__ = staticmethod(time.sleep)\n"
-        "del data; parts = [(Slow(), numpy.ones(500_000)) for _ in range(12)]"
+        "del data\nparts = [(Slow(), numpy.ones(500_000)) for _ in range(12)]"
     )
     result = kernel.run("%device restart")
     lines = [one["data"]["text/plain"] for one in result.of("update_display_data")]

@@ -21,30 +21,31 @@ def test_loading_starts_no_worker_and_imports_nothing_heavy(host):
         False,
         {},
     )
-    host.run("%device\n%device status\n%device list\n%device where\nimport devwidget; devwidget.status()")
+    host.run("%device\n%device status\n%device list\n%device where\nimport devwidget\ndevwidget.status()")
     assert (
         host.value("[name for name in ('jax', 'torch', 'torch_xla') if name in __import__('sys').modules]")
         == []
     )
 
 
-def test_a_switch_shows_its_steps_and_replaces_the_worker(worker):
-    old = worker.status()["worker_pid"]
-    result = worker.run("%device interpreter")
-    new = worker.status()["worker_pid"]
+def test_a_switch_shows_its_steps_and_replaces_the_worker(emptied_worker):
+    old = emptied_worker.status()["worker_pid"]
+    result = emptied_worker.run("%device interpreter")
+    new = emptied_worker.status()["worker_pid"]
     assert any("starting the worker" in one["data"]["text/plain"] for one in result.of("update_display_data"))
-    assert result.text.startswith(f"Now on interpreter (worker {new}, ") and "\n" not in result.text
+    assert result.text.startswith(f"Now on interpreter (worker {new}, ")
+    assert "\n" not in result.text
     until(lambda: not is_running(old))
 
 
-def test_the_same_device_again_does_nothing(shared_worker):
-    pid = shared_worker.status()["worker_pid"]
+def test_the_same_device_again_does_nothing(emptied_worker):
+    pid = emptied_worker.status()["worker_pid"]
     for spelling in ("cpu", " 'CPU' # again", "cpu:0", "{'cp' + 'u'}", "$name"):
         assert (
-            shared_worker.run(f"name = 'cpu'\n%device {spelling}\n1").text
+            emptied_worker.run(f"name = 'cpu'\n%device {spelling}\n1").text
             == "Already on cpu; nothing to do.\n1"
         )
-    assert shared_worker.status()["worker_pid"] == pid
+    assert emptied_worker.status()["worker_pid"] == pid
 
 
 @pytest.mark.parametrize(
@@ -79,18 +80,19 @@ def test_the_same_device_again_does_nothing(shared_worker):
         ("%time %device interpreter", "devwidget.run"),
     ],
 )
-def test_bad_input_is_a_short_error_and_changes_nothing(shared_worker, line, expected):
-    shared_worker.run("kept = 1; after = False")
-    pid = shared_worker.status()["worker_pid"]
-    result = shared_worker.attempt(f"{line}\nafter = True")
+def test_bad_input_is_a_short_error_and_changes_nothing(emptied_worker, line, expected):
+    emptied_worker.run("kept = 1\nafter = False")
+    pid = emptied_worker.status()["worker_pid"]
+    result = emptied_worker.attempt(f"{line}\nafter = True")
     assert expected in result.error
-    assert ".py" not in result.text and len(result.of("error")) == 1
-    assert shared_worker.status()["worker_pid"] == pid
-    assert shared_worker.value("[kept, after]") == [1, False]
+    assert ".py" not in result.text
+    assert len(result.of("error")) == 1
+    assert emptied_worker.status()["worker_pid"] == pid
+    assert emptied_worker.value("[kept, after]") == [1, False]
 
 
 def test_a_failed_switch_aborts_the_queued_cells(host):
-    failing, queued = host.submit("import time; time.sleep(0.5)\n%device tpu"), host.submit("ran = True")
+    failing, queued = host.submit("import time\ntime.sleep(0.5)\n%device tpu"), host.submit("ran = True")
     assert "Still in the host kernel" in host.collect(failing).error
     assert host.collect(queued).reply["status"] == "aborted"
 
@@ -105,36 +107,39 @@ def test_count_and_what_froze_jax(host):
         "execution_count"
     ]
     status = host.status()
-    assert status["frozen"] and status["count"] == 4
+    assert status["frozen"]
+    assert status["count"] == 4
     assert status["frameworks"]["jax"]["devices"] == ["cpu:0", "cpu:1", "cpu:2", "cpu:3"]
     assert status["frameworks"]["jax"]["frozen_by"] == {"cell": cell, "line": 6}
     assert f"cell {cell}, line 6 (jax.numpy.ones(2))" in host.run("%device status").text
     assert host.value("__import__('devwidget').status().to_dict()") == status
 
 
-def test_env_lasts_until_it_is_unset(worker):
+def test_env_lasts_until_it_is_unset(start_frameworkless):
+    worker = start_frameworkless("%load_ext devwidget\n%device cpu")
     read = "[__import__('os').environ.get(name) for name in ('COLOUR', 'SHAPE', 'PAGER')]"
-    worker.run("import os; os.environ['SHAPE'] = 'round'\n%device cpu --env 'COLOUR=dark red'")
-    worker.run("%device interpreter --fresh")
+    worker.run("import os\nos.environ['SHAPE'] = 'round'\n%device cpu --env 'COLOUR=dark red'")
+    worker.run("%device cpu --fresh")
     assert worker.value(read)[:2] == ["dark red", "round"]
-    worker.run("import os; del os.environ['SHAPE']\n%device cpu --env COLOUR=")
+    worker.run("import os\ndel os.environ['SHAPE']\n%device cpu --env COLOUR=")
     assert worker.value(read)[:2] == [None, None]
 
 
-def test_a_cell_visits_a_device_and_comes_back_after_an_error(worker):
-    result = worker.attempt("%%device interpreter\nimport devwidget\nseen = devwidget.status().device\n1 / 0")
+def test_a_cell_visits_a_device_and_comes_back_after_an_error(emptied_worker):
+    result = emptied_worker.attempt(
+        "%%device interpreter\nimport devwidget\nseen = devwidget.status().device\n1 / 0"
+    )
     assert result.reply["ename"] == "ZeroDivisionError"
-    assert (worker.value("seen"), worker.status()["device"]) == ("interpreter", "cpu")
+    assert (emptied_worker.value("seen"), emptied_worker.status()["device"]) == ("interpreter", "cpu")
 
 
 def test_a_cell_visits_a_device_from_the_host(host):
-    assert "42" in host.run("%%device cpu\nimport os; there = os.getpid()\n42").text
+    assert "42" in host.run("%%device cpu\nimport os\nthere = os.getpid()\n42").text
     assert host.value("there") != host.pid == host.value("os.getpid()")
     assert host.status()["device"] is None
 
 
 @needs("torch_xla")
-@pytest.mark.slow
 def test_the_trap_on_torch_xla(host):
     host.run("%device xla --default-device --count 2")
     host.run("import torch, torch_xla")
@@ -149,7 +154,8 @@ def test_the_trap_on_torch_xla(host):
         "setting": "PJRT_DEVICE",
         "frozen_by": {"cell": cell, "line": 3},
     }
-    assert "torch_xla started on CPU" in late.text and "%device cuda" in late.text
+    assert "torch_xla started on CPU" in late.text
+    assert "%device cuda" in late.text
     assert host.value("torch_xla.runtime.device_type()") == "CUDA"
     status = host.status()
     assert (status["device"], status["pending"]) == ("xla:cpu", {"PJRT_DEVICE": "CUDA"})
@@ -157,7 +163,7 @@ def test_the_trap_on_torch_xla(host):
 
 
 @needs("jax")
-def test_terminal_ipython_has_status_and_banner_but_no_switch(tmp_path):
+def test_terminal_ipython_has_status_and_banner_but_no_switch(tmp_path, launches):
     command = ["-m", "IPython", "--simple-prompt", "--no-banner", "--colors=nocolor", "--ext=devwidget"]
     terminal = pexpect.spawn(
         sys.executable, command, cwd=tmp_path, env=clean_env(), encoding="utf-8", timeout=120
@@ -173,7 +179,8 @@ def test_terminal_ipython_has_status_and_banner_but_no_switch(tmp_path):
     assert "needs a Jupyter kernel" in seen[4]
 
 
-def test_papermill_parameters_reach_the_worker(tmp_path):
+@needs("papermill")
+def test_papermill_parameters_reach_the_worker(tmp_path, launches):
     import nbformat
 
     cells = [nbformat.v4.new_code_cell(text) for text in ("rate = 1", "%device cpu", "print(rate * 2)")]

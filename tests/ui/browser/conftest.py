@@ -1,15 +1,15 @@
-import os
 from pathlib import Path
 
 import pytest
-from lab import Server, find_chromium, launch_chromium
-from playwright.sync_api import sync_playwright
+from environments import require
+
+sync_playwright = pytest.importorskip("playwright.sync_api").sync_playwright
+from lab import Server, find_chromium, launch_chromium  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def server(private_home, tmp_path_factory):
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
+def server(private_home, launches, tmp_path_factory):
+    require(find_chromium(), "there is no chromium on PATH")
     server = Server(tmp_path_factory.mktemp("lab"))
     yield server
     server.stop()

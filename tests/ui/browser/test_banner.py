@@ -1,11 +1,8 @@
 """Notices above the notebook, what froze a framework, and the settings."""
 
-import pytest
 from kernels import needs
 from lab import see
 from playwright.sync_api import expect
-
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 ON_CPU = "%load_ext devwidget\n%device cpu"
 

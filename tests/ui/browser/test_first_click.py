@@ -2,12 +2,9 @@
 
 import re
 
-import pytest
 from kernels import UNSAVEABLE, needs
 from lab import Server, see
 from playwright.sync_api import expect
-
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 WHERE = "print('on', __import__('devwidget').status().device)"
 TRACES = """import psutil

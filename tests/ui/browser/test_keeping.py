@@ -4,12 +4,9 @@ import os
 import re
 import signal
 
-import pytest
 from kernels import until
 from lab import Notebook, see
 from playwright.sync_api import expect
-
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 OFFER = "A checkpoint has"
 
@@ -112,7 +109,7 @@ def test_a_save_follows_a_new_notebook_that_is_named(server, page, open_notebook
 
 def test_the_setting_keeps_a_checkpoint_of_each_notebook_that_can_have_one(server, open_notebook, tmp_path):
     server.set("devwidget/plugin", autosave=True, watch=False)
-    notebook = open_notebook("kept = 41", "import os; os._exit(1)")
+    notebook = open_notebook("kept = 41", "import os\nos._exit(1)")
     notebook.run(0)
     see_in_details(notebook, "ago, after cell 1")
 

@@ -2,14 +2,11 @@
 
 import re
 
-import pytest
 from lab import see
 from playwright.sync_api import expect
 
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
-
 ON_CPU = "%load_ext devwidget\n%device cpu"
-PID = "import os; print('pid', os.getpid())"
+PID = "import os\nprint('pid', os.getpid())"
 
 
 def test_unwatched_the_first_choice_loads_devwidget_and_carries_the_variables(server, open_notebook):

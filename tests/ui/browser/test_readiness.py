@@ -3,12 +3,9 @@
 import re
 
 import psutil
-import pytest
 from kernels import until
 from lab import see
 from playwright.sync_api import expect
-
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 START = "import os\nos.environ['DEVWIDGET_SPARE'] = 'on'\nprint('process', os.getpid())"
 SLOW = """import numpy, time

@@ -1,14 +1,11 @@
 """Reloads, restarts, other kernels, other views, and what the notebook remembers."""
 
-import pytest
 from kernels import needs
 from lab import Notebook, see
 from playwright.sync_api import expect
 
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
-
 ON_CPU = "%load_ext devwidget\n%device cpu"
-IS_LOADED = "import sys; print('loaded:', 'devwidget' in sys.modules)"
+IS_LOADED = "import sys\nprint('loaded:', 'devwidget' in sys.modules)"
 
 
 def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, waiting_cell):

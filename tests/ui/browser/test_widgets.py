@@ -4,12 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
-import pytest
 from kernels import UNSAVEABLE, needs
 from lab import see
 from playwright.sync_api import expect
-
-pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 ON_CPU = "%load_ext devwidget\n%device cpu"
 QUICKSTART = Path(__file__).parents[3] / "notebooks" / "quickstart.ipynb"
