@@ -4,7 +4,8 @@ PYTHON ?= python3
 PYTHON_VERSION ?= >=3.11,<3.14
 VENV ?= .venv
 EXTRAS ?= jax,torch,xla
-JOBS ?= 2
+# The tests spend part of their time waiting, so three of them fit on two cores.
+JOBS ?= 3
 UV := $(shell command -v uv 2>/dev/null || echo .tools/bin/uv)
 BIN := $(VENV)/bin
 FRONT_END := $(shell git ls-files labextension 2>/dev/null)
@@ -15,19 +16,22 @@ WITH_PLUGIN = $(EXTRAS),$$($(BIN)/python -c 'from devwidget.frameworks import cu
 # Without cached bytecode, each worker would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick soak lint benchmark uv FORCE
+.PHONY: demo test quick test-all soak lint benchmark uv FORCE
 
 demo: $(VENV)/.demo
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb $(LAB_ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(JOBS) -m "not exhaustive" $(PYTEST_ARGS)
 
 quick: $(VENV)/.test
-	$(BIN)/pytest -n $(JOBS) --dist loadfile -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(JOBS) -m "(shared or not kernel) and not exhaustive" $(PYTEST_ARGS)
+
+test-all:
+	.ci/run all
 
 soak: $(VENV)/.test
-	DEVWIDGET_SOAK=1 $(BIN)/pytest --timeout 0 tests/host/session/test_state_machine.py tests/host/processes/test_leaks.py
+	DEVWIDGET_SOAK=1 $(BIN)/pytest --timeout 0 -m exhaustive tests/host/session/test_state_machine.py tests/host/processes/test_leaks.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
