@@ -26,7 +26,6 @@ def adapt(patches: Patches) -> None:
     os.environ.setdefault("XLA_ENABLE_PARAM_ALIASING", "0")
     patches.wrap(torch.utils.data.dataloader._SingleProcessDataLoaderIter, "_next_data", _with_rows_as_data)
     patches.later(when_imported("safetensors", functools.partial(_adapt_safetensors, patches)))
-    patches.wrap(torch.nn.Module, "_apply", _keeping_parameters)
     patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     for optimizer in built_in_optimizers():
         patches.wrap(optimizer, "step", _unfused)
@@ -37,7 +36,7 @@ def adapt(patches: Patches) -> None:
     # torch_xla's replacement takes no packed sequence, and no CPU tensor.
     patches.set(torch.nn, "GRU", torch.nn.modules.rnn.GRU)
     patches.set(torch, "Generator", Generator)
-    patches.set(torch, "xla", _device_module(torch_xla))
+    patches.add(torch, "xla", _device_module(torch_xla))
     patches.set(torch.random, "_seed_custom_device", lambda seed: torch_xla.manual_seed(seed % 2**63))
 
 
@@ -63,18 +62,6 @@ REPAIRS: Repairs = {
     **dict.fromkeys(("embedding", "index_select", "index_add", "index_add_"), _with_plain_indices),
     **dict.fromkeys(("index_copy", "index_copy_", "index_fill", "index_fill_"), _with_plain_indices),
 }
-
-
-def _keeping_parameters(apply: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
-    """To or from XLA, `Module.to` makes new parameters, which unties weights and idles the optimizer."""
-    before = dict(module._parameters)
-    result = apply(module, *args, **kwargs)
-    for name, old in before.items():
-        new = module._parameters[name]
-        if new is not old and type(new) is type(old) and {old.device.type, new.device.type} == {"cpu", "xla"}:
-            torch._C._swap_tensor_impl(old, new)
-            module._parameters[name] = old
-    return result
 
 
 def _without_inductor(
