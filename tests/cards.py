@@ -24,8 +24,12 @@ XLA_AS_A_REPETITION = pytest.param("xla", marks=[needs("torch_xla"), pytest.mark
 
 @pytest.fixture(scope="session")
 def cards(tmp_path_factory):
-    """The variables to add to the environment of a process on that machine."""
-    return npu_machine(tmp_path_factory.mktemp("cards"))
+    """The variables to add to the environment of a process on that machine. All such share its cards."""
+    return {
+        "PYTHONPATH": str(STAND_IN),
+        "STAND_IN_NPU_DRIVER": str(built_driver()),
+        "STAND_IN_NPU_USAGE": str(tmp_path_factory.mktemp("npu-usage")),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +43,6 @@ def start_beside(request, start_shared_kernel):
         return kernel
 
     return start
-
-
-def npu_machine(folder):
-    """The variables to add to a process's environment. Processes with the same folder share the cards."""
-    usage = Path(folder) / "npu-usage"
-    usage.mkdir(parents=True, exist_ok=True)
-    return {
-        "PYTHONPATH": str(STAND_IN),
-        "STAND_IN_NPU_DRIVER": str(built_driver()),
-        "STAND_IN_NPU_USAGE": str(usage),
-    }
 
 
 def built_driver():

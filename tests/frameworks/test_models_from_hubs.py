@@ -94,3 +94,8 @@ def test_a_scripted_model_trains_on_xla(switch_to):
     scripted(ones).sum().backward()
     scripts_optimizer.step()
     assert before - scripted(ones).item() == approx(0.3)
+
+
+def test_torch_xlas_own_recurrent_layer_does_not_come_back_to_the_cpu(switch_to):
+    switch_to("the CPU")
+    assert torch.nn.GRU(1, 1)(torch.ones(1, 1))[0].is_cpu

@@ -166,12 +166,14 @@ def test_the_names_that_steer_follow_each_switch(switch_to):
     summary = switch_to("the device")
     assert "cfg.device" in summary
     assert are_on_the_device(model[0].weight, place(kept))
-    assert (cfg.device, target) == (device, model[0].weight.device)
+    assert device == cfg.device == target.type
+    assert target == model[0].weight.device
     switch_to("the CPU")
     assert device == cfg.device == str(target) == "cpu"
     switch_to("the device again")
     assert are_on_the_device(model[0].weight, place(kept))
-    assert (cfg.device, target) == (device, model[0].weight.device)
+    assert device == cfg.device == target.type
+    assert target == model[0].weight.device
 
 
 def test_other_names_of_the_cpu_stay(switch_to):
