@@ -7,7 +7,7 @@ An audit hook would too, but it slows unrelated code and cannot be removed.
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -19,7 +19,7 @@ from ..core.patches import Patches
 from .cells import is_top_level
 
 _ON_THE_USERS_BEHALF = ("set_device_type",)
-_PLUMBING = ("os", "_collections_abc", "collections.abc", __name__)
+_PLUMBING = ("os", "_collections_abc", "collections.abc", Patches.__module__, __name__)
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,13 @@ def watch_environment(before_write: Callable[[Write], None], patches: Patches) -
 
     patches.set(os, "putenv", wrap(os.putenv))
     patches.set(os, "unsetenv", wrap(os.unsetenv))
+
+    def clear(original: Callable[[Any], None], environ: Any) -> None:
+        MutableMapping.clear(environ)
+        original(environ)
+
+    if "clear" in vars(type(os.environ)):  # from Python 3.15 on, it does without `unsetenv`
+        patches.wrap(type(os.environ), "clear", clear)
 
 
 def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:

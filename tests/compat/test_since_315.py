@@ -1,7 +1,11 @@
 """What Python 3.15 has added. See tables.py."""
 
 import dataclasses
+import os
 import sys
+
+from devwidget.core.patches import Patches
+from devwidget.guard.writes import Write, watch_environment
 
 
 def test_a_frozen_dict_keeps_what_it_shares(switch):
@@ -74,6 +78,18 @@ def test_a_lazy_import_of_what_is_missing_stops_nothing(notebook):
     notebook.run("lazy import not_installed.part as part")
     notebook.switch()
     assert repr(notebook["part"]) == "<lazy_import 'not_installed.part'>"
+
+
+def test_the_guard_sees_each_variable_that_clearing_the_environment_removes(monkeypatch):
+    monkeypatch.setenv("WATCHED", "1")
+    seen, patches, before = [], Patches(), dict(os.environ)
+    watch_environment(seen.append, patches)
+    try:
+        os.environ.clear()
+    finally:
+        patches.undo()
+        os.environ.update(before)
+    assert Write("WATCHED", None, __name__, clearing=True) in seen
 
 
 def test_lazy_imports_from_one_package_all_arrive(host):

@@ -33,6 +33,8 @@ def reducer(kind: type) -> Reducer | None:
         return lambda traceback, _: (type(None), ())
     if kind.__name__ == "TypedNdArray" and issubclass(kind, np.ndarray) and hasattr(kind, "aval"):
         return lambda literal, _: (kind, (np.asarray(literal), literal.aval))  # its own way does not load
+    if kind.__name__ in ("LiteralInt", "LiteralFloat", "LiteralComplex"):  # JAX 0.7 cannot load them
+        return lambda number, _: (kind, (kind.__bases__[0](number), number.dtype))
     if kind is core.JaxprEqnContext:
         return _reduce_copy
     return residents.native(kind, "jaxlib", "JAX")
