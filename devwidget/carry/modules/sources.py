@@ -201,7 +201,7 @@ def through_lazy_package(address: Address) -> Address:
 
 
 def _stands_at(value: object, address: Address) -> bool:
-    """A package may also have put a new module in its own place since, as transformers does for each model."""
+    """A package may since have put a new module in its own place, as transformers does for each model."""
     is_former_module = isinstance(value, types.ModuleType) and vars(value).get("__name__") == address.module
     return address.value() is value or (is_former_module and not address.path)
 

@@ -119,7 +119,8 @@ def _give_result(connection: Any, result: Any) -> None:
     columns, rows = result
     lists = ", ".join(f"unnest(?::{kind}[]) AS {quoted(name)}" for name, kind in columns)
     values = [[row[place] for row in rows] for place in range(len(columns))]
-    # `execute` would leave it unfinished, and the connection refusing its relations, even for an insert's count.
+    # `execute` would leave it unfinished, even for an insert's count, and the connection would then refuse
+    # its relations.
     connection.executemany(f"SELECT {lists}", [values])
 
 
