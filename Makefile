@@ -28,7 +28,8 @@ quick: $(VENV)/.test
 	$(BIN)/pytest -n $(JOBS) -m "(shared or not kernel) and not exhaustive" $(PYTEST_ARGS)
 
 test-all:
-	.ci/run all
+	.ci/run
+	.ci/run rest
 
 soak: $(VENV)/.test
 	DEVWIDGET_SOAK=1 $(BIN)/pytest --timeout 0 -m exhaustive tests/host/session/test_state_machine.py tests/host/processes/test_leaks.py

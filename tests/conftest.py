@@ -6,6 +6,7 @@ import pytest
 import tables
 from hypothesis import HealthCheck, settings
 from in_process import InProcessNotebook, quiet_shell
+from journeys import fellow_cases
 from jupyter_client.provisioning import LocalProvisioner
 from kernels import Kernel
 
@@ -41,7 +42,7 @@ def pytest_pyfunc_call(pyfuncitem):
     """Run a case of a table. Other tests are called as usual."""
     for name in tables.FIXTURES:
         if run := pyfuncitem.funcargs.get(name):
-            run(tables.case_of(pyfuncitem))
+            run(tables.case_of(pyfuncitem.path, pyfuncitem.originalname))
             return True
 
 
@@ -158,13 +159,8 @@ def table_kernel(start_shared_kernel):
 @pytest.fixture(scope="module")
 def real_switch(request, table_kernel):
     """See tables.py. The first case to ask for it runs all of its file."""
-    cases = {
-        tables.case_of(item): None
-        for item in request.session.items
-        if item.module is request.module and set(tables.FIXTURES).intersection(item.fixturenames)
-        if not any(mark.args[0] for mark in item.iter_markers("skipif"))
-    }
-    failures = tables.run_together(list(cases), table_kernel)
+    names = fellow_cases(request.session, request.module, tables.FIXTURES)
+    failures = tables.run_together([tables.case_of(request.path, name) for name in names], table_kernel)
     table_kernel.close()
 
     def report(case):

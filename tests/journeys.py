@@ -38,11 +38,13 @@ ENDING_IN_A_WORKER = pytest.param(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stretch:
+    """The code of a case between two stops."""
+
     summary: str | None
     """The variable that gets the summary of the stop before it."""
-    statements: list[ast.stmt]
+    cell: str
 
 
 class Route:
@@ -76,7 +78,8 @@ class Route:
                 continue
             if stretch.summary:
                 self.kernel.run(f"{stretch.summary} = {self.summaries[stop]!r}", silent=True)
-            if stretch.statements and not (result := self.kernel.attempt(_cell(stretch.statements))).ok:
+            # A value at its end would be kept by the notebook.
+            if stretch.cell and not (result := self.kernel.attempt(f"{stretch.cell}\npass")).ok:
                 self.failures[name] = f"{result.text}\n\nAfter {stop}: {self.summaries.get(stop)}"
 
 
@@ -99,9 +102,15 @@ def arrived(request, route):
         blocks = [
             node for node in statements if isinstance(node, ast.If) and _is_name(node.test, "IN_NOTEBOOK")
         ]
+        names = fellow_cases(
+            request.session,
+            request.module,
+            ["switch_to"],
+            lambda item: _parameters(item) <= _parameters(request.node),
+        )
         route.travel(
-            _cell([statement for block in blocks for statement in block.body]),
-            {name: _stretches(functions[name]) for name in _fellow_cases(request.node)},
+            "\n".join([*(ast.unparse(statement) for block in blocks for statement in block.body), "pass"]),
+            {name: stretches_of(functions[name]) for name in names},
         )
     assert route.has_ended, "the journey has failed, as an earlier test shows"
     return route.kernel
@@ -119,42 +128,54 @@ def pytest_pyfunc_call(pyfuncitem):
         return True
 
 
-def _fellow_cases(test):
-    """The names of the selected cases that have a test's file and its route."""
+def _parameters(item):
+    return item.callspec.params.items() if hasattr(item, "callspec") else {}.items()
 
-    def parameters(item):
-        return item.callspec.params if hasattr(item, "callspec") else {}
 
-    return [
+def fellow_cases(session, module, fixtures, is_on_the_route=lambda item: True):
+    """The names of a file's selected cases that use one of these fixtures."""
+    names = (
         item.originalname
-        for item in test.session.items
-        if item.module is test.module and "switch_to" in item.fixturenames
-        if parameters(item).items() <= parameters(test).items()
+        for item in session.items
+        if item.module is module and not set(fixtures).isdisjoint(item.fixturenames)
+        if is_on_the_route(item)
         if not any(mark.args[0] for mark in item.iter_markers("skipif"))
-    ]
+    )
+    return list(dict.fromkeys(names))
 
 
-def _stretches(function):
-    """By the stop that each follows, which is None for the first."""
-    stretches = {None: (stretch := Stretch(None, []))}
+def stretches_of(function):
+    """A case's code, by the stop that each part follows: None, then the stop's name, or else its number."""
+    stretches = {None: (stretch := Stretch(None, ""))}
     for statement in function.body:
         call = getattr(statement, "value", None)
-        if isinstance(call, ast.Call) and _is_name(call.func, "switch_to"):
+        if isinstance(call, ast.Call) and _is_name(call.func, "switch_to", "switch", "real_switch"):
             variable = statement.targets[0].id if isinstance(statement, ast.Assign) else None
-            stretches[call.args[0].value] = stretch = Stretch(variable, [])
+            stop = call.args[0].value if call.args else len(stretches)
+            stretches[stop] = stretch = Stretch(variable, "")
         else:
-            stretch.statements.append(statement)
+            stretch.cell += f"{ast.unparse(statement)}\n"
     assert len(stretches) > 1, f"{function.name} never switches"
     return stretches
 
 
-def _is_name(node, name):
-    return isinstance(node, ast.Name) and node.id == name
+def _is_name(node, *names):
+    return isinstance(node, ast.Name) and node.id in names
 
 
-def _cell(statements):
-    """Without a value at its end, which the notebook would keep."""
-    return "\n".join([*map(ast.unparse, statements), "pass"])
+def mentioned_in(tree):
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def bound_in(cell):
+    code = compile(cell, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"}
+
+
+def assigned_in(cell):
+    """The names that a cell binds other than by an import."""
+    imports = (node for node in ast.parse(cell).body if isinstance(node, ast.Import | ast.ImportFrom))
+    return bound_in(cell) - bound_in("\n".join(map(ast.unparse, imports))) - {"_"}
 
 
 def _require_own_names(cases):
@@ -163,11 +184,8 @@ def _require_own_names(cases):
     for case, stretches in cases.items():
         earlier = set()
         for stretch in stretches.values():
-            code = compile(_cell(stretch.statements), case, "exec")
-            bound = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"}
-            nodes = ast.walk(ast.Module(stretch.statements, []))
-            lasting |= earlier & {node.id for node in nodes if isinstance(node, ast.Name)}
-            earlier |= bound
+            lasting |= earlier & mentioned_in(ast.parse(stretch.cell))
+            earlier |= assigned_in(stretch.cell)
         for name in earlier:
             binders[name].add(case)
     shared = {name: sorted(binders[name]) for name in lasting if len(binders[name]) > 1}

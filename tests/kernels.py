@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import ipykernel
 import psutil
 import pytest
+import zmq
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import KernelManager
 
@@ -117,6 +118,8 @@ class Kernel:
     def connect(self):
         client = self.manager.client(session=self.manager.session.clone())
         client.session.session = os.urandom(8).hex()
+        # A kernel drops what it publishes to a reader whose queue is full.
+        client.context.setsockopt(zmq.RCVHWM, 0)
         client.start_channels(hb=False)
         client.wait_for_ready(TIMEOUT)
         return client

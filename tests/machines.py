@@ -56,8 +56,8 @@ def shadow_packages(folder, **packages):
             (folder / name / file).write_text(text)
 
 
-def machine_for_jax_alone(folder, **machine):
-    env = nvidia_machine(folder, card(1), **machine)
+def machine_for_jax_alone(folder, *cards, **machine):
+    env = nvidia_machine(folder, *cards or [card(1)], **machine)
     shadow_packages(folder, torch=CPU_TORCH, torch_xla=("2.9.0", {"runtime.py": ""}))
     return {**env, "PYTHONPATH": f"{env['PYTHONPATH']}:{folder}"}
 
@@ -92,5 +92,5 @@ class Faults:
 
 def exclusive_card_with(faults, folder):
     """The environment of a machine whose one card takes one process at a time, and on which faults can be armed."""
-    env = nvidia_machine(folder, card(1, mode=3))
+    env = machine_for_jax_alone(folder, card(1, mode=3))
     return {**env, **faults.env, "PYTHONPATH": f"{env['PYTHONPATH']}:{faults.env['PYTHONPATH']}"}

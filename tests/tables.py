@@ -18,16 +18,13 @@ variables and classes are the notebook's. The imports and definitions of its fil
 """
 
 import ast
-import collections
-import dis
 import functools
 import itertools
 import re
-import symtable
 from dataclasses import dataclass
-from pathlib import Path
 
 from handing_over import fail_a_switch
+from journeys import Route, Stretch, assigned_in, bound_in, mentioned_in, stretches_of
 
 FIXTURES = ("switch", "real_switch")
 _COMPLAINT = re.compile("left behind|placeholder|not carried|stopped|error|warning", re.IGNORECASE)
@@ -36,132 +33,72 @@ _COMPLAINT = re.compile("left behind|placeholder|not carried|stopped|error|warni
 @dataclass(frozen=True)
 class Case:
     name: str
-    preamble: tuple[tuple[int, str], ...]
-    """The file's statements that it needs, each with its line."""
-    cells: tuple[str, ...]
-    summaries: tuple[str | None, ...]
-    """For each switch, the variable that gets its summary."""
+    preamble: list[ast.stmt]
+    """The statements of its file that it needs."""
+    stretches: dict[int | None, Stretch]
 
 
-def case_of(item):
-    statements = _parsed(item.path).body
-    function = next(node for node in statements if getattr(node, "name", None) == item.originalname)
-    cells, summaries = [[]], []
-    for statement in function.body:
-        call = getattr(statement, "value", None)
-        if isinstance(call, ast.Call) and getattr(call.func, "id", None) in FIXTURES:
-            summaries.append(statement.targets[0].id if isinstance(statement, ast.Assign) else None)
-            cells.append([])
-        else:
-            cells[-1].append(ast.unparse(statement))
-    assert summaries, f"{function.name} never switches"
-    preamble = tuple((node.lineno, ast.unparse(node)) for node in _needed(function.body, statements))
-    return Case(function.name, preamble, tuple(map("\n".join, cells)), tuple(summaries))
+def case_of(path, name):
+    statements = _parsed(path).body
+    function = next(node for node in statements if getattr(node, "name", None) == name)
+    return Case(name, _needed(function.body, statements), stretches_of(function))
 
 
 @functools.cache
 def _parsed(path):
-    return ast.parse(Path(path).read_text(encoding="utf-8"))
+    return ast.parse(path.read_text(encoding="utf-8"))
 
 
 def _needed(body, statements):
     """Those of a file's statements that bind a name which the body mentions, directly or through another."""
-    needed, waiting = set(), set().union(*map(_mentioned, body))
+    needed, waiting = set(), set().union(*map(mentioned_in, body))
     while found := {node for node in statements if waiting & _bound_by(node)} - needed:
         needed |= found
-        waiting = set().union(*map(_mentioned, found))
-    return [node for node in statements if node in needed]
-
-
-def _mentioned(tree):
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        waiting = set().union(*map(mentioned_in, found))
+    return list(needed)
 
 
 @functools.cache
 def _bound_by(statement):
-    return {symbol.get_name() for symbol in _symbols(ast.unparse(statement)) if symbol.is_local()}
+    return bound_in(ast.unparse(statement))
 
 
-def _symbols(code):
-    # In a function, since a cell may await.
-    indented = "".join(f" {line}\n" for line in code.splitlines())
-    scopes = symtable.symtable(f"async def cell():\n{indented} pass", "cell", "exec").get_children()
-    return scopes[-1].get_symbols()
-
-
-def _bound_in(cell):
-    code = compile(cell, "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    imported = {name for node in ast.parse(cell).body if _is_import(node) for name in _bound_by(node)}
-    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"} - imported
-
-
-def _is_import(statement):
-    return isinstance(statement, ast.Import | ast.ImportFrom)
-
-
-def _assigned_in(case):
-    return set().union(*map(_bound_in, case.cells))
-
-
-def _require_own_names(cases):
-    """A name that a case binds before a switch and reads after it must be bound by no other case."""
-    binders, lasting = collections.defaultdict(set), set()
-    for case in cases:
-        earlier = set()
-        for cell in case.cells:
-            lasting |= earlier & _mentioned(ast.parse(cell)) - {"_"}
-            earlier |= _bound_in(cell)
-        for name in earlier:
-            binders[name].add(case.name)
-    shared = {name: sorted(binders[name]) for name in lasting if len(binders[name]) > 1}
-    assert not shared, f"these cases need different names: {shared}"
-
-
-def _with_summary(case, number, summary):
-    """The cell that follows a switch."""
-    variable = case.summaries[number]
-    return f"{variable} = {summary!r}\n{case.cells[number + 1]}" if variable else case.cells[number + 1]
+def first_cell(*cases):
+    statements = {statement for case in cases for statement in case.preamble}
+    return "\n".join(ast.unparse(node) for node in sorted(statements, key=lambda node: node.lineno))
 
 
 def run_in_process(case, notebook):
-    notebook.run("\n".join(code for _, code in case.preamble))
-    notebook.run(case.cells[0])
-    for number, variable in enumerate(case.summaries):
+    start, *later = case.stretches.values()
+    notebook.run(first_cell(case))
+    notebook.run(start.cell)
+    for stretch in later:
         notebook.call_off_a_switch()
         summary = f"{notebook.switch()} {notebook.switch()}"
-        assert variable or not _COMPLAINT.search(summary), summary
-        notebook.run(_with_summary(case, number, summary))
+        if stretch.summary:
+            notebook.run(f"{stretch.summary} = {summary!r}")
+        else:
+            assert not _COMPLAINT.search(summary), summary
+        notebook.run(stretch.cell)
 
 
 def run_together(cases, kernel):
     """Run the cases side by side in a kernel. Returns what went wrong in each that failed."""
-    _require_own_names(cases)
-    failures = {}
-
-    def attempt(case, cell):
-        if case.name not in failures and not (result := kernel.attempt(f"{cell}\npass")).ok:
-            failures[case.name] = result.text
-
-    kernel.run("\n".join(code for _, code in sorted({line for case in cases for line in case.preamble})))
-    for case in cases:
-        attempt(case, case.cells[0])
-    legs = itertools.cycle([_to_a_worker, _back_to_the_host])
-    for number in range(max(len(case.summaries) for case in cases)):
-        summary = next(legs)(kernel)
-        going_on = [case for case in cases if number < len(case.summaries)]
-        if not any(any(case.summaries) for case in cases):
-            assert not _COMPLAINT.search(summary), summary
-        for case in going_on:
-            if not case.summaries[number] and _has_lost_something(case, summary):
-                failures.setdefault(case.name, summary)
-            attempt(case, _with_summary(case, number, summary))
-    return failures
+    stops = range(1, max(len(case.stretches) for case in cases))
+    route = Route(kernel, dict(zip(stops, itertools.cycle([_to_a_worker, _back_to_the_host]))))
+    route.travel(first_cell(*cases), {case.name: case.stretches for case in cases})
+    summaries = "\n".join(route.summaries.values())
+    trusting = [case for case in cases if not any(stretch.summary for stretch in case.stretches.values())]
+    assert trusting != cases or not _COMPLAINT.search(summaries), summaries
+    return {
+        case.name: summaries for case in trusting if _has_lost_something(case, summaries)
+    } | route.failures
 
 
-def _has_lost_something(case, summary):
-    left_behind = " ".join(re.findall("Left behind: (.*)", summary))
+def _has_lost_something(case, summaries):
+    left_behind = " ".join(re.findall("Left behind: (.*)", summaries))
     names = re.findall(r"(?:^|\), |a part of )(\w+)", left_behind)
-    return not _assigned_in(case).isdisjoint(names)
+    return any(assigned_in(stretch.cell).intersection(names) for stretch in case.stretches.values())
 
 
 def _to_a_worker(kernel):

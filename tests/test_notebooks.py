@@ -17,11 +17,15 @@ EXPECTED = {
     "groups-and-buffers": "shared: True | writable: False",
 }
 
+# Other tests show each feature that the others use.
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=() if path.stem == "quickstart" else pytest.mark.exhaustive)
+    for path in sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
+]
+
 
 @needs("jax", "torch", "matplotlib")
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb")), ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", EXAMPLES)
 def test_an_example_runs_without_red_text(path, tmp_path, launches):
     notebook = nbformat.read(path, as_version=4)
     nbclient.NotebookClient(notebook, timeout=300).execute(cwd=tmp_path, env=clean_env())

@@ -42,8 +42,9 @@ def cases():
             if isinstance(node, ast.FunctionDef) and [argument.arg for argument in node.args.args] == [
                 "switch"
             ]:
-                case = tables.case_of(types.SimpleNamespace(path=path, originalname=node.name))
-                if not any(case.summaries) and "zstd" not in case.name:  # whose files change after the save
+                case = tables.case_of(path, node.name)
+                names_a_loss = any(stretch.summary for stretch in case.stretches.values())
+                if not names_a_loss and "zstd" not in case.name:  # whose files change after the save
                     yield oldest, case
 
 
@@ -56,7 +57,7 @@ def new_notebook(shell):
 
 def save(shell, case):
     notebook = new_notebook(shell)
-    for cell in ("\n".join(code for _, code in case.preamble), case.cells[0]):
+    for cell in (tables.first_cell(case), case.stretches[None].cell):
         shell.run_cell(cell, silent=True).raise_error()
     moving, left = notebook.sort_out((), (), salvage=False)
     snapshot = notebook.saving(CPU, (), Purpose.SAVE).pack(moving, left, StandIns.FOR_ALIVE)
@@ -88,7 +89,7 @@ def main(command, *files):
     Saving._state = lambda saving, variables: {}
     shell = quiet_shell()
     if command == "write":
-        saves = {case.name: (oldest, save(shell, case), case.cells[1]) for oldest, case in cases()}
+        saves = {case.name: (oldest, save(shell, case), case.stretches[1].cell) for oldest, case in cases()}
         Path(files[0]).write_bytes(pickle.dumps(saves))
         return
     found = {}

@@ -28,7 +28,7 @@ def run(version, *arguments, cwd):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(tmp_path_factory, launches):
     """By the Python that loads and the one that has written, the outcome of each case."""
     folder = tmp_path_factory.mktemp("saves")
     for version in PYTHONS:

@@ -38,7 +38,10 @@ if IN_NOTEBOOK:
 
 @pytest.fixture(scope="module", params=[THERE_AND_BACK, ENDING_IN_A_WORKER])
 def route(request, start_shared_kernel):
-    return Route(start_shared_kernel("%load_ext devwidget"), {"the end": request.param})
+    kernel = start_shared_kernel("%load_ext devwidget")
+    if not (imported := kernel.attempt("import flax.nnx")).ok:
+        pytest.skip(f"flax.nnx cannot be imported beside this JAX: {imported.error}")
+    return Route(kernel, {"the end": request.param})
 
 
 def test_an_nnx_model_trains_on(switch_to):

@@ -18,6 +18,12 @@ WINE, PYTHON = Path(__file__).with_name("wine"), HOME / "env/Scripts/python.exe"
 WINE_CRASHED = "wineserver crashed"
 WINDOWS = "tests/platforms/test_windows.py"
 FRAMEWORKS = f"{WINDOWS}::test_the_guard_and_training_in_torch_and_jax"
+ESSENTIAL = f"""
+{WINDOWS}::test_a_switch_brings_the_notebook_and_removes_the_old_worker
+{WINDOWS}::test_the_connection_is_signed_encrypted_and_on_loopback
+{WINDOWS}::test_an_interrupt_reaches_the_worker
+{WINDOWS}::test_files_and_databases_go_on_where_they_were
+"""
 PORTABLE = """
 tests/host/relay/test_relay.py::test_cells_run_in_another_process_under_the_hosts_session
 tests/host/relay/test_relay.py::test_input_can_be_interrupted_and_asked_again
@@ -73,8 +79,10 @@ def pytest_under_wine(arguments, env, log):
 @pytest.mark.parametrize(
     ("tests", "env"),
     [
-        pytest.param(f"{WINDOWS} --deselect={FRAMEWORKS}", {}, id="what differs"),
-        pytest.param(PORTABLE, {}, id="what is the same", marks=pytest.mark.exhaustive),
+        pytest.param(ESSENTIAL, {}, id="essential"),
+        pytest.param(
+            f"{PORTABLE} {WINDOWS} --deselect={FRAMEWORKS}", {}, id="all", marks=pytest.mark.exhaustive
+        ),
         pytest.param(
             FRAMEWORKS,
             {"PYTHONPATH": f"Z:{HOME}/slow-imports/site-packages"},

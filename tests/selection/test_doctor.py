@@ -25,9 +25,11 @@ def test_the_doctor_names_wrong_wheels_and_no_secret(tmp_path):
     report = cli("doctor", **{**env, "PYTHONPATH": tmp_path}, HF_TOKEN="hunter2222", XLA_FLAGS="--some_flag")
     found = report["frameworks"]
     assert (found["jax"]["link"], found["jax"]["fix"]) == ("plugin", 'pip install "jax[cuda12]"')
-    assert found["torch"]["link"] == "wheel" and "CPU-only" in found["torch"]["message"]
+    assert found["torch"]["link"] == "wheel"
+    assert "CPU-only" in found["torch"]["message"]
     assert found["torch_xla"]["fix"] == 'pip install "torch==2.9.*"'
-    assert report["settings"]["XLA_FLAGS"] == "--some_flag" and "hunter2222" not in str(report)
+    assert report["settings"]["XLA_FLAGS"] == "--some_flag"
+    assert "hunter2222" not in str(report)
 
 
 @needs("jax")
@@ -50,7 +52,8 @@ def test_the_doctor_finds_the_first_broken_link(tmp_path, machine, env, link, wo
         tmp_path, torch=CPU_TORCH, torch_xla=("2.13.0", {"runtime.py": "", "__init__.py": missing})
     )
     found = cli("doctor", **{**base, "PYTHONPATH": f"{base['PYTHONPATH']}:{tmp_path}"}, **env)["frameworks"]
-    assert found["jax"]["link"] == link and words in found["jax"]["message"]
+    assert found["jax"]["link"] == link
+    assert words in found["jax"]["message"]
     assert "needs the shared library libpython" in found["torch_xla"]["message"]
 
 
@@ -81,10 +84,8 @@ def doctor_beside(folder, *, plugin, **packages):
 def test_the_advice_for_jax_follows_the_installed_torch(tmp_path, major):
     found = doctor_beside(tmp_path, plugin=False, torch=torch_for(f"{major}.0"))
     assert found["jax"]["fix"] == f'pip install "jax[cuda{major}]"'
-    assert (
-        found["torch"]["link"] == "runtime"
-        and "driver on your system is too old" in found["torch"]["message"]
-    )
+    assert found["torch"]["link"] == "runtime"
+    assert "driver on your system is too old" in found["torch"]["message"]
     assert ("update the driver from 555.42 to 580" in found["torch"]["fix"]) == (major == 13)
 
 
@@ -93,7 +94,8 @@ def test_two_versions_of_cuda_that_overwrite_each_other(tmp_path):
     wheels = {"nvidia_cudnn_cu12": "9.10.2", "nvidia_cudnn_cu13": "9.28.1", "jax_cuda12_plugin": "0.10.2"}
     packages = {name: (version, {}) for name, version in wheels.items()}
     found = doctor_beside(tmp_path, plugin=True, torch=torch_for("13.0"), **packages)
-    assert found["jax"] == found["torch"] and "overwrite each other's cudnn" in found["jax"]["message"]
+    assert found["jax"] == found["torch"]
+    assert "overwrite each other's cudnn" in found["jax"]["message"]
     assert found["jax"]["fix"].split(" && ") == [
         "pip uninstall -y jax-cuda12-plugin nvidia-cudnn-cu12",
         "pip install --force-reinstall --no-deps nvidia-cudnn-cu13==9.28.1",
@@ -109,20 +111,25 @@ def finding_on_jax(kernel):
 def test_jax_platforms_gpu_gets_a_notice_and_its_failed_start_is_not_ok(start_kernel, tmp_path):
     kernel = start_kernel("%load_ext devwidget", env=machine_for_jax_alone(tmp_path, serves_unmasked=True))
     setting = kernel.run("%env JAX_PLATFORMS=gpu")
-    assert setting.notices == [["malformed", "JAX_PLATFORMS"]] and "cuda and rocm together" in setting.text
-    assert "rocm" in kernel.attempt("import jax; jax.devices()").error
+    assert setting.notices == [["malformed", "JAX_PLATFORMS"]]
+    assert "cuda and rocm together" in setting.text
+    assert "rocm" in kernel.attempt("import jax\njax.devices()").error
     state, finding = kernel.status()["frameworks"]["jax"], finding_on_jax(kernel)
-    assert state["state"] == "failed" and "rocm" in state["note"]
-    assert finding["link"] == "mask" and "set JAX_PLATFORMS=cuda" in finding["fix"]
+    assert state["state"] == "failed"
+    assert "rocm" in state["note"]
+    assert finding["link"] == "mask"
+    assert "set JAX_PLATFORMS=cuda" in finding["fix"]
     kernel.run("%device gpu")
-    assert kernel.value("str(jax.devices()[0].client.platform)") and kernel.status()["device"] == "cuda"
+    assert kernel.value("str(jax.devices()[0].client.platform)")
+    assert kernel.status()["device"] == "cuda"
 
 
 @needs("jax")
 def test_a_runtime_that_has_started_is_still_tried(start_kernel, tmp_path):
     env = machine_for_jax_alone(tmp_path)
-    kernel = start_kernel("%load_ext devwidget\n%device cuda\nimport jax; jax.devices()", env=env)
+    kernel = start_kernel("%load_ext devwidget\n%device cuda\nimport jax\njax.devices()", env=env)
     assert finding_on_jax(kernel) == {"link": "ok", "message": "running on cuda:0", "fix": ""}
     nvidia_machine(tmp_path, card(1), plugin_error="Unable to load cuDNN")
     finding = finding_on_jax(kernel)
-    assert finding["link"] == "runtime" and "Unable to load cuDNN" in finding["message"]
+    assert finding["link"] == "runtime"
+    assert "Unable to load cuDNN" in finding["message"]

@@ -5,7 +5,12 @@ from kernels import needs
 from machines import STAND_INS, python
 from selftests import Selftest
 
-pytestmark = [needs("torch", "triton"), pytest.mark.usefixtures("launches"), pytest.mark.timeout(1500)]
+pytestmark = [
+    needs("torch", "triton"),
+    pytest.mark.usefixtures("launches"),
+    pytest.mark.timeout(1500),
+    pytest.mark.exhaustive,  # each run repeats the whole selftest
+]
 
 FINDS = {
     "optimizer state": ("training", "torch's losses"),

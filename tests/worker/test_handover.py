@@ -17,7 +17,7 @@ NOTE = "trail.append(devwidget.status().device)"
 
 
 @pytest.mark.parametrize(
-    "switch",
+    "cell",
     [
         f"{NOTE}; get_ipython().run_line_magic('device', 'interpreter')",
         f"{NOTE}\nif trail:\n    %device interpreter\nelse:\n    trail.append('else')",
@@ -27,9 +27,9 @@ NOTE = "trail.append(devwidget.status().device)"
     ],
     ids=["beside a call", "if", "try", "else and if", "capture"],
 )
-def test_the_code_before_it_runs_once_and_the_code_after_it_there(kernel, switch):
+def test_the_code_before_it_runs_once_and_the_code_after_it_there(kernel, cell):
     before = kernel.status()["device"]
-    result = kernel.run(f"{switch}\n{NOTE}")
+    result = kernel.run(f"{cell}\n{NOTE}")
     assert kernel.value("trail") == [before, "interpreter"]
     assert result.text.count("Now on interpreter") == 1
     assert "hidden" not in result.text

@@ -260,6 +260,7 @@ class WorkerProcess(Executor):
                 chunks.append((self._folder / name).read_bytes()[-8000:])
         text = b"".join([*chunks, self._unread_output()]).decode(errors="replace")
         # Of Python's own report of a crash, the innermost frames are the ones that matter.
+        text = re.sub(r"Current thread's C stack trace.*\n(?:  .*\n)*", "", text)
         return re.sub(r"((?:  File .*\n){2})(?:  (?:File .*|\.\.\.)\n)+|Extension modules:.*", r"\1", text)
 
 

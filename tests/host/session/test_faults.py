@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 from kernels import is_running, needs, until
-from machines import Faults, card, nvidia_machine
+from machines import Faults, card, machine_for_jax_alone, nvidia_machine
 
 CRASHES = {
     "import ctypes\nctypes.string_at(0)": "SIGSEGV",
@@ -140,7 +140,9 @@ def test_a_setting_that_aborts_the_runtime_is_named(emptied_worker):
 
 @needs("jax")
 def test_an_exclusive_device_is_released_first_and_the_snapshot_kept(start_kernel, tmp_path):
-    kernel = start_kernel("%load_ext devwidget\n%device cuda", env=nvidia_machine(tmp_path, card(1, mode=3)))
+    kernel = start_kernel(
+        "%load_ext devwidget\n%device cuda", env=machine_for_jax_alone(tmp_path, card(1, mode=3))
+    )
     kernel.run("import jax\nx = jax.numpy.arange(3)")
     steps = [one["data"]["text/plain"] for one in kernel.run("%device restart").of("update_display_data")]
     assert any("stopping the old worker" in step for step in steps)
@@ -160,7 +162,7 @@ def test_a_card_without_room_for_two_copies_is_released_first(start_kernel, tmp_
     kernel = start_kernel(
         "%load_ext devwidget\n%device cuda",
         "import jax\nx = jax.numpy.arange(3)",
-        env=nvidia_machine(tmp_path, card(1, free=4)),
+        env=machine_for_jax_alone(tmp_path, card(1, free=4)),
     )
     assert "stopping the old worker" in str(kernel.run("%device restart").messages)
 

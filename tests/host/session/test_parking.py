@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from kernels import LabComm, is_running, needs, until
-from machines import card, nvidia_machine
+from machines import card, machine_for_jax_alone, nvidia_machine
 
 from devwidget.carry.snapshot.spool import Spool
 from devwidget.core.platform import files
@@ -170,7 +170,7 @@ def test_it_parks_unasked_once_the_obstacle_is_gone_however_often_one_looks(star
 
 @needs("jax")
 def test_a_card_that_has_been_taken_meanwhile(start_kernel, tmp_path):
-    env = nvidia_machine(tmp_path, card(1, mode=3))
+    env = machine_for_jax_alone(tmp_path, card(1, mode=3))
     kernel = start_kernel("%load_ext devwidget\n%device cuda", "import jax\nx = jax.numpy.arange(3)", env=env)
     kernel.run("%device park")
     for machine, words in (

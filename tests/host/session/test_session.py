@@ -23,7 +23,7 @@ def settings():
     "cells",
     [
         pytest.param(["%load_ext devwidget", SETTINGS], id="loaded early"),
-        pytest.param([SETTINGS, "%load_ext devwidget"], id="loaded late"),
+        pytest.param([SETTINGS, "%load_ext devwidget"], id="loaded late", marks=pytest.mark.exhaustive),
     ],
 )
 def test_off_revives_no_stale_setting(start_kernel, cells):

@@ -59,7 +59,7 @@ def test_a_failed_load_keeps_what_it_would_have_replaced(kernel):
     ]
 
 
-@pytest.mark.parametrize("spec", ["cpu", "off"])
+@pytest.mark.parametrize("spec", ["cpu", pytest.param("off", marks=pytest.mark.exhaustive)])
 def test_work_that_is_done_while_the_rest_is_parked_is_kept(kernel, spec):
     kernel.run(f"{BOMB}\nversion = 'old'")
     kernel.attempt("%device restart")

@@ -1,5 +1,6 @@
 """Notices above the notebook, what froze a framework, and the settings."""
 
+import pytest
 from kernels import needs
 from lab import see
 from playwright.sync_api import expect
@@ -8,6 +9,7 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 
 
 @needs("jax")
+@pytest.mark.exhaustive
 def test_a_late_setting_can_be_traced_and_applied(open_notebook):
     notebook = open_notebook(
         ON_CPU,
@@ -35,6 +37,7 @@ def test_a_late_setting_can_be_traced_and_applied(open_notebook):
     see(notebook.run(3), "3 devices [0 1 2]")
 
 
+@pytest.mark.exhaustive
 def test_each_notice_has_a_banner_until_it_is_dismissed(open_notebook):
     notebook = open_notebook(ON_CPU, "%env CUDA_VISIBLE_DEVICE=0", "!export JAX_PLATFORMS=cuda")
     notebook.run(0, 1, 2)
@@ -50,6 +53,7 @@ def test_each_notice_has_a_banner_until_it_is_dismissed(open_notebook):
     expect(notebook.alerts).to_have_count(0)
 
 
+@pytest.mark.exhaustive
 def test_the_settings_turn_things_off(server, open_notebook):
     server.set("devwidget/plugin", showNotices=False, showMemory=False, rememberDevice=False)
     notebook = open_notebook(ON_CPU, "%env CUDA_VISIBLE_DEVICE=0")

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from kernels import UNSAVEABLE, needs
 from lab import Server, see
 from playwright.sync_api import expect
@@ -98,6 +99,7 @@ def test_a_choice_overtakes_the_queued_cells_or_stops_them(open_notebook, waitin
     notebook.expect_kernel("idle")
 
 
+@pytest.mark.exhaustive
 def test_notebook_7_has_the_picker_the_banner_and_the_details(chromium, tmp_path):
     server = Server(tmp_path, application="notebook")
     page = chromium.new_page()

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 
+import pytest
 from kernels import until
 from lab import Notebook, see
 from playwright.sync_api import expect
@@ -85,6 +86,7 @@ def new_notebook_from_launcher(server, page, position):
     return notebook
 
 
+@pytest.mark.exhaustive
 def test_a_save_follows_a_new_notebook_that_is_named(server, page, open_notebook):
     server.set("devwidget/plugin", watch=False)  # so that devwidget comes only after the rename
     open_notebook("")
@@ -107,6 +109,7 @@ def test_a_save_follows_a_new_notebook_that_is_named(server, page, open_notebook
     see(study.output(0), "work is 41")
 
 
+@pytest.mark.exhaustive
 def test_the_setting_keeps_a_checkpoint_of_each_notebook_that_can_have_one(server, open_notebook, tmp_path):
     server.set("devwidget/plugin", autosave=True, watch=False)
     notebook = open_notebook("kept = 41", "import os\nos._exit(1)")

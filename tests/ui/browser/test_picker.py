@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from lab import see
 from playwright.sync_api import expect
 
@@ -9,6 +10,7 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 PID = "import os\nprint('pid', os.getpid())"
 
 
+@pytest.mark.exhaustive
 def test_unwatched_the_first_choice_loads_devwidget_and_carries_the_variables(server, open_notebook):
     server.set("devwidget/plugin", watch=False)
     stuck = "class Stuck:\n    def __reduce__(self): raise TypeError('<b>no</b>')\nstuck = Stuck()"
@@ -45,6 +47,7 @@ def test_unwatched_the_first_choice_loads_devwidget_and_carries_the_variables(se
     notebook.choose("cpu")
 
 
+@pytest.mark.exhaustive
 def test_the_open_list_keeps_its_entries_and_only_enter_chooses(server, open_notebook, waiting_cell):
     (server.root / "plugin.so").touch()
     notebook = open_notebook(
@@ -104,6 +107,7 @@ def test_the_open_list_keeps_its_entries_and_only_enter_chooses(server, open_not
     expect(notebook.details.get_by_role("heading")).not_to_have_text(worker, use_inner_text=True)
 
 
+@pytest.mark.exhaustive
 def test_a_kernel_without_devwidget_says_how_to_install_it(server, open_notebook, tmp_path):
     (tmp_path / "devwidget.py").write_text("raise ModuleNotFoundError(\"No module named 'devwidget'\")")
     server.add_kernel("bare", PYTHONPATH=str(tmp_path))
@@ -115,6 +119,7 @@ def test_a_kernel_without_devwidget_says_how_to_install_it(server, open_notebook
     notebook.expect_shown("Not watched")
 
 
+@pytest.mark.exhaustive
 def test_a_breakpoint_survives_a_switch(open_notebook):
     notebook = open_notebook(ON_CPU, "first = 1\nsecond = first + 1\nprint('after', second)")
     notebook.run(0)

@@ -3,6 +3,7 @@
 import re
 
 import psutil
+import pytest
 from kernels import until
 from lab import see
 from playwright.sync_api import expect
@@ -21,6 +22,7 @@ def kernel_process(notebook, cell):
     return psutil.Process(int(output.inner_text().split()[-1]))
 
 
+@pytest.mark.exhaustive
 def test_an_open_list_or_a_remembered_device_starts_a_spare_and_a_long_switch_has_a_bar(
     open_notebook, tmp_path
 ):

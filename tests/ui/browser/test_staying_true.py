@@ -1,5 +1,6 @@
 """Reloads, restarts, other kernels, other views, and what the notebook remembers."""
 
+import pytest
 from kernels import needs
 from lab import Notebook, see
 from playwright.sync_api import expect
@@ -8,6 +9,7 @@ ON_CPU = "%load_ext devwidget\n%device cpu"
 IS_LOADED = "import sys\nprint('loaded:', 'devwidget' in sys.modules)"
 
 
+@pytest.mark.exhaustive
 def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, waiting_cell):
     notebook = open_notebook(ON_CPU, waiting_cell.source)
     notebook.run(0)
@@ -24,6 +26,7 @@ def test_a_page_that_is_reloaded_during_a_cell_connects_at_once(open_notebook, w
 
 
 @needs("jax")
+@pytest.mark.exhaustive
 def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
     notebook = open_notebook(IS_LOADED)
     notebook.expect_device("none")
@@ -52,6 +55,7 @@ def test_after_a_restart_the_picker_offers_to_return(server, open_notebook):
     notebook.expect_device("none")
 
 
+@pytest.mark.exhaustive
 def test_the_picker_follows_a_change_of_kernel(server, open_notebook):
     server.add_kernel("foreign", language="foreign")
     notebook = open_notebook(ON_CPU)
@@ -73,6 +77,7 @@ def test_the_picker_follows_a_change_of_kernel(server, open_notebook):
     notebook.choose("interpreter")
 
 
+@pytest.mark.exhaustive
 def test_two_notebooks_side_by_side_have_their_own_devices(server, open_notebook):
     left = open_notebook(ON_CPU)
     left.run(0)
@@ -92,6 +97,7 @@ def test_two_notebooks_side_by_side_have_their_own_devices(server, open_notebook
     right.expect_shown("interpreter")
 
 
+@pytest.mark.exhaustive
 def test_two_views_of_a_notebook_agree(server, open_notebook):
     first = open_notebook(ON_CPU, "%env CUDA_VISIBLE_DEVICE=0")
     first.run(0, 1)
@@ -108,6 +114,7 @@ def test_two_views_of_a_notebook_agree(server, open_notebook):
     first.choose("cpu")
 
 
+@pytest.mark.exhaustive
 def test_stored_metadata_runs_nothing_and_only_a_plain_spec_is_offered(server, open_notebook):
     server.set("devwidget/plugin", watch=False)
     notebook = open_notebook(IS_LOADED, devwidget={"version": 1, "spec": "interpreter"})

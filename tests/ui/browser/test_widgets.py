@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from kernels import UNSAVEABLE, needs
 from lab import see
 from playwright.sync_api import expect
@@ -26,6 +27,7 @@ def worker_in_panel(notebook):
     return re.search(r"worker \d+", notebook.panel.inner_text())[0]
 
 
+@pytest.mark.exhaustive
 def test_the_panel_and_the_workers_widgets_work_before_and_after_a_reload(open_notebook):
     notebook = open_notebook(
         ON_CPU,
@@ -63,6 +65,7 @@ def test_the_panel_and_the_workers_widgets_work_before_and_after_a_reload(open_n
     expect(reopened.output(1)).not_to_contain_text("model not found")
 
 
+@pytest.mark.exhaustive
 def test_widgets_stay_alive_from_the_first_switch_on(open_notebook):
     notebook = open_notebook(
         "%load_ext devwidget\nimport ipywidgets, os, socket\nfrom tqdm.notebook import trange\nfor _ in trange(3): pass",
@@ -121,6 +124,7 @@ def test_the_panel_lists_variables_restarts_and_reports_a_failure(open_notebook)
 
 
 @needs("torch_xla")
+@pytest.mark.exhaustive
 def test_the_dropdown_moves_to_xla_where_a_late_setting_is_caught(open_notebook):
     notebook = open_notebook(
         ON_CPU,
@@ -154,6 +158,7 @@ def test_the_dropdown_moves_to_xla_where_a_late_setting_is_caught(open_notebook)
 
 
 @needs("torch")
+@pytest.mark.exhaustive
 def test_the_quickstart_runs(server, page):
     shutil.copy(QUICKSTART, server.root)
     notebook = server.visit(page, QUICKSTART.name)
