@@ -36,6 +36,9 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(mark)
         if any("torch_xla" in mark.kwargs.get("packages", ()) for mark in item.iter_markers("skipif")):
             item.add_marker("xla")
+    # Some of these take minutes, for which the other cores would wait at the end.
+    launching = {item.path for item in items if "launches" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in launching)
 
 
 def pytest_pyfunc_call(pyfuncitem):
@@ -54,6 +57,8 @@ def private_home(tmp_path_factory):
         os.environ[name] = str(home / name.lower())
     # A spare costs a core, so only its own tests have one.
     os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE="off")
+    # Idle threads would otherwise spin on the cores that other tests need, also at each import of numpy.
+    os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 
 
 def kernel_starter(folder):

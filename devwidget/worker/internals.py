@@ -172,6 +172,14 @@ def protect_output_thread(kernel: Any) -> None:
         thread.is_alive = lambda: vars(threading)["_active"].get(thread.ident) is thread
 
 
+def queue_more_output(kernel: Any) -> None:
+    """A worker's backlog reaches the host all at once, and zmq drops what a reader is 1,000 messages behind."""
+    import zmq
+
+    thread = kernel.iopub_thread
+    thread.schedule(lambda: thread.socket.setsockopt(zmq.SNDHWM, 100_000))
+
+
 def keep_all_output(kernel: Any) -> None:
     """Wait for a slow host rather than drop output, or the idle status that the host waits for."""
     import zmq

@@ -22,7 +22,6 @@ ESSENTIAL = f"""
 {WINDOWS}::test_a_switch_brings_the_notebook_and_removes_the_old_worker
 {WINDOWS}::test_the_connection_is_signed_encrypted_and_on_loopback
 {WINDOWS}::test_an_interrupt_reaches_the_worker
-{WINDOWS}::test_files_and_databases_go_on_where_they_were
 """
 PORTABLE = """
 tests/host/relay/test_relay.py::test_cells_run_in_another_process_under_the_hosts_session

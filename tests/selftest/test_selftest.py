@@ -22,7 +22,11 @@ TRAINED = {"npu": "in torch", "cuda": "in jax", "xla": "in jax and torch", "cpu"
 
 @pytest.fixture(
     scope="module",
-    params=[NPU, "cuda", XLA_AS_A_REPETITION, pytest.param("cpu", marks=pytest.mark.exhaustive)],
+    params=[
+        NPU,
+        XLA_AS_A_REPETITION,
+        *(pytest.param(spec, marks=pytest.mark.exhaustive) for spec in ("cuda", "cpu")),
+    ],
 )
 def run(request, tmp_path_factory):
     """On the stand-in cards only torch computes, and on the stand-in for CUDA only JAX."""

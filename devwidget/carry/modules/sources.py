@@ -242,7 +242,11 @@ class Code:
         for name in names:
             if found is None or found.value() is MISSING:
                 return None
-            found = (address_of(found.value()) or found).inside(name)
+            holder = address_of(found.value()) or found
+            found, submodule = holder.inside(name), f"{holder.module}.{name}"
+            # A package's new module lacks the submodules that were imported before it.
+            if found.value() is MISSING and not holder.path and submodule in sys.modules:
+                found = Address(submodule, ())
         return found
 
 

@@ -125,6 +125,7 @@ class Relay:
     def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str] | None) -> None:
         if self.forwarder:
             self.forwarder.detach()
+        internals.queue_more_output(self.kernel)
         forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
         self.forwarder = forwarder
         self._comms.hand_over(kept, forwarder.send if forwarder else None)

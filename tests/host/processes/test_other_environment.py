@@ -50,7 +50,7 @@ def second_python(tmp_path):
 @needs("torch_xla")
 def test_training_with_the_newest_torch_goes_on_on_xla(start_notebook, tmp_path):
     install(tmp_path, "xla-env", [sys.executable, *IPYKERNEL], {"TPU_SKIP_MDS_QUERY": "1"})
-    kernel = start_notebook(python_of("3.11-newest-torch"), PYTHONPATH=PACKAGE_ROOT)
+    kernel = start_notebook(python_of("{}.{}".format(*sys.version_info)), PYTHONPATH=PACKAGE_ROOT)
     kernel.run(TRAINING)
     unbroken = kernel.value("train(8)")
     kernel.run("begin()\ntrain(5)")
