@@ -173,7 +173,7 @@ def protect_output_thread(kernel: Any) -> None:
 
 
 def queue_more_output(kernel: Any) -> None:
-    """A worker's backlog reaches the host all at once, and zmq drops what a reader is 1,000 messages behind."""
+    """A worker's backlog reaches the host at once, and zmq would queue only 1,000 messages for a reader."""
     import zmq
 
     thread = kernel.iopub_thread
