@@ -54,7 +54,7 @@ class Debugger:
             return "cell" if path == own else os.path.basename(path), name, frame["line"]
 
         while (message := kernel.wait_for(is_stop_or_end, since))["msg_type"] == "debug_event":
-            since = next(place for place, one in enumerate(kernel.published) if one is message) + 1
+            since = next(place for place, other in enumerate(kernel.published) if other is message) + 1
             thread = message["content"]["body"]["threadId"]
             stacks.append(list(map(shown, self.ask("stackTrace", threadId=thread)["stackFrames"])))
             self.ask(next(steps, "continue"), threadId=thread)

@@ -69,7 +69,7 @@ class Result:
 
     @property
     def stdout(self):
-        return "".join(one["text"] for one in self.of("stream") if one["name"] == "stdout")
+        return "".join(stream["text"] for stream in self.of("stream") if stream["name"] == "stdout")
 
     @property
     def displays(self):
@@ -84,14 +84,18 @@ class Result:
     @property
     def text(self):
         # A timer cuts a stream into messages at any place, even within one print.
-        runs = itertools.groupby(self.of("stream"), lambda one: one["name"])
-        texts = ["".join(one["text"] for one in run) for _, run in runs]
-        texts += [one["data"].get("text/plain", "") for one in self.displays]
-        return "\n".join(texts + ["\n".join(one["traceback"]) for one in self.of("error")])
+        runs = itertools.groupby(self.of("stream"), lambda stream: stream["name"])
+        texts = ["".join(stream["text"] for stream in run) for _, run in runs]
+        texts += [display["data"].get("text/plain", "") for display in self.displays]
+        return "\n".join(texts + ["\n".join(error["traceback"]) for error in self.of("error")])
 
     @property
     def notices(self):
-        found = [one["metadata"]["devwidget"] for one in self.displays if "devwidget" in one["metadata"]]
+        found = [
+            display["metadata"]["devwidget"]
+            for display in self.displays
+            if "devwidget" in display["metadata"]
+        ]
         return [[notice["kind"], notice["setting"]] for notice in found]
 
 
@@ -174,9 +178,9 @@ class Kernel:
 
     def wait_for_idle(self, request):
         self.wait_for(
-            lambda one: (
-                one["parent_header"].get("msg_id") == request
-                and one["content"].get("execution_state") == "idle"
+            lambda message: (
+                message["parent_header"].get("msg_id") == request
+                and message["content"].get("execution_state") == "idle"
             )
         )
 
@@ -188,7 +192,9 @@ class Kernel:
 
     def collect(self, request):
         self.wait_for_idle(request)
-        messages = [one for one in self.published if one["parent_header"].get("msg_id") == request]
+        messages = [
+            message for message in self.published if message["parent_header"].get("msg_id") == request
+        ]
         return Result(self.reply_to(request), messages)
 
     def ask(self, kind, content, channel="shell"):
@@ -250,7 +256,7 @@ class LabComm:
             )
 
         message = self._kernel.wait_for(matches, self._since)
-        self._since = next(i for i, one in enumerate(self._kernel.published) if one is message) + 1
+        self._since = next(i for i, other in enumerate(self._kernel.published) if other is message) + 1
         return message["content"]["data"]["state"]
 
 
@@ -282,7 +288,7 @@ def untrue(kernel, truths):
     lines = [line for line in truths.splitlines() if line.strip()]
     asked = {line: f"not not ({line})" for line in lines}
     answers = kernel.run("pass", silent=True, user_expressions=asked).reply["user_expressions"]
-    results = {line: one.get("evalue") or one["data"]["text/plain"] for line, one in answers.items()}
+    results = {line: answer.get("evalue") or answer["data"]["text/plain"] for line, answer in answers.items()}
     return {line: result for line, result in results.items() if result != "True"}
 
 

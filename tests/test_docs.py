@@ -64,7 +64,9 @@ def test_the_table_of_deadlines_is_the_guards():
     section = prose(ROOT / "docs/guard.md").partition("\n## Deadlines\n")[2].partition("\n## ")[0]
     _header, *rows = re.findall(r"(?m)^\| (.+) \| (.+) \|$", section)
     documented = {(DEADLINES[moment], entry) for moment, entries in rows for entry in entries.split(", ")}
-    known = {(one, f"`{name}`") for name, row in SETTINGS.items() for one in row.deadlines or [None]}
+    known = {
+        (deadline, f"`{name}`") for name, row in SETTINGS.items() for deadline in row.deadlines or [None]
+    }
     known |= {
         (row.early_key[1], f"the `{row.early_key[0]}` of `{name}`")
         for name, row in SETTINGS.items()

@@ -16,14 +16,14 @@ def compare(folder, cells, *options):
     """The exit status, the report, and the counts: cells, refused, differ, unstable, fail anyway."""
     path = folder / "notebook" / "it.ipynb"
     path.parent.mkdir(exist_ok=True)
-    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(one) for one in cells]), path)
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells]), path)
     command = [sys.executable, TOOL, path, "--cache", folder / "cache", *options]
     done = subprocess.run(command, env=clean_env(), capture_output=True, text=True)
     assert done.stdout, done.stderr
-    return done.returncode, done.stdout, [int(one) for one in done.stdout.splitlines()[-1].split()[:5]]
+    return done.returncode, done.stdout, [int(count) for count in done.stdout.splitlines()[-1].split()[:5]]
 
 
-def test_a_notebook_that_agrees(tmp_path):
+def test_a_notebook_whose_outputs_agree_passes(tmp_path):
     cells = [
         "import os, random\nprint(random.random(), object(), os.getcwd())",
         "print(os.urandom(8).hex())\n1 / 0",

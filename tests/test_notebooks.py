@@ -31,5 +31,7 @@ def test_an_example_runs_without_red_text(path, tmp_path, launches):
     nbclient.NotebookClient(notebook, timeout=300).execute(cwd=tmp_path, env=clean_env())
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert EXPECTED[path.stem] in str(outputs)
-    assert [one for one in outputs if one.output_type == "error" or one.get("name") == "stderr"] == []
+    assert [
+        output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"
+    ] == []
     assert "ERROR" not in str(outputs)

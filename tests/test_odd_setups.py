@@ -40,7 +40,7 @@ def test_a_file_named_like_a_module_or_a_framework_stays_the_users(start_kernel,
 def test_it_works_with_no_framework_installed(start_kernel, tmp_path):
     python = python_without(tmp_path / "bare", *FRAMEWORKS, "numpy")
     kernel = start_kernel(LOAD, "%device doctor\n%device list\n%device where", python=python)
-    assert {one["state"] for one in kernel.status()["frameworks"].values()} == {"absent"}
+    assert {framework["state"] for framework in kernel.status()["frameworks"].values()} == {"absent"}
     assert "torch_xla is not installed" in kernel.attempt("%device xla").error
     assert "JAX, which is not installed" in kernel.attempt("%device cpu --count 2").error
 

@@ -36,11 +36,11 @@ def test_init_refuses_a_setting_that_the_import_has_read():
     assert "jax was imported" in script("import devwidget, jax\ndevwidget.init('interpreter')").stderr
 
 
-def test_list_as_json():
+def test_the_list_comes_as_json():
     listed = json.loads(subprocess.check_output([COMMAND, "list", "--json"], env=clean_env()))
     assert listed[0]["spec"] == "cpu"
     assert listed[0]["memory_total"] > listed[0]["memory_free"] > 0
-    assert all(one["usable"] != bool(one["reason"]) for one in listed)
+    assert all(device["usable"] != bool(device["reason"]) for device in listed)
 
 
 def run(*words):

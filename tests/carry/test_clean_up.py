@@ -77,7 +77,7 @@ def test_a_functions_arguments_stay_the_callers_and_its_results_become_so(tmp_pa
             self.path.unlink()
 
     mine = Owner(tmp_path / "mine")
-    copy, made = devwidget.run(lambda one: (one, Owner(tmp_path / "made")), mine, on="cpu")
+    copy, made = devwidget.run(lambda owner: (owner, Owner(tmp_path / "made")), mine, on="cpu")
     del copy
     assert mine.path.exists()
     assert made.path.exists()
@@ -147,13 +147,13 @@ def test_the_old_process_has_finished_with_every_file_when_the_switch_ends(host_
 
 
 def test_with_fresh_the_hosts_widgets_close_but_not_the_panel(host):
-    panel = {one["comm_id"] for one in host.run("%device").of("comm_open")}
+    panel = {opening["comm_id"] for opening in host.run("%device").of("comm_open")}
     host.run(
         "import ipywidgets\nbutton = ipywidgets.Button()\nbutton.on_click(lambda _: open('clicked', 'w'))"
     )
     button = host.value("button.model_id")
     result = host.run("%device cpu --fresh")
-    closed = {one["comm_id"] for one in result.of("comm_close")}
+    closed = {closing["comm_id"] for closing in result.of("comm_close")}
     assert button in closed
     assert panel
     assert not panel & closed
@@ -205,7 +205,7 @@ def test_a_finalizer_of_the_standard_library_or_on_a_function_moves_too(emptied_
 def test_a_finalizer_on_a_set_follows_it(worker, notes):
     worker.run(
         f"{OWNERS}\nfirst = [{{1}}, frozenset([2])]\nsecond = first[:1]\n"
-        "for one in first: weakref.finalize(one, note, type(one).__name__)\ndel one"
+        "for owner in first: weakref.finalize(owner, note, type(owner).__name__)\ndel owner"
     )
     worker.run("%device restart")
     assert notes() == []

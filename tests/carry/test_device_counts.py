@@ -57,7 +57,7 @@ def travelled(start_shared_kernel):
 
 
 @pytest.mark.parametrize("truth", TRUTHS.values(), ids=TRUTHS)
-def test_after_the_way_back(travelled, truth):
+def test_it_holds_after_the_way_back(travelled, truth):
     assert untrue(travelled, truth) == {}
 
 

@@ -38,18 +38,18 @@ def states_after_a_reload(kernel):
     kernel.send("comm_open", opening, metadata={"version": "1.0.0"})
     send(kernel, comm_id, method="request_states")
     reply = kernel.wait_for(
-        lambda one: one["content"].get("data", {}).get("method") == "update_states", since
+        lambda message: message["content"].get("data", {}).get("method") == "update_states", since
     )
-    return {name: one["state"] for name, one in reply["content"]["data"]["states"].items()}
+    return {name: widget["state"] for name, widget in reply["content"]["data"]["states"].items()}
 
 
 def test_widgets_keep_their_comms_state_and_callbacks(host):
-    opened = {one["comm_id"] for one in host.run(WIDGETS).of("comm_open")}
+    opened = {message["comm_id"] for message in host.run(WIDGETS).of("comm_open")}
     slider, button, k = host.value("[slider.model_id, button.model_id, show.widget.children[0].model_id]")
     before = states_after_a_reload(host)
     for number, spec in enumerate(("cpu", "restart", "off", "cpu"), 1):
         result = host.run(f"%device {spec}\nseen.clear()\n__import__('gc').collect();")
-        assert not opened & {one["comm_id"] for one in result.of("comm_close")}
+        assert not opened & {message["comm_id"] for message in result.of("comm_close")}
         assert not result.of("comm_open")
         assert "Left behind" not in result.text
         assert "Stopped" not in result.text
@@ -83,14 +83,18 @@ def hidden():
     return made.model_id
 ids = [alive.model_id, unsaved.model_id, hidden(), clicked.model_id]""")
     ids, result = kernel.value("ids"), kernel.run("%device restart")
-    disabled = {one["comm_id"] for one in result.of("comm_msg") if one["data"]["state"] == {"disabled": True}}
+    disabled = {
+        message["comm_id"]
+        for message in result.of("comm_msg")
+        if message["data"]["state"] == {"disabled": True}
+    }
     assert disabled == set(ids)
     assert not result.of("comm_close")
     assert "Disabled, since a callback could not follow: the Button 'Send', the IntSlider" in result.text
     assert "the widget Text" in result.text
     assert "Left behind" not in kernel.run("%device restart").text
     states = states_after_a_reload(kernel)
-    assert [states[one]["disabled"] for one in ids] == [True] * 4
+    assert [states[model_id]["disabled"] for model_id in ids] == [True] * 4
     assert states[ids[2]]["value"] == "typed"
     assert not kernel.value("fine.disabled")
 

@@ -151,7 +151,7 @@ TRUTHS = {
 
 
 @pytest.mark.parametrize("truth", TRUTHS.values(), ids=TRUTHS)
-def test_after_a_worker_another_kernel_and_the_way_back(moved, truth):
+def test_it_holds_after_a_worker_another_kernel_and_the_way_back(moved, truth):
     assert untrue(moved[0], truth) == {}
 
 

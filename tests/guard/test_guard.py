@@ -233,7 +233,7 @@ def test_writes_in_a_worker_on_the_cpu(shared_worker, line, notices):
 
 
 @needs("jax")
-def test_a_device_count_set_through_jax_config(host):
+def test_a_device_count_is_judged_also_when_it_is_set_through_jax_config(host):
     def set_count(count):
         return host.attempt(f"import jax\njax.config.update('jax_num_cpu_devices', {count})")
 
@@ -301,7 +301,7 @@ def test_unloading_restores_all_that_was_wrapped(start_kernel):
         ("XLA_FLAGS = os.environ.get('XLA_FLAGS')", []),
     ],
 )
-def test_settings_that_never_reach_the_process(cell, names):
+def test_a_setting_that_never_reaches_the_process_is_noticed(cell, names):
     from IPython.core.inputtransformer2 import TransformerManager
 
     assert [notice.setting for notice in ineffective(cell, TransformerManager().transform_cell)] == names
@@ -329,7 +329,7 @@ def test_settings_that_never_reach_the_process(cell, names):
         *[(name, None) for name in ("PYTORCH_HIP_ALLOC_CONF", "NUMBA_NUM_THREADS", "TPU_VISIBLE_DEVICES")],
     ],
 )
-def test_near_misses(name, meant):
+def test_a_misspelt_setting_is_traced_to_the_one_that_was_meant(name, meant):
     assert intended(name) == meant
 
 

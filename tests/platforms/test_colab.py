@@ -19,7 +19,9 @@ PINS = {
     canonicalize_name(name): version
     for name, version in (pin.split("==") for pin in PROJECT["dependency-groups"]["colab"])
 }
-CLASSES = "[type(one).__module__ + '.' + type(one).__name__ for one in (get_ipython().kernel, get_ipython())]"
+CLASSES = (
+    "[type(part).__module__ + '.' + type(part).__name__ for part in (get_ipython().kernel, get_ipython())]"
+)
 PLAIN = ["ipykernel.ipkernel.IPythonKernel", "ipykernel.zmqshell.ZMQInteractiveShell"]
 FrontEnd = runpy.run_path(str(HOSTED / "hosted_front_end.py"))["FrontEnd"]
 
@@ -28,13 +30,19 @@ def on_colab(requirements):
     machine = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "extra": ""}
     parsed = map(Requirement, requirements)
     return {
-        canonicalize_name(one.name): one for one in parsed if not one.marker or one.marker.evaluate(machine)
+        canonicalize_name(requirement.name): requirement
+        for requirement in parsed
+        if not requirement.marker or requirement.marker.evaluate(machine)
     }
 
 
 def test_installing_upgrades_nothing_that_colab_has():
     ours = on_colab(PROJECT["project"]["dependencies"])
-    assert [str(one) for name, one in ours.items() if name in PINS and PINS[name] not in one.specifier] == []
+    assert [
+        str(requirement)
+        for name, requirement in ours.items()
+        if name in PINS and PINS[name] not in requirement.specifier
+    ] == []
     # What Colab lacks gets installed, and must not bring bounds of its own.
     assert ours.keys() - PINS.keys() == {"msgspec"}
     assert on_colab(importlib.metadata.requires("msgspec") or []) == {}

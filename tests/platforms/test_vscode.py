@@ -83,7 +83,9 @@ def aside(kernel, code):
 
 
 def outputs(result):
-    return [one for one in result.messages if one["msg_type"] in ("stream", "display_data", "error")]
+    return [
+        message for message in result.messages if message["msg_type"] in ("stream", "display_data", "error")
+    ]
 
 
 def variable_view(kernel):
@@ -96,7 +98,9 @@ def variable_view(kernel):
 def from_thread(kernel, expression):
     since = len(kernel.published)
     assert aside(kernel, IN_A_THREAD.format(expression)).ok
-    update = kernel.wait_for(lambda one: "application/x-answer" in one["content"].get("data", ()), since)
+    update = kernel.wait_for(
+        lambda message: "application/x-answer" in message["content"].get("data", ()), since
+    )
     return update["content"]["data"]["application/x-answer"]
 
 
@@ -187,7 +191,7 @@ def test_the_users_own_private_names_stay_variables(start_kernel, tmp_path):
     (tmp_path / "prepare.py").write_text(f"_state = {UNSAVEABLE}")
     kernel = start_kernel("%run prepare.py\nfrom json import __author__", LOAD)
     cell(kernel, f"import threading\ndef work():\n    global _result\n    _result = {UNSAVEABLE}")
-    assert aside(kernel, "(lambda one: (one.start(), one.join()))(threading.Thread(target=work))").ok
+    assert aside(kernel, "(lambda thread: (thread.start(), thread.join()))(threading.Thread(target=work))").ok
     assert "--drop _result,_state" in kernel.attempt("%device cpu").error.replace(
         "_state,_result", "_result,_state"
     )
@@ -256,7 +260,7 @@ def test_a_programs_work_without_history_is_still_work(editor):
 
 
 @needs("jax")
-def test_a_start_is_put_down_to_no_cell_and_notices_wait_for_one(start_kernel):
+def test_a_start_outside_the_cells_is_put_down_to_none_of_them(start_kernel):
     kernel = start_kernel(f"{LOAD}\n%device cpu\nimport os, jax")
     assert from_thread(kernel, "len(jax.devices())") == 1
     cell(kernel, "pass")
@@ -266,6 +270,10 @@ def test_a_start_is_put_down_to_no_cell_and_notices_wait_for_one(start_kernel):
     state = kernel.status()["frameworks"]["jax"]
     assert (state["state"], state["frozen_by"]) == ("frozen", None)
 
+
+@needs("jax")
+def test_a_notice_waits_for_a_cell(start_kernel):
+    kernel = start_kernel(f"{LOAD}\n%device cpu\nimport os, jax")
     taken_back = "os.environ['JAX_ENABLE_X64'] = '1'\ndel os.environ['JAX_ENABLE_X64']"
     for code in ("JAX_DEBUG_NANS = 1", taken_back, "os.environ['JAX_DISABLE_JIT'] = '1'", LIST_VARIABLES):
         assert not aside(kernel, code).notices

@@ -62,7 +62,7 @@ def test_an_interrupt_reaches_the_worker(shared_worker, opening):
     kernel.wait_for_text("waiting")
     kernel.manager.interrupt_kernel()
     assert kernel.collect(request).reply["ename"] == "KeyboardInterrupt"
-    assert until(lambda: (one := kernel.attempt("kept")).ok and one).text == "1"
+    assert until(lambda: (result := kernel.attempt("kept")).ok and result).text == "1"
 
 
 def test_a_failed_switch_leaves_the_notebook_whole(start_kernel, tmp_path):
@@ -117,14 +117,14 @@ def test_the_spare_becomes_the_worker_and_nothing_outlives_a_killed_host(start_k
     family = kernel.descendants()
     assert len(family) >= 4
     psutil.Process(host).kill()
-    until(lambda: not any(is_running(one.pid) for one in family) and not folder.exists())
+    until(lambda: not any(is_running(process.pid) for process in family) and not folder.exists())
 
 
 def test_a_shutdown_runs_exit_handlers_and_leaves_nothing(worker, tmp_path):
     worker.run("import atexit\natexit.register(lambda: open('ended', 'w').close())")
     family, folder = worker.descendants(), folder_of(worker)
     worker.close()
-    until(lambda: not any(is_running(one.pid) for one in family) and not folder.exists())
+    until(lambda: not any(is_running(process.pid) for process in family) and not folder.exists())
     assert (tmp_path / "ended").exists()
 
 
@@ -146,14 +146,14 @@ def test_saves_by_windows_paths_and_parking(worker, start_kernel, tmp_path):
 
 RESOURCES = r"""
 import mmap, multiprocessing as mp, os, sqlite3, subprocess, sys, tempfile, numpy as np
-with open("data", "wb") as one: one.write(b"a\r\nb\r\nc\r\nd\r\n\x1a")
+with open("data", "wb") as file: file.write(b"a\r\nb\r\nc\r\nd\r\n\x1a")
 reader, both = open("data"), open("data", "r+b")
 log, appended, nowhere = open("log", "w", encoding="utf-16"), open("appended", "a"), open(os.devnull, "w")
 temporary, named = tempfile.TemporaryFile(), tempfile.NamedTemporaryFile("w+", dir=".")
-with open("mapped", "w+b") as one:
-    one.write(b".....")
-    one.flush()
-    mapped = mmap.mmap(one.fileno(), 0)
+with open("mapped", "w+b") as file:
+    file.write(b".....")
+    file.flush()
+    mapped = mmap.mmap(file.fileno(), 0)
 table = np.memmap("table", np.uint8, "w+", shape=4)
 database = sqlite3.connect("database")
 database.execute("create table t (x)")
@@ -164,14 +164,14 @@ memory.commit()
 lock, counter, waiting = mp.Lock(), mp.Value("i", 0), mp.Queue()
 command = subprocess.Popen(["cmd", "/c", "exit 3"], stdin=subprocess.DEVNULL)
 command.wait()
-entry = next(one for one in os.scandir(os.getcwd()) if one.name == "data")
+entry = next(found for found in os.scandir(os.getcwd()) if found.name == "data")
 """
 RESOURCES_TURN = r"""
 assert next(reader) == "abcd"[n] + "\n" and both.tell() == n and both.read(1)
 with open("appended", "a") as other: other.write("-")
-for one in (log, appended, nowhere, named):
-    one.write(f"{n}\n")
-    one.flush()
+for file in (log, appended, nowhere, named):
+    file.write(f"{n}\n")
+    file.flush()
 temporary.write(b"%d" % n)
 mapped.write(b"%d" % n)
 table[n] = n + 1
@@ -194,7 +194,7 @@ assert (temporary.read(), named.read(), counter.value) == (b"0123", "0\n1\n2\n3\
 assert open("log", "rb").read() == "0\r\n1\r\n2\r\n3\r\n".encode("utf-16") and open("data", "rb").read()[-1] == 26
 assert open("appended").read() == "-0\n-1\n-2\n-3\n"
 assert open("mapped", "rb").read() == b"0123." and open("table", "rb").read() == bytes([1, 2, 3, 4])
-assert database.in_transaction and [one.execute("select sum(x) from t").fetchone() for one in (database, memory)] == [(6,)] * 2
+assert database.in_transaction and [connection.execute("select sum(x) from t").fetchone() for connection in (database, memory)] == [(6,)] * 2
 named.close()
 assert not os.path.exists(named.name)
 """
@@ -217,8 +217,11 @@ def test_what_windows_cannot_hand_over_is_named(shared_worker):
 
 def test_cards_are_listed_and_hidden_with_a_mask_that_windows_keeps(start_kernel, tmp_path):
     machine = nvidia_machine(tmp_path, card(1), card(2, free=3, processes=[[77, None]]))
-    cards = [one for one in cli("list", **machine) if one["spec"].startswith("cuda")]
-    assert [(one["spec"], one["memory_free"]) for one in cards] == [("cuda:0", 8 * GIB), ("cuda:1", 3 * GIB)]
+    cards = [device for device in cli("list", **machine) if device["spec"].startswith("cuda")]
+    assert [(device["spec"], device["memory_free"]) for device in cards] == [
+        ("cuda:0", 8 * GIB),
+        ("cuda:1", 3 * GIB),
+    ]
     kernel = start_kernel("import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '1'", LOAD, env=machine)
     assert "Model 1" in kernel.run("%device list").text  # a write of the notebook's is no ceiling
     assert "Set it to -1" in kernel.run("%env CUDA_VISIBLE_DEVICES=").text
@@ -226,7 +229,7 @@ def test_cards_are_listed_and_hidden_with_a_mask_that_windows_keeps(start_kernel
 
 
 @needs("torch", "jax")
-def test_the_guard_and_training_in_torch_and_jax(host):
+def test_torch_and_jax_are_guarded_and_go_on_training(host):
     host.run(
         "import jax, os, torch\ntorch.manual_seed(0)\narray = jax.numpy.arange(3.0)\n"
         "model = torch.nn.Linear(2, 1)\noptimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9)\n"
@@ -243,7 +246,7 @@ def test_the_guard_and_training_in_torch_and_jax(host):
 
 
 def test_it_loads_in_the_kernel_that_has_just_installed_it():
-    forget = "import sys\nsys.path[:] = [one for one in sys.path if 'win32' not in one.lower()]"
+    forget = "import sys\nsys.path[:] = [folder for folder in sys.path if 'win32' not in folder.lower()]"
     code = f"{forget}\nimport devwidget.extension, win32job\nprint('true')"
     assert python(code) is True
 

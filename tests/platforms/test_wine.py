@@ -17,7 +17,7 @@ HOME = (ROOT / ".venv-windows").resolve()
 WINE, PYTHON = Path(__file__).with_name("wine"), HOME / "env/Scripts/python.exe"
 WINE_CRASHED = "wineserver crashed"
 WINDOWS = "tests/platforms/test_windows.py"
-FRAMEWORKS = f"{WINDOWS}::test_the_guard_and_training_in_torch_and_jax"
+FRAMEWORKS = f"{WINDOWS}::test_torch_and_jax_are_guarded_and_go_on_training"
 ESSENTIAL = f"""
 {WINDOWS}::test_a_switch_brings_the_notebook_and_removes_the_old_worker
 {WINDOWS}::test_the_connection_is_signed_encrypted_and_on_loopback
@@ -90,7 +90,7 @@ def pytest_under_wine(arguments, env, log):
         ),
     ],
 )
-def test_on_a_windows_python(wine, tmp_path, tests, env):
+def test_the_tests_pass_on_a_windows_python(wine, tmp_path, tests, env):
     report = tmp_path / "report.xml"
     for _ in range(2):  # Wine 8's own server sometimes crashes, which says nothing of the tests
         status, output = pytest_under_wine([f"--junitxml=Z:{report}", *tests.split()], env, tmp_path / "log")

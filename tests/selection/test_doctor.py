@@ -90,7 +90,7 @@ def test_the_advice_for_jax_follows_the_installed_torch(tmp_path, major):
 
 
 @needs("jax")
-def test_two_versions_of_cuda_that_overwrite_each_other(tmp_path):
+def test_two_versions_of_cuda_that_overwrite_each_other_are_found(tmp_path):
     wheels = {"nvidia_cudnn_cu12": "9.10.2", "nvidia_cudnn_cu13": "9.28.1", "jax_cuda12_plugin": "0.10.2"}
     packages = {name: (version, {}) for name, version in wheels.items()}
     found = doctor_beside(tmp_path, plugin=True, torch=torch_for("13.0"), **packages)

@@ -16,7 +16,7 @@ FOUR = [card(1), card(2, free=15), card(3, free=4, processes=[[4242, 12 * GIB]])
 
 def cards(**env):
     return python(
-        "import json\nfrom devwidget.selection import inventory, preferences\nprint(json.dumps([one.to_dict() for one in inventory.gpus(preferences.Preferences(), wait=False)]))",
+        "import json\nfrom devwidget.selection import inventory, preferences\nprint(json.dumps([gpu.to_dict() for gpu in inventory.gpus(preferences.Preferences(), wait=False)]))",
         **env,
     )
 
@@ -36,38 +36,43 @@ except DeviceError as error:
 """
 
 
+@pytest.fixture
+def masked(start_kernel, tmp_path):
+    """A kernel that was launched with the last two of four cards."""
+    machine = nvidia_machine(tmp_path, *FOUR)
+    return start_kernel("%load_ext devwidget", env={**machine, "CUDA_VISIBLE_DEVICES": "2,3"})
+
+
 @needs("jax")
-def test_cards_are_chosen_by_uuid_within_the_launch_mask(start_kernel, tmp_path):
-    kernel = start_kernel(
-        "%load_ext devwidget", env={**nvidia_machine(tmp_path, *FOUR), "CUDA_VISIBLE_DEVICES": "2,3"}
-    )
-    listed = kernel.run("%device list").text
+def test_the_launch_mask_is_a_ceiling(masked):
+    listed = masked.run("%device list").text
     assert "Model 3" in listed
     assert "pid 4242 (12.0 GiB)" in listed
     assert "Model 1" not in listed
-    assert kernel.run("%env CUDA_VISIBLE_DEVICES=0").notices == [["conflict", "CUDA_VISIBLE_DEVICES"]]
-    kernel.run("import os, jax\n%device cpu\nx = jax.numpy.arange(3)")
-    summary = kernel.run("%device cuda:1").text
+    assert "CUDA_VISIBLE_DEVICES=2,3, leaves only cuda:0, cuda:1" in masked.attempt("%device cuda:2").error
+    assert masked.run("%env CUDA_VISIBLE_DEVICES=0").notices == [["conflict", "CUDA_VISIBLE_DEVICES"]]
+
+
+@needs("jax")
+def test_a_card_is_counted_within_the_launch_mask_and_chosen_by_its_uuid(masked):
+    summary = masked.run("import os, jax\nx = jax.numpy.arange(3)\n%device cuda:1").text
     assert "Moved to cuda: x" in summary
     assert "cuda:1 is cuda:0" in summary
-    assert kernel.value("os.environ['CUDA_VISIBLE_DEVICES']") == FOUR[3]["uuid"]
-    status = kernel.status()
+    assert masked.value("os.environ['CUDA_VISIBLE_DEVICES']") == FOUR[3]["uuid"]
+    status = masked.status()
     assert (status["device"], status["frameworks"]["jax"]["devices"]) == ("cuda:1", ["cuda:0"])
     assert "JAX preallocates 75%" in status["memory_policy"]
-    assert (
-        "launch mask, CUDA_VISIBLE_DEVICES=2,3, leaves only cuda:0, cuda:1"
-        in kernel.attempt("%device cuda:2").error
-    )
-    assert "Already on" in kernel.run("%device cuda:GPU-44").text
-    late = kernel.run("%env CUDA_VISIBLE_DEVICES=2")
+    assert "Already on" in masked.run("%device cuda:GPU-44").text
+
+
+@needs("jax")
+def test_a_late_mask_is_applied_as_the_card_that_it_names(masked):
+    masked.run("%device cuda:1\nimport os, jax\nx = jax.numpy.arange(3)")
+    late = masked.run("%env CUDA_VISIBLE_DEVICES=2")
     assert late.notices == [["late", "CUDA_VISIBLE_DEVICES"]]
     assert late.text.endswith("%device cuda:0")
-    if builds.folder("torch"):
-        assert "torch cannot use it" in summary
-        kernel.run("import torch")
-        assert "torch is in use too" in kernel.run("%device status").text
-    kernel.run("%device apply")
-    assert kernel.value("[os.environ['CUDA_VISIBLE_DEVICES'], x.tolist()]") == [FOUR[2]["uuid"], [0, 1, 2]]
+    masked.run("%device apply")
+    assert masked.value("[os.environ['CUDA_VISIBLE_DEVICES'], x.tolist()]") == [FOUR[2]["uuid"], [0, 1, 2]]
 
 
 @needs("jax")
@@ -92,7 +97,7 @@ def test_a_card_that_cannot_compute_is_refused(start_kernel, tmp_path):
         ("cuda", {"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, "leaves no card"),
     ],
 )
-def test_resolution(tmp_path, spec, env, expected):
+def test_a_spec_resolves_to_its_cards_or_is_refused(tmp_path, spec, env, expected):
     found = python(RESOLVE.format(spec), **nvidia_machine(tmp_path, *FOUR), **env)
     assert (
         expected in found
@@ -102,14 +107,14 @@ def test_resolution(tmp_path, spec, env, expected):
 
 
 @needs("jax")
-def test_mig_slices_lost_cards_and_unsupported_queries(tmp_path):
+def test_mig_slices_are_listed_beside_lost_and_silent_cards(tmp_path):
     slices = [
         {"name": "Model 1 MIG 1g", "uuid": f"MIG-{name}", "free": GIB, "total": GIB} for name in ("aa", "bb")
     ]
     shy = {"name": "Model 3", "uuid": "GPU-33"}
     env = nvidia_machine(tmp_path, card(1, slices=slices), {"error": 15}, shy, card(4, mode=2))
     found = cards(**env)
-    assert [one["uuid"] for one in found if one["usable"]] == ["MIG-aa", "MIG-bb", "GPU-33"]
+    assert [gpu["uuid"] for gpu in found if gpu["usable"]] == ["MIG-aa", "MIG-bb", "GPU-33"]
     assert "GPU is lost" in found[2]["reason"]
     assert found[3]["memory_total"] is None
     assert "Prohibited" in found[4]["reason"]
@@ -122,9 +127,9 @@ def libcuda(tmp_path):
 
 
 def test_a_numeric_launch_mask_counts_in_the_drivers_order(libcuda):
-    assert [one["name"] for one in cards(**libcuda, CUDA_VISIBLE_DEVICES="0")] == ["Model 2"]
+    assert [gpu["name"] for gpu in cards(**libcuda, CUDA_VISIBLE_DEVICES="0")] == ["Model 2"]
     assert [
-        one["name"] for one in cards(**libcuda, CUDA_VISIBLE_DEVICES="0", CUDA_DEVICE_ORDER="PCI_BUS_ID")
+        gpu["name"] for gpu in cards(**libcuda, CUDA_VISIBLE_DEVICES="0", CUDA_DEVICE_ORDER="PCI_BUS_ID")
     ] == ["Model 1"]
 
 
@@ -147,7 +152,7 @@ def infer(rank):
     os.environ["LOCAL_RANK"] = rank
     try: return devwidget.infer_device()
     except devwidget.DeviceError as error: return str(error).partition(";")[0]
-found = [[one.spec for one in devwidget.devices() if one.kind == "npu"], infer("1"), "torch" in sys.modules]
+found = [[device.spec for device in devwidget.devices() if device.kind == "npu"], infer("1"), "torch" in sys.modules]
 import torch
 print(json.dumps([*found, *map(infer, ["", "1", "2", "x"])]))
 """
@@ -193,7 +198,9 @@ def test_tpus_are_found_on_the_bus_and_no_runtime_is_asked(tmp_path, monkeypatch
         ("xpu", ["xpu:0", "xpu:1"], "xpu:1", "xpu:0", {"ZE_AFFINITY_MASK": "1"}),
     ],
 )
-def test_other_vendors(monkeypatch, kind, specs, request_spec, torch_device, mask):
+def test_the_cards_of_other_vendors_are_listed_and_chosen(
+    monkeypatch, kind, specs, request_spec, torch_device, mask
+):
     from devwidget.core import cache
     from devwidget.hardware import accelerator
     from devwidget.hardware import nvml as nvidia
@@ -217,7 +224,7 @@ def test_other_vendors(monkeypatch, kind, specs, request_spec, torch_device, mas
         torch_device,
     )
     assert mask.items() <= target.env.items()
-    assert [one.frameworks for one in inventory.gpus(Preferences(), wait=True)] == [["torch"]] * len(specs)
+    assert [gpu.frameworks for gpu in inventory.gpus(Preferences(), wait=True)] == [["torch"]] * len(specs)
 
 
 @needs("jax", "torch")
@@ -230,11 +237,18 @@ def test_a_torch_that_cannot_use_the_card_is_never_shown_on_it(start_kernel, lib
     started = kernel.run("ctypes.CDLL('libcuda.so.1').cuInit(0)")
     assert started.notices == [["fallback", "CUDA_VISIBLE_DEVICES"]]
     assert kernel.status()["frameworks"]["torch"]["devices"] == ["cpu"]
+    assert "torch is in use too" in kernel.run("%device status").text
     assert "[ok]" not in next(
         line for line in kernel.run("%device doctor").stdout.splitlines() if "torch:" in line
     )
-    kernel.run(
-        "%device cpu\nmodel, loaded = torch.nn.Linear(1, 1), torch.utils.data.TensorDataset(torch.ones(1))"
+
+
+@needs("jax", "torch")
+def test_a_model_that_would_be_left_on_the_cpu_stops_the_switch(start_kernel, libcuda):
+    kernel = start_kernel(
+        "%load_ext devwidget\n%device cpu\nimport jax, torch",
+        "model, loaded = torch.nn.Linear(1, 1), torch.utils.data.TensorDataset(torch.ones(1))",
+        env=libcuda,
     )
     error = kernel.attempt("%device cuda").error
     assert "torch cannot use it (" in error
@@ -281,15 +295,15 @@ def test_numbers_of_unlike_cards_come_with_the_order_that_they_count_in(libcuda,
 def test_a_card_that_may_not_be_opened_has_no_number(tmp_path):
     forbidden = {"error": 4}
     found = cards(**nvidia_machine(tmp_path, forbidden, card(2)), CUDA_VISIBLE_DEVICES="0")
-    assert [one["name"] for one in found] == ["Model 2"]
+    assert [gpu["name"] for gpu in found] == ["Model 2"]
     assert "may open no NVIDIA card" in cards(**nvidia_machine(tmp_path, forbidden))[0]["reason"]
 
 
 @needs("jax")
-def test_jetsons_bare_uuid_and_its_shared_memory(tmp_path):
+def test_a_jetson_is_known_by_its_bare_uuid_and_shares_its_memory(tmp_path):
     bare = "54d0709b-558d-5a59-9c65-0c5fc14a21a4"
     env = nvidia_machine(tmp_path, {"name": "Orin (nvgpu)", "uuid": bare})
-    assert [(one["uuid"], one["unified"]) for one in cards(**env)] == [(f"GPU-{bare}", True)]
+    assert [(gpu["uuid"], gpu["unified"]) for gpu in cards(**env)] == [(f"GPU-{bare}", True)]
     assert python(RESOLVE.format("cuda"), **env)[1] == "0"
     assert python(RESOLVE.format("cuda"), **env, CUDA_VISIBLE_DEVICES=f"GPU-{bare}")[1] == f"GPU-{bare}"
 

@@ -49,7 +49,7 @@ def test_any_line_is_a_request_or_a_clear_error(text):
         assert request.spec == "" or str(parse_spec(request.spec)) == request.spec
 
 
-def test_a_line_as_people_type_it():
+def test_a_line_is_understood_as_people_type_it():
     request = parse_request(
         split_words("\u201cCUDA:0, 2\u201d \u2013drop a, b --env=A=x#y --keep c  # it's fine")
     )
@@ -86,7 +86,7 @@ def test_any_value_of_any_setting_can_be_judged(setting, text):
         ("GPU-b,GPU-aa1", [2, 0]),
     ],
 )
-def test_cuda_masks(mask, indices):
+def test_a_mask_selects_the_cards_that_cuda_would(mask, indices):
     assert cuda_visible(mask, CARDS) == [CARDS[index] for index in indices]
 
 

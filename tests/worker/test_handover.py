@@ -50,7 +50,7 @@ def test_a_handler_around_it_catches_its_failure_and_may_switch_elsewhere(kernel
     assert kernel.value("trail") == ["Cannot switch to tpu", "interpreter"]
     shown = [str(message["content"]) for message in result.messages]
     printed, switched = (
-        [word in one for one in shown].index(True) for word in ("stdout", "Switching to inter")
+        [word in text for text in shown].index(True) for word in ("stdout", "Switching to inter")
     )
     assert printed < switched
 
@@ -83,7 +83,7 @@ def test_the_code_after_a_visit_runs(kernel):
     assert kernel.value("trail") == ["interpreter", before]
 
 
-def test_under_capture_in_the_cell_that_loads_devwidget(start_kernel):
+def test_the_cell_that_loads_devwidget_may_switch_under_capture(start_kernel):
     kernel = start_kernel()
     assert (
         "Did you mean --count?"

@@ -18,7 +18,7 @@ from devwidget.worker.requests.transfer import ReadChunk, WriteChunk
 
 
 def descendants(kind):
-    return {one for child in kind.__subclasses__() for one in (child, *descendants(child))}
+    return {descendant for child in kind.__subclasses__() for descendant in (child, *descendants(child))}
 
 
 def test_every_request_is_in_the_table_and_its_reply_can_be_decoded():

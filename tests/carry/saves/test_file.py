@@ -73,7 +73,7 @@ def refusal(path, data):
 def test_any_changed_byte_is_refused(sample, data):
     whole, path = sample
     anywhere = st.integers(0, len(whole) - 1)
-    at = data.draw(st.integers(0, HEADER.size) | anywhere | anywhere.map(lambda one: -1 - one % 400))
+    at = data.draw(st.integers(0, HEADER.size) | anywhere | anywhere.map(lambda offset: -1 - offset % 400))
     changed = bytearray(whole)
     changed[at] ^= data.draw(st.integers(1, 255))
     assert any(word in refusal(path, changed) for word in ("damaged", "cut short", "not a save", "Upgrade"))
@@ -165,7 +165,7 @@ def test_what_is_no_file_or_is_newer(sample, tmp_path):
 @pytest.mark.parametrize("elements", [1 << 10, 1 << 16], ids=["small", "large"])
 def test_a_checkpoint_writes_only_what_has_changed(tmp_path, elements):
     arrays, writer = list(np.random.default_rng(0).random((256, elements))), stored.SeriesWriter(tmp_path)
-    variables = {"log": [], **{f"a{number}": one.copy() for number, one in enumerate(arrays)}}
+    variables = {"log": [], **{f"a{number}": array.copy() for number, array in enumerate(arrays)}}
     whole = checkpoint(writer, variables).stat().st_size
     variables["a7"] += 1
     variables["log"].append("which shifts all that follows")
@@ -177,10 +177,10 @@ def test_a_series_stays_whole_and_bounded(tmp_path):
     chance, writer = random.Random(0), stored.SeriesWriter(tmp_path)
     arrays = [np.full(1 << 13, float(number)) for number in range(40)]
     for step in range(80):
-        for one in chance.sample(arrays, chance.choice([0, 1, 1, 1, 25])):
-            one[0] = step + 100
+        for array in chance.sample(arrays, chance.choice([0, 1, 1, 1, 25])):
+            array[0] = step + 100
         assert np.array_equal(load(checkpoint(writer, {"arrays": arrays}))["arrays"], arrays)
-        assert writer.series.nbytes() < 3 * sum(one.nbytes for one in arrays)
+        assert writer.series.nbytes() < 3 * sum(array.nbytes for array in arrays)
         assert len(writer.series.files()) <= 33
 
 
@@ -213,7 +213,7 @@ def test_old_checkpoints_expire_unless_their_kernel_runs(tmp_path):
             writer.close()
     (parent / "the user's own").mkdir()
     stored.expire(tmp_path)
-    assert [name for name, one in made.items() if one.folder.exists()] == [
+    assert [name for name, series in made.items() if series.folder.exists()] == [
         "running",
         "largest",
         "third",

@@ -159,7 +159,7 @@ def children(node):
     if isinstance(node, Node):
         return [edge() if callable(edge) else edge for name, edge in vars(node).items() if name != "tag"]
     return (
-        [one for (one,) in node]
+        [child for (child,) in node]
         if type(node) is list
         else list(node.values() if type(node) is dict else node)
     )
@@ -171,10 +171,12 @@ def shape(roots):
     for node in nodes:
         nodes += [
             child
-            for child in {id(one): one for one in children(node)}.values()
-            if all(child is not one for one in nodes)
+            for child in {id(other): other for other in children(node)}.values()
+            if all(child is not other for other in nodes)
         ]
-        links = [next(place for place, one in enumerate(nodes) if one is child) for child in children(node)]
+        links = [
+            next(place for place, other in enumerate(nodes) if other is child) for child in children(node)
+        ]
         found.append((type(node), links))
     return found
 

@@ -86,7 +86,7 @@ def test_many_instances_arrive_as_a_few_would():
     del rows[2003].number
     rows[2003].number = 0
     it = loaded(Snapshot({"rows": rows, "guarded": guarded, "held": [vars(rows[2004])]}, CPU).to_bytes())
-    assert [list(vars(one)) for one in it["rows"]] == [list(vars(one)) for one in rows]
+    assert [list(vars(row)) for row in it["rows"]] == [list(vars(row)) for row in rows]
     assert vars(it["rows"][2999]) == {"number": 2999, "name": "2999"}
     assert it["guarded"][2999].name == "2999!"
     assert it["rows"][2001].name is it["rows"][2001]

@@ -37,8 +37,12 @@ slices = st.builds(slice, st.none() | st.integers(-5, 5), st.none() | st.integer
 def test_views_go_on_sharing_memory(steps):
     family = [np.arange(36.0).reshape(6, 6).copy(), torch.arange(36.0).reshape(6, 6)]
     for kind, rows, columns in steps:
-        array = next(one for one in reversed(family) if isinstance(one, np.ndarray) and min(one.strides) >= 0)
-        tensor = next(one for one in reversed(family) if isinstance(one, torch.Tensor))
+        array = next(
+            member
+            for member in reversed(family)
+            if isinstance(member, np.ndarray) and min(member.strides) >= 0
+        )
+        tensor = next(member for member in reversed(family) if isinstance(member, torch.Tensor))
         views = {
             "numpy": array[rows, columns],
             "torch": tensor[rows, columns],
@@ -50,7 +54,7 @@ def test_views_go_on_sharing_memory(steps):
     for place in range(len(family)):
         family[place] += place + 1
         copies[place] += place + 1
-        assert [one.tolist() for one in copies] == [one.tolist() for one in family]
+        assert [member.tolist() for member in copies] == [member.tolist() for member in family]
 
 
 @pytest.mark.parametrize(
@@ -79,37 +83,46 @@ def test_arrays_keep_their_type_values_and_flags(array):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "complex64", "bool", "int64"])
-def test_tensors_of_every_width(dtype):
+def test_a_tensor_of_any_width_keeps_its_bits(dtype):
     tensor = torch.arange(4).to(getattr(torch, dtype))
     copy = moved(tensor=tensor)["tensor"]
     assert copy.dtype == tensor.dtype
     assert copy.view(torch.uint8).tolist() == tensor.view(torch.uint8).tolist()
 
 
-def test_unusual_tensors():
+def test_sparse_tensors_keep_their_values_and_go_on_learning():
+    got = moved(sparse=torch.eye(3).to_sparse(), learning=torch.nn.Parameter(torch.eye(3).to_sparse()))
+    assert got["sparse"].to_dense().equal(torch.eye(3))
+    assert got["learning"].requires_grad
+
+
+def test_layers_without_weights_can_still_get_them():
+    got = moved(meta=torch.nn.Linear(2, 3, device="meta"), lazy=torch.nn.LazyLinear(2))
+    assert got["meta"].weight.is_meta
+    assert got["lazy"](torch.ones(5)).shape == (2,)
+
+
+def test_a_conjugate_view_keeps_its_sign():
+    assert moved(conjugate=torch.tensor([1j]).conj())["conjugate"].item() == -1j
+
+
+def test_an_empty_tensor_can_still_grow():
+    assert moved(empty=torch.empty(0, 2))["empty"].resize_(3).shape == (3,)
+
+
+def test_a_tensor_keeps_its_hooks_and_attributes():
     hooked = torch.ones(2, requires_grad=True)
     hooked.register_hook(lambda grad: grad * 5)
     hooked.label = "mine"
-    got = moved(
-        sparse=torch.eye(3).to_sparse(),
-        learning=torch.nn.Parameter(torch.eye(3).to_sparse()),
-        meta=torch.nn.Linear(2, 3, device="meta"),
-        lazy=torch.nn.LazyLinear(2),
-        conjugate=torch.tensor([1j]).conj(),
-        empty=torch.empty(0, 2),
-        hooked=hooked,
-        loss=hooked.sum(),
-    )
-    assert got["sparse"].to_dense().equal(torch.eye(3))
-    assert got["learning"].requires_grad
-    assert got["meta"].weight.is_meta
-    assert got["lazy"](torch.ones(5)).shape == (2,)
-    assert got["conjugate"].item() == -1j
-    assert got["empty"].resize_(3).shape == (3,)
-    got["hooked"].sum().backward()
-    assert (got["hooked"].grad.tolist(), got["hooked"].label) == ([5, 5], "mine")
+    got = moved(hooked=hooked)["hooked"]
+    got.sum().backward()
+    assert (got.grad.tolist(), got.label) == ([5, 5], "mine")
+
+
+def test_a_loss_arrives_without_its_graph():
+    loss = moved(loss=torch.ones(2, requires_grad=True).sum())["loss"]
     with pytest.raises(RuntimeError, match="does not require grad"):
-        got["loss"].backward()
+        loss.backward()
 
 
 def test_a_memmap_is_mapped_again_and_never_emptied(tmp_path):
@@ -145,7 +158,7 @@ def devices(items, source, destination):
     return [landing.device for landing in landings(items, source, destination)]
 
 
-def test_placement_between_the_cpu_and_cards():
+def test_an_array_lands_by_its_history_and_by_what_holds_it():
     fresh, dataset = Item("torch", 4), Item("torch", 4, host_data="Dataset")
     returning, homebody = Item("torch", 4, home="cuda:1", host_data="Dataset"), Item("torch", 4, home=HOST)
     follower = Item("torch", 4, follows=3)
@@ -156,7 +169,7 @@ def test_placement_between_the_cpu_and_cards():
         "cpu",
         "cpu",
     ]
-    assert [one.home for one in landings([fresh, Item("torch", 4, "cuda:1")], CUDA, CPU)] == [
+    assert [landing.home for landing in landings([fresh, Item("torch", 4, "cuda:1")], CUDA, CPU)] == [
         HOST,
         "cuda:1",
     ]

@@ -25,7 +25,10 @@ def install(folder, name, argv, env=None, **fields):
 
 def steps(result):
     """Every state of a cell's progress line."""
-    return [one["data"]["text/plain"] for one in result.of("display_data") + result.of("update_display_data")]
+    return [
+        display["data"]["text/plain"]
+        for display in result.of("display_data") + result.of("update_display_data")
+    ]
 
 
 def snapshots_in_memory(pid):

@@ -67,15 +67,21 @@ def install_altered(folder, name, change):
     install(folder, name, [sys.executable, folder / f"{name}.py", "-f", "{connection_file}"])
 
 
-def test_parking_releases_it_and_its_checkpoints_are_kept_here(kernel):
+def test_parking_releases_it_and_the_next_cell_goes_there_again(kernel):
+    kernel.run("n = 1\n%device cpu --kernel distant\n%device park")
+    assert not kernels_below(kernel.pid)
+    assert kernel.status()["parked"]
+    assert "on cpu --kernel distant" in kernel.run("n += 1").text
+    assert kernel.value("n") == 2
+
+
+def test_its_checkpoints_are_kept_here_and_hold_only_what_has_changed(kernel):
     kernel.run(f"{DATA}\nsum_before = zlib.crc32(data)\n%device cpu --kernel distant\n%device autosave on")
     whole = checkpointed(kernel)["size"]
     kernel.run("n = 1\n%device park")
-    assert not kernels_below(kernel.pid)
-    assert kernel.status()["parked"]
-    assert "on cpu --kernel distant" in kernel.run("n += 1\n%device autosave off").text
+    kernel.run("n += 1\n%device autosave off")
     folder = Path(re.search(r"/\S+/checkpoints/\S+", kernel.run("%device saves").text)[0])
-    first, second = (one.stat().st_size for one in sorted(folder.glob("*.devwidget")))
+    first, second = (path.stat().st_size for path in sorted(folder.glob("*.devwidget")))
     assert first > whole > 20 * second
     assert "%device recover" in kernel.attempt("os._exit(1)").error
     kernel.run("%device recover")
@@ -206,4 +212,4 @@ def test_a_flood_of_output_to_a_host_that_lags_loses_nothing(kernel, tmp_path):
         f"threading.Timer(6, os.kill, ({kernel.pid}, signal.SIGCONT)).start()\n"
         "for number in range(2000): display({'text/plain': str(number).ljust(20_000)}, raw=True)"
     )
-    assert [int(one["data"]["text/plain"]) for one in kernel.run(flood).displays] == list(range(2000))
+    assert [int(display["data"]["text/plain"]) for display in kernel.run(flood).displays] == list(range(2000))

@@ -64,39 +64,51 @@ def test_training_with_the_newest_torch_goes_on_on_xla(start_notebook, tmp_path)
     assert kernel.status()["frameworks"]["torch_xla"]["state"] == "frozen"
 
 
-def test_settings_travel_and_the_choice_lasts(start_notebook, tmp_path, second_python):
+SETTINGS = """
+import os, sys, unittest.mock
+with unittest.mock.patch.dict(os.environ): pass  # writes every variable back
+os.environ["MY_SETTING"] = "travels"
+os.environ["LD_LIBRARY_PATH"] += ":/more"
+"""
+
+
+@pytest.fixture
+def in_the_second(start_notebook, tmp_path, second_python):
+    """A notebook that has made settings and moved to the second environment."""
     install(tmp_path, "second", [second_python, *IPYKERNEL], {"FORWARDED": "${ASKED_FOR}"})
     launch = {"API_TOKEN": "stays-at-home", "LD_LIBRARY_PATH": "/launch/lib", "ASKED_FOR": "yes"}
     kernel = start_notebook(**launch, PATH=f"{sys.prefix}/bin:{os.defpath}", DEVWIDGET_KERNELS="configured")
-    kernel.run(
-        "import os, sys, unittest.mock\n"
-        "with unittest.mock.patch.dict(os.environ): pass\n"  # writes every variable back
-        "os.environ['MY_SETTING'] = 'travels'\n"
-        "os.environ['LD_LIBRARY_PATH'] += ':/more'\n"
-        "%device cpu --kernel second --env GIVEN=1"
-    )
-    env = kernel.value("dict(os.environ)")
+    kernel.run(f"{SETTINGS}%device cpu --kernel second --env GIVEN=1")
+    return kernel
+
+
+def test_the_notebooks_settings_travel_and_those_of_its_launch_stay(in_the_second, second_python):
+    env = in_the_second.value("dict(os.environ)")
     assert [env["MY_SETTING"], env["GIVEN"], env["FORWARDED"]] == ["travels", "1", "yes"]
     assert "stays-at-home" not in str(env)
     assert "/launch/lib" not in str(env)
     assert env["PATH"] == f"{second_python.parent}:{os.defpath}"
 
-    kernel.run("%device restart\nos.environ['PATH'] += ':/only/there'\n%env SET_THERE=1")
-    assert kernel.value("sys.executable") == str(second_python)
-    LabComm(kernel).state(lambda state: state["kernels"] == ["configured", "second"])
+
+def test_both_environments_are_offered_and_list_their_devices(in_the_second):
+    assert LabComm(in_the_second).state()["kernels"] == ["configured", "second"]
     for name in ("local", "second"):
-        listed = json.loads(kernel.run(f"%device list --kernel {name} --json").stdout)
+        listed = json.loads(in_the_second.run(f"%device list --kernel {name} --json").stdout)
         assert "cpu" in [device["spec"] for device in listed]
 
+
+def test_the_choice_lasts_until_the_notebook_returns_to_its_own_settings(in_the_second, second_python):
+    kernel = in_the_second
+    kernel.run("%device restart\nos.environ['PATH'] += ':/only/there'\n%env SET_THERE=1")
+    assert kernel.value("sys.executable") == str(second_python)
     left = kernel.status()["worker_pid"]
+
     kernel.run("%device cpu --kernel local")
+
     env = kernel.value("dict(os.environ)")
     assert kernel.value("sys.executable") == sys.executable
-    assert [env["API_TOKEN"], env["SET_THERE"], env["LD_LIBRARY_PATH"]] == [
-        "stays-at-home",
-        "1",
-        "/launch/lib:/more",
-    ]
+    assert [env["API_TOKEN"], env["SET_THERE"]] == ["stays-at-home", "1"]
+    assert env["LD_LIBRARY_PATH"] == "/launch/lib:/more"
     assert "/only/there" not in env["PATH"]
     until(lambda: not is_running(left))
 

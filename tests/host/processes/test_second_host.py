@@ -37,8 +37,8 @@ def cut_half_way(hosts, kernel, line, step):
 
 @needs("torch")
 def test_a_gibibyte_moves_there_and_back_and_a_cut_loses_nothing(hosts):
-    kernel = hosts.start_notebook(DEVWIDGET_LEASE=30, API_TOKEN="stays-at-home")
-    kernel.run(f"%device cpu\n%env MY_SETTING=travels\n{NOTEBOOK}")
+    kernel = hosts.start_notebook(DEVWIDGET_LEASE=30)
+    kernel.run(f"%device cpu\n{NOTEBOOK}")
     before = kernel.value("sums()")
 
     failed = kernel.collect(cut_half_way(hosts, kernel, "%device cpu --kernel far", "sending"))
@@ -49,15 +49,8 @@ def test_a_gibibyte_moves_there_and_back_and_a_cut_loses_nothing(hosts):
 
     there = kernel.run("%device cpu --kernel far")
     assert "(1.0 GiB)" in there.text
-    assert f"folder {hosts.notebook_folder} does not exist there" in there.text
     assert any("MiB of 1.0 GiB at " in step and "B/s" in step for step in steps(there))
     assert kernel.value("[socket.gethostname(), sums()]") == ["far", before]
-    env = kernel.value("dict(__import__('os').environ)")
-    assert env["MY_SETTING"] == "travels"
-    assert "stays-at-home" not in str(env)
-    assert str(hosts.near_files) not in str(env)
-    encrypted = bool(kernel.value("get_ipython().kernel.parent.shell_socket.curve_server"))
-    assert encrypted == (ipykernel.version_info >= (7, 3)) == ("not encrypted" not in there.text)
 
     kernel.run("tensors[0] += 1")
     changed = kernel.value("sums()")
@@ -71,15 +64,29 @@ def test_a_gibibyte_moves_there_and_back_and_a_cut_loses_nothing(hosts):
     until(lambda: not hosts.far_kernels(), 120)  # the one that the first cut stranded has ended by itself
 
 
-def test_a_later_loss_is_reported_and_every_way_out_releases_the_kernel(hosts):
-    kernel = hosts.start_notebook()
+def test_only_the_notebooks_settings_cross_and_the_summary_says_how(hosts):
+    kernel = hosts.start_notebook(API_TOKEN="stays-at-home")
+    there = kernel.run("%env MY_SETTING=travels\n%device cpu --kernel far")
+    assert f"folder {hosts.notebook_folder} does not exist there" in there.text
+    env = kernel.value("dict(__import__('os').environ)")
+    assert env["MY_SETTING"] == "travels"
+    assert "stays-at-home" not in str(env)
+    assert str(hosts.near_files) not in str(env)
+    encrypted = bool(kernel.value("get_ipython().kernel.parent.shell_socket.curve_server"))
+    assert encrypted == (ipykernel.version_info >= (7, 3)) == ("not encrypted" not in there.text)
 
+
+def test_an_interrupted_launch_leaves_no_kernel_there(hosts):
+    kernel = hosts.start_notebook()
     request = kernel.submit("%device cpu --kernel far")
     until(hosts.far_kernels)
     kernel.manager.interrupt_kernel()
     assert "it was interrupted" in kernel.collect(request).error
     until(lambda: not hosts.far_kernels())
 
+
+def test_a_kernel_that_is_left_ends_in_good_order(hosts):
+    kernel = hosts.start_notebook()
     # Its handler is registered as a library's would be. One of the user's own would come along.
     farewell = hosts.far_files / "farewell"
     visit = kernel.run(
@@ -92,12 +99,19 @@ def test_a_later_loss_is_reported_and_every_way_out_releases_the_kernel(hosts):
     until(lambda: not hosts.far_kernels())
     assert farewell.exists()
 
+
+def test_an_interrupt_reaches_a_cell_there(hosts):
+    kernel = hosts.start_notebook()
     kernel.run("%device cpu --kernel far")
     request = kernel.submit(WAITING)
     kernel.wait_for_text("waiting")
     kernel.manager.interrupt_kernel()
     assert kernel.collect(request).reply["ename"] == "KeyboardInterrupt"
 
+
+def test_a_lost_connection_is_reported_and_the_next_cell_gets_a_new_kernel_there(hosts):
+    kernel = hosts.start_notebook()
+    kernel.run("x = 1\n%device cpu --kernel far")
     hosts.cut()
     kernel.wait_for_text("the connection to it was lost. Its variables are gone")
     stranded = set(hosts.far_kernels())

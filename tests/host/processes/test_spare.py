@@ -165,34 +165,47 @@ LIBRARIES = {
 }
 
 
-@needs("jax")
-def test_a_spare_imports_the_notebooks_libraries_as_far_as_that_equals_a_cold_start(start_kernel, packages):
+@pytest.fixture
+def with_libraries(start_frameworkless, packages):
     install(packages, LIBRARIES)
-    folder = packages.parent
-    (folder / "mine.py").write_text("open('ran', 'a').write('x')")
-    kernel = start_kernel(
-        "%load_ext devwidget\nimport lazy, os, scanning, sys, time\nmodels = {'best': [lazy.Model()]}",
-        env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
+    return start_frameworkless(
+        "%load_ext devwidget\nimport os, sys, time", env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
     )
+
+
+def test_a_spare_imports_the_notebooks_libraries_and_the_modules_of_its_objects(with_libraries):
+    kernel = with_libraries
+    kernel.run("import lazy, scanning\nmodels = {'best': [lazy.Model()]}")
     spare = ready_spare(kernel, "lazy.models", "scanning")
     kernel.run("began = time.time()\ndel models\n%device cpu")
     assert kernel.value("[os.getpid(), sys.modules['lazy.models'].imported_at < began]") == [spare, True]
 
-    ready_spare(kernel, "lazy.models")
+
+def test_a_cell_on_another_device_takes_a_spare_each_way(with_libraries):
+    kernel = with_libraries
+    kernel.run("import scanning\n%device cpu")
+    ready_spare(kernel, "scanning")
     spares = kernel.status()["spare"]["pids"]
     there = int(kernel.run("%%device cpu --count 2\nprint(os.getpid())").stdout)
     assert {there, kernel.value("os.getpid()")} == set(spares)
 
-    kernel.run("import counting")
+
+def test_a_library_that_reads_a_setting_at_import_sees_that_of_its_own_worker(with_libraries):
+    kernel = with_libraries
+    kernel.run("import counting\n%device cpu")
     ready_spare(kernel, "counting")
     assert kernel.run("%%device cpu --count 3\nprint(counting.count)").stdout == "3\n"
     assert kernel.value("counting.count") is None
 
-    kernel.run("import plugging, after")
-    until(lambda: kernel.status()["spare"].get("left_out"), pause=1.5)
+
+def test_a_library_that_runs_the_users_module_is_not_imported_ahead(with_libraries, tmp_path):
+    kernel = with_libraries
+    (tmp_path / "mine.py").write_text("open('ran', 'a').write('x')")
+    kernel.run("%device cpu\nimport counting, plugging, after")
+    until(lambda: (kernel.status()["spare"] or {}).get("left_out"), pause=1.5)
     spare = ready_spare(kernel, "counting")
     assert "Not imported ahead: plugging, which runs your module mine" in kernel.run("%device status").text
-    assert (folder / "ran").read_text() == "x"
+    assert (tmp_path / "ran").read_text() == "x"
     kernel.run("%device restart")
     assert kernel.value("[os.getpid(), after.came_second]") == [spare, True]
 
@@ -220,7 +233,9 @@ def test_only_settings_that_are_read_after_the_imports_allow_a_warm_start(settin
         assert (
             reread
             or never_passed_on
-            or all(one.endswith(":start") and one != "process:start" for one in setting.deadlines)
+            or all(
+                deadline.endswith(":start") and deadline != "process:start" for deadline in setting.deadlines
+            )
         )
     else:
         assert not setting.warm

@@ -15,11 +15,11 @@ class Dropdown:
     def __init__(self, kernel):
         self._kernel = kernel
         self.shown = kernel.run("%device")
-        opened = [one for one in kernel.published if one["msg_type"] == "comm_open"]
+        opened = [message for message in kernel.published if message["msg_type"] == "comm_open"]
         self.id = next(
-            one["content"]["comm_id"]
-            for one in opened
-            if one["content"]["data"]["state"]["_model_name"] == "DropdownModel"
+            message["content"]["comm_id"]
+            for message in opened
+            if message["content"]["data"]["state"]["_model_name"] == "DropdownModel"
         )
 
     def _state(self):
@@ -27,8 +27,9 @@ class Dropdown:
         self._kernel.wait_for_idle(request)
         # A redraw from another thread has the same parent, but sends only what has changed.
         answer = self._kernel.wait_for(
-            lambda one: (
-                one["parent_header"].get("msg_id") == request and "DropdownModel" in str(one["content"])
+            lambda message: (
+                message["parent_header"].get("msg_id") == request
+                and "DropdownModel" in str(message["content"])
             )
         )
         state = answer["content"]["data"]["state"]
@@ -146,12 +147,12 @@ def test_a_choice_on_the_control_channel_overtakes_the_queue_and_counts_once(hos
         host.submit(where),
     ]
     host.wait_for_text("waiting")
-    for one in (comm, in_turn):
-        one.send(action="restart", ticket="same")
+    for channel in (comm, in_turn):
+        channel.send(action="restart", ticket="same")
     queued.append(host.submit(where))
     comm.state(lambda state: state["queued"] == "restart")
     (tmp_path / "go").touch()
-    _, first, second = (host.collect(one).stdout.strip() for one in queued)
+    _, first, second = (host.collect(request).stdout.strip() for request in queued)
     assert first == second == str(host.status()["worker_pid"]) != "None"
 
 
@@ -176,7 +177,7 @@ def test_a_choice_that_is_stopped_stops_the_cells_behind_it(emptied_worker, is_q
     first, *others = map(kernel.reply_to, cells)
     # Only a cell that was about to begin has an output in which to say why.
     assert first["status"] == "aborted" or "This cell has not run" in first["evalue"]
-    assert [one["status"] for one in others] == ["aborted", "aborted"]
+    assert [reply["status"] for reply in others] == ["aborted", "aborted"]
     assert "interrupted" in comm.state(lambda state: state["error"])["error"]
     kernel.ask("kernel_info_request", {})
     kernel.run("del slow\nos.remove('saving')\nos.remove('go')")
@@ -193,7 +194,7 @@ def test_a_dead_worker_is_neither_described_nor_replaced_by_a_look(worker):
     worker.run(f"{WATCHING}\n__import__('devwidget')._watch(get_ipython())", silent=True)
     comm.send(action="refresh")
     assert comm.state()["status"]["worker_pid"] is None
-    assert not [one for one in worker.descendants() if "launcher" in str(one.cmdline())]
+    assert not [process for process in worker.descendants() if "launcher" in str(process.cmdline())]
 
 
 @pytest.mark.parametrize(

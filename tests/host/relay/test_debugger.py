@@ -31,7 +31,7 @@ def session(debugger):
     child = debugger.kernel.run(CHILD).stdout
     # pyzmq starts a thread at its first large message, as the news of a child that was quick to attach can be.
     debugger.kernel.run("print('.' * 100_000)")
-    threads = [one["name"] for one in debugger.ask("threads")["threads"]]
+    threads = [thread["name"] for thread in debugger.ask("threads")["threads"]]
     print(threads)  # shown if their number differs
     return {"stops": stops, "child is debugged": child, "threads": len(threads)}
 
@@ -61,7 +61,7 @@ def test_it_is_a_plain_kernels_debugger_wherever_the_notebook_goes(start_kernel,
     visit = "%%device cpu\na = 2\na = 3"
     debugger.break_at(visit, 3)
     assert debugger.stops(visit) == [[("cell", "<module>", 3)]]
-    events = {one["content"].get("event") for one in kernel.published[since:]}
+    events = {message["content"].get("event") for message in kernel.published[since:]}
     assert not events & {"initialized", "terminated", "exited"}
 
     def is_ours(process):

@@ -30,7 +30,9 @@ def test_native_output_comes_once(kernel):
         "import os, time\nos.write(1, b'nat' + b'ive-out\\n')\nos.write(2, b'nat' + b'ive-err\\n')\ntime.sleep(0.5)"
     )
     kernel.run("time.sleep(0.3)")
-    text = "".join(one["content"]["text"] for one in kernel.published[since:] if one["msg_type"] == "stream")
+    text = "".join(
+        message["content"]["text"] for message in kernel.published[since:] if message["msg_type"] == "stream"
+    )
     assert sorted(text.split()) == ["native-err", "native-out"]
 
 
@@ -48,7 +50,7 @@ def test_a_rich_display_can_be_updated(kernel):
     result = kernel.run(
         "from IPython.display import HTML\nshown = display(HTML('<b>1</b>'), display_id=True)\nshown.update(HTML('<b>2</b>'))"
     )
-    assert [one["data"]["text/html"] for one in result.displays] == ["<b>2</b>"]
+    assert [display["data"]["text/html"] for display in result.displays] == ["<b>2</b>"]
 
 
 @needs("matplotlib", "tqdm")
@@ -190,10 +192,12 @@ def test_widgets_work_both_ways(kernel):
     for value in range(1, 21):
         request = set_value(kernel, slider, value=value)
         kernel.wait_for_idle(request)
-        own = [one for one in kernel.published if one["parent_header"].get("msg_id") == request]
+        own = [message for message in kernel.published if message["parent_header"].get("msg_id") == request]
         assert own[-1]["content"] == {"execution_state": "idle"}
         assert Result({}, own).text == f"saw {value}\n"
-    assert {"value": 3} in [one["data"].get("state") for one in kernel.run("slider.value = 3").of("comm_msg")]
+    assert {"value": 3} in [
+        message["data"].get("state") for message in kernel.run("slider.value = 3").of("comm_msg")
+    ]
 
 
 def test_a_reloaded_page_finds_the_widgets_of_both_processes(kernel):
@@ -244,13 +248,13 @@ def test_counts_and_history_run_on_across_switches(host):
     ]
     results = [host.run(cell) for cell in cells]
     assert [result.reply["execution_count"] for result in results] == [2, 3, 4, 5, 6, 7]
-    assert [[one["execution_count"] for one in result.of("execute_input")] for result in results] == [
+    assert [[message["execution_count"] for message in result.of("execute_input")] for result in results] == [
         [n] for n in range(2, 8)
     ]
     shown = [
-        (one["execution_count"], one["data"]["text/plain"])
+        (message["execution_count"], message["data"]["text/plain"])
         for result in results
-        for one in result.of("execute_result")
+        for message in result.of("execute_result")
     ]
     assert shown == [(4, "1"), (5, "2"), (6, "3"), (7, "2")]
     host.run("%device cpu")
@@ -262,7 +266,7 @@ def test_counts_and_history_run_on_across_switches(host):
     assert len({session for session, _, _ in tail}) == 1
 
 
-def test_a_switch_in_the_middle_of_the_loading_cell(start_kernel):
+def test_the_cell_that_loads_devwidget_may_switch_half_way(start_kernel):
     kernel = start_kernel()
     result = kernel.attempt(
         "import os\nbefore = os.getpid()\n%load_ext devwidget\n%device cpu\nafter = os.getpid()\n1 / 0"
@@ -304,9 +308,9 @@ def test_a_breakpoint_survives_a_switch(worker):
     debug("configurationDone")
     worker.run("%device interpreter")
     since, request = len(worker.published), worker.submit(cell)
-    thread = worker.wait_for(lambda one: one["content"].get("event") == "stopped", since)["content"]["body"][
-        "threadId"
-    ]
+    thread = worker.wait_for(lambda message: message["content"].get("event") == "stopped", since)["content"][
+        "body"
+    ]["threadId"]
     frame = debug("stackTrace", threadId=thread)["body"]["stackFrames"][0]
     assert (frame["line"], frame["source"]["path"]) == (2, path)
     debug("continue", threadId=thread)

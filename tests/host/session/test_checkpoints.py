@@ -45,38 +45,58 @@ def test_without_autosave_a_crash_mentions_it_and_a_lost_name_says_why(worker):
     )
 
 
-def test_recovery_after_a_crash_and_after_the_kernels_end(start_kernel):
-    kernel = start_kernel(START, f"n, cfg = [1], {{'rate': 2, 'it': {UNSAVEABLE}}}")
-    last = checkpointed(kernel)
+@pytest.fixture
+def autosaved(start_frameworkless):
+    """A kernel with a checkpoint from after its second cell."""
+    kernel = start_frameworkless(START, f"n, cfg = [1], {{'rate': 2, 'it': {UNSAVEABLE}}}")
+    checkpointed(kernel)
+    return kernel
+
+
+def test_the_status_tells_what_the_last_checkpoint_has(autosaved):
+    last = autosaved.status()["checkpoint"]
     assert (last["cell"], last["without"]) == (2, ["cfg['it']"])
     assert last["size"] > 0
-    assert "after cell 2" in kernel.run("%device status", store_history=False).text
-    comm = LabComm(kernel)
-    error = kernel.attempt(f"n.append(2)\n{CRASH}").error
+    assert "after cell 2" in autosaved.run("%device status").text
+
+
+def test_a_crash_offers_the_checkpoint_in_its_error_in_the_toolbar_and_for_a_lost_name(autosaved):
+    comm = LabComm(autosaved)
+    error = autosaved.attempt(f"n.append(2)\n{CRASH}").error
     assert "from after cell 2" in error
     assert error.endswith("Cell 3 ran after it. To bring them back, run: %device recover")
     assert comm.state(lambda state: state["recovery"])["recovery"] in error
-    assert "%device recover brings it back" in kernel.attempt("n").error
-    kernel.run("new = 5")
-    checkpointed(kernel)  # of the new worker, which must not take the place of the one that matters
-    text = kernel.run("%device recover").text
+    assert "%device recover brings it back" in autosaved.attempt("n").error
+
+
+def test_recovery_brings_back_what_a_crash_took_and_keeps_what_came_since(autosaved):
+    autosaved.attempt(f"n.append(2)\n{CRASH}")
+    autosaved.run("new = 5")
+    checkpointed(autosaved)  # of the new worker, which must not take the place of the one that matters
+    text = autosaved.run("%device recover").text
+    assert autosaved.value("[n, new, cfg['rate']]") == [[1], 5, 2]
     assert "Left behind: cfg['it']" in text
     assert "The checkpoint from before this stays in" in text
-    assert kernel.value("[n, new, cfg['rate']]") == [[1], 5, 2]
-    comm.state(lambda state: state["recovery"] is None)
-    checkpointed(kernel)
-    kernel.submit(f"import os\nos.kill({kernel.pid}, 9)")
-    until(lambda: not kernel.manager.is_alive())
+    assert LabComm(autosaved).state()["recovery"] is None
 
-    kernel = start_kernel()
-    assert "Cell 7 ran after it" in kernel.run("%load_ext devwidget").text
+
+def test_the_next_kernel_offers_the_checkpoint_of_a_killed_one(autosaved, start_frameworkless):
+    autosaved.submit(f"import os\nos.kill({autosaved.pid}, 9)")
+    until(lambda: not autosaved.manager.is_alive())
+    kernel = start_frameworkless()
+    assert "Cell 3 ran after it" in kernel.run("%load_ext devwidget").text
     assert kernel.value("'n' in globals()") is False
-    assert kernel.run("%device saves").text.count("earlier checkpoint  ") == 3
+    assert kernel.run("%device saves").text.count("earlier checkpoint  ") == 1
+
+
+def test_the_toolbar_recovers_an_earlier_kernel_with_its_device_and_autosave(autosaved, start_frameworkless):
+    autosaved.close()
+    kernel = start_frameworkless("%load_ext devwidget")
     LabComm(kernel).send(action="recover")
     told = kernel.run("n")
-    assert "Recovered 3 variables" in told.text
+    assert "Recovered 2 variables" in told.text
     assert told.of("display_data")[-1]["data"]["text/html"].count("Recovered") == 1
-    assert kernel.value("[n, new]") == [[1], 5]
+    assert kernel.value("n") == [1]
     assert kernel.status()["device"] == "cpu"
     assert "run: %device recover" in kernel.attempt(CRASH).error
 
@@ -137,7 +157,7 @@ def test_an_interrupt_stops_a_long_cells_checkpoint_and_the_queued_cells(start_k
     [([1], False, None), ([1], True, 2), ([9, 18], False, 3), ([LONG_CELL_SECONDS], False, WITHOUT_LIMIT)],
     ids=["alone", "queued", "sent one by one", "long"],
 )
-def test_how_long_a_checkpoint_may_hold_up_the_next_cell(monkeypatch, cells, is_queued, turn):
+def test_a_checkpoint_may_hold_up_the_next_cell_by_the_work_at_stake(monkeypatch, cells, is_queued, turn):
     clock = [1000]
     monkeypatch.setattr(
         "devwidget.host.session.checkpoints.time", SimpleNamespace(monotonic=lambda: clock[0])

@@ -138,18 +138,30 @@ def test_a_setting_that_aborts_the_runtime_is_named(emptied_worker):
     assert emptied_worker.value("__import__('os').environ.get('XLA_FLAGS')") is None
 
 
-@needs("jax")
-def test_an_exclusive_device_is_released_first_and_the_snapshot_kept(start_kernel, tmp_path):
-    kernel = start_kernel(
-        "%load_ext devwidget\n%device cuda", env=machine_for_jax_alone(tmp_path, card(1, mode=3))
+@pytest.fixture
+def on_an_exclusive_card(start_kernel, tmp_path):
+    machine = machine_for_jax_alone(tmp_path, card(1, mode=3))
+    return start_kernel(
+        "%load_ext devwidget\n%device cuda", "import jax\nx = jax.numpy.arange(3)", env=machine
     )
-    kernel.run("import jax\nx = jax.numpy.arange(3)")
-    steps = [one["data"]["text/plain"] for one in kernel.run("%device restart").of("update_display_data")]
+
+
+@needs("jax")
+def test_an_exclusive_card_is_released_first_and_taken_again_after_a_failure(on_an_exclusive_card):
+    kernel = on_an_exclusive_card
+    steps = [
+        update["data"]["text/plain"] for update in kernel.run("%device restart").of("update_display_data")
+    ]
     assert any("stopping the old worker" in step for step in steps)
     assert "Back on cuda, in a new worker" in kernel.attempt("%device cuda --env STAND_IN_BROKEN=1").error
     assert "Back on cuda" in kernel.attempt("%device cuda --fresh --env STAND_IN_BROKEN=1").error
     assert kernel.value("x.tolist()") == [0, 1, 2]
     assert kernel.status()["frameworks"]["jax"]["devices"] == ["cuda:0"]
+
+
+@needs("jax")
+def test_the_snapshot_is_kept_if_an_exclusive_card_cannot_be_taken_again(on_an_exclusive_card, tmp_path):
+    kernel = on_an_exclusive_card
     nvidia_machine(tmp_path, card(1, mode=3), broken=True)
     assert "safe in a snapshot" in kernel.attempt("%device restart").error
     assert kernel.status()["device"] is None
@@ -187,12 +199,12 @@ def test_nothing_outlives_a_killed_host(start_kernel, tmp_path):
     family = kernel.descendants()
     assert len(family) == 4
     os.kill(kernel.pid, signal.SIGKILL)
-    until(lambda: not any(is_running(one.pid) for one in family) and not os.path.exists(folder))
+    until(lambda: not any(is_running(process.pid) for process in family) and not os.path.exists(folder))
 
 
 def test_a_worker_listens_on_no_port_and_its_files_are_private(shared_worker):
     pid = shared_worker.status()["worker_pid"]
-    assert [one for one in psutil.net_connections("inet") if one.pid == pid] == []
+    assert [connection for connection in psutil.net_connections("inet") if connection.pid == pid] == []
     connection = shared_worker.value("__import__('ipykernel').get_connection_file()")
     assert [os.stat(path).st_mode & 0o077 for path in (connection, os.path.dirname(connection))] == [0, 0]
     assert shared_worker.value("len(get_ipython().kernel.session.key)") >= 32

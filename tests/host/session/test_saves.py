@@ -28,39 +28,60 @@ def offered(error):
     return error.rpartition("run: ")[2]
 
 
-def test_a_save_changes_nothing_and_loads_in_a_new_kernel(start_frameworkless, tmp_path):
+WORK = f"""
+import atexit, json, os, random, tempfile, helpers
+helpers.RATE = 2
+json.mine = "patched"
+os.environ.update(API_TOKEN="{SECRET}", TOKENIZERS_PARALLELISM="no", DATABASE="sql://me:pw@host")
+class Node:
+    def __del__(self): open("deleted", "w").close()
+node, folder, words = Node(), tempfile.TemporaryDirectory(), {{"a", "b", "c", "d"}}
+alias = [node]
+random.seed(1)
+atexit.register(open, "ended", "w")
+"""
+SAVE = '%device save "my work/first"'
+
+
+@pytest.fixture
+def at_work(start_frameworkless, tmp_path):
     (tmp_path / "helpers.py").write_text("RATE = 1\ndef rate(): return RATE")
-    (tmp_path / "elsewhere").mkdir()
-    first = start_frameworkless(
-        START,
-        "import atexit, json, os, random, tempfile, helpers\nhelpers.RATE = 2\njson.mine = 'patched'\n"
-        f"os.environ.update(API_TOKEN='{SECRET}', TOKENIZERS_PARALLELISM='no', DATABASE='sql://me:pw@host')\n"
-        "class Node:\n    def __del__(self): open('deleted', 'w').close()\n"
-        "node, folder, words = Node(), tempfile.TemporaryDirectory(), {'a', 'b', 'c', 'd'}\nalias = [node]\n"
-        "random.seed(1)\natexit.register(open, 'ended', 'w')",
-        "%%device setup\nimport os\nready = os.getpid()",
-    )
-    before = first.value("[os.getpid(), id(node), list(words), hash(random.getstate())]")
-    text = first.run('%device save "my work/one"').text
-    assert "Left out, since they look like secrets: API_TOKEN, DATABASE." in text
-    assert first.value("[os.getpid(), id(node), list(words), hash(random.getstate())]") == before
-    assert sorted(os.listdir(tmp_path / "my work")) == ["one"]
+    return start_frameworkless(START, WORK, "%%device setup\nimport os\nready = os.getpid()")
+
+
+def test_a_save_changes_nothing_but_its_file(at_work, tmp_path):
+    facts = "[os.getpid(), id(node), list(words), hash(random.getstate())]"
+    before = at_work.value(facts)
+    at_work.run(SAVE)
+    assert at_work.value(facts) == before
+    assert os.listdir(tmp_path / "my work") == ["first"]
     assert not (tmp_path / "deleted").exists()
-    path = tmp_path / "my work" / "one"
+
+
+def test_a_save_is_private_and_leaves_out_the_environments_secrets(at_work, tmp_path):
+    assert "Left out, since they look like secrets: API_TOKEN, DATABASE." in at_work.run(SAVE).text
+    path = tmp_path / "my work" / "first"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert SECRET.encode() not in path.read_bytes()
-    expected = first.value("random.random()")
-    first.close()
+
+
+def test_a_save_loads_in_a_new_kernel_in_another_folder(at_work, start_frameworkless, tmp_path):
+    at_work.run(SAVE)
+    words, next_number = at_work.value("[list(words), random.random()]")
+    at_work.close()
     (tmp_path / "helpers.py").unlink()
+    (tmp_path / "elsewhere").mkdir()
     second = start_frameworkless("%load_ext devwidget\nwords, mine = 0, 1", cwd=tmp_path / "elsewhere")
     assert second.value("'node' in globals()") is False
-    text = second.run("%device load ../my work/one").text
+
+    text = second.run("%device load ../my work/first").text
+    second.run("%device restart")  # what the first kernel's cells have patched goes on following
+
     assert "Replaced: words. Kept as they were: mine." in text
     assert "secrets: API_TOKEN, DATABASE" in text
     assert "Deleted since: the temporary folder" in text
-    second.run("%device restart")  # what the first kernel's cells have patched goes on following
     truths = f"""
-        alias[0] is node and mine == 1 and list(words) == {before[2]} and random.random() == {expected}
+        alias[0] is node and mine == 1 and list(words) == {words} and random.random() == {next_number}
         helpers.rate() == 2 and json.mine == 'patched' and os.getcwd().endswith('elsewhere')
         os.environ['TOKENIZERS_PARALLELISM'] == 'no' and 'API_TOKEN' not in os.environ
     """
@@ -165,7 +186,11 @@ def test_a_loaded_widget_is_opened_under_a_new_id(kernel):
     old, since = kernel.value("slider.model_id"), len(kernel.published)
     kernel.run("%device load")
     slider, box = kernel.value("[slider.model_id, box.model_id]")
-    opened = [one["content"]["comm_id"] for one in kernel.published[since:] if one["msg_type"] == "comm_open"]
+    opened = [
+        message["content"]["comm_id"]
+        for message in kernel.published[since:]
+        if message["msg_type"] == "comm_open"
+    ]
     assert slider != old
     assert opened.index(slider) < opened.index(box)
     kernel.wait_for_idle(
@@ -253,7 +278,7 @@ def test_commands_as_they_are_typed(line, expected):
 VERSION_1 = """
     weights.tolist() == [[0, 1, 2], [3, 4, 5]] and row.base is not None and np.shares_memory(row, weights)
     model.predict(2) == 8 and model.table is weights and isinstance(model, Base) and Model(1).predict(1) == 2
-    counter() == 3 and [one(3) for one in scalers] == [6, 9] and squares(3) == [0, 1, 4] and timed() == 5
+    counter() == 3 and [scale(3) for scale in scalers] == [6, 9] and squares(3) == [0, 1, 4] and timed() == 5
     config == Config(0.5, ["a"]) and Config().tags == [] and repr(config) == "Config(rate=0.5, tags=['a'])"
     dataclasses.replace(config, rate=2).rate == 2 and Point(1) == (1, 0) and point._replace(x=3).x == 3
     colour is Colour.RED and Colour(2).name == "GREEN" and helpers.rate() == 2 and json.mine == "patched"

@@ -317,13 +317,15 @@ def sizes(short, long):
 
 @needs("jax")
 @sizes(short=(2, 12, 10), long=(4, 15, 30))
-def test_cells_switches_interrupts_and_faults(launches, examples, steps, fewest):
+def test_any_order_of_cells_switches_interrupts_and_faults_follows_the_model(
+    launches, examples, steps, fewest
+):
     assert explore(OnTheCpu, examples, steps) >= (1000 if SOAK else fewest)
 
 
 @needs("jax")
 @sizes(short=(1, 1, 13), long=(3, 10, 25))
-def test_saves_checkpoints_parking_and_killed_writers(launches, examples, steps, fewest):
+def test_any_order_of_saves_parking_and_killed_writers_follows_the_model(launches, examples, steps, fewest):
     Keeping.killed.clear()
     assert explore(Keeping, examples, steps) >= fewest
     assert len(Keeping.killed) == 2 * len(Keeping.STEPS)
@@ -331,7 +333,7 @@ def test_saves_checkpoints_parking_and_killed_writers(launches, examples, steps,
 
 @needs("jax")
 @sizes(short=(1, 1, 1), long=(2, 6, 6))
-def test_stopping_first_and_being_stranded(launches, examples, steps, fewest):
+def test_any_order_of_moves_on_an_exclusive_card_follows_the_model(launches, examples, steps, fewest):
     OnAnExclusiveCard.seen.clear()
     assert explore(OnAnExclusiveCard, examples, steps) >= fewest
     assert OnAnExclusiveCard.seen == {"stopped first", "went back", "stranded"}

@@ -8,7 +8,7 @@ from kernels import until
 from machines import Faults
 
 DATA = "import numpy, os\ndata = numpy.arange(6_000_000.0)"
-THREADS = "[one.name for one in __import__('threading').enumerate() if one.name.startswith(('devwidget stream', 'devwidget fetch'))]"
+THREADS = "[thread.name for thread in __import__('threading').enumerate() if thread.name.startswith(('devwidget stream', 'devwidget fetch'))]"
 IS_WHOLE = "bool((data == numpy.arange(6_000_000.0)).all())"
 
 
@@ -78,8 +78,8 @@ def test_a_long_switch_shows_its_bytes_and_the_time_left(kernel):
         "del data\nparts = [(Slow(), numpy.ones(500_000)) for _ in range(12)]"
     )
     result = kernel.run("%device restart")
-    lines = [one["data"]["text/plain"] for one in result.of("update_display_data")]
+    lines = [display["data"]["text/plain"] for display in result.of("update_display_data")]
     bar = r"loading variables, (\u2588*)\u2591* ([\d.]+) MiB of 45\.8 MiB, about \d+ s left"
     shown = [(len(found[1]), float(found[2])) for line in lines if (found := re.search(bar, line))]
     assert len(set(shown)) > 2 and shown == sorted(shown), lines
-    assert [one["data"]["text/plain"][:10] for one in result.displays] == ["Now on cpu"]
+    assert [display["data"]["text/plain"][:10] for display in result.displays] == ["Now on cpu"]

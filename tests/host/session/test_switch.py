@@ -32,7 +32,9 @@ def test_a_switch_shows_its_steps_and_replaces_the_worker(emptied_worker):
     old = emptied_worker.status()["worker_pid"]
     result = emptied_worker.run("%device interpreter")
     new = emptied_worker.status()["worker_pid"]
-    assert any("starting the worker" in one["data"]["text/plain"] for one in result.of("update_display_data"))
+    assert any(
+        "starting the worker" in update["data"]["text/plain"] for update in result.of("update_display_data")
+    )
     assert result.text.startswith(f"Now on interpreter (worker {new}, ")
     assert "\n" not in result.text
     until(lambda: not is_running(old))
@@ -98,7 +100,7 @@ def test_a_failed_switch_aborts_the_queued_cells(host):
 
 
 @needs("jax")
-def test_count_and_what_froze_jax(host):
+def test_the_status_follows_jax_to_the_line_that_froze_its_count(host):
     host.run("%device cpu --count 4")
     assert host.status()["frameworks"]["jax"] == {"state": "unloaded"}
     host.run("import jax")
@@ -140,7 +142,7 @@ def test_a_cell_visits_a_device_from_the_host(host):
 
 
 @needs("torch_xla")
-def test_the_trap_on_torch_xla(host):
+def test_a_late_request_to_torch_xla_gets_a_notice_and_changes_no_status(host):
     host.run("%device xla --default-device --count 2")
     host.run("import torch, torch_xla")
     assert host.status()["frameworks"]["torch_xla"] == {"state": "imported"}
@@ -203,4 +205,4 @@ def test_papermill_parameters_reach_the_worker(tmp_path, launches):
     subprocess.run(command, cwd=tmp_path, env=clean_env(), check=True, capture_output=True)
     outputs = [cell["outputs"] for cell in json.loads((tmp_path / "out.ipynb").read_text())["cells"]]
     assert outputs[2][0]["data"]["text/plain"][0].startswith("Now on cpu")
-    assert "".join(text for one in outputs[3] for text in one["text"]) == "42\n"
+    assert "".join(text for output in outputs[3] for text in output["text"]) == "42\n"

@@ -20,7 +20,7 @@ def register():
 
         @classmethod
         def __torch_dispatch__(cls, operation, types, args, kwargs=None):
-            args, kwargs = tree_map_only(cls, lambda one: one.held, (args, kwargs or {}))
+            args, kwargs = tree_map_only(cls, lambda tensor: tensor.held, (args, kwargs or {}))
             return tree_map_only(torch.Tensor, cls, operation(*args, **kwargs))
 
     def to(self, *args, plain=torch.Tensor.to, **options):

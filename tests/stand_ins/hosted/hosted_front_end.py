@@ -9,7 +9,9 @@ class FrontEnd:
         """The next one that is addressed to this front end."""
         kernel, session = self._kernel, self._kernel.client.session.session
         found = kernel.wait_for(
-            lambda one: one["msg_type"] == "colab_request" and one["parent_header"]["session"] == session,
+            lambda message: (
+                message["msg_type"] == "colab_request" and message["parent_header"]["session"] == session
+            ),
             self._seen,
         )
         self._seen = kernel.published.index(found) + 1

@@ -67,9 +67,11 @@ def nvmlDeviceGetMemoryInfo(card):
 
 def nvmlDeviceGetComputeRunningProcesses(card):
     alive = [
-        one for one in starts() if card["uuid"] in one["cards"] and Path(f"/proc/{one['pid']}/exe").exists()
+        start
+        for start in starts()
+        if card["uuid"] in start["cards"] and Path(f"/proc/{start['pid']}/exe").exists()
     ]
-    holders = [*card.get("processes", []), *([one["pid"], None] for one in alive)]
+    holders = [*card.get("processes", []), *([start["pid"], None] for start in alive)]
     return [SimpleNamespace(pid=pid, usedGpuMemory=memory) for pid, memory in holders]
 
 
