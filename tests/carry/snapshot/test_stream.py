@@ -1,7 +1,6 @@
 """A snapshot that is read straight from the memory of the process that has made it."""
 
 import contextlib
-import io
 import random
 import threading
 from multiprocessing import AuthenticationError
@@ -98,5 +97,5 @@ def test_a_reader_without_the_key_gets_nothing():
         streaming(Snapshot({"it": 1}, CPU), key="guess") as (_, file),
         pytest.raises(StreamBroken) as refusal,
     ):
-        file.read_at(0, io.BytesIO(bytes(8)).getbuffer())
+        file.read_at(0, memoryview(bytearray(8)))
     assert isinstance(refusal.value.__cause__, AuthenticationError)
