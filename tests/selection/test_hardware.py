@@ -55,7 +55,8 @@ def test_the_launch_mask_is_a_ceiling(masked):
 
 @needs("jax")
 def test_a_card_is_counted_within_the_launch_mask_and_chosen_by_its_uuid(masked):
-    summary = masked.run("import os, jax\nx = jax.numpy.arange(3)\n%device cuda:1").text
+    masked.run("%device cpu\nimport os, jax\nx = jax.numpy.arange(3)")
+    summary = masked.run("%device cuda:1").text
     assert "Moved to cuda: x" in summary
     assert "cuda:1 is cuda:0" in summary
     assert masked.value("os.environ['CUDA_VISIBLE_DEVICES']") == FOUR[3]["uuid"]

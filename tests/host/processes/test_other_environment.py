@@ -91,7 +91,8 @@ def test_the_notebooks_settings_travel_and_those_of_its_launch_stay(in_the_secon
 
 
 def test_both_environments_are_offered_and_list_their_devices(in_the_second):
-    assert LabComm(in_the_second).state()["kernels"] == ["configured", "second"]
+    offered = LabComm(in_the_second).state(lambda state: state["kernels"])["kernels"]
+    assert offered == ["configured", "second"]
     for name in ("local", "second"):
         listed = json.loads(in_the_second.run(f"%device list --kernel {name} --json").stdout)
         assert "cpu" in [device["spec"] for device in listed]

@@ -1,5 +1,6 @@
 """The warm spare."""
 
+import functools
 import os
 import time
 
@@ -166,11 +167,15 @@ LIBRARIES = {
 
 
 @pytest.fixture
-def with_libraries(start_frameworkless, packages):
+def start_with_libraries(start_kernel, packages):
     install(packages, LIBRARIES)
-    return start_frameworkless(
-        "%load_ext devwidget\nimport os, sys, time", env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
-    )
+    env = {"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
+    return functools.partial(start_kernel, "%load_ext devwidget\nimport os, sys, time", env=env)
+
+
+@pytest.fixture
+def with_libraries(start_with_libraries, frameworkless_python):
+    return start_with_libraries(python=frameworkless_python)
 
 
 def test_a_spare_imports_the_notebooks_libraries_and_the_modules_of_its_objects(with_libraries):
@@ -181,8 +186,9 @@ def test_a_spare_imports_the_notebooks_libraries_and_the_modules_of_its_objects(
     assert kernel.value("[os.getpid(), sys.modules['lazy.models'].imported_at < began]") == [spare, True]
 
 
-def test_a_cell_on_another_device_takes_a_spare_each_way(with_libraries):
-    kernel = with_libraries
+@needs("jax")
+def test_a_cell_on_another_device_takes_a_spare_each_way(start_with_libraries):
+    kernel = start_with_libraries()
     kernel.run("import scanning\n%device cpu")
     ready_spare(kernel, "scanning")
     spares = kernel.status()["spare"]["pids"]
@@ -190,8 +196,9 @@ def test_a_cell_on_another_device_takes_a_spare_each_way(with_libraries):
     assert {there, kernel.value("os.getpid()")} == set(spares)
 
 
-def test_a_library_that_reads_a_setting_at_import_sees_that_of_its_own_worker(with_libraries):
-    kernel = with_libraries
+@needs("jax")
+def test_a_library_that_reads_a_setting_at_import_sees_that_of_its_own_worker(start_with_libraries):
+    kernel = start_with_libraries()
     kernel.run("import counting\n%device cpu")
     ready_spare(kernel, "counting")
     assert kernel.run("%%device cpu --count 3\nprint(counting.count)").stdout == "3\n"
