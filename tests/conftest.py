@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+from importlib.util import find_spec
 
 import pytest
 import tables
@@ -9,6 +10,8 @@ from in_process import InProcessNotebook, quiet_shell
 from journeys import fellow_cases
 from jupyter_client.provisioning import LocalProvisioner
 from kernels import Kernel
+
+from devwidget.core.platform import machine
 
 pytest_plugins = ["cards", "environments", "journeys"]
 
@@ -61,6 +64,15 @@ def private_home(tmp_path_factory):
     os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def libpython_for_torch_xla(tmp_path_factory):
+    """Beside some Pythons, such as conda's, a plain kernel cannot import torch_xla without this."""
+    if find_spec("torch_xla") and (library := machine.libpython()):
+        folder = tmp_path_factory.mktemp("libpython")
+        (folder / library.name).symlink_to(library)
+        os.environ["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+
+
 def kernel_starter(folder):
     started = []
 
@@ -72,7 +84,7 @@ def kernel_starter(folder):
 
     yield start
     for kernel in started:
-        kernel.close()
+        kernel.close(now=True)  # ending in good order would add a quarter to a test that uses torch
 
 
 @pytest.fixture
@@ -166,7 +178,7 @@ def real_switch(request, table_kernel):
     """See tables.py. The first case to ask for it runs all of its file."""
     names = fellow_cases(request.session, request.module, tables.FIXTURES)
     failures = tables.run_together([tables.case_of(request.path, name) for name in names], table_kernel)
-    table_kernel.close()
+    table_kernel.close(now=True)
 
     def report(case):
         if case.name in failures:

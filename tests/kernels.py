@@ -132,13 +132,14 @@ class Kernel:
     def pid(self):
         return self.manager.provisioner.pid
 
-    def close(self):
+    def close(self, now=False):
+        """With `now` it is killed, and its reaper ends the workers."""
         # Even if the kernel has ended: collecting a client with open sockets blocks for ever.
         self.client.stop_channels()
         if not self.manager.has_kernel:
             return
         with contextlib.suppress(RuntimeError):
-            self.manager.shutdown_kernel(now=not self.manager.is_alive())
+            self.manager.shutdown_kernel(now=now or not self.manager.is_alive())
 
     def send(self, kind, content, channel="shell", metadata=None, **header):
         message = self.client.session.msg(kind, content, metadata=metadata)

@@ -43,7 +43,7 @@ class Notebook(RuleBasedStateMachine):
         self.variables, self.device = {}, None
 
     def teardown(self):
-        self.kernel.close()
+        self.kernel.close(now=True)
         self.folder.cleanup()
 
     @rule(name=names, value=values)
