@@ -6,6 +6,7 @@ import functools
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Coroutine, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,8 @@ from ...core.platform import processes
 from . import launch
 
 T = TypeVar("T")
-_LATE_ARRIVAL_SECONDS = 15
+_LATE_ARRIVAL_SECONDS = 600
+_WITHDRAW_AGAIN_SECONDS = 15  # the job may not have been in the queue yet
 _RELEASE_SECONDS = 30
 _OPENS_ITS_OWN_LOG = ("distributed-provisioner",)  # and fails if it is given one
 _loop_lock = threading.Lock()
@@ -54,16 +56,21 @@ class Provision:
         while not (starting.done() or given_up.is_set()):
             await asyncio.wait([starting], timeout=0.1)
         if not starting.done() and self._provisioner_name != launch.LOCAL:
-            with contextlib.suppress(Exception):
-                if self._manager.provisioner and self._manager.has_kernel:
-                    await self._manager.provisioner.kill()  # takes a job off its queue
-            # Some provisioners can end a kernel only after it has reported back.
-            await asyncio.wait([starting], timeout=_LATE_ARRIVAL_SECONDS)
-            starting.cancel()
+            await self._withdraw(starting)
         try:
             await starting
         finally:
             self._silence_failure()
+
+    async def _withdraw(self, starting: "asyncio.Future[None]") -> None:
+        """Take a job off its queue, or else wait for its kernel, which can be ended only once it reports."""
+        deadline = time.monotonic() + _LATE_ARRIVAL_SECONDS
+        while not starting.done() and time.monotonic() < deadline:
+            with contextlib.suppress(Exception):
+                if self._manager.provisioner and self._manager.has_kernel:
+                    await self._manager.provisioner.kill()
+            await asyncio.wait([starting], timeout=_WITHDRAW_AGAIN_SECONDS)
+        starting.cancel()
 
     def has_ended(self) -> bool:
         return not self._run(self._is_alive())

@@ -17,6 +17,7 @@ from .transfer import CHUNK, Window
 from .worker import BRIEF_GRACE_SECONDS, GRACE_SECONDS, Launch, WorkerEvents, WorkerProcess
 
 _WATCH_SECONDS = 2
+_DISMISSAL_SECONDS = 30
 
 
 class RemoteWorker(WorkerProcess):
@@ -110,7 +111,16 @@ class RemoteWorker(WorkerProcess):
     def _connection_watcher(self) -> Callable[[], None]:
         return lambda: None if self._outlasts_breaks else self._given_up.set()
 
+    def _dismiss_late_arrival(self) -> None:
+        """End a kernel whose launch was given up, by its own connection: a provisioner's signals get lost."""
+        self._request_shutdown()
+        deadline = time.monotonic() + _DISMISSAL_SECONDS
+        while not self.link.breaks and time.monotonic() < deadline:
+            time.sleep(0.1)
+
     def _wait_for_end(self, provision: Provision) -> str | None:
+        if self._given_up.is_set() and not self._process:
+            self._dismiss_late_arrival()
         while not self._given_up.wait(_WATCH_SECONDS):
             if self.link.connected:
                 if self.alive:

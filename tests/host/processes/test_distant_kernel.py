@@ -36,6 +36,10 @@ class Scheduler(LocalProvisioner):
     async def kill(self, restart=False):
         JOB.unlink(missing_ok=True)
         await super().kill(restart)
+
+class Deaf(Scheduler):
+    async def kill(self, restart=False):
+        pass
 """
 
 
@@ -46,10 +50,11 @@ def kernel(start_kernel, tmp_path):
     entry.mkdir()
     (entry / "METADATA").write_text("Name: scheduler\n")
     (entry / "entry_points.txt").write_text(
-        "[jupyter_client.kernel_provisioners]\nqueue = scheduler:Scheduler\n"
+        "[jupyter_client.kernel_provisioners]\nqueue = scheduler:Scheduler\ndeaf = scheduler:Deaf\n"
     )
     (tmp_path / "scheduler.py").write_text(SCHEDULER)
     install(tmp_path, "queued", WRAPPED, metadata={"kernel_provisioner": {"provisioner_name": "queue"}})
+    install(tmp_path, "deaf", WRAPPED, metadata={"kernel_provisioner": {"provisioner_name": "deaf"}})
     return start_kernel(
         "%load_ext devwidget", env={"JUPYTER_PATH": tmp_path, "PYTHONPATH": f"{tmp_path}:{PACKAGE_ROOT}"}
     )
@@ -108,6 +113,16 @@ def test_a_queued_launch_shows_its_wait_and_can_be_given_up(kernel, tmp_path):
     assert json.loads(kernel.collect(request).stdout.splitlines()[-1])
     until(lambda: not kernels_below(kernel.pid))
     assert "never retrieved" not in str(kernel.published)
+
+
+def test_a_kernel_that_arrives_after_an_interrupt_ends_though_no_signal_reaches_it(kernel, tmp_path):
+    request = kernel.submit("%device cpu --kernel deaf")
+    until((tmp_path / "job").exists)
+    kernel.manager.interrupt_kernel()
+    assert "it was interrupted" in kernel.collect(request).error
+    (tmp_path / "turn").touch()
+    until(lambda: kernels_below(kernel.pid))
+    until(lambda: not kernels_below(kernel.pid))
 
 
 def test_a_transfer_can_be_interrupted_and_has_no_time_limit(kernel, tmp_path):
