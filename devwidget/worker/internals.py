@@ -18,9 +18,9 @@ _OF_KERNEL = (
 )
 _OF_OUTPUT = {
     "IOPubThread": ("_setup_pipe_in", "_setup_pipe_out", "_handle_pipe_msg"),
-    "OutStream": ("_watch_pipe_fd",),
+    "OutStream": ("_watch_pipe_fd", "_flush"),
 }
-"""What hardening.py needs to keep a worker off TCP ports, and to save its last words."""
+"""What is needed to keep a worker off TCP ports, to save its last words, and to see output on its way."""
 
 
 def check_relay_support(kernel: Any) -> None:
@@ -117,6 +117,18 @@ def skip_empty_flushes(has_all_output: Callable[[], bool], patches: Patches) -> 
     from ipykernel.iostream import OutStream
 
     original = OutStream.flush
+    sending: list[Any] = []
+
+    def note_sending(send: Callable[[Any], None], stream: Any) -> None:
+        sending.append(stream)
+        try:
+            send(stream)
+        finally:
+            sending.remove(stream)
+
+    def has_unsent_text(stream: Any) -> bool:
+        # In this order: the output thread clears the flag first, and only then sends the text.
+        return getattr(stream, "_flush_pending", True) or stream in sending
 
     @functools.wraps(original)
     def flush(stream: Any) -> None:
@@ -124,9 +136,10 @@ def skip_empty_flushes(has_all_output: Callable[[], bool], patches: Patches) -> 
             "Kernel.execute_request",
             "Kernel.dispatch_shell",
         )
-        if not (is_routine and has_all_output()) or getattr(stream, "_flush_pending", True):
+        if not (is_routine and has_all_output()) or has_unsent_text(stream):
             original(stream)
 
+    patches.wrap(OutStream, "_flush", note_sending)
     patches.set(OutStream, "flush", flush)
 
 

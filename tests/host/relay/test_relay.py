@@ -173,6 +173,24 @@ def test_a_flood_of_lines_keeps_its_order(kernel, count):
     assert text == "".join(f"{line}\n" for line in range(count))
 
 
+def test_output_that_is_being_sent_as_its_cell_ends_is_waited_for(kernel):
+    code = """
+import sys, threading, time
+is_sending = threading.Event()
+class SlowEcho:
+    def write(self, text): pass
+    def flush(self):
+        is_sending.set()
+        time.sleep(0.3)
+echo, sys.stdout.echo = sys.stdout.echo, SlowEcho()
+sys.stdout.write("last words")
+is_sending.wait()
+sys.stdout.echo = echo
+"""
+    # Twice, since the first cell after a reset may flush for reasons of its own.
+    assert [kernel.run(code).stdout for _ in range(2)] == ["last words"] * 2
+
+
 def model_id(result):
     return result.displays[-1]["data"]["application/vnd.jupyter.widget-view+json"]["model_id"]
 
