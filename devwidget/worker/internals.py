@@ -20,7 +20,8 @@ _OF_OUTPUT = {
     "IOPubThread": ("_setup_pipe_in", "_setup_pipe_out", "_handle_pipe_msg"),
     "OutStream": ("_watch_pipe_fd", "_flush"),
 }
-"""What is needed to keep a worker off TCP ports, to save its last words, and to see output on its way."""
+"""What hardening.py needs to keep a worker off TCP ports and to save its last words, and what
+`skip_empty_flushes` needs to tell that text is being sent."""
 
 
 def check_relay_support(kernel: Any) -> None:
@@ -127,7 +128,7 @@ def skip_empty_flushes(has_all_output: Callable[[], bool], patches: Patches) -> 
             sending.remove(stream)
 
     def has_unsent_text(stream: Any) -> bool:
-        # In this order: the output thread clears the flag first, and only then sends the text.
+        # The output thread clears the flag before it sends, so read the flag first and `sending` second.
         return getattr(stream, "_flush_pending", True) or stream in sending
 
     @functools.wraps(original)

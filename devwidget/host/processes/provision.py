@@ -63,7 +63,7 @@ class Provision:
             self._silence_failure()
 
     async def _withdraw(self, starting: "asyncio.Future[None]") -> None:
-        """Take a job off its queue, or else wait for its kernel, which can be ended only once it reports."""
+        """Withdraw a launch, or wait for it: some provisioners can end a kernel only once it has started."""
         deadline = time.monotonic() + _LATE_ARRIVAL_SECONDS
         while not starting.done() and time.monotonic() < deadline:
             with contextlib.suppress(Exception):
