@@ -25,7 +25,7 @@ def reduce(wrapper: Any, packing: Packing, can_move: Callable[[object], bool]) -
         cached = referents.cache_entries(wrapper)
     elif wrapper.cache_info().currsize:
         packing.remark(_UNREADABLE)
-    entries = [entry for entry in cached if not _is_all(entry[2], _is_device_object)]
+    entries = [entry for entry in cached if not _is_all(entry[2], is_device_object)]
     if entries and not can_move(entries):
         entries = list(filter(can_move, entries))
     if len(entries) < len(cached):
@@ -45,7 +45,7 @@ def _is_all(result: Any, is_such: Callable[[object], bool]) -> bool:
     return bool(result) and all(map(is_such, result)) if type(result) in (list, tuple) else is_such(result)
 
 
-def _is_device_object(value: object) -> bool:
+def is_device_object(value: object) -> bool:
     package = str(type(value).__module__).partition(".")[0]
     return package in frameworks.PACKAGES and type(value).__name__.lower() == "device"
 

@@ -10,14 +10,22 @@ from ..core.platform.maps import lost_maps
 from ..core.walk import attributes, is_plumbing, reachable
 from ..frameworks.carrier import StandIn
 from . import carriers, handles, instances, paths
+from .modules import changes
 from .snapshot.writer import Snapshot
 
 
 def refuse_unsaved_work(unsaved: Mapping[str, str], state: Mapping[str, tuple[str, object]]) -> None:
     """Raise for a piece of library state that has failed, if it is more than a setting."""
-    for label in unsaved.keys() & state.keys():
-        if carriers.named(state[label][0]).holds_work:
-            raise DeviceError(f"{label} cannot move: {unsaved[label]}")
+    work = {
+        label: why
+        for label, why in unsaved.items()
+        if label in state and carriers.named(state[label][0]).holds_work(label)
+    }
+    for label in work:
+        if not changes.has_piece(label):  # so no path can drop it
+            raise DeviceError(f"{label} cannot move: {work[label]}")
+    if work:
+        raise UnmovableVariables(work)
 
 
 def refuse_unwritten(failures: Sequence[tuple[object, DeviceError]], dropped: Sequence[object]) -> None:

@@ -27,7 +27,7 @@ from . import (
 )
 from . import shell as shell_state
 from .device_names import Retargeting
-from .modules import imports, own, sources
+from .modules import changes, fresh_copy, imports, own, sources
 from .placeholders import Placeholder
 from .placement import DeviceMap
 from .report import Report, moved_variables, report
@@ -87,7 +87,11 @@ class Notebook:
         moving = {name: value for name, value in variables.items() if name not in left and name not in drop}
         for path in drop:
             with contextlib.suppress(DeviceError):  # an earlier switch has dropped it
-                if path in variables or type(paths.resolve(path, moving).value) is not Placeholder:
+                if (
+                    path in variables
+                    or changes.has_piece(path)
+                    or type(paths.resolve(path, moving).value) is not Placeholder
+                ):
                     left[path] = "--drop"
         return moving, left
 
@@ -103,6 +107,7 @@ class Notebook:
         variables = self.variables()
         modules = own.find(variables.values())
         codes = sources.of_notebook(self._shell, modules.values())
+        fresh_copy.begin(codes)
         found = imports.libraries_in_use(codes, variables, modules, self.libraries)
         self.libraries = imports.worth_preloading(found)
         homes = {name.partition(".")[0] for name in imports.homes_of(variables)}
@@ -140,7 +145,9 @@ class Notebook:
         sources.EARLIER_CELLS.add(notes.earlier_cells or sources.Uses())
         pick = manifest.variables if variables_only else None
         reader.load(destination, pick=pick, drop=drop, shell=self._shell, names_paths=can_save_again)
-        unloaded = {name: drop[name] for name in manifest.variables if name in drop} | reader.failures
+        unloaded = {name: drop[name] for name in manifest.variables if name in drop} | changes.with_cure(
+            reader.failures
+        )
         if changed := self._check(reader, drop):
             raise UnmovableVariables(changed)
         plan = device_names.plan(

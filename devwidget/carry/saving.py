@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ from . import (
     widgets,
 )
 from . import shell as shell_state
-from .modules import imports, own, sources
+from .modules import changes, imports, own, sources
 from .modules.packing import pack_with
 from .pickler import Rules, StandIns
 from .placement import DeviceMap
@@ -54,7 +55,7 @@ class Saving:
         try:
             with contextlib.ExitStack() as undo:
                 variables, dropped = dict(moving), self._values_at(left)
-                for path in left.keys() - self.shell.user_ns.keys():
+                for path in itertools.filterfalse(changes.has_piece, left.keys() - self.shell.user_ns.keys()):
                     with contextlib.suppress(DeviceError):  # its variable is left whole
                         undo.callback(paths.cut(paths.resolve(path, variables), left[path], variables))
                 return self._pack(variables, left, stand_ins, dropped)
@@ -91,24 +92,31 @@ class Saving:
             for path, call in imports.by_reference_in(modules, codes).items()
             if path in in_modules and path not in remade_globals and not rules.can_move(in_modules[path][1])
         }
+        state = {label: piece for label, piece in self._state(moving).items() if label not in left}
+        shared = changes.shared_holders(moving)
         save = functools.partial(
             Snapshot,
             {
                 **moving,
+                **{
+                    name: Call(shared[id(one)][0], *shared[id(one)][1])
+                    for name, one in moving.items()
+                    if id(one) in shared
+                },
                 **_dicts_of_objects(moving),
                 **imports.by_reference(codes, moving),
                 **from_libraries,
             },
             self.source,
             namespace=shell.user_ns,
-            remade=_lookups_of_remade(remade_variables, remade_globals),
+            remade=shared | _lookups_of_remade(remade_variables, remade_globals),
             kept=[key for path in self.keep for key in _arrays_at(path, moving)],
             stand_ins=stand_ins,
             is_checked=True,
             purpose=self.purpose,
         )
         shown, not_shown = outputs.to_carry(shell, self.purpose, moving, dropped)
-        state = self._state(moving) | {label: ("IPython", piece) for label, piece in shown.items()}
+        state |= {label: ("IPython", piece) for label, piece in shown.items()}
         snapshot = pack_with(modules, state, rules, save)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **moving}
         if stand_ins is not StandIns.FOR_ALL:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.errors import DeviceError, describe
 from ..core.text import shortened
-from .modules import own, sources
+from .modules import changes, own, sources
 
 _MEND = "\nMend that cell and run it again. To forget all setup cells, run: %device setup off"
 _SKIP = "\nTo forget all setup cells, add --no-setup to %device load, recover or restart"
@@ -26,7 +26,8 @@ class SetupCells:
         source, before = shell.transform_cell(text), dict(namespace)
         code = shell.compile(source, shell.compile.cache(source, raw_code=text), "exec")
         modules = set(sys.modules)
-        exec(code, namespace)
+        with changes.made_by_setup():
+            exec(code, namespace)
         self._imported |= {*(sys.modules.keys() - modules), *sources.uses(source).imports}
         self._bound |= {
             name: id(one) for name, one in namespace.items() if before.get(name, before) is not one

@@ -7,6 +7,7 @@ import functools
 import gc
 import itertools
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -101,6 +102,8 @@ def globals_read(code: types.CodeType) -> set[str]:
 
 def own_dict(value: object) -> dict[str, Any] | None:
     """An instance's `__dict__`."""
+    if issubclass(type(value), threading.local):  # each thread has one
+        return cast(dict[str, Any], threading.local.__getattribute__(cast(Any, value), "__dict__"))
     try:
         found = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
     except AttributeError:  # some built-in types keep theirs to themselves

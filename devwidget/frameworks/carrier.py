@@ -350,8 +350,6 @@ class Carrier:
     """True if its reducers note nothing in the packing but code, packages and remarks."""
     is_vouched_for = True
     """If not, what it rebuilds is checked after loading like any other object."""
-    holds_work = False
-    """True if a switch must stop rather than go on without its state."""
     is_notebooks_own = False
     """True if a function that is called in another process should not get its state."""
 
@@ -380,6 +378,10 @@ class Carrier:
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
         """Runs once the variables are loaded, and the library is imported."""
+
+    def holds_work(self, label: str) -> bool:
+        """Whether a switch must stop rather than go on without this piece of its state."""
+        return False
 
     def release(self) -> list[str]:
         """Let go of what belongs to the notebook, which has left. Returns what the user will miss."""

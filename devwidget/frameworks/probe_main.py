@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 from ..core.platform import processes
@@ -49,7 +50,7 @@ def _in_one_line(error: BaseException) -> str:
     return type(error).__name__ + (f": {words}" if words else "")
 
 
-def main() -> None:
+def main(answer: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     processes.forgo_core_dumps()  # an abort is an expected answer here
     gc.disable()  # importing a framework is then faster
     reply = os.fdopen(os.dup(1), "w")
@@ -58,14 +59,14 @@ def main() -> None:
     logging.getLogger().addHandler(causes)
     logging.getLogger().addHandler(logging.lastResort or causes)  # for the last words of a crash
     try:
-        result = answer(json.loads(sys.argv[1]))
+        result = answer(json.load(sys.stdin))
     except Exception as error:
         reasons = dict.fromkeys(map(_in_one_line, [*causes.errors, error]))
         result = {"error": "; then ".join(reasons)}
-    json.dump(result, reply)
+    reply.write(json.dumps(result))
     reply.flush()
     os._exit(0)  # unloading a framework takes seconds
 
 
 if __name__ == "__main__":
-    main()
+    main(answer)

@@ -13,22 +13,24 @@ from ..core.environment import TIMEOUT_ADVICE
 from ..core.errors import DeviceError, DeviceTimeout
 from ..core.platform import processes
 
+_MAIN = "devwidget.frameworks.probe_main"
+
 
 class Probe:
     """One question for a short-lived process, which may crash or hang without harm to this one."""
 
-    def __init__(self, what: str, question: Mapping[str, Any], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, what: str, question: Mapping[str, Any], env: Mapping[str, str], main: str = _MAIN
+    ) -> None:
         self._what, self._env = what, env
         self._answer = tempfile.TemporaryFile()  # noqa: SIM115
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [*python_command("devwidget.frameworks.probe_main"), json.dumps(question)]
-        self._process = processes.start_group(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=self._answer,
-            stderr=self._log,
-            env=env,
-        )
+        with tempfile.TemporaryFile("w+") as asked:
+            json.dump(question, asked)
+            asked.seek(0)
+            self._process = processes.start_group(
+                python_command(main), stdin=asked, stdout=self._answer, stderr=self._log, env=env
+            )
         own_group(self._process.pid)
 
     @property

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..carry import exit_handlers, hidden, options
+from ..carry.modules import fresh_copy, sources
 from ..core import debugger, tracebacks
 from ..core.environment import working_folder
 from ..core.errors import DeviceWarning
@@ -99,6 +100,7 @@ class Agent:
         self.guard.install(self.patches)
         options.track(self.patches, untouched=False)
         if self.shell is not None:
+            fresh_copy.watch(self.patches, is_untouched=self.is_worker or sources.only_imports(self.shell))
             exit_handlers.watch(self.patches)
             self._follow_cells()
             if not (self.is_worker or "notebook" in vars(self)):  # which a save may have given any names

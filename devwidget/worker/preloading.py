@@ -49,6 +49,7 @@ class Preloading:
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
+        is_users("os")  # its first call imports a module, which would come back here
         patches, self._is_watching = Patches(), True
         for loader in (SourceFileLoader, SourcelessFileLoader):
             patches.wrap(loader, "exec_module", self._run_module)

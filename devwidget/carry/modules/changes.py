@@ -1,43 +1,33 @@
-"""What the user's code has changed in libraries: assignments, patches and registrations.
+"""The carrier of what has changed in libraries since their import: work, settings and registrations."""
 
-Libraries also fill their globals with caches and with facts about the device, which must stay behind. So a
-change counts only if the user's code has caused it. The next process, as the baseline, takes what it lacks.
-"""
-
+import contextlib
 import functools
 import importlib
-import re
+import os
 import sys
-import types
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ... import frameworks, hardware
+from ...core.errors import DeviceError
 from ...core.modules import is_users
+from ...core.text import some
 from ...core.walk import ATOMS
-from ...frameworks.carrier import Carrier
+from ...frameworks.carrier import Call, Carrier, Unreadable, rebuilder
+from ...frameworks.libraries.known_state import SESSIONS
 from .. import front_end
 from ..pickler import Rules
-from . import own, patches, sources
-from .reach import TABLES, Reach
+from . import baseline, fresh_copy, own, sources, verdicts
+from .holders import Change, Holder, identity
+from .patches import holding_users_objects
 from .sources import MISSING, Address, Code
 
-_SETTER = re.compile(r"_?(?:register|add|set|enable|disable|install|config|use)|.*_register$")
-_ABOUT_DEVICES = re.compile(
-    "|".join(
-        ("device", "accelerator", "_src", *hardware.VENDORS, *frameworks.XLA.packages, frameworks.XLA.name)
-    )
-)
-_NOT_SETTINGS = re.compile(r"(?i)cache|lock$|seed|^__")
-# Other carriers have these, or they belong to one process.
-_OTHERS_PACKAGES = frozenset(
-    {"IPython", "ipykernel", "ipywidgets", "devwidget", "os", "warnings", "random", "weakref", "typing"}
-    | {"threading", "multiprocessing", "concurrent", "asyncio", "tempfile", "locale", "signal", "importlib"}
-)
-_OTHERS = re.compile(
-    r"sys\.(path\w*|modules|meta_path|last_\w+)$|(os|posix)\.environ|builtins\.(_+|display|get_ipython)$"
-    r"|logging\.(root|Logger\.manager|_handler)"
-)
+_SETTING = "the change to "
+_CURE = "to make it in each process, run its code in a %%device setup cell"
+
+_followed: dict[str, set[tuple[Holder, object]]] = {}
+"""By a piece's label, the holders and keys that it has changed here."""
+_made_by_setup: set[Address] = set()
 
 
 class ChangesCarrier(Carrier):
@@ -45,192 +35,190 @@ class ChangesCarrier(Carrier):
         """In a script, the `variables` are the modules whose changes count."""
         modules: Any = own.find(variables.values()) if shell else variables
         codes = sources.of_notebook(shell, modules.values())
-        changes = _Changes(codes, Rules(shell and shell.user_ns), variables)
-        return {f"the change to {address}": (*address, *how) for address, how in changes.found.items()}
+        fresh_copy.compare(codes)
+        assigned = {address for code in codes for address in code.assigned()}
+        earlier = set().union(*_followed.values())
+        changes = verdicts.Verdicts(codes, variables.values()).following(
+            baseline.changes(), lambda change: _place(change) in earlier or change.address in assigned
+        )
+        # A piece that has become empty takes back what a worker for calls was given.
+        pieces: dict[str, object] = {label: [] for label in _followed}
+        pieces |= _pieces(changes, Rules(shell and shell.user_ns))
+        if names := some(sorted(fresh_copy.unmeasured)):
+            why = f"that cannot be measured, since devwidget was loaded later; {_CURE}"
+            pieces[f"any earlier change to {names}"] = Unreadable(DeviceError(why))
+        unmeasured = assigned - {change.address for change in changes if not change.holder.is_table}
+        steps = [*_assignments(unmeasured), *_import_system(codes, variables)]
+        return pieces | {f"{_SETTING}{address}": (*address, *how) for address, *how in steps}
 
     def restore(self, label: str, state: Any, shell: Any) -> None:
-        module, path, how, value = state
-        owner = functools.reduce(getattr, path[:-1], importlib.import_module(module))
-        current = sources.stored(owner, path[-1])
-        if how == "delete" and current is not MISSING:
-            delattr(owner, path[-1])
-        elif how in ("merge", "match") and type(current) in TABLES:
-            _merge(current, value, removes=how == "match")
-        elif how == "register":
-            for _, kind, function in value:
-                owner.register(kind, function)
-        elif how == "set" and current is not value:
-            setattr(owner, path[-1], value)
+        if type(state) is tuple:
+            _take_step(*state)
+            return
+        _revert(label)
+        for module, path, is_table, key, *new in state:
+            value = _find(module, path)
+            holder = baseline.HOLDERS.get((id(value), is_table)) or Holder(
+                value, Address(module, path), is_table
+            )
+            holder.write(key, new[0] if new else MISSING)
+            _followed.setdefault(label, set()).add((holder, identity(key)))
+
+    def holds_work(self, label: str) -> bool:
+        """Such a piece has a path for its label, which `--drop` takes."""
+        return " " not in label
+
+    def release(self) -> list[str]:
+        """An exit handler here would end a run that goes on there, and a host would hold the work."""
+        fresh_copy.unmeasured.clear()
+        for label in list(_followed):
+            _revert(label)
+        return []
 
 
 CARRIER = ChangesCarrier()
 
 
-class _Changes:
-    def __init__(self, codes: Sequence[Code], rules: Rules, variables: Mapping[str, object]) -> None:
-        self._codes, self._rules, self._variables = codes, rules, set(map(id, variables.values()))
-        self.found: dict[Address, tuple[str, object]] = {}
-        """What to do at each address, and with what."""
-        setters = {one for one in self._addresses("called") if one.path and _SETTER.match(one.path[-1])}
-        # As transformers' `disable_progress_bar` calls the hub's.
-        delegates = {one for setter in setters for one in Reach(setter, max_depth=0).delegates}
-        setters |= {
-            sources.through_lazy_package(one)
-            for one in delegates
-            if _SETTER.match(one.path[-1]) and one.package not in sys.stdlib_module_names
-        }
-        backends = {name for adapter in frameworks.imported() for name in adapter.backend_packages()}
-        setters = {one for one in setters if one.package not in backends}  # they start the old device
-        callers = {*setters, *self._addresses("for_effect")}
-        reaches = [Reach(one) for one in sorted(callers) if one.path and one.package not in _OTHERS_PACKAGES]
-        for reach in reaches:
-            self._note_call(
-                reach, reach.called in setters and reach.called.package not in frameworks.PACKAGES
-            )
-        for address in setters:
-            self._note_dispatch(address.holder)
-            if address.package in frameworks.PACKAGES and not _ABOUT_DEVICES.search(str(address)):
-                self._note_frameworks_setter(address)
-        self._note_import_system(variables)
-        # A variable that is a library's own table goes by name, so the table must be the same there.
-        held = (
-            codes[0].origin(name)
-            for name in variables.keys() & codes[0].imported_names()
-            if type(variables[name]) in TABLES
+def with_cure(failures: Mapping[str, str]) -> dict[str, str]:
+    return {
+        label: f"{why}; {_CURE}" if label.startswith(_SETTING) else why for label, why in failures.items()
+    }
+
+
+def has_piece(label: str) -> bool:
+    return label in _followed
+
+
+def shared_holders(variables: Mapping[str, object]) -> dict[int, tuple[Any, ...]]:
+    """By id, the reduce values that find libraries' own objects, of which a copy would be cut off.
+
+    Those are the ones that a variable is, or whose changes follow.
+    """
+    found = [
+        baseline.HOLDERS.get((id(value), side)) for value in variables.values() for side in (False, True)
+    ]
+    found += [holder for places in _followed.values() for holder, _ in places]
+    return {
+        id(holder.value): (_find, tuple(holder.address))
+        for holder in found
+        if holder and holder.address.path and not isinstance(holder.value, type)
+        if holder.address.value() is holder.value
+    }
+
+
+@contextlib.contextmanager
+def made_by_setup() -> Iterator[None]:
+    """What changes inside is made again in each process, so it is not missed."""
+    before = {(*_place(change), id(change.new)) for change in baseline.changes()}
+    yield
+    _made_by_setup.update(
+        one.address for one in baseline.changes() if (*_place(one), id(one.new)) not in before
+    )
+
+
+def _place(change: Change) -> tuple[Holder, object]:
+    return change.holder, identity(change.key)
+
+
+def _pieces(changes: Iterable[Change], rules: Rules) -> dict[str, object]:
+    """One for each global or class attribute, with the user's work apart from the settings."""
+    groups, lost = defaultdict[tuple[Address, bool], list[Change]](list), defaultdict[str, list[str]](list)
+    for change in changes:
+        module, path = change.address
+        is_in_class = isinstance(Address(module, path[:1]).value(), type)
+        groups[Address(module, path[: 1 + is_in_class]), verdicts.holds_work(change)].append(change)
+    for (address, is_work), group in list(groups.items()):
+        is_made = any(change.address in _made_by_setup for change in group)
+        if (is_made or not is_work) and not rules.can_move(list(map(_edit, group))):
+            del groups[address, is_work]
+            lost[address.package] += [] if is_made else [SESSIONS.get(str(address), str(address))]
+    pieces: dict[str, object] = {
+        f"{package}'s state": Unreadable(
+            DeviceError(f"{some(sorted(names, key=len), 2)} cannot move; {_CURE}")
         )
-        for address in (*self._addresses("mutated"), *filter(None, held)):
-            if type(address.value()) in TABLES:
-                self._note_table(address, "match", self._entries(address.value(), with_plain=True))
-        for address in self._attached(reaches):
-            if type(address.value()) in TABLES:
-                self._note_table(address, "merge", self._entries(address.value(), with_plain=False))
-            else:
-                self._note(address, "set", address.value())
-        for address in self._addresses("assigned"):
-            self._note_assignment(address)
-        for address in self._addresses("deleted"):
-            if address.value() is MISSING:
-                self._note(address, "delete", None)
+        for package, names in lost.items()
+        if names
+    }
+    for (address, is_work), group in groups.items():
+        # Half of a session that stays behind would only be in the way of the next one.
+        if is_work or address.package not in lost or all(map(verdicts.is_plain, group)):
+            label = str(address) if is_work else f"{_SETTING}{address}"
+            pieces[label] = list(map(_edit, group))
+            _followed.setdefault(label, set()).update(map(_place, group))
+    return pieces
 
-    def _addresses(self, kind: str) -> Iterator[Address]:
-        return (address for code in self._codes for address in code.addresses(kind))
 
-    def _note(self, address: Address, how: str, value: object) -> None:
-        if address.path and value is not MISSING and not _OTHERS.match(str(address)):
-            self.found[address] = (how, value)
+def _edit(change: Change) -> tuple[object, ...]:
+    """Where to write what. A deletion has no value."""
+    new = change.new
+    if type(new) is tuple and identity(os.getpid()) in map(identity, new):  # a library's guard against forks
+        new = tuple(Call(os.getpid) if identity(part) == identity(os.getpid()) else part for part in new)
+    return (*change.holder.address, change.holder.is_table, change.key, *([] if new is MISSING else [new]))
 
-    def _note_assignment(self, address: Address) -> None:
+
+def _revert(label: str) -> None:
+    places = _followed.pop(label, set())
+    for holder in {holder for holder, _ in places}:
+        for change in holder.changes():
+            if _place(change) in places and change.old is not fresh_copy.UNKNOWN:
+                holder.write(change.key, change.old)
+
+
+@rebuilder("changes.find")
+def _find(module: str, path: Sequence[Any]) -> Any:
+    def enter(owner: Any, step: Any) -> Any:
+        found = sources.stored(owner, step)
+        return (
+            found if found is not MISSING else getattr(owner, step) if type(step) is str else owner[step[0]]
+        )
+
+    return functools.reduce(enter, path, importlib.import_module(module))
+
+
+def _assignments(assigned: Iterable[Address]) -> Iterator[tuple[Address, str, object]]:
+    """Only the code shows these, since the value is behind a property, or in the kernel's own modules."""
+    for address in sorted(assigned):
         owner, value = address.holder.value(), address.value()
-        is_class = issubclass(type(owner), type)
-        if value is MISSING or (not is_class and hasattr(type(value), "__set__")):
-            # An option behind a property. If it cannot be read, the assignment has not run.
-            try:
+        if value is MISSING or (not issubclass(type(owner), type) and hasattr(type(value), "__set__")):
+            value = MISSING
+            with contextlib.suppress(Exception):  # then the assignment has not run
                 value = getattr(owner, address.path[-1])
-            except Exception:
-                return
             value = value if type(value) in ATOMS else MISSING
-        self._note(address, "set", value)
+        if address.path and value is not MISSING and not verdicts.OTHERS.match(str(address)):
+            yield address, "set", value
 
-    def _attached(self, reaches: Sequence[Reach]) -> Iterator[Address]:
-        imported = {name for code in self._codes for one in code.uses for name in one.imports}
-        closures = {key: names for reach in reaches for key, names in reach.patches.items() if names}
-        patched = {name for reach in reaches if any(reach.patches.values()) for name in reach.other_packages}
-        packages = {"builtins", *(name.partition(".")[0] for name in imported), *patched}
-        if not (closures or any(one.defines_code for code in self._codes for one in code.uses)):
-            return iter(())
-        return patches.attached(packages - {"IPython", "ipykernel", "asyncio"}, closures)
 
-    def _note_call(self, reach: Reach, is_setter: bool) -> None:
-        """Any call may register what is the user's. One that is named like a setter may store anything."""
-        tables = {one: one.value() for one in sorted(reach.tables) if not _NOT_SETTINGS.search(one.path[-1])}
-        entries = {one: self._entries(table, with_plain=is_setter) for one, table in tables.items()}
-        for address in tables:
-            self._note_table(address, "merge", entries[address])
-        for address in sorted(reach.settings) if is_setter else ():
-            value = address.value()
-            is_data = not hasattr(type(value), "__set__") and not _NOT_SETTINGS.search(address.path[-1])
-            if is_data and value is not MISSING and self._rules.can_move(value):
-                self._note(address, "set", value)
-
-    def _note_frameworks_setter(self, setter: Address) -> None:
-        """Only what it stores itself. The functions that it calls may start a runtime, and note that."""
-        for address in Reach(setter, max_depth=0).settings:
-            if type(address.value()) in ATOMS:
-                self._note(address, "set", address.value())
-
-    def _note_import_system(self, variables: Mapping[str, object]) -> None:
-        names = {name for code in self._codes for one in code.uses for name in one.listed_modules}
-        made = front_end.made_modules(variables) if names else {}
-        present = sorted(names & sys.modules.keys())
-        if listed := [(True, name, made.get(name, sys.modules[name])) for name in present]:
-            self.found[Address("sys", ("modules",))] = ("merge", listed)
-        finders = [one for one in sys.meta_path if is_users(getattr(one, "__module__", None))]
-        if finders:
-            self.found[Address("sys", ("meta_path",))] = ("merge", [(True, one) for one in finders])
-
-    def _note_dispatch(self, function: Address) -> None:
-        """What is registered with a library's `functools.singledispatch`."""
-        registry = function.inside("registry")
-        if type(registry.value()) is types.MappingProxyType:
-            self._note_table(registry, "register", self._entries(registry.value(), with_plain=False))
-
-    def _note_table(self, address: Address, how: str, entries: Collection[Any]) -> None:
-        earlier: Any = self.found.get(address, ("", ()))[1]
-        # Of two calls that reach a table, one may see more of it.
-        if how == "match" or (entries and not (type(earlier) is list and len(earlier) > len(entries))):
-            self._note(address, how, entries)
-
-    def _entries(self, table: Any, *, with_plain: bool) -> list[tuple[Any, ...]]:
-        """Each is a key with its value, or an element alone. First comes whether it is the user's."""
-        rows = [tuple(row) for row in table.items()] if hasattr(table, "items") else [(one,) for one in table]
-        marked = patches.holding_users_objects([part for row in rows for part in row], 3)
-        users = {
-            id(row) for row in rows if any(id(one) in marked for one in row) or self._is_variable(row[0])
-        }
-        plain = (
-            [row for row in rows if id(row) not in users and self._is_stable(row[0])] if with_plain else []
+def _import_system(
+    codes: Sequence[Code], variables: Mapping[str, object]
+) -> Iterator[tuple[Address, str, object]]:
+    names = {name for code in codes for one in code.uses for name in one.listed_modules} & sys.modules.keys()
+    if names:
+        made = front_end.made_modules(variables)
+        yield (
+            Address("sys", ("modules",)),
+            "merge",
+            [(True, name, made.get(name, sys.modules[name])) for name in sorted(names)],
         )
-        if plain and not self._rules.can_move(plain):
-            plain = list(filter(self._rules.can_move, plain))
-        chosen = users | set(map(id, plain))
-        return [(id(row) in users, *row) for row in rows if id(row) in chosen]
-
-    def _is_variable(self, key: object) -> bool:
-        return id(key) in self._variables and not self._is_stable(key)
-
-    def _is_stable(self, key: object) -> bool:
-        """Whether it will be equal to its counterpart in the next process."""
-        if type(key) is tuple:
-            return all(map(self._is_stable, key))
-        is_definition = issubclass(type(key), type | types.FunctionType)
-        return type(key) in ATOMS or (is_definition and self._rules.goes_by_name(key))
+    if finders := [(True, one) for one in sys.meta_path if is_users(getattr(one, "__module__", None))]:
+        yield Address("sys", ("meta_path",)), "merge", finders
 
 
-def _merge(table: Any, entries: Sequence[tuple[Any, ...]], *, removes: bool) -> None:
-    keys = [row[1] for row in entries]
-    gone = [one for one in table if type(one) in ATOMS and one not in keys] if removes else []
-    if hasattr(table, "items"):
-        for key in gone:
-            del table[key]
-        for is_own, key, value in entries:
-            current = table.get(key, MISSING)
-            if is_own or current is MISSING or _is_plain(value):
-                table[key] = value
-    elif type(table) is list:
-        # An earlier visit may have left copies of the user's.
-        stale = patches.holding_users_objects(table, 0 if table is sys.meta_path else 3)
-        others = [one for one in table if id(one) not in stale and one not in gone]
-        table[:] = (
-            keys
-            if all(map(_is_plain, others)) and removes
-            else [*others, *(one for one in keys if one not in others)]
-        )
-    else:
-        table.difference_update(gone)
-        table.update(keys)
-
-
-def _is_plain(value: Any, depth: int = 3) -> bool:
-    if depth and type(value) in (dict, list, tuple, set, frozenset):
-        return all(_is_plain(one, depth - 1) for one in (value.items() if type(value) is dict else value))
-    return type(value) in ATOMS
+def _take_step(module: str, path: Sequence[str], how: str, value: Any) -> None:
+    """Saves have more kinds of steps than `capture` makes. A row begins with whether it is the user's."""
+    owner = _find(module, path[:-1])
+    current = sources.stored(owner, path[-1])
+    if how == "set" and current is not value:
+        setattr(owner, path[-1], value)
+    elif how == "delete" and current is not MISSING:
+        delattr(owner, path[-1])
+    elif how in ("merge", "match", "register") and current is not MISSING:
+        table, keys = Holder(current, Address(module, tuple(path)), True), [row[1] for row in value]
+        stale = holding_users_objects(current, 0) if type(current) is list else ()
+        for key in table.keys:
+            if id(key) in stale or (
+                how == "match" and type(key) in ATOMS and (key not in keys or type(current) is list)
+            ):
+                table.write(key, MISSING)
+        for is_own, *row in value:
+            if is_own or row[0] not in current or type(row[-1]) in (*ATOMS, dict, list, tuple, set):
+                table.write(row[0], row[-1])

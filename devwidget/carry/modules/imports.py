@@ -42,7 +42,7 @@ def by_reference_in(modules: own.Modules, codes: Sequence[Code]) -> dict[str, Ca
 
 
 def _patched(codes: Sequence[Code]) -> set[Address]:
-    return {address for code in codes for address in code.addresses("assigned")}
+    return {address for code in codes for address in code.assigned()}
 
 
 def _by_reference(

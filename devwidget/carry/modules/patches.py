@@ -1,20 +1,14 @@
-"""Finding what has been attached to libraries' modules and classes, wherever the code that did it is."""
+"""Telling the user's functions, classes and instances among what libraries hold."""
 
 import functools
 import gc
 import itertools
 import operator
-import sys
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from ...core.modules import is_library, is_users
-from ...core.walk import ATOMS
-from ..instances import is_native
-from .sources import Address, address_of
-
-_NO_WRAPPERS = {*ATOMS, types.FunctionType, type, dict, list, tuple, set, frozenset}
+from ...core.modules import is_users
 
 
 def users_objects(values: Sequence[Any]) -> set[int]:
@@ -46,54 +40,14 @@ def holding_users_objects(values: Sequence[Any], depth: int) -> set[int]:
     holders = [
         one for one in values if gc.is_tracked(one) and not issubclass(type(one), type | types.ModuleType)
     ]
-    if depth and holders and (inner := holding_users_objects(_parts(holders), depth - 1)):
-        found.update(id(one) for one in holders if not inner.isdisjoint(map(id, _parts([one]))))
+    if depth and holders and (inner := holding_users_objects(parts_of(holders), depth - 1)):
+        found.update(id(one) for one in holders if not inner.isdisjoint(map(id, parts_of([one]))))
     return found
 
 
-def _parts(values: Sequence[Any]) -> list[Any]:
+def parts_of(values: Sequence[Any]) -> list[Any]:
     others = [one for one in values if type(one) is not types.FunctionType]
     cells = [cell for one in values if type(one) is types.FunctionType for cell in one.__closure__ or ()]
     return [
         one for one in gc.get_referents(*others, *cells) if type(one) is not dict or "__builtins__" not in one
     ]
-
-
-def attached(packages: Collection[str], closures: Mapping[str, frozenset[str]]) -> Iterator[Address]:
-    """The user's objects in the public modules of these packages and in their classes.
-
-    Likewise the `closures` that a library's function has put there, and what it has assigned beside them.
-    """
-    modules = [
-        module
-        for name, module in list(sys.modules.items())
-        if name.partition(".")[0] in packages and "._" not in name and is_library(name)
-        if issubclass(type(module), types.ModuleType)
-    ]
-    in_modules = _values(modules)
-    classes = {id(one): one for one in in_modules if issubclass(type(one), type)}
-    changeable = [cls for cls in classes.values() if not is_native(cls)]
-    in_classes = _values(changeable)
-    wrappers = [one for one in in_classes if type(one) not in _NO_WRAPPERS and hasattr(type(one), "__get__")]
-    marked = users_objects([*in_modules, *in_classes]) | holding_users_objects(wrappers, 2)
-    marked |= holding_users_objects([one for one in in_classes if type(one) in (dict, list) and one], 1)
-    functions = (
-        [one for one in (*in_modules, *in_classes) if type(one) is types.FunctionType] if closures else []
-    )
-    made = {id(one): closures[name] for one in functions if (name := one.__code__.co_qualname) in closures}
-    wanted = marked | made.keys()
-    for owner in (*modules, *changeable) if wanted else ():
-        scope = vars(owner)
-        if not wanted.isdisjoint(map(id, scope.values())) and (address := address_of(owner)):
-            names = {name for name, value in scope.items() if id(value) in marked and "cache" not in name}
-            for name, value in scope.items():
-                if name in made.get(id(value), ()):
-                    names |= made[id(value)] & scope.keys()
-            is_class = bool(address.path)
-            yield from (
-                address.inside(name) for name in sorted(names) if is_class or not name.startswith("_")
-            )
-
-
-def _values(owners: Iterable[Any]) -> list[Any]:
-    return list(itertools.chain.from_iterable(list(vars(owner).values()) for owner in owners))

@@ -16,9 +16,6 @@ from ...core.modules import is_library
 from ...core.walk import attributes
 
 Dotted = tuple[str, ...]
-_MUTATORS = frozenset(
-    {"append", "extend", "insert", "update", "add", "setdefault", "pop", "remove", "discard", "clear"}
-)
 _RUNS_CODE = ("time", "timeit", "capture", "prun", "device")
 _LEAVES = frozenset({ast.Name, ast.Load, ast.Store, ast.Constant})  # most nodes, and of no interest alone
 _PYLAB = ("numpy", "matplotlib.pylab", "IPython.core.pylabtools")
@@ -27,7 +24,6 @@ MISSING: Any = object()
 
 @dataclass
 class Uses:
-    defines_code: bool = False
     imports: list[str] = field(default_factory=list)
     listed_modules: list[str] = field(default_factory=list)
     """The names that it puts in `sys.modules`."""
@@ -38,11 +34,6 @@ class Uses:
     aliases: dict[str, Dotted] = field(default_factory=dict)
     """As from `table = library.TABLE`."""
     assigned: list[Dotted] = field(default_factory=list)
-    deleted: list[Dotted] = field(default_factory=list)
-    mutated: list[Dotted] = field(default_factory=list)
-    called: list[Dotted] = field(default_factory=list)
-    for_effect: list[Dotted] = field(default_factory=list)
-    """The decorators, and the calls whose result is not used."""
 
     def add(self, other: "Uses") -> None:
         for name, own in vars(self).items():
@@ -59,9 +50,6 @@ def uses(text: str) -> Uses:
     found = Uses()
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         for node in _nodes(text):
-            found.defines_code |= isinstance(
-                node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
-            )
             _note_imports(node, found)
             _note_changes(node, found, text)
     return found
@@ -110,12 +98,8 @@ def _note_changes(node: ast.AST, found: Uses, text: str) -> None:
     match node:
         case ast.Attribute(ctx=ast.Store()):
             found.assigned.append(_dotted(node))
-        case ast.Attribute(ctx=ast.Del()):
-            found.deleted.append(_dotted(node))
         case ast.Subscript(ast.Attribute(attr="modules"), ast.Constant(str(name)), ast.Store()):
             found.listed_modules.append(name)
-        case ast.Subscript(value, ctx=ast.Store() | ast.Del()):
-            found.mutated.append(_container(value))
         case ast.Call(ast.Name("setattr") | ast.Attribute(attr="object" | "setattr"), [owner, name, *_]):
             # A name that is computed is likely to be among the strings around it.
             names = [name.value] if isinstance(name, ast.Constant) else re.findall(r"""['"](\w+)['"]""", text)
@@ -123,18 +107,6 @@ def _note_changes(node: ast.AST, found: Uses, text: str) -> None:
         case ast.Call(ast.Name("patch") | ast.Attribute(attr="patch"), [ast.Constant(str(target)), *_]):
             found.assigned.append(tuple(target.split(".")))
             found.imported_as.setdefault(found.assigned[-1][0], found.assigned[-1][:1])
-        case ast.Call(function):
-            found.called.append(_dotted(function))
-            if isinstance(function, ast.Attribute) and function.attr in _MUTATORS:
-                found.mutated.append(_container(function.value))
-        case ast.Expr(ast.Call(function)):
-            found.for_effect.append(_dotted(function))
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            found.for_effect += [_dotted(getattr(one, "func", one)) for one in node.decorator_list]
-
-
-def _container(node: ast.AST) -> Dotted:
-    return _container(node.value) if isinstance(node, ast.Subscript) else _dotted(node)
 
 
 def _dotted(node: ast.AST) -> Dotted:
@@ -148,10 +120,11 @@ class Address(NamedTuple):
     """Where something is kept in a library, so that any process can find it."""
 
     module: str
-    path: Dotted = ()
+    path: tuple[Any, ...] = ()
+    """Each step is an attribute's name, or a tuple with a table's key."""
 
     def __str__(self) -> str:
-        return ".".join((self.module, *self.path))
+        return self.module + "".join(f".{step}" if type(step) is str else str([*step]) for step in self.path)
 
     @property
     def package(self) -> str:
@@ -161,15 +134,17 @@ class Address(NamedTuple):
     def holder(self) -> "Address":
         return Address(self.module, self.path[:-1])
 
-    def inside(self, name: str) -> "Address":
-        return Address(self.module, (*self.path, name))
+    def inside(self, step: object) -> "Address":
+        return Address(self.module, (*self.path, step))
 
     def value(self) -> Any:
         """Without running any code, such as a lazy import."""
         return functools.reduce(stored, self.path, sys.modules.get(self.module, MISSING))
 
 
-def stored(owner: Any, name: str) -> Any:
+def stored(owner: Any, name: Any) -> Any:
+    if type(name) is tuple:
+        return dict.get(owner, name[0], MISSING) if issubclass(type(owner), dict) else MISSING
     is_class = issubclass(type(owner), type)
     for holder in owner.__mro__ if is_class else (owner, *type(owner).__mro__):
         scope = vars(holder) if issubclass(type(holder), type | types.ModuleType) else attributes(holder)
@@ -189,17 +164,6 @@ def address_of(definition: Any) -> Address | None:
     return found if is_library(found.module) and found.value() is definition else None
 
 
-def through_lazy_package(address: Address) -> Address:
-    """A package's `__getattr__` may hand out a submodule's definition without ever storing it."""
-    scope = getattr(sys.modules.get(address.module), "__dict__", {})
-    if len(address.path) != 1 or address.path[0] in scope or "__getattr__" not in scope:
-        return address
-    inside = (
-        Address(name, address.path) for name in list(sys.modules) if name.startswith(f"{address.module}.")
-    )
-    return next((one for one in inside if address_of(one.value()) == one), address)
-
-
 def _stands_at(value: object, address: Address) -> bool:
     """A package may since have put a new module in its own place, as transformers does for each model."""
     is_former_module = isinstance(value, types.ModuleType) and vars(value).get("__name__") == address.module
@@ -210,7 +174,8 @@ class Code:
     """Texts that run with the same globals."""
 
     def __init__(self, texts: Iterable[str], scope: Mapping[str, object], *earlier: Uses) -> None:
-        self.uses, self.scope = [*earlier, *map(uses, texts)], scope
+        self.texts, self.scope = list(texts), scope
+        self.uses = [*earlier, *map(uses, self.texts)]
         self._imported_as = {name: way for one in self.uses for name, way in one.imported_as.items()}
         self._aliases = {name: way for one in self.uses for name, way in one.aliases.items()}
         self._star_imports = [name for one in self.uses for name in one.star_imports if is_library(name)]
@@ -219,11 +184,11 @@ class Code:
         starred = (name for module in self._star_imports for name in vars(sys.modules.get(module, sys)))
         return {*self._imported_as, *self._aliases, *starred}
 
-    def addresses(self, kind: str) -> Iterator[Address]:
-        """Those in libraries, among one of the lists of `Uses`."""
-        for dotted in dict.fromkeys(dotted for one in self.uses for dotted in getattr(one, kind) if dotted):
+    def assigned(self) -> Iterator[Address]:
+        """The places in libraries that it assigns to."""
+        for dotted in dict.fromkeys(dotted for one in self.uses for dotted in one.assigned if dotted):
             if found := self._follow(self.origin(dotted[0]), dotted[1:]):
-                yield through_lazy_package(found) if kind in ("called", "for_effect") else found
+                yield found
 
     def origin(self, name: str, *, through_alias: bool = True) -> Address | None:
         """Where a name's value is from. One that is not in the scope may be a function's own import."""
@@ -260,6 +225,19 @@ def notebooks_texts(shell: Any) -> list[str]:
     """The cells, and the scripts that they have run."""
     cells = list(shell.history_manager.input_hist_parsed)
     return [*cells, *(_text(os.path.abspath(file)) for cell in cells for file in uses(cell).scripts)]
+
+
+def imported_packages(codes: Iterable[Code]) -> set[str]:
+    return {name.partition(".")[0] for code in codes for one in code.uses for name in one.imports}
+
+
+def only_imports(shell: Any) -> bool:
+    """Whether the cells have done nothing else, up to the line that loads devwidget."""
+    before = "\n".join(shell.history_manager.input_hist_parsed).rpartition("devwidget")
+    code = before[0].rpartition("\n")[0] if before[1] and "devwidget" not in before[0] else "".join(before)
+    with contextlib.suppress(SyntaxError, ValueError):
+        return all(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.parse(code).body)
+    return False
 
 
 def _text(file: str) -> str:

@@ -94,7 +94,7 @@ class SnapshotReader(MakesOnce):
             # A failure spoils its record's memo, so each next one is found by starting again without it.
             while (pieces := self._attempt(wanted - self.failures.keys())) is None:
                 self.unload()
-            essential = [entry.name for entry in entries if not entry.carrier and entry.name in self.failures]
+            essential = [entry.name for entry in entries if entry.name in self.failures and _is_work(entry)]
             failed = {name: self.failures[name] for name in essential}
             for salvage in self._salvages.values():
                 left, stopping = salvage.settle(self.values, drop, self.namespace)
@@ -362,6 +362,12 @@ class SnapshotReader(MakesOnce):
 
     def _block_start(self, number: int) -> int:
         return self._starts[len(self.manifest.records) + number]
+
+
+def _is_work(entry: Entry) -> bool:
+    return not entry.carrier or (
+        entry.carrier == "changes" and carriers.named("changes").holds_work(entry.name)
+    )
 
 
 def _require_whole(record: Record, checksum: bytes) -> None:

@@ -314,7 +314,10 @@ def _type(name: str) -> Any:
 
 
 class DuckDBCarrier(TableCarrier):
-    holds_work = is_notebooks_own = True
+    is_notebooks_own = True
+
+    def holds_work(self, label: str) -> bool:
+        return True
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
         return {"DuckDB's default connection": duckdb.default_connection()} if shell else {}

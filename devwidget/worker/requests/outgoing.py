@@ -9,7 +9,7 @@ from msgspec import Struct
 from ...carry import device_names, paths, threads
 from ...carry.collector import without_collections
 from ...carry.device_names import Retargeting
-from ...carry.modules import imports
+from ...carry.modules import changes, imports
 from ...carry.pickler import StandIns
 from ...carry.placement import DeviceMap
 from ...carry.report import Report, at_rest
@@ -48,7 +48,7 @@ class Choice(Struct, frozen=True):
         # Dropping what an earlier switch has dropped is no mistake.
         gone = [name for name in agent.notebook.notes.left if name not in variables]
         for path in self.drop:
-            if paths.root_of(path) not in (*self.elsewhere, *gone):
+            if paths.root_of(path) not in (*self.elsewhere, *gone) and not changes.has_piece(path):
                 paths.resolve(path, variables)
         keep, to_change = (
             [path for path in named if paths.root_of(path) not in self.elsewhere]

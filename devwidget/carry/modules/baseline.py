@@ -1,0 +1,156 @@
+"""What each library held when its import had ended, to tell what has changed there since."""
+
+import atexit
+import collections
+import contextlib
+import functools
+import itertools
+import operator
+import sys
+import threading
+import time
+import types
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from ...compat import module_loading
+from ...core.installation import is_installed
+from ...core.modules import is_library, is_users
+from ...core.patches import Patches
+from ..collector import without_collections
+from ..instances import is_native
+from .holders import Change, Holder, sides
+from .sources import MISSING, Address
+
+_KERNELS = frozenset(
+    {"IPython", "ipykernel", "ipywidgets", "traitlets", "comm", "jupyter_client", "jupyter_core", "zmq"}
+    | {"tornado", "prompt_toolkit", "jedi", "parso", "debugpy", "devwidget", "cloudpickle", "psutil"}
+    | {"typing", "typing_extensions", "importlib", "encodings", "asyncio", "threading"}
+)
+_MAX_DEPTH, _MAX_ENTERED = 5, 200
+_SLOW_IMPORT_SECONDS = 0.3
+_DISPATCHER = functools.singledispatch(len).__code__
+
+HOLDERS: dict[tuple[int, bool], Holder] = {}
+"""By the id of the object, and whether it is its table."""
+_countable: list[Holder] = []
+_modules: dict[str, object] = {}
+_state: dict[str, bool] = {}
+_lock, _this_thread = threading.RLock(), threading.local()
+# Held to the very end, the modules would be emptied before their objects' clean-up runs.
+atexit.register(lambda: [table.clear() for table in (HOLDERS, _countable, _modules)])
+
+
+def watch(patches: Patches) -> None:
+    """Note the libraries that are here, and each later one as its import ends."""
+    if is_watching():
+        return
+    note_new_modules()
+    if module_loading.LOADING.works():
+        module_loading.surround(patches, _importing)
+        patches.set(_state, "is_watching", True)
+
+
+def is_watching() -> bool:
+    return "is_watching" in _state
+
+
+def changes() -> list[Change]:
+    with _lock:
+        changed = list(itertools.filterfalse(Holder.is_as_it_was, list(HOLDERS.values())))
+    return [change for one in changed if one.address.value() is one.value for change in one.changes()]
+
+
+@contextlib.contextmanager
+def _importing(spec: ModuleSpec) -> Iterator[None]:
+    package = spec.name.partition(".")[0]
+    is_users_file = spec.has_location and not is_installed(str(spec.origin))
+    if vars(_this_thread) or is_users_file or package in _KERNELS:
+        yield
+        return
+    earlier = [] if package in sys.stdlib_module_names else _countable.copy()
+    sizes, began, _this_thread.is_importing = _sizes(earlier), time.monotonic(), True
+    try:
+        yield
+    finally:
+        del _this_thread.is_importing
+        with _lock:
+            is_slow, imported = time.monotonic() - began > _SLOW_IMPORT_SECONDS, note_new_modules()
+            for holder, before, after in zip(earlier, sizes, _sizes(earlier), strict=True):
+                if after > before or (is_slow and not holder.is_table and not holder.is_as_it_was()):
+                    _accept(holder, after - before, imported)
+
+
+def _sizes(holders: list[Holder]) -> list[int]:
+    return list(map(len, map(operator.attrgetter("live"), holders)))
+
+
+def _accept(holder: Holder, added: int, imported: set[str]) -> None:
+    """What an import has added to an earlier library, or patched there, the next import will do again."""
+    known, rows = holder.rows(as_it_was=True), holder.rows(as_it_was=False)
+    new = set([key for key in rows if key not in known][-added:] if added > 0 else ())
+    accepted = {key: row for key, row in rows.items() if key in new or home_of(row[1]) in imported}
+    holder.remember((known | accepted).values())
+
+
+def home_of(value: object) -> str:
+    """The module that has defined a function, a class, or else the value's class."""
+    if type(value) is types.FunctionType:  # functools.wraps changes its `__module__`
+        return str(value.__globals__.get("__name__"))
+    return str((value if issubclass(type(value), type) else type(value)).__module__)
+
+
+@without_collections()
+def note_new_modules() -> set[str]:
+    """Returns their names."""
+    new = {name: one for name, one in list(sys.modules.items()) if _modules.get(name, MISSING) is not one}
+    new = {name: module for name, module in new.items() if not _is_in_progress(name)}
+    _modules.update(new)
+    waiting = collections.deque(
+        (module, Address(name), (False,))
+        for name, module in new.items()
+        if issubclass(type(module), types.ModuleType) and name.partition(".")[0] not in _KERNELS
+        if is_library(name) and not (name.startswith("_") and name in sys.stdlib_module_names)
+    )
+    sides_of = functools.cache(lambda kind: () if _is_others(kind) else sides(kind))
+    while waiting:
+        value, address, its_sides = waiting.popleft()
+        for is_table in its_sides:
+            if (id(value), is_table) in HOLDERS:
+                continue
+            holder = HOLDERS[id(value), is_table] = Holder(value, address, is_table)
+            _countable.extend([] if holder.live is None else [holder])
+            if len(address.path) < _MAX_DEPTH and not (is_table and len(holder.keys) > _MAX_ENTERED):
+                waiting += _inside(holder, sides_of)
+    return set(new)
+
+
+def _inside(holder: Holder, sides_of: Any) -> Iterator[tuple[Any, Address, tuple[bool, ...]]]:
+    rows = zip(holder.keys, holder.values, strict=False)
+    for key, value in itertools.compress(rows, map(sides_of, map(type, holder.values))):
+        found = sides_of(kind := type(value))
+        is_new = (
+            (id(value), found[0]) not in HOLDERS and type(key) in (str, int) and not str(key).endswith("_")
+        )
+        if is_new and not (issubclass(kind, type) and (is_native(value) or _is_others(value))):
+            yield value, holder.address.inside((key,) if holder.is_table else key), found
+    for key, value in zip(holder.keys, holder.values, strict=False) if not holder.address.path else ():
+        if type(value) is types.FunctionType and value.__code__ is _DISPATCHER:
+            yield value.registry, holder.address.inside(key).inside("registry"), (True,)
+
+
+def _is_others(cls: type) -> bool:
+    """Whether it is the user's or the kernel's, or a logger's, for which there is a carrier."""
+    return _is_others_module(str(cls.__module__))
+
+
+@functools.cache
+def _is_others_module(name: str) -> bool:
+    return is_users(name) or name.partition(".")[0] in (*_KERNELS, "logging")
+
+
+def _is_in_progress(name: str) -> bool:
+    """As it may be on another thread."""
+    specs = (Address(module, ("__spec__", "_initializing")) for module in (name, name.partition(".")[0]))
+    return any(spec.value() is True for spec in specs)

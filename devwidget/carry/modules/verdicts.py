@@ -1,0 +1,167 @@
+"""Which of the measured changes in libraries are the notebook's, and which belong to this process."""
+
+import enum
+import os
+import re
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from ... import frameworks
+from ...core.modules import library_names
+from ...core.walk import ATOMS, attributes, members
+from ...frameworks.libraries.known_state import CARRIED, DEVICE_WORDS, SESSIONS
+from .. import carriers
+from ..cached_functions import is_device_object
+from .baseline import HOLDERS, home_of
+from .holders import WEAK, Change
+from .patches import parts_of, users_objects
+from .sources import MISSING, Address, Code, imported_packages, stored
+
+OTHERS = re.compile(
+    r"sys\.(path\w*|modules|meta_path|last_\w+)\b|(os|posix)\.environ|builtins\.(_+|display|get_ipython)$"
+    r"|logging\.(root|Logger\.manager|_handler)"
+)
+"""Other carriers have these."""
+_INTERPRETERS = frozenset(
+    {"sys", "builtins", "os", "posix", "signal", "atexit", "weakref", "warnings", "inspect", "linecache"}
+    | {
+        "multiprocessing",
+        "concurrent",
+        "subprocess",
+        "tempfile",
+        "locale",
+        "time",
+        "sysconfig",
+        "pdb",
+        "getpass",
+    }
+)
+_ABOUT_DEVICES = re.compile("|".join(DEVICE_WORDS), re.IGNORECASE)
+_FOUND_OUT = re.compile(r"(?i)(\b|_)(pid|has|have|available|version|checked|ident|hash)(\b|_)")
+_CACHE = re.compile(r"(?i)cache|memo(?!ry)|_lru|intern(ed)?\b")
+_DONE = re.compile(r"(?i)init|loaded|registered|imported|patched|installed|started|ready|done")
+_QUOTED = re.compile(r"""(?=["']([^"'\n]{2,300})["'])""")
+_ADDRESSES, _MAX_PARTS = range(1 << 42, 1 << 48), 2000
+# A library makes these again when it needs one.
+_HELPER = re.compile(r"Lock$|Thread$|Pool$|Executor$|^(_thread|threading|httpx|urllib3)\.|^requests\.Session")
+_PLAIN = (*ATOMS, dict, list, tuple, set, frozenset, enum.Enum, PurePath)
+
+
+class Verdicts:
+    def __init__(self, codes: Sequence[Code], variables: Iterable[object]) -> None:
+        self._quoted = {word for code in codes for text in code.texts for word in _QUOTED.findall(text)}
+        self._imported = imported_packages(codes)
+        held = list(variables)
+        held += [part for one in held if (id(one), False) in HOLDERS for part in attributes(one).values()]
+        self._variables = {id(value) for value in held if type(value) not in ATOMS}
+        backends = (name for adapter in frameworks.imported() for name in adapter.backend_packages())
+        self._runtimes = {*frameworks.PACKAGES, *backends}
+
+    def following(self, changes: Sequence[Change], is_certain: Callable[[Change], bool]) -> list[Change]:
+        # What a module has set up on first use stays with the flag that says so, and is set up again there.
+        set_up = {change.address.module for change in changes if _is_flag(change)}
+        return [
+            change
+            for change in changes
+            if not OTHERS.match(str(change.address))
+            if is_certain(change)
+            or str(change.address) in SESSIONS
+            or (not _is_bookkeeping(change) and self._follows(change, change.address.module in set_up))
+        ]
+
+    def _follows(self, change: Change, is_set_up: bool) -> bool:
+        address, parts = change.address, _parts(change)
+        if issubclass(type(change.holder.value), WEAK):  # it only keeps track of what others hold
+            return address.package not in self._runtimes and bool(self._variables & {*map(id, parts[:2])})
+        if users_objects(parts):
+            return True
+        if address.package in _INTERPRETERS or _is_fact(change):
+            return False
+        if address.package in self._runtimes:  # whose own state is mostly about the device
+            is_option = type(change.new) in ATOMS and not change.holder.address.path
+            return is_option and "._" not in address.module and not _ABOUT_DEVICES.search(address.module)
+        if self._variables & {id(change.holder.value), id(change.new)}:
+            return True
+        if any(map(_HELPER.search, library_names(type(change.new)))):
+            return False
+        if not self._quoted.isdisjoint(part for part in parts if type(part) is str):
+            return True
+        if _is_built_for_class(change):
+            return False
+        is_public = "._" not in str(address) and address.package not in sys.stdlib_module_names
+        is_asked_for = is_public or address.package in self._imported
+        is_made_again = is_set_up and (change.holder.is_table or type(change.new) not in ATOMS)
+        return not _began_empty(change) or holds_work(change) or (is_asked_for and not is_made_again)
+
+
+def holds_work(change: Change) -> bool:
+    parts = [] if issubclass(type(change.holder.value), WEAK) else _parts(change)
+    return bool(users_objects(parts) or any(carriers.arrays_among(parts)))
+
+
+def is_plain(change: Change) -> bool:
+    return all(issubclass(type(part), _PLAIN) or part is MISSING for part in _parts(change, depth=2))
+
+
+def _parts(change: Change, depth: int = 3) -> list[Any]:
+    """Its key and its value, and what they hold within a few steps."""
+    found = level = [change.key if change.holder.is_table and change.key is not ... else None, change.new]
+    for _ in range(depth):
+        holders = [one for one in level if not issubclass(type(one), type | types.ModuleType | enum.Enum)]
+        found = found + (level := parts_of(holders)[:_MAX_PARTS])
+    return found
+
+
+def _is_bookkeeping(change: Change) -> bool:
+    address, new, holder = change.address, change.new, change.holder
+    if str(address).startswith(CARRIED) or any(home_of(one).startswith("devwidget") for one in change[2:]):
+        return True
+    if _CACHE.search(str(address.path)):  # but for an option such as `cache_dir`
+        return holder.is_table or type(new) not in ATOMS or "cached" in str(address).lower()
+    if users_objects([new]) or holder.is_table:
+        return False
+    if change.old is MISSING and not isinstance(holder.value, type):
+        is_memoized = hasattr(type(stored(type(holder.value), change.key)), "__get__") and not callable(new)
+        if is_memoized or (stored(holder.value, "__getattr__") is not MISSING and callable(new)):
+            return change.key not in members(type(holder.value))
+    return issubclass(type(new), types.ModuleType) or bool(re.fullmatch(r"__(?!class_)\w+", str(change.key)))
+
+
+def _began_empty(change: Change) -> bool:
+    old = change.old
+    if old is MISSING and not change.holder.is_table:
+        old = stored(type(change.holder.value), change.key)  # its class may have the default
+    return old is MISSING or (type(old) in (type(None), bool, dict, list, set, tuple, str) and not old)
+
+
+def _is_flag(change: Change) -> bool:
+    is_raised = type(change.new) in (bool, int) and (_began_empty(change) or repr(change.old) == "0")
+    return is_raised and not change.holder.is_table and bool(_DONE.search(str(change.key)))
+
+
+def _is_fact(change: Change) -> bool:
+    """Whether it tells of this process, of a place in its memory, or of its device."""
+    key, new = _parts(change, depth=0)
+    names = " ".join(step for step in change.address.path if type(step) is str)
+    if (
+        _ABOUT_DEVICES.search(names)
+        or (_FOUND_OUT.search(names) and _began_empty(change))
+        or _is_flag(change)
+    ):
+        return True
+    is_number = any(type(one) is int and (one == os.getpid() or one in _ADDRESSES) for one in (key, new))
+    return is_number or any(map(is_device_object, _parts(change, depth=1)))
+
+
+def _is_built_for_class(change: Change) -> bool:
+    """As a parser or a lock that its instances share. A class's one instance may hold settings, though."""
+    module, path = change.address
+    owner, held = Address(module, path[:1]).value(), Address(module, path[:2]).value()
+    if not isinstance(owner, type) or not str(path[1:2]).startswith("('_") or type(held) is owner:
+        return False
+    if type(held) in (dict, list, set):
+        return not is_plain(change) and type(change.new) is not change.key
+    return not (callable(held) or type(held) in _PLAIN)
