@@ -19,6 +19,11 @@ SOURCES = (
 DEADLINES = {
     "the process's start": "process:start",
     "`import numpy`": "numpy:import",
+    "`import numba`": "numba:import",
+    "`import numexpr`, which pandas does if it is installed": "numexpr:import",
+    "`import polars`": "polars:import",
+    "the first use of huggingface_hub, as by `import transformers`": "huggingface_hub:import",
+    "`import datasets`": "datasets:import",
     "`import keras`": "keras:import",
     "`import jax`": "jax:import",
     "JAX's first array or device query": "jax:start",

@@ -41,6 +41,8 @@ class Setting:
     """Why each of some entries fails, although its meaning is clear."""
     in_force: Callable[[], str | None] = lambda: None
     """The value that its reader has taken, where that is no framework."""
+    caution: str = ""
+    """What else a notebook's late write leads to; `{}` stands for the value in force."""
 
     def pitfall(self, value: str | None) -> str | None:
         return next(filter(None, map(self.pitfalls.get, (value or "").split(","))), None)

@@ -5,10 +5,10 @@ A new framework is one `Adapter` and one entry here. It may bring a `Carrier` fo
 
 from collections.abc import Mapping
 
-from ..core.setting import NUMPY_IMPORT
 from ..core.target import Target
 from .adapter import Adapter
 from .jax.adapter import Jax
+from .libraries import hugging_face_settings, thread_settings
 from .libraries.keras_settings import KERAS_BACKEND, KERAS_CONFIG
 from .torch.adapter import Torch
 from .torch.xla_adapter import TorchXla
@@ -56,8 +56,12 @@ PRELOADABLE = (
     *("scipy", "pandas", "sklearn", "matplotlib.pyplot"),
 )
 """The libraries that are slow to import, and safe to import ahead of time in any order."""
-LIBRARY_SETTINGS = (KERAS_BACKEND,)
-LIBRARY_IMPORTS = {NUMPY_IMPORT: "numpy", KERAS_BACKEND.deadlines[0]: KERAS_CONFIG}
+LIBRARY_SETTINGS = (KERAS_BACKEND, *hugging_face_settings.ROWS, *thread_settings.ROWS)
+LIBRARY_IMPORTS = {
+    KERAS_BACKEND.deadlines[0]: KERAS_CONFIG,
+    **hugging_face_settings.IMPORTS,
+    **thread_settings.IMPORTS,
+}
 """The deadlines that pass with a module's import, besides the frameworks' own."""
 GENERATED = ("_remote_module_non_scriptable",)
 """Modules that a framework writes to a temporary folder, where they look like the user's."""

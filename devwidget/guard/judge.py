@@ -100,6 +100,8 @@ def remedy(setting: Setting, value: str | None, in_notebook: bool) -> str:
     if setting.chooses_device:
         return f"To move this notebook and keep its variables, run: %device {spec}"
     advice = "To restart with it and keep your variables, run: %device apply"
+    if setting.caution:
+        advice = setting.caution.format(runtime_value(setting) or "the old folder") + "\n" + advice
     if setting.live_route and value:
         argument = setting.values.meaning(value)
         advice += f"\nOr, without a restart: {setting.live_route.format(argument)}"

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import frameworks, hardware
 from ..compat import survey
+from ..core import secret_values
 from ..core.errors import DeviceError
 from ..core.platform import machine
 from ..core.status import Finding, Status
@@ -84,7 +85,8 @@ def versions_line(found: Mapping[str, str | None], tested: Mapping[str, list[str
 
 
 def examine(status: Status, preferences: Preferences) -> Report:
-    shown = (name for name in ENVIRONMENT_SETTINGS if name in os.environ and name != "LD_LIBRARY_PATH")
+    unshown = {"LD_LIBRARY_PATH", *secret_values.among(os.environ)}  # an address may have a password in it
+    shown = (name for name in ENVIRONMENT_SETTINGS if name in os.environ and name not in unshown)
     report = Report(versions(), status.device, {name: os.environ[name] for name in shown})
     found = [*inventory.tpus(), *inventory.gpus(preferences, wait=True)]
     for adapter in frameworks.ADAPTERS.values():

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from .settings import CHOOSERS, ENVIRONMENT_SETTINGS
 
 _PLAIN = re.compile(r"[\w.,:=+ -]{1,500}", re.ASCII)
-# A file's name may be private, and what is in the file may be code.
-_NAMES_A_FILE = re.compile(r"path|file|_dir|dump|cache", re.IGNORECASE)
+# The name of a file or a server may be private, and what comes from there may be code.
+_NAMES_A_FILE = re.compile(r"path|file|_dir|dump|cache|_home|endpoint", re.IGNORECASE)
 
 
 def may_remember(name: str, value: object) -> bool:

@@ -1,7 +1,6 @@
 """The table of settings, gathered from the frameworks and the vendors."""
 
-from ..core import values
-from ..core.setting import NUMPY_IMPORT, PROCESS_START, Setting
+from ..core.setting import PROCESS_START, Setting
 from ..frameworks import ADAPTERS, LIBRARY_SETTINGS
 from ..hardware import VENDORS
 
@@ -9,7 +8,6 @@ _ROWS = (
     *(row for adapter in ADAPTERS.values() for row in adapter.settings),
     *(row for vendor in VENDORS.values() for row in vendor.settings),
     *LIBRARY_SETTINGS,
-    Setting("OPENBLAS_NUM_THREADS", (NUMPY_IMPORT,), values.COUNT),
     Setting("LD_LIBRARY_PATH", (PROCESS_START,)),
 )
 SETTINGS = {row.name: row for row in _ROWS}
