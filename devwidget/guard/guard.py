@@ -20,6 +20,7 @@ from ..frameworks.adapter import Adapter
 from ..selection.preferences import Preferences
 from ..selection.settings import ENVIRONMENT_SETTINGS, SETTINGS
 from . import judge, spelling
+from .held_writes import Held, HeldWrites
 from .timeline import Timeline
 from .writes import Write, watch_environment
 
@@ -47,6 +48,7 @@ class Guard:
         self._in_force: dict[str, str | None] = {}
         self._bare_writes: dict[str, str | None] = {}
         self._cleared: dict[str, str | None] = {}
+        self._held = HeldWrites(self._inherited)
         self._said: set[tuple[str, str]] = set()
         self._muted_thread: int | None = None
         self._lock = threading.RLock()
@@ -82,6 +84,7 @@ class Guard:
 
     def _uninstalled(self) -> None:
         self._active, self._last_seen = False, dict(os.environ)
+        self._held.release()
 
     def _imported(self, adapter: Adapter, patches: Patches) -> None:
         if adapter.module:
@@ -125,12 +128,13 @@ class Guard:
         with self._lock:
             changed = self.timeline.poll()
             cleared, self._cleared = self._cleared, {}
-            for name, old in cleared.items():
-                self._note_write(name, None)
-                setting = SETTINGS.get(name)
-                if setting and (notice := self._judge(setting, old, None, may_refuse=False)):
+            waiting = [Held(Write(name, None), old) for name, old in cleared.items()] + self._held.release()
+            for write, old in waiting:
+                setting = SETTINGS.get(write.name)
+                if setting and (notice := self._judge(setting, old, write.value, may_refuse=False)):
                     self.say(notice)
-        if changed or cleared:
+                self._note_write(write, old)
+        if changed or waiting:
             self._on_change()
 
     def say(self, notice: Notice) -> None:
@@ -179,25 +183,46 @@ class Guard:
         if write.clearing:
             self._cleared[name] = old
             return
-        old = self._cleared.pop(name, old)
+        old = self._held.supersede(name, self._cleared.pop(name, old))
         if name not in ENVIRONMENT_SETTINGS:
             if value is not None and value != old and not write.in_library_import:
                 self._check_spelling(name)
         elif write.package == SETTINGS[name].owner:
             pass  # a library knows how to make its own setting count
+        elif self._may_be_for_children(write):
+            with self._lock:
+                self._held.hold(write, old)
+            return
         elif not (write.in_library_import and name == "LD_LIBRARY_PATH"):  # meant for its subprocesses
             self._written(SETTINGS[name], old, value, write.reaches_python)
         if write.reaches_python:
             self._bare_writes.pop(name, None)
         else:
             self._bare_writes[name] = value
-        # Putting back a launch secret, or a spec's own setting, must not make it the user's.
-        if value != old:
-            self._note_write(name, value)
+        self._note_write(write, old)
 
-    def _note_write(self, name: str, value: str | None) -> None:
+    def _may_be_for_children(self, write: Write) -> bool:
+        """Whether it is a library's late write whose verdict can wait for the end of the statement."""
+        if not (write.by_library and write.reaches_python) or write.in_library_import:
+            return False
+        # A script has no statements to wait for, and a refusal must come before the write.
+        is_urgent = not self._in_notebook or self.preferences.guard == "error"
+        if is_urgent and threading.current_thread() is threading.main_thread():
+            return False
         with self._lock:
-            self.preferences = self.preferences.with_writes({name: value})
+            if self.timeline.poll():
+                self._on_change()
+        return bool(self.timeline.missed(SETTINGS[write.name], write.value))
+
+    def _inherited(self, held: Held) -> None:
+        """A write for a child process has changed nothing here, so the next worker must not get it either."""
+        self._in_force.setdefault(held.write.name, held.old)
+
+    def _note_write(self, write: Write, old: str | None) -> None:
+        # Putting back a launch secret, or a spec's own setting, must not make it the user's.
+        if write.value != old or write.name in self.pending:
+            with self._lock:
+                self.preferences = self.preferences.with_writes({write.name: write.value})
 
     def _check_spelling(self, name: str) -> None:
         if meant := spelling.intended(name):

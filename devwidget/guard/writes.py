@@ -19,6 +19,7 @@ from ..core.patches import Patches
 from .cells import is_top_level
 
 _ON_THE_USERS_BEHALF = ("set_device_type",)
+_USERS_TOOLS = sys.stdlib_module_names | {"IPython", "ipykernel", "devwidget"}
 _PLUMBING = ("os", "_collections_abc", "collections.abc", Patches.__module__, __name__)
 
 
@@ -29,6 +30,8 @@ class Write:
     package: str = ""
     """Of the code that writes."""
     by_framework: bool = False
+    by_library: bool = False
+    """By an installed package's function. Python's own and the shell's only do what the user says."""
     in_library_import: bool = False
     reaches_python: bool = True
     """False for a bare `os.putenv`, which `os.environ` does not reflect."""
@@ -78,6 +81,7 @@ def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
         rest[0] if rest else None,
         package,
         by_framework=package in frameworks.PACKAGES and frame.f_code.co_name not in _ON_THE_USERS_BEHALF,
+        by_library=package not in _USERS_TOOLS and is_installed(frame.f_code.co_filename),
         in_library_import=_in_library_import(frame),
         reaches_python=frame is not caller,
         clearing=clearing,
