@@ -17,6 +17,7 @@ from ..core.status import Place
 from ..core.target import Target
 from ..frameworks import ADAPTERS
 from ..frameworks.adapter import Adapter
+from ..frameworks.libraries import cudf_pandas
 from ..selection.preferences import Preferences
 from ..selection.settings import ENVIRONMENT_SETTINGS, SETTINGS
 from . import judge, spelling
@@ -66,6 +67,8 @@ class Guard:
         watch_environment(self._environment_written, patches)
         for adapter in ADAPTERS.values():
             patches.later(when_imported(adapter.name, functools.partial(self._imported, adapter, patches)))
+        watch_cudf = functools.partial(cudf_pandas.watch, self._called_too_late, patches)
+        patches.later(when_imported(cudf_pandas.MODULE, watch_cudf))
         self._active = True
         patches.later(self._uninstalled)
 
@@ -165,7 +168,10 @@ class Guard:
         if deadline in self.timeline.passed:
             message = f"Registering the plugin {name} has no effect: {self.timeline.story(deadline)}."
             advice = f"To use it, run %device plugin {name.lower()} PATH, then: %device {name.lower()}"
-            notice = Notice("late", PLUGIN, message, advice, self.timeline.passed[deadline])
+            self._called_too_late(Notice("late", PLUGIN, message, advice, self.timeline.passed[deadline]))
+
+    def _called_too_late(self, notice: Notice) -> None:
+        if self._listening:
             if self.preferences.guard == "error":
                 raise FrozenError(str(notice))
             self.say(notice)
@@ -192,6 +198,7 @@ class Guard:
         elif self._may_be_for_children(write):
             with self._lock:
                 self._held.hold(write, old)
+            self._bare_writes.pop(name, None)
             return
         elif not (write.in_library_import and name == "LD_LIBRARY_PATH"):  # meant for its subprocesses
             self._written(SETTINGS[name], old, value, write.reaches_python)

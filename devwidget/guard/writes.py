@@ -91,4 +91,5 @@ def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
 def _in_library_import(frame: FrameType) -> bool:
     while not is_top_level(frame.f_code) and frame.f_back:
         frame = frame.f_back
-    return frame.f_globals.get("__name__") != "__main__" and is_installed(frame.f_code.co_filename)
+    is_import = is_top_level(frame.f_code) and frame.f_globals.get("__name__") != "__main__"
+    return is_import and is_installed(frame.f_code.co_filename)

@@ -207,6 +207,8 @@ def test_a_dead_worker_is_neither_described_nor_replaced_by_a_look(worker):
         ("XLA_FLAGS", "/home/me/flags", False),
         ("LD_LIBRARY_PATH", "lib", False),
         ("PJRT_LIBRARY_PATH", "plugin.so", False),
+        ("HF_HOME", "models", False),
+        ("HF_ENDPOINT", "mirror.example", False),
         ("CUDA_VISIBLE_DEVICES", "1", False),
         ("API_TOKEN", "hunter2", False),
         ("OMP_NUM_THREADS", 4, False),
