@@ -20,6 +20,12 @@ def test_a_limit_follows_however_it_was_spelt(host):
     assert host.value("sizes()") == [3]
 
 
+def test_a_controllers_limit_follows_when_it_is_written_over_two_lines(start_frameworkless):
+    limit = 'threadpoolctl.ThreadpoolController().limit(\n    limits=1, user_api="blas")'
+    kernel = start_frameworkless("%load_ext devwidget", SIZES + limit, "%device cpu", env=TWO_THREADS)
+    assert kernel.value("sizes()") == [1]
+
+
 def test_a_limit_that_was_never_set_does_not_overrule_the_environment(start_kernel):
     kernel = start_kernel("%load_ext devwidget", SIZES, env=TWO_THREADS)
     kernel.run("def unused(): threadpoolctl.threadpool_limits(2)")
