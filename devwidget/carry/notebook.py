@@ -23,6 +23,7 @@ from . import (
     paths,
     placement,
     remarks,
+    text_hashes,
     threads,
 )
 from . import shell as shell_state
@@ -162,6 +163,7 @@ class Notebook:
             left={**earlier.left, **notes.left_earlier, **gone},
             deliberate=[*earlier.deliberate, *device_names.deliberate(manifest, destination)],
             moved=[*earlier.moved, *moved_variables(manifest, reader.landings)],
+            hashing_told=[*earlier.hashing_told, *text_hashes.told_on_arrival(notes)],
             unselected_device=(earlier if variables_only else notes).unselected_device,
         )
         device_names.remember(self.notes, notes, plan, asked)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..frameworks import EXPLICIT
 from ..frameworks.carrier import FOLDED_ONTO_FEWER, HOST, LOADERS_MODEL, Item, Landing
-from . import placement, retarget
+from . import placement, retarget, text_hashes
 from .snapshot.format import Manifest
 
 
@@ -80,7 +80,9 @@ def report(
         left_alone=plan.newly_left_alone(set(manifest.notes.listed)),
         untouched=plan.untouched,
         left=manifest.notes.left | {name: why for name, why in unloaded.items() if name in variables},
-        remarks=manifest.notes.remarks | ({FOLDED_ONTO_FEWER: folded} if folded else {}),
+        remarks=manifest.notes.remarks
+        | text_hashes.remarks(manifest.notes)
+        | ({FOLDED_ONTO_FEWER: folded} if folded else {}),
         lost_state=manifest.unsaved | {name: why for name, why in unloaded.items() if name not in variables},
     )
 

@@ -24,6 +24,7 @@ from . import (
     remarks,
     retarget,
     steering,
+    text_hashes,
     widgets,
 )
 from . import shell as shell_state
@@ -119,6 +120,10 @@ class Saving:
         outputs.keep_on_host(snapshot.packing.items if self.purpose is Purpose.SWITCH else ())
         named = values | {label: piece[1] for label, piece in shown.items()}
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, named)})
+        if moving:
+            # A save may be loaded much later, by someone who has seen no summary.
+            told = [] if self.purpose is Purpose.SAVE else self.earlier.hashing_told
+            text_hashes.note(snapshot.manifest.notes, shell, modules.values(), told)
         not_carried = {
             "Made anew by a setup cell's import": list(remade_globals),
             "Their library's again, without what was stored in them": list(from_libraries),

@@ -87,6 +87,12 @@ class Notes(Struct, omit_defaults=True):
     """The labels whose owners have no tensor on the device that they name."""
     earlier_cells: Uses | None = None
     """What the cells of another kernel have said about libraries, if a save has brought their work."""
+    hash_of_text: int | None = None
+    """That of a sample, in the process that made the snapshot."""
+    hashing: list[str] = []
+    """The places in the user's code that call `hash`, and that no summary has named."""
+    hashing_told: list[str] = []
+    """Those that one has."""
 
 
 class Manifest(Struct):

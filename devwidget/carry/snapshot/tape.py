@@ -155,6 +155,13 @@ class Tape:
                 piece += self.view(start + len(piece), length - len(piece))
             yield piece
 
+    def opcodes(self) -> Iterator[bytes | bytearray]:
+        """Runs of whole opcodes, without the long strings between them."""
+        for kept, nbytes, header in self._chunks:
+            if not header:
+                yield self._overflow.read(kept, nbytes) if isinstance(kept, int) else kept
+        yield self._tail
+
     def checksum(self) -> bytes:
         return blocks.checksum_of(self.pieces()) if self._chunks else blocks.checksum(self._tail)
 

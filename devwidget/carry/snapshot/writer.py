@@ -15,7 +15,7 @@ from ...core.platform.maps import writable_maps
 from ...core.target import device_type
 from ...frameworks import EXPLICIT
 from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, Purpose, memory_at
-from .. import check, clean_up, sets
+from .. import addresses, check, clean_up, sets
 from ..modules import compiled, own
 from ..modules.own import ModuleFile
 from ..pickler import Pickler, Rules, StandIns
@@ -199,6 +199,11 @@ def _pickle(
         if name == first:
             picklers[name] = kind(packing, rules)
         dump(name, objects[name])
+    if checked:
+        members: dict[str, dict[str, object]] = {first: {} for first in picklers}
+        for name, value in checked.items():
+            members[groups.first_of(name)][name] = value
+        addresses.note_holders([(picklers[first], members[first]) for first in picklers], packing)
     orders, with_sets = sets.Orders(packing), set(map(groups.first_of, groups.with_sets))
     for first, pickler in picklers.items():
         packing.variable = first
