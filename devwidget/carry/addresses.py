@@ -7,6 +7,7 @@ import builtins
 import collections
 import gc
 import itertools
+import pickle
 import re
 import sys
 import types
@@ -20,21 +21,23 @@ from .pickler import Pickler
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 _OPENING = "Holding an id(), which is valid only in the old process"
-_ALIGNED = b"[%s]" % re.escape(bytes(range(0, 256, 8)))
-# A positive multiple of 8 in five or six bytes. An address below 2 GiB is too like an ordinary number.
-_LARGE_NUMBER = re.compile(
-    rb"\x8a(?:\x05(%s.{3}[\0-\x7f])|\x06(%s.{4}[\0-\x7f]))" % (_ALIGNED, _ALIGNED), re.S
-)
+_LOWEST = 1 << 31  # below that, an address is too like an ordinary number
+_REACH = 1 << 38  # how far objects may lie from those that a variable names
+_MAX_NUMBERS = 100_000  # of one record
 _REGION_BITS, _LEAST_SHARE = 32, 0.1
 _MAX_SEARCHED = 300_000  # parts of the variables of one record
 
 
 def note_holders(records: Sequence[tuple[Pickler, Mapping[str, object]]], packing: Packing) -> None:
     """`records` has each pickler with the variables that it has written."""
+    # A class is large enough to lie in another part of memory than small objects.
+    pattern = _pattern_near(
+        [Pickler, object(), *(value for _, variables in records for value in variables.values())]
+    )
     suspects = [
         (numbers, variables)
         for pickler, variables in records
-        if variables and (numbers := _large_numbers(pickler.stream.opcodes()))
+        if variables and (numbers := _numbers(pattern, pickler.stream.opcodes()))
     ]
     if not suspects:
         return
@@ -46,10 +49,20 @@ def note_holders(records: Sequence[tuple[Pickler, Mapping[str, object]]], packin
             packing.remarks.setdefault(_OPENING, {}).update(dict.fromkeys(_holders(variables, ids)))
 
 
-def _large_numbers(runs: Iterable[bytes | bytearray]) -> set[int]:
-    return {
-        int.from_bytes(short or long, "little") for run in runs for short, long in _LARGE_NUMBER.findall(run)
-    }
+def _pattern_near(samples: Iterable[object]) -> re.Pattern[bytes]:
+    """Matches a pickled multiple of 8 whose highest byte is that of addresses around these objects."""
+    addresses = (address for address in map(id, samples) if address >= _LOWEST)
+    highest = {max(address + step, 0) >> 40 & 0xFF for address in addresses for step in (-_REACH, _REACH)}
+    aligned = b"[%s]" % re.escape(bytes(range(0, 256, 8)))
+    forms = [b"\x06%s.{4}%s" % (aligned, re.escape(bytes([byte]))) for byte in sorted(highest)]
+    if 0 in highest or not highest:
+        forms.append(b"\x05%s.{4}" % aligned)
+    return re.compile(b"%s(%s)" % (pickle.LONG1, b"|".join(forms)), re.DOTALL)
+
+
+def _numbers(pattern: re.Pattern[bytes], runs: Iterable[bytes | bytearray]) -> set[int]:
+    found = itertools.islice(itertools.chain.from_iterable(map(pattern.findall, runs)), _MAX_NUMBERS)
+    return {int.from_bytes(with_length[1:], "little") for with_length in found}
 
 
 def _is_chance(ids: set[int], numbers: set[int]) -> bool:
