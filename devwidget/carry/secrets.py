@@ -12,7 +12,7 @@ from ..core import secret_values
 from ..core.errors import DeviceError
 from ..core.walk import is_plumbing, reachable
 from . import paths
-from .modules import sources
+from .modules import changes, sources
 from .snapshot.writer import Snapshot
 
 REASON = "a secret"
@@ -25,7 +25,7 @@ class Secrets:
     """A notebook's secrets. A known one may be left out of the data, and a suspected one is only named."""
 
     def __init__(self, shell: Any, variables: Mapping[str, object], typed: Collection[str]) -> None:
-        self._variables, cells = variables, sources.notebooks_texts(shell)
+        self._shell, self._variables, cells = shell, variables, sources.notebooks_texts(shell)
         texts = {name: text for name, text in variables.items() if type(text) is str}
         short = (text for text in texts.values() if len(text) < _LONGEST_TOKEN)
         self._known = secret_values.known(os.environ, typed, [*cells, *short])
@@ -79,10 +79,27 @@ class Secrets:
         """The variables whose whole value has a known secret."""
         return [name for name, value in self._variables.items() if self._has_secret(value)]
 
+    def pieces(self, snapshot: Snapshot) -> list[str]:
+        """The labels of the changes to libraries that have a known secret."""
+        records = self._records_with_secrets(snapshot)
+        if not any(
+            entry.record in records and changes.has_piece(entry.name) for entry in snapshot.manifest.entries
+        ):
+            return []
+        found = changes.CARRIER.capture(self._shell, self._variables).items()
+        return [
+            label
+            for label, piece in found
+            if changes.has_piece(label) and any(map(self._has_secret, _with_parts(piece)))
+        ]
+
+    def _records_with_secrets(self, snapshot: Snapshot) -> set[int]:
+        texts = [value.encode(errors="surrogatepass") for value in self._known]
+        return {number for number, tape in enumerate(snapshot.tapes) if texts and tape.has_any(*texts)}
+
     def places(self, snapshot: Snapshot) -> list[paths.Place]:
         """The places inside the snapshot's values that have a known secret, and can take a placeholder."""
-        texts = [value.encode(errors="surrogatepass") for value in self._known]
-        records = {number for number, tape in enumerate(snapshot.tapes) if texts and tape.has_any(*texts)}
+        records = self._records_with_secrets(snapshot)
         found: list[paths.Place] = []
         for entry in snapshot.manifest.entries:
             if entry.record in records and not entry.carrier:

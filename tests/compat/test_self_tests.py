@@ -9,6 +9,7 @@ import pytest
 from kernels import needs
 
 from devwidget.carry import carriers
+from devwidget.carry.modules import baseline
 from devwidget.carry.saving import Saving
 from devwidget.compat import (
     exit_table,
@@ -17,6 +18,7 @@ from devwidget.compat import (
     lazy_imports,
     lazy_values,
     members,
+    module_loading,
     pickler_memo,
     references,
     referents,
@@ -26,6 +28,7 @@ from devwidget.compat import (
     text_files,
 )
 from devwidget.core.errors import UnmovableVariables
+from devwidget.core.patches import Patches
 
 get_referents, words = gc.get_referents, fields.words
 SHIFTED_FIELDS = (fields, "words", lambda value: [1, *words(value)])
@@ -92,6 +95,13 @@ def test_without_the_picklers_memo_variables_still_share_objects(fail, notebook,
     notebook.run("first = [[1]]\nsecond = {'part': first[0]}")
     notebook.switch()
     assert notebook.value("second['part'] is first[0]")
+
+
+def test_without_seeing_imports_each_look_at_libraries_is_a_first_one(fail, monkeypatch):
+    fail(module_loading.LOADING, (module_loading._BOOTSTRAP, "_load_unlocked", lambda spec, name: None))
+    monkeypatch.setattr(baseline, "_state", {})
+    baseline.watch(Patches())
+    assert not baseline.is_watching()
 
 
 def test_without_its_table_a_set_in_another_order_is_named(fail, notebook):

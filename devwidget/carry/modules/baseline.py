@@ -12,7 +12,7 @@ import time
 import types
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, cast
 
 from ...compat import module_loading
 from ...core.installation import is_installed
@@ -30,7 +30,7 @@ _KERNELS = frozenset(
 )
 _MAX_DEPTH, _MAX_ENTERED = 5, 200
 _SLOW_IMPORT_SECONDS = 0.3
-_DISPATCHER = functools.singledispatch(len).__code__
+_DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
 
 HOLDERS: dict[tuple[int, bool], Holder] = {}
 """By the id of the object, and whether it is its table."""
@@ -107,7 +107,7 @@ def note_new_modules() -> set[str]:
     new = {name: one for name, one in list(sys.modules.items()) if _modules.get(name, MISSING) is not one}
     new = {name: module for name, module in new.items() if not _is_in_progress(name)}
     _modules.update(new)
-    waiting = collections.deque(
+    waiting: collections.deque[tuple[Any, Address, tuple[bool, ...]]] = collections.deque(
         (module, Address(name), (False,))
         for name, module in new.items()
         if issubclass(type(module), types.ModuleType) and name.partition(".")[0] not in _KERNELS
@@ -137,7 +137,7 @@ def _inside(holder: Holder, sides_of: Any) -> Iterator[tuple[Any, Address, tuple
             yield value, holder.address.inside((key,) if holder.is_table else key), found
     for key, value in zip(holder.keys, holder.values, strict=False) if not holder.address.path else ():
         if type(value) is types.FunctionType and value.__code__ is _DISPATCHER:
-            yield value.registry, holder.address.inside(key).inside("registry"), (True,)
+            yield vars(value)["registry"], holder.address.inside(key).inside("registry"), (True,)
 
 
 def _is_others(cls: type) -> bool:

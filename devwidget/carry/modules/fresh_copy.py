@@ -46,7 +46,7 @@ def begin(codes: Sequence[Code]) -> None:
     if _probes or not _doubtful:
         return
     packages = imported_packages(codes) & {holder.address.package for holder in _doubtful}
-    unused = sys.stdlib_module_names - packages - {"builtins", "copyreg"}
+    unused = sys.stdlib_module_names - packages - {"builtins"}
     _doubtful[:] = [holder for holder in _doubtful if packages and holder.address.package not in unused]
     if packages:
         question = {
@@ -61,7 +61,7 @@ def begin(codes: Sequence[Code]) -> None:
 def compare(codes: Sequence[Code]) -> None:
     """Correct the baseline, so that it has only what an import makes."""
     begin(codes)
-    ours, theirs = list(map(tokens, _doubtful)), []
+    ours, theirs = list(map(tokens, _doubtful)), list[Any]()
     named = imported_packages(codes).difference(frameworks.PACKAGES)
     with contextlib.suppress(DeviceError, KeyError):
         theirs = _probes.pop().answer(_SECONDS)["tokens"] if _probes else []

@@ -47,14 +47,14 @@ _QUOTED = re.compile(r"""(?=["']([^"'\n]{2,300})["'])""")
 _ADDRESSES, _MAX_PARTS = range(1 << 42, 1 << 48), 2000
 # A library makes these again when it needs one.
 _HELPER = re.compile(r"Lock$|Thread$|Pool$|Executor$|^(_thread|threading|httpx|urllib3)\.|^requests\.Session")
-_PLAIN = (*ATOMS, dict, list, tuple, set, frozenset, enum.Enum, PurePath)
+_PLAIN: tuple[type, ...] = (*ATOMS, dict, list, tuple, set, frozenset, enum.Enum, PurePath)
 
 
 class Verdicts:
     def __init__(self, codes: Sequence[Code], variables: Iterable[object]) -> None:
         self._quoted = {word for code in codes for text in code.texts for word in _QUOTED.findall(text)}
         self._imported = imported_packages(codes)
-        held = list(variables)
+        held = [one for one in variables if not issubclass(type(one), type | types.ModuleType)]
         held += [part for one in held if (id(one), False) in HOLDERS for part in attributes(one).values()]
         self._variables = {id(value) for value in held if type(value) not in ATOMS}
         backends = (name for adapter in frameworks.imported() for name in adapter.backend_packages())
@@ -81,8 +81,14 @@ class Verdicts:
         if address.package in _INTERPRETERS or _is_fact(change):
             return False
         if address.package in self._runtimes:  # whose own state is mostly about the device
-            is_option = type(change.new) in ATOMS and not change.holder.address.path
-            return is_option and "._" not in address.module and not _ABOUT_DEVICES.search(address.module)
+            is_option = type(change.new) in ATOMS and (
+                not change.holder.address.path or isinstance(change.holder.value, type)
+            )
+            return (
+                is_option
+                and not re.search(r"\._(?!_)", address.module)
+                and not _ABOUT_DEVICES.search(address.module)
+            )
         if self._variables & {id(change.holder.value), id(change.new)}:
             return True
         if any(map(_HELPER.search, library_names(type(change.new)))):

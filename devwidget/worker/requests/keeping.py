@@ -120,11 +120,13 @@ class Checkpoint(Store, frozen=True):
         choice = structs.replace(self.choice, drop=names)
         snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
         # A thread would come upon the placeholders that stand in the user's own objects for a moment.
-        if (places := found.places(snapshot)) and not threads.running():
+        places, pieces = [] if threads.running() else found.places(snapshot), found.pieces(snapshot)
+        if places or pieces:
             del snapshot
             with secrets.hidden(places, agent.shell.user_ns):
+                choice = structs.replace(choice, drop=[*names, *pieces])
                 snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
-            names = [*names, *map(str, places)]
+            names = [*names, *pieces, *map(str, places)]
         snapshot.manifest.notes.left |= dict.fromkeys(names, secrets.REASON)
         return snapshot
 
