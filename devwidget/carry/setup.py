@@ -122,7 +122,8 @@ class Setup(Struct, frozen=True):
                 f"Or go on without: add --drop {','.join(dict.fromkeys(missing.values()))} or --fresh"
             )
 
-    def version_differences(self) -> list[str]:
+    def version_differences(self, *, only_needed: bool = False) -> list[str]:
+        """With `only_needed`, among the packages whose objects the variables hold."""
         imports.import_all(self.packages)
         is_other = self.python and self.python != sys.version_info[:2]
         python = (
@@ -132,6 +133,7 @@ class Setup(Struct, frozen=True):
             package.change(name)
             for name, package in self.packages.items()
             if name in sys.modules and version_of(name) != package.version
+            if package.needed_by or not only_needed
         ]
 
 

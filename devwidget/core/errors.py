@@ -37,11 +37,15 @@ class WorkerDied(DeviceError):
 class UnmovableVariables(DeviceError):
     """Some of the named objects cannot be saved or loaded."""
 
-    def __init__(self, reasons: Mapping[str, str], too_large: Iterable[str] = ()) -> None:
+    def __init__(
+        self, reasons: Mapping[str, str], too_large: Iterable[str] = (), versions: Iterable[str] = ()
+    ) -> None:
         super().__init__("; ".join(f"{name}: {reason}" for name, reason in reasons.items()))
         self.reasons = dict(reasons)
         self.too_large = list(too_large)
         """Those for which the device had no room, and which could stay on the CPU instead."""
+        self.versions = list(versions)
+        """Each library that has another version where they were to load, with both versions."""
 
 
 class ShortOfMemory(DeviceError):

@@ -43,13 +43,15 @@ def _checksum(buffers: Iterable[Any]) -> str:
 def encode_error(error: BaseException) -> Json:
     content: Json = {"status": "error", "ename": type(error).__name__, "evalue": errors.describe(error)}
     if isinstance(error, errors.UnmovableVariables):
-        content |= {"reasons": error.reasons, "too_large": error.too_large}
+        content |= {"reasons": error.reasons, "too_large": error.too_large, "versions": error.versions}
     return content
 
 
 def decode_error(content: Json) -> BaseException:
     if "reasons" in content:
-        return errors.UnmovableVariables(content["reasons"], content["too_large"])
+        return errors.UnmovableVariables(
+            content["reasons"], content["too_large"], content.get("versions", ())
+        )
     known = (errors.FrozenError, errors.DeviceTimeout, errors.NoData, errors.ShortOfMemory, KeyboardInterrupt)
     kinds = {kind.__name__: kind for kind in known}
     return kinds.get(content["ename"], errors.DeviceError)(content["evalue"])

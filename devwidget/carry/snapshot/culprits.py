@@ -5,20 +5,18 @@ import functools
 import gc
 import io
 import pickle
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.errors import describe
 from ...frameworks.carrier import Gone, Packing
-from .. import identities, paths, widgets
+from .. import identities, paths, whole_objects
 from ..pickler import Rules, StandIns
 from ..placeholders import placeholder
 from .groups import Groups
 
-_MAX_PATHS, _MAX_INTERNAL_PATHS = 50, 3
+_MAX_PATHS = 50
 _INPUT_LEVELS = 4
-_PRIVATE = re.compile(r"\._(?!modules)")
 _PYTHON_UNPICKLER: Any = pickle._Unpickler
 
 
@@ -28,7 +26,8 @@ def of_saving(failures: Mapping[str, str], objects: Mapping[str, object], rules:
     still = Groups(failing, packing, dataclasses.replace(rules, stand_ins=StandIns.FOR_ALL)).failures
     found = (one for stand_ins in packing.placeholders.values() for one in stand_ins.values())
     reasons = {id(one.value): one.what for one in found if not one.is_alive}
-    return by_path(failures, {name: value for name, value in failing.items() if name not in still}, reasons)
+    searched = {name: value for name, value in failing.items() if name not in still}
+    return whole_objects.widened(by_path(failures, searched, reasons), searched)
 
 
 def by_path(
@@ -51,10 +50,8 @@ def by_path(
             if edge not in known:
                 known.add(edge)
                 new[str(cut)] = reasons[id(place.value)]
-        # Many parts of a library's insides are no choice that the user could make.
-        is_internal = all(_PRIVATE.search(path) and not widgets.CALLBACK.search(path) for path in new)
-        if len(new) > (_MAX_INTERNAL_PATHS if is_internal else _MAX_PATHS):
-            new = {_PRIVATE.split(str(paths.common_holder(places).cuttable()))[0]: why}
+        if len(new) > _MAX_PATHS:
+            new = {str(paths.common_holder(places).cuttable()): why}
         found |= new if places else {name: why}
     return found
 

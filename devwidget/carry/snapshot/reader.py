@@ -19,7 +19,7 @@ from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
 from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose
-from .. import carriers, clean_up, identities, paths, placement, standard_fields
+from .. import carriers, clean_up, identities, paths, placement, standard_fields, whole_objects
 from ..modules import compiled, own
 from ..placement import DeviceMap
 from . import blocks, culprits
@@ -202,7 +202,7 @@ class SnapshotReader(MakesOnce):
                 )
                 values |= {name: unpickler.load() for name in self._members[number]}
                 reasons |= unpickler.reasons
-        return culprits.by_path(failed, values, reasons)
+        return whole_objects.widened(culprits.by_path(failed, values, reasons), values)
 
     def _blamed(self, number: int, name: str | None, wanted: set[str]) -> list[str]:
         """An unwanted entry's pickle fails only in a part that wanted ones hold, so those are tried alone."""

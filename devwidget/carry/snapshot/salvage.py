@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...core.walk import is_plumbing, reachable
-from .. import paths
+from .. import paths, whole_objects
 from ..placeholders import Placeholder
 from .culprits import TolerantUnpickler, by_path
 
@@ -42,6 +42,7 @@ class Salvage:
                 left |= {one: drop[one] for one in dropped}
             else:
                 stopping[path] = why
+        stopping = whole_objects.widened(stopping, values)
         for name in damaged:
             for place in list(paths.find([paths.named(name, values[name])], reasons)):
                 if type(place.value) is not Placeholder:  # it was made, but never finished

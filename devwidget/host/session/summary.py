@@ -164,6 +164,8 @@ def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable
     """`attempt` follows "Cannot". `retry` gives the line that drops some variables, and keeps others."""
     if isinstance(error, UnmovableVariables):
         reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
+        if error.versions:
+            reasons += f"\nThe cause may be a change of version: {', '.join(error.versions)}."
         them = "it" if len(error.reasons) == 1 else "them"
         noun = "variable" if all(map(str.isidentifier, error.reasons)) else "value"
         text = f"{plural(len(error.reasons), noun)} cannot move.{reasons}\n{afterwards}"

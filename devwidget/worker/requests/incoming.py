@@ -20,7 +20,7 @@ from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.spool import Size
 from ...carry.snapshot.stream import Endpoint, StreamBroken, StreamedSnapshot
 from ...core import environment
-from ...core.errors import DeviceError
+from ...core.errors import DeviceError, UnmovableVariables
 from ...core.meter import METER
 from ...core.status import Place
 from ...core.target import Target
@@ -177,6 +177,10 @@ class Load(WorkerRequest[Report], frozen=True):
             return self._load(workspace)
         except StreamBroken:
             raise DeviceError("the old process stopped sending the variables") from None
+        except UnmovableVariables as error:
+            if setup := workspace.incoming[-1].manifest.setup:
+                error.versions = setup.version_differences(only_needed=True)
+            raise
 
     def _open(self, workspace: Workspace) -> contextlib.AbstractContextManager[blocks.File]:
         if self.stream:
