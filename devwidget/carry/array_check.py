@@ -40,7 +40,7 @@ def note(
 
     `holders` are its objects that pickle themselves. `handled` are the classes that a carrier has reduced.
     """
-    describer = _describers()
+    describer = describers()
     search = _Search(describer, handled)
     distinct: dict[Traits, Traits] = {}  # pickle then writes each only once
     for name, value in variables.items():
@@ -53,7 +53,7 @@ def note(
             packing.after_load(_expect, name, arrays, traits, parts)
 
 
-def _describers() -> Callable[[type], Describer | None]:
+def describers() -> Callable[[type], Describer | None]:
     present = carriers.present().values()
 
     @functools.cache
@@ -139,7 +139,7 @@ class Expected(NamedTuple):
     parts: list[Part]
 
     def changes(self, variable: object) -> list[Change]:
-        describer = _describers()
+        describer = describers()
         changed = {
             id(array): _difference(before, now)
             for array, before in zip(self.arrays, self.traits, strict=True)
@@ -188,7 +188,7 @@ class Expected(NamedTuple):
             what = _difference(before, now) if before and value is not None else _MISSING
             # No tensor that learns is a cache.
             learns = bool(before and now and (before[2] or now[2]))
-            yield [*place.outwards()][-1].value, (str(place), what, _is_hidden(place) and not learns)
+            yield [*place.outwards()][-1].value, (str(place), what, is_hidden(place) and not learns)
 
     def _place(self, position: int, value: object, values: Mapping[int, object]) -> Place:
         """The place of a part, from the object that pickles itself."""
@@ -212,7 +212,7 @@ def _is_in_suspect(place: Place) -> bool:
     return any(is_suspect(type(holder.value)) for holder in holders)
 
 
-def _is_hidden(place: Place) -> bool:
+def is_hidden(place: Place) -> bool:
     """Whether a part is one that its class may rightly leave out, or make anew."""
     return is_like_cache(str(place)) or any(
         is_private(type(part.holder.value), part.step.key)

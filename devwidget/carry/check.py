@@ -7,11 +7,12 @@ pickles itself in a way of its own is looked into. Arrays are all compared, in `
 import collections
 import contextlib
 import functools
+import gc
 import itertools
 import reprlib
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import xxhash
@@ -20,7 +21,7 @@ from ..core.errors import DeviceError
 from ..core.modules import is_users
 from ..core.walk import ATOMS, attributes, with_pauses
 from ..frameworks.carrier import LOADING, Carrier, Packing, rebuilder
-from . import array_check, carriers, handles, instances, paths
+from . import array_check, carriers, handles, instances, paths, whole_objects
 from .paths import Place, Step
 from .placeholders import Placeholder
 from .self_pickling import is_like_cache, is_private, is_suspect
@@ -50,6 +51,8 @@ class Notes:
     def __init__(self, variables: Mapping[str, object], packing: Packing, handled: set[type]) -> None:
         self._variables, self._packing, self._handled = variables, packing, handled
         self._carriers = list(carriers.present().values())
+        self._pickled: Collection[int] = ()
+        """The ids of the objects that have pickled themselves."""
 
     def note(self, samples: Sequence[tuple[str, object]], written: Iterable[list[Any]]) -> None:
         """`samples` are objects from inside the variables, each with the name of its variable.
@@ -58,6 +61,7 @@ class Notes:
         """
         suspects = set(filter(is_suspect, {type(value) for _, value in samples} - self._handled))
         names = {id(value): name for name, value in samples if type(value) in suspects}
+        self._pickled = names.keys()
         holders: dict[str, list[object]] = {}
         for objects in written if names else ():
             for value in itertools.compress(objects, map(names.__contains__, map(id, with_pauses(objects)))):
@@ -91,7 +95,12 @@ class Notes:
                     values.append((part, in_helper))
                     seen.add(id(part))
                     counts = not in_helper or _is_array(part, self._carriers)
-                    outline.append((position, *step, self._facts(part) if counts else {}))
+                    facts = self._facts(part) if counts else {}
+                    if counts and id(part) not in self._pickled:
+                        facts |= _native_contents(part)
+                    outline.append((position, *step, facts))
+        for name, number in _private_numbers(root).items() if is_thorough else ():
+            outline.append((0, name, False, self._facts(number)))
         return outline
 
     def _is_open(self, kind: type) -> bool:
@@ -163,6 +172,26 @@ def _public_parts(value: object) -> dict[Step, object]:
     return found
 
 
+def _private_numbers(value: object) -> dict[str, object]:
+    """Those that may be a count or a rate. A larger one is likely an address or a hash."""
+    return {
+        name: part
+        for name, part in attributes(value).items()
+        if type(part) in (int, float) and 0 < abs(part) < 1 << 30
+        if is_private(type(value), str(name)) and not is_like_cache(f".{name}")
+    }
+
+
+def _native_contents(value: Any) -> Facts:
+    """A checksum of the bytes that a native object pickles to, for one that its holder makes anew."""
+    if is_suspect(type(value)) and not instances.can_copy(type(value)):
+        with contextlib.suppress(Exception):
+            reduced = value.__reduce_ex__(5)[1:3]
+            if found := [part for part in (*reduced, *gc.get_referents(*reduced)) if type(part) is bytes]:
+                return {"checksum": " ".join(map(xxhash.xxh32_hexdigest, found))}
+    return {}
+
+
 def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
     kind = type(value)
     # Whether a helper such as a lock or a callback is made anew, or only when needed, is no loss.
@@ -214,7 +243,7 @@ def differences(
                 found.setdefault(path, f"it would not arrive as it is: {what}")
             elif path not in remarks.setdefault(_RESET, []):
                 remarks[_RESET].append(path)
-    return {path: why for path, why in found.items() if path in variables or paths.root_of(path) not in found}
+    return whole_objects.widened(found, variables)
 
 
 def _object_changes(
@@ -224,31 +253,42 @@ def _object_changes(
     changes = [*_changes(value, outline, present), *_lost_shares(value, shares, variables)]
     start = paths.named(name, variables[name])
     place = paths.first_places([start], {id(value)}, None).get(id(value)) if changes else None
-    return [(array_check.path_of(place, way, name), what, is_like_cache(way)) for way, what in changes]
+    return [
+        (array_check.path_of(place, way, name), what, is_tolerable) for way, what, is_tolerable in changes
+    ]
 
 
-def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iterator[tuple[str, str]]:
+def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iterator[array_check.Change]:
     places: dict[int, Place] = {}
-    parts_of = functools.cache(lambda position: _public_parts(places[position].value))
+
+    @functools.cache
+    def parts_of(position: int) -> dict[Step, object]:
+        value = places[position].value
+        return _public_parts(value) | {Step(name, False): part for name, part in attributes(value).items()}
+
     for position, (holder, key, is_item, before) in enumerate(outline):
         step = Step(key, is_item)
         if not position:
             place = paths.named("", root)
-        elif holder not in places:
-            continue
-        elif step in parts_of(holder):
-            place = Place(parts_of(holder)[step], step, places[holder])
+        elif holder in places:
+            place = Place(parts_of(holder).get(step), step, places[holder])
         else:
-            yield from [(f"{places[holder]}{step}", "it would be missing")] if _is_something(before) else []
             continue
-        if type(place.value) is Placeholder:
-            continue
-        now = _facts(place.value, present)
-        if fact := next((name for name in before if now.get(name) != before[name]), None):
-            instead = now.get(fact) or now.get("value") or now.get("type", "lost")
-            yield str(place), f"its {fact} would be {instead} instead of {before[fact]}"
-        else:
-            places[position] = place
+        if position and step not in parts_of(holder):
+            yield from [_change(place, "it would be missing")] if _is_something(before) else []
+        elif type(place.value) is not Placeholder:
+            now = _facts(place.value, present) | (
+                _native_contents(place.value) if "checksum" in before else {}
+            )
+            if fact := next((name for name in before if now.get(name) != before[name]), None):
+                instead = now.get(fact) or now.get("value") or now.get("type", "lost")
+                yield _change(place, f"its {fact} would be {instead} instead of {before[fact]}")
+            else:
+                places[position] = place
+
+
+def _change(place: Place, what: str) -> array_check.Change:
+    return str(place), what, array_check.is_hidden(place)
 
 
 def _is_something(facts: Facts) -> bool:
@@ -258,9 +298,9 @@ def _is_something(facts: Facts) -> bool:
 
 def _lost_shares(
     root: object, shares: Sequence[tuple[str, str]], variables: Mapping[str, object]
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[array_check.Change]:
     for way, path in shares:
         with contextlib.suppress(DeviceError):  # the other variable has not come along
             other = paths.resolve(path, variables).value
             if not any(paths.find([paths.named("", root)], {id(other)}, 10 * _MAX_WALKED)):
-                yield way, f"it would be a copy of {path}, and no longer the same object"
+                yield way, f"it would be a copy of {path}, and no longer the same object", is_like_cache(way)

@@ -34,6 +34,7 @@ from . import (
     instances,
     iterators,
     native_libraries,
+    omissions,
     portable,
     typing_objects,
 )
@@ -89,6 +90,8 @@ class Rules:
     purpose: Purpose = Purpose.SWITCH
     is_probe: bool = False
     carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
+    left_out: omissions.Omissions = field(default_factory=omissions.Omissions)
+    """Its probes share this."""
     overflow: Overflow = field(default_factory=Overflow, init=False)
     handled: set[type] = field(default_factory=set, init=False)
     """The classes of which a carrier has reduced an instance."""
@@ -97,6 +100,9 @@ class Rules:
     shortcuts: dict[type, Reducer] = field(default_factory=dict, init=False)
     """For the classes whose further instances need nothing but this."""
     _plans: dict[type, _Plan] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.left_out.scopes = [self.namespace or {}, *map(vars, self.modules.values())]
 
     @functools.cached_property
     def finalized_sets(self) -> set[int]:
@@ -151,7 +157,9 @@ class Rules:
                 else instances.reduce_through_base
             )
         if instances.can_copy(kind) and instances.pickles_itself(kind):
-            return functools.partial(_reduce_own_way, {"__main__", *self.modules})
+            can_move = functools.partial(_can_pickle, self._for_probes())
+            own_way = functools.partial(_reduce_own_way, {"__main__", *self.modules})
+            return self.left_out.reducer(kind, can_move) or own_way
         return instances.reducer(kind) or _reduce_as_usual
 
     def is_carried(self, module: object) -> bool:
@@ -190,14 +198,20 @@ class Rules:
 
     def can_move(self, value: object) -> bool:
         """Whether all of it can, with no placeholder."""
-        rules = dataclasses.replace(self, stand_ins=StandIns.NONE, finalizers={}, is_probe=True)
-        try:
-            Pickler(Packing(self.purpose), rules).dump(value)
-        except ShortOfMemory:
-            raise
-        except Exception as error:
-            return is_too_deep(error)
-        return True
+        return _can_pickle(self._for_probes(), value)
+
+    def _for_probes(self) -> "Rules":
+        return dataclasses.replace(self, stand_ins=StandIns.NONE, finalizers={}, is_probe=True)
+
+
+def _can_pickle(rules: Rules, value: object, stops_at: Collection[int] = ()) -> bool:
+    try:
+        Pickler(Packing(rules.purpose), rules, stops_at).dump(value)
+    except ShortOfMemory:
+        raise
+    except Exception as error:
+        return is_too_deep(error)
+    return True
 
 
 def _reduce_own_way(carried: Collection[str], value: Any, packing: Packing) -> Any:

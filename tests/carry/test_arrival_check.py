@@ -9,16 +9,18 @@ from devwidget.core.errors import UnmovableVariables
 
 BADLY = """
 import copy, socket, threading
-class Forgets:
+class Owner:
+    def __del__(self): pass  # so its attributes are not copied in the place of its pickling
+class Forgets(Owner):
     def __init__(self): self.weights, self._cache = [1, 2], {1: 2}
     def __getstate__(self): return {"_cache": {}}
-class Resets:
+class Resets(Owner):
     def __init__(self): self.stats = {"step": 0}
     def __reduce__(self): return type(self), ()
-class Copies:
+class Copies(Owner):
     def __init__(self, part): self._part = part
     def __reduce__(self): return Copies, (copy.deepcopy(self._part),)
-class Flattens:
+class Flattens(Owner):
     def __init__(self, values): self.values = values
     def __reduce__(self): return Flattens, (self.values.ravel(),)
 class Decays:
@@ -94,7 +96,11 @@ def reasons_against_switching(notebook):
 )
 def test_a_librarys_object_that_pickles_badly_is_named_with_the_difference(notebook, cell, path, difference):
     notebook.run(cell)
-    assert reasons_against_switching(notebook) == {path: f"it would not arrive as it is: {difference}"}
+    whole, dot, _ = path.partition(".")
+    opening = f"as for {path}, " if dot else ""
+    assert reasons_against_switching(notebook) == {
+        whole: f"{opening}it would not arrive as it is: {difference}"
+    }
 
 
 def test_a_librarys_object_may_empty_its_cache_and_gain_attributes(notebook):
@@ -138,14 +144,13 @@ def test_the_advice_of_the_check_leads_to_a_switch(kernel):
     kernel.run("model, flat = badly.Forgets(), badly.Flattens(np.ones((2, 3)))")
     error = kernel.attempt("%device cpu").error
     assert (kernel.status()["worker_pid"], kernel.value("model.weights")) == (None, [1, 2])
-    error = kernel.attempt(error.rpartition("run: ")[2]).error  # it cannot pickle itself without its part
-    assert error.endswith(",flat")
+    assert set(error.rpartition("--drop ")[2].split(",")) == {"model", "flat"}
     assert "Now on cpu" in kernel.take_advice(error)
 
 
 def test_the_way_back_from_a_visit_is_checked_too(kernel):
     way_back = kernel.attempt("%%device interpreter\nlate = badly.Forgets()").error
-    assert way_back.endswith("%device off --drop late.weights")
+    assert way_back.endswith("%device off --drop late")
 
 
 @needs("jax")

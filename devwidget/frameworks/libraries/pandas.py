@@ -46,11 +46,23 @@ def _note_sharing(value: Any, packing: Packing) -> Any:
     added = {
         name: one for name, one in vars(value).items() if name[0] != "_" and not hasattr(type(value), name)
     }
+    for name in [name for name, one in added.items() if _declines_pickling(one)]:
+        packing.remark(f"Without the attribute {name} of a frame, which cannot be saved")
+        del added[name]
     if added:
         packing.after_load(set_attributes, value, added)
     if shared:
         packing.after_load(_link, value, shared)
     return NotImplemented
+
+
+def _declines_pickling(value: object) -> bool:
+    """As the note does that patsy leaves on the frames inside a model with a formula."""
+    try:
+        value.__reduce_ex__(5)
+    except Exception as error:
+        return isinstance(error, NotImplementedError)
+    return False
 
 
 @rebuilder("pandas.link")
