@@ -33,6 +33,7 @@ _KINDS = {
     "thread": "threading.Thread concurrent.Executor",
     "process": "subprocess.Popen multiprocessing.BaseProcess multiprocessing.Pool devwidget.Worker",
     "task": "concurrent.Future _asyncio.Future asyncio.AbstractEventLoop builtins.coroutine",
+    "timer": "asyncio.Handle tornado.PeriodicCallback",
     "generator": "builtins.generator builtins.async_generator",
     "progress bar": "tqdm.tqdm rich.Progress",
     "widget": "ipywidgets.Widget comm.BaseComm ipykernel.Comm",

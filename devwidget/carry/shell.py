@@ -98,6 +98,7 @@ def _settings(shell: Any) -> dict[str, Any]:
         },
         "traceback": shell.InteractiveTB.mode,
         "figures": figure_formats.in_use(shell),
+        "figure options": figure_formats.options(shell),
         "folders": list(shell.history_manager.dir_hist),
     }
 
@@ -113,10 +114,7 @@ def _set_settings(shell: Any, settings: Mapping[str, Any]) -> None:
     shell.InteractiveTB.set_mode(settings["traceback"])
     shell.history_manager.dir_hist[:] = settings["folders"]
     if settings["figures"]:
-        with contextlib.suppress(ImportError):
-            from matplotlib_inline.config import InlineBackend
-
-            InlineBackend.instance(parent=shell).figure_formats = settings["figures"]
+        figure_formats.choose(shell, settings["figures"], settings.get("figure options"))
 
 
 def _config(shell: Any) -> dict[str, Any]:
