@@ -9,7 +9,7 @@ from ..core.errors import DeviceError, UnmovableVariables
 from ..core.platform.maps import lost_maps
 from ..core.walk import attributes, is_plumbing, reachable
 from ..frameworks.carrier import StandIn
-from . import carriers, handles, instances, paths
+from . import carriers, handles, instances, paths, whole_objects
 from .modules import changes
 from .snapshot.writer import Snapshot
 
@@ -56,7 +56,7 @@ def refuse_arrays_in_placeholders(
                 "If you need that, put it in a variable"
             )
     if reasons:
-        raise UnmovableVariables(reasons)
+        raise UnmovableVariables(whole_objects.widened(reasons, values))
 
 
 def _arrays_in(roots: list[Any], skipped: Collection[int]) -> Iterator[Hashable]:

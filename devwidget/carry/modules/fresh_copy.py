@@ -83,7 +83,7 @@ def _correct(holder: Holder, own: list[list[str]], fresh: list[list[str]]) -> No
         if token[0] in at_first
     ]
     gone = ((_value_of(key), _value_of(at_first[key])) for key in at_first.keys() - set(own[0]))
-    holder.remember([*rows, *(row for row in gone if type(row[0]) is str)])
+    holder.remember([*rows, *(row for row in gone if type(row[0]) is str or holder.kind is list)])
 
 
 def tokens(holder: Holder) -> list[list[str]]:

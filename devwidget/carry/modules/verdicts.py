@@ -16,7 +16,7 @@ from ...frameworks.libraries.known_state import CARRIED, DEVICE_WORDS, SESSIONS
 from .. import carriers
 from ..cached_functions import is_device_object
 from .baseline import HOLDERS, home_of
-from .holders import WEAK, Change
+from .holders import WEAK, Change, identity
 from .patches import parts_of, users_objects
 from .sources import MISSING, Address, Code, imported_packages, stored
 
@@ -61,16 +61,23 @@ class Verdicts:
         self._runtimes = {*frameworks.PACKAGES, *backends}
 
     def following(self, changes: Sequence[Change], is_certain: Callable[[Change], bool]) -> list[Change]:
-        # What a module has set up on first use stays with the flag that says so, and is set up again there.
-        set_up = {change.address.module for change in changes if _is_flag(change)}
-        return [
-            change
-            for change in changes
-            if not OTHERS.match(str(change.address))
-            if is_certain(change)
-            or str(change.address) in SESSIONS
-            or (not _is_bookkeeping(change) and self._follows(change, change.address.module in set_up))
-        ]
+        # What was set up on first use stays with the flag that says so, and is set up again there.
+        set_up = {change.holder.address for change in changes if _is_flag(change)}
+        whole = self._variables | {
+            id(one.holder.value) for one in changes if identity(one.key) == ("__class__",)
+        }
+
+        def follows(change: Change) -> bool:
+            address = change.address
+            if is_certain(change) or str(address) in SESSIONS:
+                return not OTHERS.match(str(address))
+            if OTHERS.match(str(address)) or str(address).startswith(CARRIED):
+                return False
+            if id(change.holder.value) in whole and address.package not in self._runtimes:
+                return True
+            return not _is_bookkeeping(change) and self._follows(change, address.holder in set_up)
+
+        return list(filter(follows, changes))
 
     def _follows(self, change: Change, is_set_up: bool) -> bool:
         address, parts = change.address, _parts(change)
@@ -89,7 +96,7 @@ class Verdicts:
                 and not re.search(r"\._(?!_)", address.module)
                 and not _ABOUT_DEVICES.search(address.module)
             )
-        if self._variables & {id(change.holder.value), id(change.new)}:
+        if id(change.new) in self._variables:
             return True
         if any(map(_HELPER.search, library_names(type(change.new)))):
             return False
@@ -123,7 +130,7 @@ def _parts(change: Change, depth: int = 3) -> list[Any]:
 
 def _is_bookkeeping(change: Change) -> bool:
     address, new, holder = change.address, change.new, change.holder
-    if str(address).startswith(CARRIED) or any(home_of(one).startswith("devwidget") for one in change[2:]):
+    if any(home_of(one).startswith("devwidget") for one in change[2:]):
         return True
     if _CACHE.search(str(address.path)):  # but for an option such as `cache_dir`
         return holder.is_table or type(new) not in ATOMS or "cached" in str(address).lower()
@@ -133,7 +140,7 @@ def _is_bookkeeping(change: Change) -> bool:
         is_memoized = hasattr(type(stored(type(holder.value), change.key)), "__get__") and not callable(new)
         if is_memoized or (stored(holder.value, "__getattr__") is not MISSING and callable(new)):
             return change.key not in members(type(holder.value))
-    return issubclass(type(new), types.ModuleType) or bool(re.fullmatch(r"__(?!class_)\w+", str(change.key)))
+    return issubclass(type(new), types.ModuleType) or str(change.key).startswith("__")
 
 
 def _began_empty(change: Change) -> bool:
@@ -166,8 +173,10 @@ def _is_built_for_class(change: Change) -> bool:
     """As a parser or a lock that its instances share. A class's one instance may hold settings, though."""
     module, path = change.address
     owner, held = Address(module, path[:1]).value(), Address(module, path[:2]).value()
-    if not isinstance(owner, type) or not str(path[1:2]).startswith("('_") or type(held) is owner:
+    if not isinstance(owner, type) or not str(path[1:2]).startswith("('_"):
         return False
+    if type(held) is owner:
+        return holds_work(change)  # a constant such as a unit square
     if type(held) in (dict, list, set):
         return not is_plain(change) and type(change.new) is not change.key
     return not (callable(held) or type(held) in _PLAIN)

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from ...core.errors import DeviceError
 from ...frameworks.carrier import Item, Purpose
+from .. import carriers
 from ..modules.own import ModuleFile
 from ..modules.sources import Uses
 from ..placement import DeviceMap, belongs_on_accelerator
@@ -34,6 +35,10 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     record: int
     carrier: str | None = None
     module: str | None = None
+
+    @property
+    def is_librarys_work(self) -> bool:
+        return self.carrier == "changes" and carriers.named(self.carrier).holds_work(self.name)
 
     @property
     def own_name(self) -> str:
@@ -114,6 +119,12 @@ class Manifest(Struct):
     purpose: Purpose = Purpose.SWITCH
     code_sources: int | None = None
     """The block that has them."""
+
+    @property
+    def path_roots(self) -> list[str]:
+        """The modules with which a path may begin: the user's, and the libraries that hold work."""
+        held = (entry.name.partition(".")[0] for entry in self.entries if entry.is_librarys_work)
+        return list(dict.fromkeys([*self.modules, *held]))
 
     @property
     def variables(self) -> list[str]:

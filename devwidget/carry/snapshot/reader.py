@@ -94,8 +94,8 @@ class SnapshotReader(MakesOnce):
             # A failure spoils its record's memo, so each next one is found by starting again without it.
             while (pieces := self._attempt(wanted - self.failures.keys())) is None:
                 self.unload()
-            essential = [entry.name for entry in entries if entry.name in self.failures and _is_work(entry)]
-            failed = {name: self.failures[name] for name in essential}
+            essential = (entry.name for entry in entries if not entry.carrier or entry.is_librarys_work)
+            failed = {name: self.failures[name] for name in essential if name in self.failures}
             for salvage in self._salvages.values():
                 left, stopping = salvage.settle(self.values, drop, self.namespace)
                 self.left, failed = self.left | left, failed | stopping
@@ -202,6 +202,8 @@ class SnapshotReader(MakesOnce):
                 )
                 values |= {name: unpickler.load() for name in self._members[number]}
                 reasons |= unpickler.reasons
+        for entry in self.manifest.entries:  # no path leads into a piece of library state
+            values.pop(entry.name if entry.carrier else "", None)
         return whole_objects.widened(culprits.by_path(failed, values, reasons), values)
 
     def _blamed(self, number: int, name: str | None, wanted: set[str]) -> list[str]:
@@ -256,6 +258,8 @@ class SnapshotReader(MakesOnce):
             try:
                 carriers.restore(entry.carrier or "", entry.name, state, shell)
             except Exception as error:
+                if entry.is_librarys_work:
+                    raise UnmovableVariables({entry.name: describe(error)}) from None
                 self.failures[entry.name] = describe(error)
 
     def sharing_with(self, first: str) -> dict[str, object]:
@@ -362,12 +366,6 @@ class SnapshotReader(MakesOnce):
 
     def _block_start(self, number: int) -> int:
         return self._starts[len(self.manifest.records) + number]
-
-
-def _is_work(entry: Entry) -> bool:
-    return not entry.carrier or (
-        entry.carrier == "changes" and carriers.named("changes").holds_work(entry.name)
-    )
 
 
 def _require_whole(record: Record, checksum: bytes) -> None:

@@ -178,7 +178,7 @@ class LoadPlan(SwitchPlan):
                 Size(file.nbytes, 0),
                 setup,
                 manifest.variables,
-                list(manifest.modules),
+                manifest.path_roots,
                 manifest.owners,
             ),
         )

@@ -126,7 +126,7 @@ class Saved(Struct, frozen=True):
     setup: Setup
     variables: list[str]
     modules: list[str]
-    """The user's, with which a path may begin too."""
+    """Those with which a path may begin too."""
     owners: dict[str, list[str]]
     """As in the manifest."""
     definitions: list[str] = []
@@ -167,7 +167,7 @@ class Save(WorkerRequest[Saved], frozen=True):
             size,
             manifest.setup,
             manifest.variables,
-            list(manifest.modules),
+            manifest.path_roots,
             manifest.owners,
             agent.notebook.definitions(),
             report,

@@ -162,6 +162,19 @@ def test_work_that_cannot_move_stops_the_switch(start, reduce):
     assert kernel.value("lab.STORE._params") == {}
 
 
+def test_a_save_loads_without_work_that_cannot_be_loaded_once_that_is_dropped(
+    start, start_frameworkless, tmp_path
+):
+    start(
+        f"import lab, numpy\nlab.store().param('w', numpy.ones(2))\ndel lab\nkept = 1\n%device save {tmp_path}/a"
+    )
+    without_lab = start_frameworkless("%load_ext devwidget")
+    without_lab.run("import sys\nsys.modules['lab'] = None")
+    error = without_lab.attempt(f"%device load {tmp_path}/a").error
+    assert "lab.STORE" in without_lab.take_advice(error)
+    assert without_lab.value("kept") == 1
+
+
 EARLIER = """
 import json, lab, numpy, pathlib
 weights = lab.store().param("w", numpy.ones(2))
@@ -216,9 +229,9 @@ def test_a_process_group_is_named(start_kernel):
     assert "the process group cannot move" in kernel.run("%device cpu --dry-run").text
 
 
-def test_an_import_shows_nothing_of_being_watched(table_kernel, tmp_path):
+def test_an_import_shows_nothing_of_being_watched(start, tmp_path):
     warns = "import warnings\nwarnings.warn('old', UserWarning, stacklevel=2)\nraise ValueError('broken')"
     install(tmp_path, {"broken.py": warns})
-    result = table_kernel.attempt(f"import sys\nsys.path.append({str(tmp_path)!r})\nimport broken")
+    result = start("").attempt(f"import sys\nsys.path.append({str(tmp_path)!r})\nimport broken")
     assert "import broken" in result.text.partition("ValueError")[0].partition("UserWarning")[2]
     assert not any(word in result.text for word in ("baseline", "module_loading", "contextlib"))
