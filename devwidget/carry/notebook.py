@@ -146,9 +146,9 @@ class Notebook:
         sources.EARLIER_CELLS.add(notes.earlier_cells or sources.Uses())
         pick = manifest.variables if variables_only else None
         reader.load(destination, pick=pick, drop=drop, shell=self._shell, names_paths=can_save_again)
-        unloaded = {name: drop[name] for name in manifest.variables if name in drop} | changes.with_cure(
-            reader.failures
-        )
+        unloaded = {
+            one.name: drop[one.name] for one in manifest.entries if one.name in drop and not one.module
+        } | changes.with_cure(reader.failures)
         if changed := self._check(reader, drop):
             raise UnmovableVariables(changed)
         plan = device_names.plan(

@@ -75,7 +75,7 @@ def _importing(spec: ModuleSpec) -> Iterator[None]:
         yield
     finally:
         del _this_thread.is_importing
-        with _lock:
+        with _lock, without_collections():
             is_slow, imported = time.monotonic() - began > _SLOW_IMPORT_SECONDS, note_new_modules()
             for holder, before, after in zip(earlier, sizes, _sizes(earlier), strict=True):
                 if after > before or (is_slow and not holder.is_table and not holder.is_as_it_was()):
@@ -105,7 +105,12 @@ def home_of(value: object) -> str:
 def note_new_modules() -> set[str]:
     """Returns their names."""
     new = {name: one for name, one in list(sys.modules.items()) if _modules.get(name, MISSING) is not one}
-    new = {name: module for name, module in new.items() if not _is_in_progress(name)}
+    is_in_progress = functools.cache(
+        lambda name: Address(name, ("__spec__", "_initializing")).value() is True
+    )
+    new = {
+        name: one for name, one in new.items() if not is_in_progress(name.partition(".")[0])
+    }  # on a thread
     _modules.update(new)
     waiting: collections.deque[tuple[Any, Address, tuple[bool, ...]]] = collections.deque(
         (module, Address(name), (False,))
@@ -120,7 +125,8 @@ def note_new_modules() -> set[str]:
             if (id(value), is_table) in HOLDERS:
                 continue
             holder = HOLDERS[id(value), is_table] = Holder(value, address, is_table)
-            _countable.extend([] if holder.live is None else [holder])
+            if holder.live is not None and address.package not in ("sys", "inspect", "linecache", "re"):
+                _countable.append(holder)  # those four only keep track of imports, in large tables
             if len(address.path) < _MAX_DEPTH and not (is_table and len(holder.keys) > _MAX_ENTERED):
                 waiting += _inside(holder, sides_of)
     return set(new)
@@ -148,9 +154,3 @@ def _is_others(cls: type) -> bool:
 @functools.cache
 def _is_others_module(name: str) -> bool:
     return is_users(name) or name.partition(".")[0] in (*_KERNELS, "logging")
-
-
-def _is_in_progress(name: str) -> bool:
-    """As it may be on another thread."""
-    specs = (Address(module, ("__spec__", "_initializing")) for module in (name, name.partition(".")[0]))
-    return any(spec.value() is True for spec in specs)

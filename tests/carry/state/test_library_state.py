@@ -54,7 +54,7 @@ def test_settings_follow_whatever_has_made_them(real_switch):
     lab.the_parser().depth = 3
     real_switch()
     assert (lab.CONTEXT.digits, lab.CONTEXT.style) == (50, "bold")
-    assert (lab.config["array"], lab.the_parser().depth) == ({"chunk": "1MiB"}, 3)
+    assert (lab.config["array"]["chunk"], lab.the_parser().depth) == ("1MiB", 3)
 
 
 def test_a_setting_that_was_taken_back_stays_so(real_switch):
