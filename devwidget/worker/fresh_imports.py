@@ -21,7 +21,7 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
         for name in question["modules"]:
             package = name.partition(".")[0]
             is_due = name not in sys.modules and package in wanted and package not in barred
-            if is_due and Preloading(barred, has_accelerator=True).run([name], lambda: False):
+            if is_due and Preloading(barred, has_accelerator=False).run([name], lambda: False):
                 barred.append(package)
     return {"tokens": [_tokens(*holder) for holder in question["holders"]]}
 

@@ -116,7 +116,8 @@ def note_new_modules() -> set[str]:
         (module, Address(name), (False,))
         for name, module in new.items()
         if issubclass(type(module), types.ModuleType) and name.partition(".")[0] not in _KERNELS
-        if is_library(name) and not (name.startswith("_") and name in sys.stdlib_module_names)
+        if not ((name.startswith("_") and name in sys.stdlib_module_names) or "pydev" in name)
+        and is_library(name)
     )
     sides_of = functools.cache(lambda kind: () if _is_others(kind) else sides(kind))
     while waiting:

@@ -22,6 +22,7 @@ from .holders import Change, Holder, identity
 from .patches import holding_users_objects
 from .sources import MISSING, Address, Code
 
+_Step = tuple[Address, str, object]
 _SETTING = "the change to "
 _CURE = "to make it in each process, run its code in a %%device setup cell"
 
@@ -45,8 +46,7 @@ class ChangesCarrier(Carrier):
         pieces: dict[str, object] = {label: [] for label in _followed}
         pieces |= _pieces(changes, Rules(shell and shell.user_ns))
         if names := some(sorted(fresh_copy.unmeasured)):
-            why = f"that cannot be measured, since devwidget was loaded later; {_CURE}"
-            pieces[f"any earlier change to {names}"] = Unreadable(DeviceError(why))
+            pieces[f"any earlier change to {names}"] = _named("it was in use before devwidget was loaded")
         unmeasured = assigned - {change.address for change in changes if not change.holder.is_table}
         steps = [*_assignments(unmeasured), *_import_system(codes, variables)]
         return pieces | {f"{_SETTING}{address}": (*address, *how) for address, *how in steps}
@@ -58,9 +58,8 @@ class ChangesCarrier(Carrier):
         _revert(label)
         for module, path, is_table, key, *new in state:
             value = _find(module, path)
-            holder = baseline.HOLDERS.get((id(value), is_table)) or Holder(
-                value, Address(module, path), is_table
-            )
+            known = baseline.HOLDERS.get((id(value), is_table))
+            holder = known or Holder(value, Address(module, path), is_table)
             holder.write(key, new[0] if new else MISSING)
             _followed.setdefault(label, set()).add((holder, identity(key)))
 
@@ -80,9 +79,7 @@ CARRIER = ChangesCarrier()
 
 
 def with_cure(failures: Mapping[str, str]) -> dict[str, str]:
-    return {
-        label: f"{why}; {_CURE}" if label.startswith(_SETTING) else why for label, why in failures.items()
-    }
+    return {name: f"{why}; {_CURE}" if name.startswith(_SETTING) else why for name, why in failures.items()}
 
 
 def has_piece(label: str) -> bool:
@@ -94,9 +91,7 @@ def shared_holders(variables: Mapping[str, object]) -> dict[int, tuple[Any, ...]
 
     Those are the ones that a variable is, or whose changes follow.
     """
-    found = [
-        baseline.HOLDERS.get((id(value), side)) for value in variables.values() for side in (False, True)
-    ]
+    found = [baseline.HOLDERS.get((id(one), side)) for one in variables.values() for side in (False, True)]
     found += [holder for places in _followed.values() for holder, _ in places]
     return {
         id(holder.value): (_find, tuple(holder.address))
@@ -111,9 +106,8 @@ def made_by_setup() -> Iterator[None]:
     """What changes inside is made again in each process, so it is not missed."""
     before = {(*_place(change), id(change.new)) for change in baseline.changes()}
     yield
-    _made_by_setup.update(
-        one.address for one in baseline.changes() if (*_place(one), id(one.new)) not in before
-    )
+    made = (change for change in baseline.changes() if (*_place(change), id(change.new)) not in before)
+    _made_by_setup.update(change.address for change in made)
 
 
 def _place(change: Change) -> tuple[Holder, object]:
@@ -132,13 +126,8 @@ def _pieces(changes: Iterable[Change], rules: Rules) -> dict[str, object]:
         if (is_made or not is_work) and not rules.can_move(list(map(_edit, group))):
             del groups[address, is_work]
             lost[address.package] += [] if is_made else [SESSIONS.get(str(address), str(address))]
-    pieces: dict[str, object] = {
-        f"{package}'s state": Unreadable(
-            DeviceError(f"{some(sorted(names, key=len), 2)} cannot move; {_CURE}")
-        )
-        for package, names in lost.items()
-        if names
-    }
+    whys = {package: some(sorted(names, key=len), 2) for package, names in lost.items() if names}
+    pieces = {f"{package}'s state": _named(f"{what} cannot move") for package, what in whys.items()}
     for (address, is_work), group in groups.items():
         # Half of a session that stays behind would only be in the way of the next one.
         if is_work or address.package not in lost or all(map(verdicts.is_plain, group)):
@@ -146,6 +135,10 @@ def _pieces(changes: Iterable[Change], rules: Rules) -> dict[str, object]:
             pieces[label] = list(map(_edit, group))
             _followed.setdefault(label, set()).update(map(_place, group))
     return pieces
+
+
+def _named(why: str) -> object:
+    return Unreadable(DeviceError(f"{why}; {_CURE}"))
 
 
 def _edit(change: Change) -> tuple[object, ...]:
@@ -167,15 +160,14 @@ def _revert(label: str) -> None:
 @rebuilder("changes.find")
 def _find(module: str, path: Sequence[Any]) -> Any:
     def enter(owner: Any, step: Any) -> Any:
-        found = sources.stored(owner, step)
-        return (
-            found if found is not MISSING else getattr(owner, step) if type(step) is str else owner[step[0]]
-        )
+        if (found := sources.stored(owner, step)) is not MISSING:
+            return found
+        return getattr(owner, step) if type(step) is str else owner[step[0]]
 
     return functools.reduce(enter, path, importlib.import_module(module))
 
 
-def _assignments(assigned: Iterable[Address]) -> Iterator[tuple[Address, str, object]]:
+def _assignments(assigned: Iterable[Address]) -> Iterator[_Step]:
     """Only the code shows these, since the value is behind a property, or in the kernel's own modules."""
     for address in sorted(assigned):
         owner, value = address.holder.value(), address.value()
@@ -188,17 +180,12 @@ def _assignments(assigned: Iterable[Address]) -> Iterator[tuple[Address, str, ob
             yield address, "set", value
 
 
-def _import_system(
-    codes: Sequence[Code], variables: Mapping[str, object]
-) -> Iterator[tuple[Address, str, object]]:
+def _import_system(codes: Sequence[Code], variables: Mapping[str, object]) -> Iterator[_Step]:
     names = {name for code in codes for one in code.uses for name in one.listed_modules} & sys.modules.keys()
     if names:
         made = front_end.made_modules(variables)
-        yield (
-            Address("sys", ("modules",)),
-            "merge",
-            [(True, name, made.get(name, sys.modules[name])) for name in sorted(names)],
-        )
+        rows = [(True, name, made.get(name, sys.modules[name])) for name in sorted(names)]
+        yield Address("sys", ("modules",)), "merge", rows
     if finders := [(True, one) for one in sys.meta_path if is_users(getattr(one, "__module__", None))]:
         yield Address("sys", ("meta_path",)), "merge", finders
 
@@ -215,9 +202,8 @@ def _take_step(module: str, path: Sequence[str], how: str, value: Any) -> None:
         table, keys = Holder(current, Address(module, tuple(path)), True), [row[1] for row in value]
         stale = holding_users_objects(current, 0) if type(current) is list else ()
         for key in table.keys:
-            if id(key) in stale or (
-                how == "match" and type(key) in ATOMS and (key not in keys or type(current) is list)
-            ):
+            is_gone = how == "match" and type(key) in ATOMS and (key not in keys or type(current) is list)
+            if is_gone or id(key) in stale:
                 table.write(key, MISSING)
         for is_own, *row in value:
             if is_own or row[0] not in current or type(row[-1]) in (*ATOMS, dict, list, tuple, set):

@@ -1,13 +1,14 @@
 """The baseline of libraries that were in use before devwidget came, from an import in another process."""
 
 import ast
+import collections
 import contextlib
 import enum
 import itertools
 import os
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ... import frameworks
@@ -88,7 +89,11 @@ def _correct(holder: Holder, own: list[list[str]], fresh: list[list[str]]) -> No
 
 def tokens(holder: Holder) -> list[list[str]]:
     """For its keys and for its values, texts that are the same in each process."""
-    return [list(map(_token, holder.keys)), list(map(_token, holder.values))]
+    keys = list(map(_token, holder.keys))
+    if len(set(keys)) < len(keys):  # as for two objects of one class in a list
+        counts = collections.defaultdict[str, Iterator[int]](itertools.count)
+        keys = [f"{key}#{next(counts[key]) or ''}".removesuffix("#") for key in keys]
+    return [keys, list(map(_token, holder.values))]
 
 
 def _token(value: Any) -> str:

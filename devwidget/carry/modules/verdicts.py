@@ -25,28 +25,20 @@ OTHERS = re.compile(
     r"|logging\.(root|Logger\.manager|_handler)"
 )
 """Other carriers have these."""
-_INTERPRETERS = frozenset(
-    {"sys", "builtins", "os", "posix", "signal", "atexit", "weakref", "warnings", "inspect", "linecache"}
-    | {
-        "multiprocessing",
-        "concurrent",
-        "subprocess",
-        "tempfile",
-        "locale",
-        "time",
-        "sysconfig",
-        "pdb",
-        "getpass",
-    }
+_INTERPRETERS = (
+    *("sys", "builtins", "os", "posix", "signal", "atexit", "weakref", "warnings", "inspect", "linecache"),
+    *("multiprocessing", "concurrent", "subprocess", "tempfile", "locale", "time", "sysconfig", "getpass"),
 )
 _ABOUT_DEVICES = re.compile("|".join(DEVICE_WORDS), re.IGNORECASE)
 _FOUND_OUT = re.compile(r"(?i)(\b|_)(pid|has|have|available|version|checked|ident|hash)(\b|_)")
 _CACHE = re.compile(r"(?i)cache|memo(?!ry)|_lru|intern(ed)?\b")
 _DONE = re.compile(r"(?i)init|loaded|registered|imported|patched|installed|started|ready|done")
+_PRIVATE = re.compile(r"\._(?!_)")
 _QUOTED = re.compile(r"""(?=["']([^"'\n]{2,300})["'])""")
 _ADDRESSES, _MAX_PARTS = range(1 << 42, 1 << 48), 2000
 # A library makes these again when it needs one.
 _HELPER = re.compile(r"Lock$|Thread$|Pool$|Executor$|^(_thread|threading|httpx|urllib3)\.|^requests\.Session")
+_SCOPES = (type, types.ModuleType)
 _PLAIN: tuple[type, ...] = (*ATOMS, dict, list, tuple, set, frozenset, enum.Enum, PurePath)
 
 
@@ -54,7 +46,7 @@ class Verdicts:
     def __init__(self, codes: Sequence[Code], variables: Iterable[object]) -> None:
         self._quoted = {word for code in codes for text in code.texts for word in _QUOTED.findall(text)}
         self._imported = imported_packages(codes)
-        held = [one for one in variables if not issubclass(type(one), type | types.ModuleType)]
+        held = [one for one in variables if not issubclass(type(one), _SCOPES)]
         held += [part for one in held if (id(one), False) in HOLDERS for part in attributes(one).values()]
         self._variables = {id(value) for value in held if type(value) not in ATOMS}
         backends = (name for adapter in frameworks.imported() for name in adapter.backend_packages())
@@ -63,9 +55,8 @@ class Verdicts:
     def following(self, changes: Sequence[Change], is_certain: Callable[[Change], bool]) -> list[Change]:
         # What was set up on first use stays with the flag that says so, and is set up again there.
         set_up = {change.holder.address for change in changes if _is_flag(change)}
-        whole = self._variables | {
-            id(one.holder.value) for one in changes if identity(one.key) == ("__class__",)
-        }
+        transformed = {id(one.holder.value) for one in changes if identity(one.key) == ("__class__",)}
+        whole = self._variables | transformed
 
         def follows(change: Change) -> bool:
             address = change.address
@@ -85,16 +76,13 @@ class Verdicts:
             return address.package not in self._runtimes and bool(self._variables & {*map(id, parts[:2])})
         if users_objects(parts):
             return True
-        if address.package in _INTERPRETERS or _is_fact(change):
+        is_typed = type(change.new) is str and change.new in self._quoted
+        if address.package in _INTERPRETERS or _is_fact(change, is_typed=is_typed):
             return False
         if address.package in self._runtimes:  # whose own state is mostly about the device
-            is_option = type(change.new) in ATOMS and (
-                not change.holder.address.path or isinstance(change.holder.value, type)
-            )
-            return (
-                is_option
-                and not re.search(r"\._(?!_)", address.module)
-                and not _ABOUT_DEVICES.search(address.module)
+            is_option = type(change.new) in ATOMS and issubclass(change.holder.kind, _SCOPES)
+            return is_option and not (
+                _PRIVATE.search(address.module) or _ABOUT_DEVICES.search(address.module)
             )
         if id(change.new) in self._variables:
             return True
@@ -104,9 +92,11 @@ class Verdicts:
             return True
         if _is_built_for_class(change):
             return False
-        is_public = "._" not in str(address) and address.package not in sys.stdlib_module_names
+        is_public = not _PRIVATE.search(str(address)) and address.package not in sys.stdlib_module_names
         is_asked_for = is_public or address.package in self._imported
-        is_made_again = is_set_up and (change.holder.is_table or type(change.new) not in ATOMS)
+        is_made_again = is_set_up and (
+            not change.holder.values if change.holder.is_table else type(change.new) not in ATOMS
+        )
         return not _began_empty(change) or holds_work(change) or (is_asked_for and not is_made_again)
 
 
@@ -123,7 +113,7 @@ def _parts(change: Change, depth: int = 3) -> list[Any]:
     """Its key and its value, and what they hold within a few steps."""
     found = level = [change.key if change.holder.is_table and change.key is not ... else None, change.new]
     for _ in range(depth):
-        holders = [one for one in level if not issubclass(type(one), type | types.ModuleType | enum.Enum)]
+        holders = [one for one in level if not issubclass(type(one), (*_SCOPES, enum.Enum))]
         found = found + (level := parts_of(holders)[:_MAX_PARTS])
     return found
 
@@ -151,19 +141,18 @@ def _began_empty(change: Change) -> bool:
 
 
 def _is_flag(change: Change) -> bool:
-    is_raised = type(change.new) in (bool, int) and (_began_empty(change) or repr(change.old) == "0")
+    is_raised = identity(change.new) in ((1,), (2,)) and (
+        _began_empty(change) or identity(change.old) == (0,)
+    )
     return is_raised and not change.holder.is_table and bool(_DONE.search(str(change.key)))
 
 
-def _is_fact(change: Change) -> bool:
+def _is_fact(change: Change, *, is_typed: bool) -> bool:
     """Whether it tells of this process, of a place in its memory, or of its device."""
     key, new = _parts(change, depth=0)
     names = " ".join(step for step in change.address.path if type(step) is str)
-    if (
-        _ABOUT_DEVICES.search(names)
-        or (_FOUND_OUT.search(names) and _began_empty(change))
-        or _is_flag(change)
-    ):
+    is_found_out = _FOUND_OUT.search(names) and _began_empty(change) and not is_typed
+    if is_found_out or _ABOUT_DEVICES.search(names) or _is_flag(change):
         return True
     is_number = any(type(one) is int and (one == os.getpid() or one in _ADDRESSES) for one in (key, new))
     return is_number or any(map(is_device_object, _parts(change, depth=1)))

@@ -66,7 +66,7 @@ session, _lock, _initialized, _plugins, _gpu_count, _owner, _parsed_cache = (
     None,
     {},
 )
-_runs = threading.local()
+_runs, _version, contexts = threading.local(), None, [Context()]
 
 
 def store():
@@ -102,6 +102,15 @@ def connect():
 def disconnect():
     global session
     session = None
+
+
+def use_version(version):
+    global _version
+    _version = version
+
+
+def push_context():
+    contexts.append(Context())
 
 
 def the_parser():

@@ -52,8 +52,9 @@ def test_settings_follow_whatever_has_made_them(real_switch):
     sharpen(lab.CONTEXT)
     lab.tune("array", "chunk", "1MiB")
     lab.the_parser().depth = 3
+    lab.use_version("v2")
     real_switch()
-    assert (lab.CONTEXT.digits, lab.CONTEXT.style) == (50, "bold")
+    assert (lab.CONTEXT.digits, lab.CONTEXT.style, lab._version) == (50, "bold", "v2")
     assert (lab.config["array"]["chunk"], lab.the_parser().depth) == ("1MiB", 3)
 
 
@@ -179,6 +180,7 @@ EARLIER = """
 import json, lab, numpy, pathlib
 weights = lab.store().param("w", numpy.ones(2))
 lab.work().close()
+lab.push_context()
 cell = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None, "source": "lab.CONTEXT.digits = 9"}
 pathlib.Path("common.ipynb").write_text(json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}))
 %run common.ipynb
@@ -190,6 +192,7 @@ def test_changes_from_before_devwidget_was_loaded_follow(start_frameworkless, wi
     kernel = start_frameworkless(f"{with_lab}\n{EARLIER}")
     assert "Left behind" not in kernel.run("%load_ext devwidget\n%device cpu").text
     truths = "lab.store().param('w', None) is weights\nlab.CONTEXT.digits == 9\nnot lab._initialized"
+    truths += "\nlen(lab.contexts) == 2"
     assert untrue(kernel, truths) == {}
 
 

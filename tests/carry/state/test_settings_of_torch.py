@@ -104,6 +104,22 @@ def test_the_progress_bars_of_transformers_stay_off_although_a_model_replaces_it
 
 
 @needs("transformers")
+def test_a_model_stays_registered_with_the_auto_classes_of_transformers(real_switch):
+    import transformers
+
+    class MyConfig(transformers.PretrainedConfig):
+        model_type = "mine"
+
+    class MyModel(transformers.PreTrainedModel):
+        config_class = MyConfig
+
+    transformers.AutoConfig.register("mine", MyConfig)
+    transformers.AutoModel.register(MyConfig, MyModel)
+    real_switch()
+    assert type(transformers.AutoModel.from_config(MyConfig())) is MyModel
+
+
+@needs("transformers")
 def test_a_layer_of_transformers_that_is_named_like_a_connection_keeps_its_weights(real_switch):
     import torch
     import transformers
