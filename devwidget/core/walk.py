@@ -17,7 +17,7 @@ from .modules import is_users
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 T = TypeVar("T")
-ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
+ATOMS: frozenset[type] = frozenset({int, float, complex, str, bytes, bool, type(None)})
 FROZEN_DICTS: tuple[Any, ...] = (vars(builtins)["frozendict"],) if sys.version_info >= (3, 15) else ()
 _OPAQUE = (types.ModuleType, type, types.FrameType, types.CodeType)
 # Through a logger or a progress bar, these lead to the kernel and all that it has ever shown.
