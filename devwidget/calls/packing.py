@@ -2,6 +2,7 @@
 
 import functools
 import io
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +14,9 @@ from ..carry.pickler import Rules, StandIns
 from ..carry.placement import DeviceMap
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
-from ..core.errors import DeviceError, UnmovableVariables
+from ..core.errors import DeviceError, DeviceWarning, UnmovableVariables
 from ..core.modules import current_shell
+from ..core.text import some
 from ..frameworks.carrier import RANDOM_STATE
 from ..worker.agent import current_agent
 
@@ -46,6 +48,11 @@ def pack_call(
         snapshot = _pack(objects, modules, state)
     except UnmovableVariables as error:
         raise DeviceError(f"Cannot send {error}. Make such an object inside the function instead.") from None
+    if shell and (unsent := some(sorted(snapshot.manifest.unsaved.keys() & state.keys()))):
+        advice = "If the function needs that, make it inside the function."
+        warnings.warn(
+            f"The call goes without {unsent}, which cannot move. {advice}", DeviceWarning, stacklevel=1
+        )
     for item in snapshot.manifest.items:  # to the worker's device go all tensors, wherever they are here
         item.home = None
     snapshot.manifest.notes.sources = shell_state.cell_sources(snapshot.packing.files, shell)

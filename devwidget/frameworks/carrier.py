@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 
 from msgspec import Struct
 
-from ..core.errors import DeviceError
+from ..core.errors import DeviceError, describe
 from ..core.walk import for_each_class
 
 T = TypeVar("T")
@@ -174,7 +174,8 @@ class Unreadable:
     error: Exception
 
     def __reduce__(self) -> NoReturn:
-        raise self.error
+        # Its own error would get a traceback, whose frames hold this, and all else, until a collection.
+        raise DeviceError(describe(self.error))
 
 
 def read_each(readers: Mapping[str, Callable[[], object]]) -> dict[str, object]:

@@ -3,7 +3,6 @@
 Only what follows shows the difference: dask starts a process next, and python-dotenv does not.
 """
 
-import multiprocessing.process
 import subprocess
 import sys
 from collections.abc import Callable
@@ -32,6 +31,9 @@ class HeldWrites:
     def hold(self, write: Write, old: str | None) -> None:
         self._held[write.name] = Held(write, old)
         if self._patches is None:
+            # Once that is imported, logging calls it, and the debugger stops there after each cell.
+            import multiprocessing.process
+
             self._patches = Patches()
             self._patches.wrap(multiprocessing.process.BaseProcess, "start", self._start_process)
             self._patches.wrap(subprocess.Popen, "__init__", self._start_process)

@@ -19,7 +19,7 @@ from .. import front_end
 from ..pickler import Rules
 from . import baseline, fresh_copy, own, sources, verdicts
 from .holders import Change, Holder, identity
-from .patches import holding_users_objects
+from .patches import users_objects
 from .sources import MISSING, Address, Code
 
 _Step = tuple[Address, str, object]
@@ -200,7 +200,7 @@ def _take_step(module: str, path: Sequence[str], how: str, value: Any) -> None:
         delattr(owner, path[-1])
     elif how in ("merge", "match", "register") and current is not MISSING:
         table, keys = Holder(current, Address(module, tuple(path)), True), [row[1] for row in value]
-        stale = holding_users_objects(current, 0) if type(current) is list else ()
+        stale = users_objects(current) if type(current) is list else ()
         for key in table.keys:
             is_gone = how == "match" and type(key) in ATOMS and (key not in keys or type(current) is list)
             if is_gone or id(key) in stale:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ... import frameworks
 from ...core.modules import library_names
-from ...core.walk import ATOMS, attributes, members
+from ...core.walk import ATOMS, attributes, is_plumbing, members
 from ...frameworks.libraries.known_state import CARRIED, DEVICE_WORDS, SESSIONS
 from .. import carriers
 from ..cached_functions import is_device_object
@@ -113,7 +113,9 @@ def _parts(change: Change, depth: int = 3) -> list[Any]:
     """Its key and its value, and what they hold within a few steps."""
     found = level = [change.key if change.holder.is_table and change.key is not ... else None, change.new]
     for _ in range(depth):
-        holders = [one for one in level if not issubclass(type(one), (*_SCOPES, enum.Enum))]
+        holders = [
+            one for one in level if not (issubclass(type(one), (*_SCOPES, enum.Enum)) or is_plumbing(one))
+        ]
         found = found + (level := parts_of(holders)[:_MAX_PARTS])
     return found
 

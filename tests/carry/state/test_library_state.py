@@ -212,6 +212,13 @@ def test_a_worker_for_calls_forgets_a_setting_that_was_taken_back(start):
     assert kernel.value("worker.run(digits)") == 15
 
 
+def test_a_call_names_the_session_that_it_goes_without(start):
+    kernel = start("import devwidget, lab\nlab.connect()")
+    result = kernel.run("print(devwidget.run(lambda: lab.session, on='cpu'))")
+    assert "The call goes without lab's state" in result.text
+    assert result.stdout == "None\n"
+
+
 def test_a_checkpoint_leaves_out_a_secret_that_a_library_holds(start, tmp_path):
     secret = "k3y" + "Zq81" * 5
     kernel = start(
