@@ -39,12 +39,16 @@ class ChangesCarrier(Carrier):
         fresh_copy.compare(codes)
         assigned = {address for code in codes for address in code.assigned()}
         earlier = set().union(*_followed.values())
-        changes = verdicts.Verdicts(codes, variables.values()).following(
-            baseline.changes(), lambda change: _place(change) in earlier or change.address in assigned
+        judge, measured = verdicts.Verdicts(codes, variables.values()), baseline.changes()
+        changes = judge.following(
+            measured, lambda change: _place(change) in earlier or change.address in assigned
         )
         # A piece that has become empty takes back what a worker for calls was given.
         pieces: dict[str, object] = {label: [] for label in _followed}
         pieces |= _pieces(changes, Rules(shell and shell.user_ns))
+        doubtful = {change.address for change in measured if judge.may_be_device_setting(change)}
+        for address in doubtful - _made_by_setup - {change.address for change in changes}:
+            pieces[f"the value of {address}"] = _named("it may be about the old device")
         if names := some(sorted(fresh_copy.unmeasured)):
             pieces[f"any earlier change to {names}"] = _named("it was in use before devwidget was loaded")
         unmeasured = assigned - {change.address for change in changes if not change.holder.is_table}
@@ -144,8 +148,10 @@ def _named(why: str) -> object:
 def _edit(change: Change) -> tuple[object, ...]:
     """Where to write what. A deletion has no value."""
     new = change.new
-    if type(new) is tuple and identity(os.getpid()) in map(identity, new):  # a library's guard against forks
-        new = tuple(Call(os.getpid) if identity(part) == identity(os.getpid()) else part for part in new)
+    if type(new) is tuple and any(
+        verdicts.is_pid(part, change) for part in new
+    ):  # a library's guard against forks
+        new = tuple(Call(os.getpid) if verdicts.is_pid(part, change) else part for part in new)
     return (*change.holder.address, change.holder.is_table, change.key, *([] if new is MISSING else [new]))
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,6 +34,10 @@ class Uses:
     aliases: dict[str, Dotted] = field(default_factory=dict)
     """As from `table = library.TABLE`."""
     assigned: list[Dotted] = field(default_factory=list)
+    for_effect: list[Dotted] = field(default_factory=list)
+    """The calls whose result is not used."""
+    given_values: list[Dotted] = field(default_factory=list)
+    """Those of them that have arguments, with their keywords, and the tables whose items it changes."""
 
     def add(self, other: "Uses") -> None:
         for name, own in vars(self).items():
@@ -100,6 +104,12 @@ def _note_changes(node: ast.AST, found: Uses, text: str) -> None:
             found.assigned.append(_dotted(node))
         case ast.Subscript(ast.Attribute(attr="modules"), ast.Constant(str(name)), ast.Store()):
             found.listed_modules.append(name)
+        case ast.Subscript(table, ctx=ast.Store() | ast.Del()):
+            found.given_values.append(_table(table))
+        case ast.Expr(ast.Call(function, arguments, keywords)) if called := _dotted(function):
+            found.for_effect.append(called)
+            if arguments or keywords:
+                found.given_values.append((*called, *(one.arg for one in keywords if one.arg)))
         case ast.Call(ast.Name("setattr") | ast.Attribute(attr="object" | "setattr"), [owner, name, *_]):
             # A name that is computed is likely to be among the strings around it.
             names = [name.value] if isinstance(name, ast.Constant) else re.findall(r"""['"](\w+)['"]""", text)
@@ -107,6 +117,10 @@ def _note_changes(node: ast.AST, found: Uses, text: str) -> None:
         case ast.Call(ast.Name("patch") | ast.Attribute(attr="patch"), [ast.Constant(str(target)), *_]):
             found.assigned.append(tuple(target.split(".")))
             found.imported_as.setdefault(found.assigned[-1][0], found.assigned[-1][:1])
+
+
+def _table(node: ast.AST) -> Dotted:
+    return _table(node.value) if isinstance(node, ast.Subscript) else _dotted(node)
 
 
 def _dotted(node: ast.AST) -> Dotted:
@@ -229,6 +243,22 @@ def notebooks_texts(shell: Any) -> list[str]:
 
 def imported_packages(codes: Iterable[Code]) -> set[str]:
     return {name.partition(".")[0] for code in codes for one in code.uses for name in one.imports}
+
+
+def names_by_package(codes: Iterable[Code], pick: Callable[[Uses], list[Dotted]]) -> dict[str, str]:
+    """For each library, the names by which one of the lists of `Uses` reaches into it, in lower case."""
+    found: dict[str, str] = {}
+    for code in codes:
+        for first, *rest in {dotted for one in code.uses for dotted in pick(one) if dotted}:
+            if origin := code.origin(first):
+                names = " ".join([*origin.path, *rest]).lower()
+                found[origin.package] = f"{found.get(origin.package, '')} {names}"
+    return found
+
+
+@functools.cache
+def asks_for_pid(module: str) -> bool:
+    return "getpid" in _text(str(stored(sys.modules.get(module), "__file__")))
 
 
 def only_imports(shell: Any) -> bool:

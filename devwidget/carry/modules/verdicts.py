@@ -18,7 +18,7 @@ from ..cached_functions import is_device_object
 from .baseline import HOLDERS, home_of
 from .holders import WEAK, Change, identity
 from .patches import parts_of, users_objects
-from .sources import MISSING, Address, Code, imported_packages, stored
+from .sources import MISSING, Address, Code, asks_for_pid, imported_packages, names_by_package, stored
 
 OTHERS = re.compile(
     r"sys\.(path\w*|modules|meta_path|last_\w+)\b|(os|posix)\.environ|builtins\.(_+|display|get_ipython)$"
@@ -46,6 +46,8 @@ class Verdicts:
     def __init__(self, codes: Sequence[Code], variables: Iterable[object]) -> None:
         self._quoted = {word for code in codes for text in code.texts for word in _QUOTED.findall(text)}
         self._imported = imported_packages(codes)
+        self._called = names_by_package(codes, lambda uses: uses.for_effect)
+        self._given_values = names_by_package(codes, lambda uses: uses.given_values)
         held = [one for one in variables if not issubclass(type(one), _SCOPES)]
         held += [part for one in held if (id(one), False) in HOLDERS for part in attributes(one).values()]
         self._variables = {id(value) for value in held if type(value) not in ATOMS}
@@ -54,7 +56,9 @@ class Verdicts:
 
     def following(self, changes: Sequence[Change], is_certain: Callable[[Change], bool]) -> list[Change]:
         # What was set up on first use stays with the flag that says so, and is set up again there.
-        set_up = {change.holder.address for change in changes if _is_flag(change)}
+        set_up = {
+            change.holder.address for change in changes if _is_flag(change, self._telling_names(change))
+        }
         transformed = {id(one.holder.value) for one in changes if identity(one.key) == ("__class__",)}
         whole = self._variables | transformed
 
@@ -66,9 +70,30 @@ class Verdicts:
                 return False
             if id(change.holder.value) in whole and address.package not in self._runtimes:
                 return True
-            return not _is_bookkeeping(change) and self._follows(change, address.holder in set_up)
+            is_bookkeeping = _is_bookkeeping(change, self._telling_names(change))
+            return not is_bookkeeping and self._follows(change, address.holder in set_up)
 
         return list(filter(follows, changes))
+
+    def may_be_device_setting(self, change: Change) -> bool:
+        """As after `disable_gpu()`. The same change could be a fact, so it cannot simply follow."""
+        address = change.address
+        if not self._is_ordinary(address) or str(address).startswith(CARRIED):
+            return False
+        names = (self._telling_names(change), self._called.get(address.package, ""))
+        return type(change.new) in ATOMS and all(map(_ABOUT_DEVICES.search, names))
+
+    def _telling_names(self, change: Change) -> str:
+        """The names that may tell what it is. None do if the user's code has given a value under one."""
+        address = change.address
+        steps = [step for step in address.path if type(step) is str]
+        given = self._given_values.get(address.package, "") if self._is_ordinary(address) else ""
+        endings = tuple(name for step in steps if len(name := step.strip("_").lower()) > 2)
+        is_given = any(name.endswith(endings) for name in given.split())
+        return "" if is_given else " ".join(steps)
+
+    def _is_ordinary(self, address: Address) -> bool:
+        return address.package not in self._runtimes and address.package not in _INTERPRETERS
 
     def _follows(self, change: Change, is_set_up: bool) -> bool:
         address, parts = change.address, _parts(change)
@@ -77,7 +102,9 @@ class Verdicts:
         if users_objects(parts):
             return True
         is_typed = type(change.new) is str and change.new in self._quoted
-        if address.package in _INTERPRETERS or _is_fact(change, is_typed=is_typed):
+        if address.package in _INTERPRETERS or _is_fact(
+            change, self._telling_names(change), is_typed=is_typed
+        ):
             return False
         if address.package in self._runtimes:  # whose own state is mostly about the device
             is_option = type(change.new) in ATOMS and issubclass(change.holder.kind, _SCOPES)
@@ -109,6 +136,15 @@ def is_plain(change: Change) -> bool:
     return all(issubclass(type(part), _PLAIN) or part is MISSING for part in _parts(change, depth=2))
 
 
+def is_pid(value: object, change: Change) -> bool:
+    """In a container that number is small, so a setting may equal it by chance."""
+    if type(value) is not int or value != os.getpid():
+        return False
+    module, path = change.holder.address
+    owners = (Address(module, path[:length]).value() for length in range(1, len(path) + 1))
+    return any(map(asks_for_pid, [module, *map(home_of, owners)]))
+
+
 def _parts(change: Change, depth: int = 3) -> list[Any]:
     """Its key and its value, and what they hold within a few steps."""
     found = level = [change.key if change.holder.is_table and change.key is not ... else None, change.new]
@@ -120,11 +156,11 @@ def _parts(change: Change, depth: int = 3) -> list[Any]:
     return found
 
 
-def _is_bookkeeping(change: Change) -> bool:
+def _is_bookkeeping(change: Change, names: str) -> bool:
     address, new, holder = change.address, change.new, change.holder
     if any(home_of(one).startswith("devwidget") for one in change[2:]):
         return True
-    if _CACHE.search(str(address.path)):  # but for an option such as `cache_dir`
+    if names and _CACHE.search(str(address.path)):  # but for an option such as `cache_dir`
         return holder.is_table or type(new) not in ATOMS or "cached" in str(address).lower()
     if users_objects([new]) or holder.is_table:
         return False
@@ -142,21 +178,20 @@ def _began_empty(change: Change) -> bool:
     return old is MISSING or (type(old) in (type(None), bool, dict, list, set, tuple, str) and not old)
 
 
-def _is_flag(change: Change) -> bool:
+def _is_flag(change: Change, names: str) -> bool:
     is_raised = identity(change.new) in ((1,), (2,)) and (
         _began_empty(change) or identity(change.old) == (0,)
     )
-    return is_raised and not change.holder.is_table and bool(_DONE.search(str(change.key)))
+    return is_raised and not change.holder.is_table and bool(names and _DONE.search(str(change.key)))
 
 
-def _is_fact(change: Change, *, is_typed: bool) -> bool:
+def _is_fact(change: Change, names: str, *, is_typed: bool) -> bool:
     """Whether it tells of this process, of a place in its memory, or of its device."""
     key, new = _parts(change, depth=0)
-    names = " ".join(step for step in change.address.path if type(step) is str)
     is_found_out = _FOUND_OUT.search(names) and _began_empty(change) and not is_typed
-    if is_found_out or _ABOUT_DEVICES.search(names) or _is_flag(change):
+    if is_found_out or _ABOUT_DEVICES.search(names) or _is_flag(change, names):
         return True
-    is_number = any(type(one) is int and (one == os.getpid() or one in _ADDRESSES) for one in (key, new))
+    is_number = any(is_pid(one, change) or (type(one) is int and one in _ADDRESSES) for one in (key, new))
     return is_number or any(map(is_device_object, _parts(change, depth=1)))
 
 

@@ -14,6 +14,16 @@ import lab, socket
 lab.search_path.append("plugin")
 lab.config["plugin"] = socket.socket()
 """
+LOOKALIKES = """
+class Memory: pass
+CACHE_SECONDS, device_map, _llm_cache, _use_gpu, _cuda_on, _init_scale = {}, {}, None, True, False, 0
+_width = _shape = None
+def set_llm_cache(cache): globals().update(_llm_cache=cache)
+def use_gpu(wanted): globals().update(_use_gpu=wanted)
+def enable_cuda(): globals().update(_cuda_on=True)
+def configure(init_scale): globals().update(_init_scale=init_scale)
+def resize(width, height): globals().update(_width=width, _shape=(width, height))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +114,30 @@ def test_caches_and_facts_stay_behind_without_a_word(real_switch):
     real_switch()
     assert (lab._initialized, lab._plugins, lab._parsed_cache) == (False, [], {})
     assert (lab._lock, lab._gpu_count, lab._owner, lab.Parser._compiled) == (None,) * 4
+
+
+def test_settings_follow_although_they_look_like_caches_or_facts(start, tmp_path):
+    install(tmp_path / "packages", {"lookalikes.py": LOOKALIKES})
+    kernel = start(f"""
+import os
+sys.path.append({str(tmp_path / "packages")!r})
+import lookalikes as lib
+lib.set_llm_cache(lib.Memory())
+lib.CACHE_SECONDS["a"] = 5
+lib.device_map.update(a=0)
+lib.use_gpu(False)
+lib.configure(init_scale=2)
+number = os.getpid()
+lib.resize(number, 3)""")
+    assert "Left behind" not in kernel.run("%device cpu").text
+    truths = """
+type(lib._llm_cache) is lib.Memory
+(lib.CACHE_SECONDS, lib.device_map) == ({"a": 5}, {"a": 0})
+(lib._use_gpu, lib._init_scale) == (False, 2)
+(lib._width, lib._shape) == (number, (number, 3))"""
+    assert untrue(kernel, truths) == {}
+    kernel.run("lib.enable_cuda()")
+    assert "lookalikes._cuda_on (it may be about the old device" in kernel.run("%device restart").text
 
 
 def test_a_setting_of_the_standard_library_follows(real_switch):
