@@ -5,6 +5,7 @@ import sys
 import types
 
 import cloudpickle.cloudpickle
+import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
@@ -15,6 +16,7 @@ from devwidget.carry.pickler import StandIns
 from devwidget.carry.placement import DeviceMap
 from devwidget.carry.saving import Saving
 from devwidget.carry.snapshot.reader import SnapshotReader
+from devwidget.core.errors import UnmovableVariables
 from devwidget.frameworks.carrier import Purpose
 from devwidget.host.session import summary
 
@@ -56,6 +58,11 @@ class InProcessNotebook:
         snapshot.give_up()
         vars(old_main).clear()
         return summary.sentences(*summary.details([report]), *reader.take_over())
+
+    def reasons_against_switching(self):
+        with pytest.raises(UnmovableVariables) as refusal:
+            self.switch()
+        return refusal.value.reasons
 
     def call_off_a_switch(self):
         """Load a copy and discard it, as a switch does that fails at its very end."""

@@ -24,7 +24,7 @@ from .self_pickling import is_like_cache, is_private, is_suspect
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
-Probe = Callable[[object, Collection[int]], bool]
+CanMove = Callable[[object, Collection[int]], bool]
 """Tells whether a value can move, short of the objects with some ids."""
 
 _CONTAINERS = frozenset({dict, list, tuple, set})
@@ -77,7 +77,7 @@ class Omissions:
         self._without_work: set[int] = set()
         self._globals, self._describer = functools.cache(_mutable_globals), array_check.describers()
 
-    def reducer(self, kind: type, can_move: Probe) -> Callable[[Any, Packing], Any] | None:
+    def reducer(self, kind: type, can_move: CanMove) -> Callable[[Any, Packing], Any] | None:
         """None for a class that has to be pickled in its own way."""
         if not is_suspect(kind) or any(is_users(cls.__module__) for cls in instances.owners_of_hooks(kind)):
             return None
@@ -107,7 +107,7 @@ class Omissions:
         parts = () if is_listed or is_users(kind.__module__) else vars(kind).values()
         return any(id(part) in self._shared for part in parts)
 
-    def _reduce(self, can_move: Probe, value: Any, packing: Packing) -> Any:
+    def _reduce(self, can_move: CanMove, value: Any, packing: Packing) -> Any:
         kind = type(value)
         if id(value) in self._copied:
             return instances.reduce(value, packing)
@@ -162,7 +162,7 @@ class Omissions:
         self._without_work |= seen - {id(pickled.value)}
         return False
 
-    def _choose_copy(self, pickled: _Pickled, can_move: Probe) -> bool:
+    def _choose_copy(self, pickled: _Pickled, can_move: CanMove) -> bool:
         """It counts as copied meanwhile, for the sake of the parts that lead back to it."""
         lengths = [(table, len(table)) for table in (self._copied, self._carried_parts)]
         new = [part for part in pickled.left_out.values() if id(part) not in self._carried_parts]

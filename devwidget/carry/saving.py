@@ -131,7 +131,7 @@ class Saving:
         if moving:
             # A save may be loaded much later, by someone who has seen no summary.
             told = [] if self.purpose is Purpose.SAVE else self.earlier.hashing_told
-            text_hashes.note(snapshot.manifest.notes, shell, modules.values(), told)
+            text_hashes.note(snapshot.manifest.notes, codes, told)
         not_carried = {
             "Made anew by a setup cell's import": list(remade_globals),
             "Their library's again, without what was stored in them": list(from_libraries),

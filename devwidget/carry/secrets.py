@@ -81,10 +81,8 @@ class Secrets:
 
     def pieces(self, snapshot: Snapshot) -> list[str]:
         """The labels of the changes to libraries that have a known secret."""
-        records = self._records_with_secrets(snapshot)
-        if not any(
-            entry.record in records and changes.has_piece(entry.name) for entry in snapshot.manifest.entries
-        ):
+        records = {entry.record for entry in snapshot.manifest.entries if changes.has_piece(entry.name)}
+        if not self._records_with_secrets(snapshot, records):
             return []
         found = changes.CARRIER.capture(self._shell, self._variables).items()
         return [
@@ -93,13 +91,13 @@ class Secrets:
             if changes.has_piece(label) and any(map(self._has_secret, _with_parts(piece)))
         ]
 
-    def _records_with_secrets(self, snapshot: Snapshot) -> set[int]:
+    def _records_with_secrets(self, snapshot: Snapshot, among: Iterable[int]) -> set[int]:
         texts = [value.encode(errors="surrogatepass") for value in self._known]
-        return {number for number, tape in enumerate(snapshot.tapes) if texts and tape.has_any(*texts)}
+        return {number for number in among if texts and snapshot.tapes[number].has_any(*texts)}
 
     def places(self, snapshot: Snapshot) -> list[paths.Place]:
         """The places inside the snapshot's values that have a known secret, and can take a placeholder."""
-        records = self._records_with_secrets(snapshot)
+        records = self._records_with_secrets(snapshot, range(len(snapshot.tapes)))
         found: list[paths.Place] = []
         for entry in snapshot.manifest.entries:
             if entry.record in records and not entry.carrier:

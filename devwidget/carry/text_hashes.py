@@ -3,13 +3,10 @@
 import ast
 import contextlib
 import functools
-import linecache
 import re
-import types
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from .modules import sources
+from .modules.sources import Code
 from .snapshot.format import Notes
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
@@ -17,21 +14,17 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 _OPENING = "Python's hash() of text differs from now on (zlib.crc32 never does), and is called in"
 _SAMPLE = "devwidget"
 _MENTION = re.compile(r"\bhash\b")
-_RUN_CODE = ("time", "capture", "prun", "device")
+_KEEP_RESULTS = ("time", "capture", "prun", "device")  # the magics that run code, but for %timeit
 
 
-def note(notes: Notes, shell: Any, modules: Iterable[types.ModuleType], told: Sequence[str]) -> None:
+def note(notes: Notes, codes: Sequence[Code], told: Sequence[str]) -> None:
     """Give a snapshot's notes what its reader needs. `told` are the places that a summary has named."""
-    scopes = [(shell.user_ns, "a cell", sources.notebooks_texts(shell))]
-    for scope in map(vars, modules):
-        scopes.append(
-            (scope, str(scope.get("__name__")), ["".join(linecache.getlines(str(scope.get("__file__"))))])
-        )
+    cells = codes[0]
     places = (
-        function or top_level
-        for scope, top_level, texts in scopes
-        if "hash" not in scope  # which would be the user's own
-        for text in texts
+        function or ("a cell" if code is cells else str(code.scope.get("__name__")))
+        for code in codes
+        if "hash" not in code.scope  # which would be the user's own
+        for text in code.texts
         for function in _hashing_functions(text)
     )
     notes.hash_of_text, notes.hashing_told = hash(_SAMPLE), list(told)
@@ -71,7 +64,7 @@ def _search(node: ast.AST, function: str) -> Iterator[str]:
         case ast.Call(
             ast.Attribute(attr="run_cell_magic" | "run_line_magic"),
             [ast.Constant(magic), *_, ast.Constant(str(body))],
-        ) if magic in _RUN_CODE:
+        ) if magic in _KEEP_RESULTS:
             yield from (function or inner for inner in _hashing_functions(body))
     for child in ast.iter_child_nodes(node):
         yield from _search(child, function)

@@ -49,9 +49,7 @@ def encode_error(error: BaseException) -> Json:
 
 def decode_error(content: Json) -> BaseException:
     if "reasons" in content:
-        return errors.UnmovableVariables(
-            content["reasons"], content["too_large"], content.get("versions", ())
-        )
+        return errors.UnmovableVariables(content["reasons"], content["too_large"], content["versions"])
     known = (errors.FrozenError, errors.DeviceTimeout, errors.NoData, errors.ShortOfMemory, KeyboardInterrupt)
     kinds = {kind.__name__: kind for kind in known}
     return kinds.get(content["ename"], errors.DeviceError)(content["evalue"])

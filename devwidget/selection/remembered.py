@@ -7,7 +7,7 @@ from .settings import CHOOSERS, ENVIRONMENT_SETTINGS
 
 _PLAIN = re.compile(r"[\w.,:=+ -]{1,500}", re.ASCII)
 # The name of a file or a server may be private, and what comes from there may be code.
-_NAMES_A_FILE = re.compile(r"path|file|_dir|dump|cache|_home|endpoint", re.IGNORECASE)
+_NAMES_A_FILE_OR_SERVER = re.compile(r"path|file|_dir|dump|cache|_home|endpoint", re.IGNORECASE)
 
 
 def may_remember(name: str, value: object) -> bool:
@@ -16,7 +16,7 @@ def may_remember(name: str, value: object) -> bool:
         and name not in CHOOSERS
         and isinstance(value, str)
         and bool(_PLAIN.fullmatch(value))
-        and not _NAMES_A_FILE.search(f"{name}={value}")
+        and not _NAMES_A_FILE_OR_SERVER.search(f"{name}={value}")
     )
 
 

@@ -5,8 +5,6 @@ import sys
 import pytest
 from kernels import install, needs, write
 
-from devwidget.core.errors import UnmovableVariables
-
 BADLY = """
 import copy, socket, threading
 class Owner:
@@ -64,12 +62,6 @@ def notebook(notebook, packages, monkeypatch):
     return notebook
 
 
-def reasons_against_switching(notebook):
-    with pytest.raises(UnmovableVariables) as refusal:
-        notebook.switch()
-    return refusal.value.reasons
-
-
 @pytest.mark.parametrize(
     ("cell", "path", "difference"),
     [
@@ -98,7 +90,7 @@ def test_a_librarys_object_that_pickles_badly_is_named_with_the_difference(noteb
     notebook.run(cell)
     whole, dot, _ = path.partition(".")
     opening = f"as for {path}, " if dot else ""
-    assert reasons_against_switching(notebook) == {
+    assert notebook.reasons_against_switching() == {
         whole: f"{opening}it would not arrive as it is: {difference}"
     }
 
@@ -117,7 +109,7 @@ class Lossy:
 lossy = Lossy()
 lossy._count += 1
 lossy.weights += 1""")
-    assert list(reasons_against_switching(notebook)) == ["lossy._count", "lossy.weights"]
+    assert list(notebook.reasons_against_switching()) == ["lossy._count", "lossy.weights"]
 
 
 def test_the_name_of_a_class_does_not_make_it_a_connection(notebook):
@@ -129,7 +121,7 @@ def test_the_name_of_a_class_does_not_make_it_a_connection(notebook):
 
 def test_what_is_alive_stops_the_switch_if_only_it_holds_an_array(notebook):
     notebook.run("box = {'stream': badly.Stream(np.ones(2))}\nrows = (row for row in [np.ones(2)])")
-    reasons = reasons_against_switching(notebook)
+    reasons = notebook.reasons_against_switching()
     assert list(reasons) == ["box['stream']", "rows"]
     assert "holds an array that nothing else does" in reasons["rows"]
 

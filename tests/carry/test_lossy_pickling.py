@@ -5,8 +5,6 @@ import sys
 import pytest
 from kernels import UNSAVEABLE, install, needs
 
-from devwidget.core.errors import UnmovableVariables
-
 LOSSY = """
 import base64, ctypes, mmap, pickle, weakref, numpy as np
 
@@ -101,12 +99,6 @@ def notebook(notebook, packages, monkeypatch):
     return notebook
 
 
-def reasons_against_switching(notebook):
-    with pytest.raises(UnmovableVariables) as refusal:
-        notebook.switch()
-    return refusal.value.reasons
-
-
 @needs("torch")
 def test_a_module_that_its_holder_turns_into_bytes_stays_the_one_that_is_trained(notebook):
     notebook.run("import torch\nline = torch.nn.Linear(1, 1)\nnet = lossy.Net(line)")
@@ -146,7 +138,7 @@ def test_a_part_that_a_variable_holds_stays_a_part(notebook, held):
 
 def test_a_part_is_not_copied_with_a_link_to_an_owner_that_has_replaced_it(notebook):
     notebook.run("figure = lossy.Figure([1, 2])\nheld = [[figure._traces[0]]]")
-    assert "it would be a copy of figure" in reasons_against_switching(notebook)["held[0][0]"]
+    assert "it would be a copy of figure" in notebook.reasons_against_switching()["held[0][0]"]
 
 
 def test_an_object_that_would_be_made_anew_keeps_its_native_state(notebook):
@@ -158,7 +150,7 @@ def test_an_object_that_would_be_made_anew_keeps_its_native_state(notebook):
 def test_native_state_that_would_be_reset_stops_the_switch(notebook):
     notebook.run("simulation = lossy.Simulation(lossy.Physics)\nsimulation.physics[:] = b'later'")
     notebook.run(f"simulation._viewer = {UNSAVEABLE}")
-    reason = reasons_against_switching(notebook)["simulation"]
+    reason = notebook.reasons_against_switching()["simulation"]
     assert reason.startswith("as for simulation.physics, it would not arrive as it is: its checksum")
 
 
@@ -195,7 +187,7 @@ def test_a_class_keeps_its_own_way_where_a_copy_is_needless_or_unsafe(notebook, 
 
 def test_a_librarys_refusal_to_be_pickled_is_respected(notebook):
     notebook.run("client = lossy.Client()")
-    assert reasons_against_switching(notebook) == {"client": "PicklingError: a client is local"}
+    assert notebook.reasons_against_switching() == {"client": "PicklingError: a client is local"}
 
 
 def test_a_lazy_module_is_no_difference(notebook):

@@ -34,12 +34,13 @@ _DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
 
 HOLDERS: dict[tuple[int, bool], Holder] = {}
 """By the id of the object, and whether it is its table."""
-_countable: list[Holder] = []
+_sized_holders: list[Holder] = []
+"""Those whose length shows cheaply whether an import has added to them."""
 _modules: dict[str, object] = {}
 _state: dict[str, bool] = {}
 _lock, _this_thread = threading.RLock(), threading.local()
 # Held to the very end, the modules would be emptied before their objects' clean-up runs.
-atexit.register(lambda: [table.clear() for table in (HOLDERS, _countable, _modules)])
+atexit.register(lambda: [table.clear() for table in (HOLDERS, _sized_holders, _modules)])
 
 
 def watch(patches: Patches) -> None:
@@ -69,7 +70,7 @@ def _importing(spec: ModuleSpec) -> Iterator[None]:
     if vars(_this_thread) or is_users_file or package in _KERNELS:
         yield
         return
-    earlier = [] if package in sys.stdlib_module_names else _countable.copy()
+    earlier = [] if package in sys.stdlib_module_names else _sized_holders.copy()
     sizes, began, _this_thread.is_importing = _sizes(earlier), time.monotonic(), True
     try:
         yield
@@ -119,7 +120,7 @@ def note_new_modules() -> set[str]:
         if not ((name.startswith("_") and name in sys.stdlib_module_names) or "pydev" in name)
         and is_library(name)
     )
-    sides_of = functools.cache(lambda kind: () if _is_others(kind) else sides(kind))
+    sides_of = functools.cache(lambda kind: () if _is_carried_elsewhere(kind) else sides(kind))
     while waiting:
         value, address, its_sides = waiting.popleft()
         for is_table in its_sides:
@@ -127,7 +128,7 @@ def note_new_modules() -> set[str]:
                 continue
             holder = HOLDERS[id(value), is_table] = Holder(value, address, is_table)
             if holder.live is not None and address.package not in ("sys", "inspect", "linecache", "re"):
-                _countable.append(holder)  # those four only keep track of imports, in large tables
+                _sized_holders.append(holder)  # those four only keep track of imports, in large tables
             if len(address.path) < _MAX_DEPTH and not (is_table and len(holder.keys) > _MAX_ENTERED):
                 waiting += _inside(holder, sides_of)
     return set(new)
@@ -140,18 +141,18 @@ def _inside(holder: Holder, sides_of: Any) -> Iterator[tuple[Any, Address, tuple
         is_new = (
             (id(value), found[0]) not in HOLDERS and type(key) in (str, int) and not str(key).endswith("_")
         )
-        if is_new and not (issubclass(kind, type) and (is_native(value) or _is_others(value))):
+        if is_new and not (issubclass(kind, type) and (is_native(value) or _is_carried_elsewhere(value))):
             yield value, holder.address.inside((key,) if holder.is_table else key), found
     for key, value in zip(holder.keys, holder.values, strict=False) if not holder.address.path else ():
         if type(value) is types.FunctionType and value.__code__ is _DISPATCHER:
             yield vars(value)["registry"], holder.address.inside(key).inside("registry"), (True,)
 
 
-def _is_others(cls: type) -> bool:
-    """Whether it is the user's or the kernel's, or a logger's, for which there is a carrier."""
-    return _is_others_module(str(cls.__module__))
+def _is_carried_elsewhere(cls: type) -> bool:
+    """As the user's classes are, and the state of the kernel and of loggers."""
+    return _is_carried_elsewhere_module(str(cls.__module__))
 
 
 @functools.cache
-def _is_others_module(name: str) -> bool:
+def _is_carried_elsewhere_module(name: str) -> bool:
     return is_users(name) or name.partition(".")[0] in (*_KERNELS, "logging")

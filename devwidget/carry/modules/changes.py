@@ -182,7 +182,7 @@ def _assignments(assigned: Iterable[Address]) -> Iterator[_Step]:
             with contextlib.suppress(Exception):  # then the assignment has not run
                 value = getattr(owner, address.path[-1])
             value = value if type(value) in ATOMS else MISSING
-        if address.path and value is not MISSING and not verdicts.OTHERS.match(str(address)):
+        if address.path and value is not MISSING and not verdicts.CARRIED_ELSEWHERE.match(str(address)):
             yield address, "set", value
 
 

@@ -92,9 +92,8 @@ class Holder:
 
     def changes(self) -> list["Change"]:
         if type(self.value) is list and ATOMS.issuperset(map(type, (*self.values, *self.value))):
-            return [Change(self, WHOLE, list(self.values), list(self.value))] * (
-                self.values != (*self.value,)
-            )
+            old, new = list(self.values), list(self.value)
+            return [] if old == new else [Change(self, WHOLE, old, new)]
         if type(self.value) is contextvars.ContextVar and not self.now()[0]:  # it was set in another context
             return []
         before, rows = self.rows(as_it_was=True), self.rows(as_it_was=False).values()
@@ -108,11 +107,12 @@ class Holder:
         value, kind = self.value, type(self.value)
         if not self.is_table:
             _write_attribute(value, key, new)
-        elif kind in (contextvars.ContextVar, types.MappingProxyType):
-            if new is not MISSING:  # neither can forget
-                value.set(new) if kind is contextvars.ContextVar else self.address.holder.value().register(
-                    key, new
-                )
+        elif new is MISSING and kind in (contextvars.ContextVar, types.MappingProxyType):
+            pass  # neither can forget
+        elif kind is contextvars.ContextVar:
+            value.set(new)
+        elif kind is types.MappingProxyType:  # the registry of a `singledispatch` function
+            self.address.holder.value().register(key, new)
         elif key is WHOLE:
             value[:] = new
         elif hasattr(base := self._base(), "items"):

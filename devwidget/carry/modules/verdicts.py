@@ -20,11 +20,10 @@ from .holders import WEAK, Change, identity
 from .patches import parts_of, users_objects
 from .sources import MISSING, Address, Code, asks_for_pid, imported_packages, names_by_package, stored
 
-OTHERS = re.compile(
+CARRIED_ELSEWHERE = re.compile(
     r"sys\.(path\w*|modules|meta_path|last_\w+)\b|(os|posix)\.environ|builtins\.(_+|display|get_ipython)$"
     r"|logging\.(root|Logger\.manager|_handler)"
 )
-"""Other carriers have these."""
 _INTERPRETERS = (
     *("sys", "builtins", "os", "posix", "signal", "atexit", "weakref", "warnings", "inspect", "linecache"),
     *("multiprocessing", "concurrent", "subprocess", "tempfile", "locale", "time", "sysconfig", "getpass"),
@@ -65,8 +64,8 @@ class Verdicts:
         def follows(change: Change) -> bool:
             address = change.address
             if is_certain(change) or str(address) in SESSIONS:
-                return not OTHERS.match(str(address))
-            if OTHERS.match(str(address)) or str(address).startswith(CARRIED):
+                return not CARRIED_ELSEWHERE.match(str(address))
+            if CARRIED_ELSEWHERE.match(str(address)) or str(address).startswith(CARRIED):
                 return False
             if id(change.holder.value) in whole and address.package not in self._runtimes:
                 return True

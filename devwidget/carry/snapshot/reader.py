@@ -202,8 +202,8 @@ class SnapshotReader(MakesOnce):
                 )
                 values |= {name: unpickler.load() for name in self._members[number]}
                 reasons |= unpickler.reasons
-        for entry in self.manifest.entries:  # no path leads into a piece of library state
-            values.pop(entry.name if entry.carrier else "", None)
+        pieces = {entry.name for entry in self.manifest.entries if entry.carrier}  # no path leads into those
+        values = {name: value for name, value in values.items() if name not in pieces}
         return whole_objects.widened(culprits.by_path(failed, values, reasons), values)
 
     def _blamed(self, number: int, name: str | None, wanted: set[str]) -> list[str]:
