@@ -11,7 +11,7 @@ from .jax.adapter import Jax
 from .libraries import hugging_face_settings, thread_settings
 from .libraries.keras_settings import KERAS_BACKEND, KERAS_CONFIG
 from .torch.adapter import Torch
-from .torch.xla_adapter import TorchXla
+from .torch_xla.adapter import TorchXla
 
 EXPLICIT = Torch()
 """The framework whose devices the user's code names, and whose operations refuse to mix two."""

@@ -4,7 +4,8 @@ import functools
 
 from ...core.patches import Patches
 from ...core.target import device_type
-from . import loaders, scopes, stack, xla
+from ..torch_xla import repairs as xla
+from . import loaders, scopes, stack
 from .mode import Bridge, CopyListener, DefaultDeviceBridge
 
 

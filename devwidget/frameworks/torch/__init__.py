@@ -1,1 +1,1 @@
-"""torch and torch_xla."""
+"""torch."""

@@ -25,7 +25,8 @@ from ..carrier import (
     rebuilder,
     remark_on_arrival,
 )
-from . import lost_graphs, xla_views
+from ..torch_xla import views as xla_views
+from . import lost_graphs
 from .adapter import NO_CARDS, cards_here, started_backend
 from .random_states import is_generators_state
 

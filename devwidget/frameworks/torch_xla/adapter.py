@@ -14,7 +14,7 @@ from ...core.status import Finding
 from ...core.target import Target, device_type
 from .. import builds
 from ..adapter import Adapter, Listener, check
-from .settings import XLA_ROWS, XLA_START, XLA_TENSOR
+from ..torch.settings import XLA_ROWS, XLA_START, XLA_TENSOR
 
 _PLUGINS = "torch_xla.experimental.plugins"
 

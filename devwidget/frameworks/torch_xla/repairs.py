@@ -12,10 +12,10 @@ import torch
 
 from ...core.import_hooks import when_imported
 from ...core.patches import Patches
-from .mode import Repairs
-from .rules import holds_integers
-from .scopes import built_in_optimizers
-from .xla_steps import StepEnder
+from ..bridge.mode import Repairs
+from ..bridge.rules import holds_integers
+from ..bridge.scopes import built_in_optimizers
+from .steps import StepEnder
 
 
 def adapt(patches: Patches) -> None:

@@ -1,0 +1,1 @@
+"""All that is special to torch_xla, which TorchTPU is replacing."""
