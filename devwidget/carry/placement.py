@@ -26,11 +26,14 @@ class DeviceMap(Struct, frozen=True):
     cards: int | None = None
     """How many of its kind the named device is one of, if that is known."""
     unified: bool = False
+    gathers: bool = False
+    """As in the target."""
 
     @classmethod
     def of(cls, target: Target) -> "DeviceMap":
         cards = EXPLICIT.cards_in(target)
-        return cls(target.devices, target.hardware, target.name, target.default_device, cards, target.unified)
+        is_default, gathers = target.default_device, target.gathers
+        return cls(target.devices, target.hardware, target.name, is_default, cards, target.unified, gathers)
 
     @classmethod
     def unselected(cls, named: str, in_use: Collection[str] = ()) -> "DeviceMap":
@@ -108,8 +111,9 @@ def stays(source: DeviceMap, destination: DeviceMap) -> bool:
 
 
 def gathers(source: DeviceMap, destination: DeviceMap) -> bool:
-    """With --default-device newly on, what was left on the CPU beside an accelerator moves too."""
-    return destination.is_default and not source.is_default and destination.named != "cpu"
+    """With --default-device newly on or asked for again, what was left on the CPU moves too."""
+    is_asked = destination.gathers or not source.is_default
+    return destination.is_default and is_asked and destination.named != "cpu"
 
 
 def left_on_cpu(item: Item, landing: Landing) -> bool:

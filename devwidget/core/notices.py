@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from .status import Place
+from .target import Target
 from .text import MimeBundle, escape
 
 Kind = Literal["late", "conflict", "ineffective", "misspelt", "malformed", "fallback", "copying", "unused"]
@@ -64,6 +65,14 @@ class Notice:
 
     def bundle(self) -> MimeBundle:
         return {"text/plain": str(self), "text/html": banner(TITLES[self.kind], str(self))}
+
+
+def unused_device(target: Target, message: str, advice: str) -> Notice:
+    """The notice `unused`. Its `advice` is completed by the line that moves what is on the CPU."""
+    spec = WHOLE_NOTEBOOK.spec if target.flags else f"{target.label} --default-device"
+    return Notice(
+        "unused", "--default-device", message, f"{advice}, run: %device {spec}", cure=WHOLE_NOTEBOOK
+    )
 
 
 def banner(title: str, text: str) -> str:

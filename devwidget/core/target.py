@@ -34,6 +34,8 @@ class Target:
     kernel: str | None = None
     note: str = ""
     strict: bool = False
+    gathers: bool = False
+    """The move that leads here takes along what is on the CPU, even if --default-device was on before."""
 
     @property
     def is_selected(self) -> bool:
@@ -42,6 +44,11 @@ class Target:
     @property
     def on_cpu(self) -> bool:
         return self.hardware == "cpu"
+
+    @property
+    def has_accelerator(self) -> bool:
+        """Whether some framework tells its device from the CPU, as XLA does even on the CPU's hardware."""
+        return any(device_type(device) != "cpu" for device in self.devices.values())
 
     @property
     def is_xla(self) -> bool:

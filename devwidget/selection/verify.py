@@ -133,7 +133,7 @@ class Verification:
 
 
 def _question(framework: str, target: Target) -> dict[str, object]:
-    plain = asdict(replace(target, note="", kernel=None, default_device=False, strict=False))
+    plain = asdict(replace(target, note="", kernel=None, default_device=False, strict=False, gathers=False))
     plugin = cache.stamp(target.plugin_path or "")
     return {"ask": "verify", "framework": framework, "target": plain, "plugin": plugin}
 

@@ -95,6 +95,8 @@ class Panel:
         self._retry.button_style = self._cure.button_style = "primary"
         self._dismiss = _button("Dismiss", "Hide the notices")
         self._restart = _button("Restart worker", "A new worker on the same device, with your variables")
+        # A browser's dropdown does not report that its current entry was picked again.
+        self._check = _button("Check placement", "Say what is not on this device, and offer to move it")
         self._where = widgets.ToggleButton(
             description="Variables", tooltip="Show which device each variable is on", layout={"width": "auto"}
         )
@@ -103,7 +105,9 @@ class Panel:
             [
                 widgets.HBox([self._dropdown, self._badge, self._memory, self._memory_text], layout=_ROW),
                 *(self._activity, self._alerts, self._details),
-                widgets.HBox([*remedies, self._dismiss, self._restart, self._where], layout=_ROW),
+                widgets.HBox(
+                    [*remedies, self._dismiss, self._restart, self._check, self._where], layout=_ROW
+                ),
                 self._variables,
             ]
         ).add_class("devwidget-panel")
@@ -113,6 +117,7 @@ class Panel:
         self._recover.on_click(lambda _: choices.recover())
         self._dismiss.on_click(lambda _: self._dismiss_all())
         self._restart.on_click(lambda _: choices.choose("restart"))
+        self._check.on_click(lambda _: choices.choose(view.data["menu"]["current"]))
         self._where.observe(lambda _: self._list_variables(), "value")
         self._worker_pid: int | None = None
         self._view.update(panel=self._box.model_id)
@@ -171,6 +176,8 @@ class Panel:
         _show(self._apply, status.pending)
         _show(self._recover, data["recovery"])
         _show(self._dismiss, alerts)
+        target = self._session.state.target
+        _show(self._check, self._session.worker and target and target.has_accelerator)
         self._restart.disabled = status.device is None and status.worker_pid is None and not status.parked
 
     def _draw_dropdown(self, data: Json) -> None:

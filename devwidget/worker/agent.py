@@ -18,6 +18,7 @@ from ..core.notices import Notice
 from ..core.patches import Patches
 from ..core.status import FrameworkStatus, Place, Status
 from ..core.target import Target
+from ..frameworks import unselected_cards
 from ..frameworks.bridge.control import Bridging
 from ..guard import cell_text
 from ..guard.cells import Cell, Cells
@@ -137,6 +138,7 @@ class Agent:
 
                 early_starts.explain(error, self.guard.timeline, self.notebook.variables())
             self.bridging.explain(error)
+            unselected_cards.explain(error, self.target)
             tracebacks.drop_wrappers(error)
             return show_traceback(*args, **kwargs)
 

@@ -15,7 +15,6 @@ unused._ENOUGH_SECONDS = 0.8
 inferred = torch.ones(1, device=devwidget.infer_device()).device
 device = "cpu"
 model, x, by_choice = torch.nn.Linear(256, 256), torch.randn(256, 256), torch.ones(1)
-optimizer = torch.optim.SGD(model.parameters(), 1e-4)
 frame = pandas.DataFrame(x.numpy())
 
 class Slow(torch.utils.data.Dataset):
@@ -34,9 +33,7 @@ def use_both():
     (x @ x).to(inferred).sum().item()
 
 def train():
-    optimizer.zero_grad()
     (model(x) @ x).sum().backward()
-    optimizer.step()
 
 def keep_at(work):
     end = time.monotonic() + 2.5 * unused._ENOUGH_SECONDS
@@ -88,7 +85,7 @@ def test_work_that_belongs_on_the_cpu_gets_no_notice(seen, work):
     assert seen.innocent[work] == []
 
 
-def test_training_on_the_cpu_is_pointed_out(seen):
+def test_computing_on_the_cpu_without_an_optimizer_is_pointed_out(seen):
     assert seen.told.notices == [["unused", "--default-device"]]
 
 

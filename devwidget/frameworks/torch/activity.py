@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import re
 import sys
 import types
 from typing import Any, Literal
@@ -37,19 +38,37 @@ _CONVERSIONS = frozenset(
 )
 _WRAPPERS = ("devwidget.frameworks.bridge", "devwidget.core.patches", "torch.utils._device")
 _OPERATIONS = ("CALL", "PRECALL", "BINARY", "UNARY", "COMPARE", "STORE_SUBSCR")
+# Copies and views, which end in `_copy` there, are also what fetches a batch for work on the CPU.
+_XLA_COMPUTING = re.compile(r"xla::(?!.*copy|empty|index$|clone$|_propagate_xla_data)")
 
 
-def allocations(device: str) -> object:
-    """A value that changes whenever torch makes a tensor on the device. This starts no runtime."""
+def counts_work(device: str) -> bool:
+    kind = device_type(device)
+    return kind == "xla" or hasattr(getattr(sys.modules["torch"], kind, None), "memory_stats")
+
+
+def work_count(device: str) -> int:
+    """A number that grows whenever the device computes, if it `counts_work`. This starts no runtime."""
     kind = device_type(device)
     if kind == "xla":
         runtime = getattr(sys.modules.get("torch_xla"), "_XLAC", None)
-        return runtime and runtime._xla_counter_value("CreateXlaTensor")
-    backend = getattr(sys.modules["torch"], kind, None)
-    if not (hasattr(backend, "memory_stats") and backend and backend.is_initialized()):
-        return None
+        return _xla_work_count(runtime) if runtime else 0
+    backend: Any = getattr(sys.modules["torch"], kind, None)
+    if not (counts_work(device) and backend.is_initialized()):
+        return 0
     cards = range(backend.device_count())
-    return sum(backend.memory_stats(card).get("allocation.all.allocated", 0) for card in cards) or None
+    return sum(backend.memory_stats(card).get("allocation.all.allocated", 0) for card in cards)
+
+
+def _xla_work_count(runtime: Any) -> int:
+    operations = [name for name in runtime._xla_counter_names() if _XLA_COMPUTING.match(name)]
+    compiled_runs, *_ = runtime._xla_metric_data("RunCachedGraphInputData") or [0]
+    return int(compiled_runs + sum(map(runtime._xla_counter_value, operations)))
+
+
+def graph_count() -> int:
+    """A number that grows whenever this thread adds to an autograd graph."""
+    return int(sys.modules["torch"]._C._autograd._get_sequence_nr())
 
 
 def work_in(frame: types.FrameType) -> Literal["cpu", "device"] | None:

@@ -4,25 +4,19 @@ MPS is never asked: even reading its memory makes its allocator, which then fixe
 at tensors, in the running cell's stack a few times a second, and in the variables afterwards.
 """
 
-import collections
-import itertools
 import sys
 import threading
-import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ...core.debugger import unseen_thread
-from ...core.modules import frames_outwards, is_users, module_of
 from ...core.notices import Cure, Notice
 from ...core.target import Target
-from ...core.walk import is_plumbing, own_dict
-from . import activity
+from . import activity, glance
 from .unused import RunningCell
 
 _KIND = "mps"
 _PAUSE_SECONDS = 0.2
-_OBJECTS, _PARTS_OF_EACH = 2000, 32  # so that a look is short, however large the notebook
 
 
 def is_possible(torch: Any, target: Target) -> bool:
@@ -75,38 +69,8 @@ class StrayWatch:
 def _values_in_use() -> list[object]:
     """By the main thread: the operands of what it computes, and the locals of the user's functions."""
     top = sys._current_frames()[threading.main_thread().ident or 0]
-    users = (one for one in frames_outwards(top) if is_users(module_of(one)))
-    return [
-        *(activity.operands(top) or ()),
-        *(value for one in users for value in list(one.f_locals.values())),
-    ]
+    return [*(activity.operands(top) or ()), *glance.users_locals(top)]
 
 
 def _holds_stray(values: Iterable[object]) -> bool:
-    torch, waiting, seen = sys.modules["torch"], collections.deque(values), set[int]()
-    with torch._C.DisableTorchFunction():
-        for _ in range(len(waiting) + _OBJECTS):
-            if not waiting:
-                break
-            value: Any = waiting.popleft()
-            if issubclass(type(value), torch.Tensor):
-                if value.is_mps:
-                    return True
-            elif id(value) not in seen and len(waiting) < 10 * _OBJECTS:
-                seen.add(id(value))
-                waiting += _parts(value, torch)
-    return False
-
-
-def _parts(value: Any, torch: Any) -> list[object]:
-    kind = type(value)
-    if issubclass(kind, torch.nn.Module):
-        return [vars(value).get(name) for name in ("_parameters", "_buffers", "_modules")]
-    if issubclass(kind, type | types.ModuleType) or is_plumbing(value):
-        return []
-    parts: Iterable[object]
-    if issubclass(kind, list | tuple):
-        parts = (list if issubclass(kind, list) else tuple).__iter__(value)
-    else:
-        parts = dict.values(value if issubclass(kind, dict) else own_dict(value) or {})
-    return list(itertools.islice(parts, _PARTS_OF_EACH))
+    return glance.finds_tensor(values, lambda tensor: tensor.is_mps)

@@ -154,8 +154,16 @@ class BackToHost(Destination):
 
 
 class NewWorker(Destination):
-    def __init__(self, request: Request, context: Context, known_to_work: Target | None = None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        context: Context,
+        known_to_work: Target | None = None,
+        *,
+        gathers: bool = False,
+    ) -> None:
         super().__init__(request, context)
+        self._gathers = gathers
         self.worker: WorkerProcess | None = None
         self._target, self._needs_check = known_to_work, known_to_work is None
         self._env = self.preferences.worker_env()
@@ -173,7 +181,7 @@ class NewWorker(Destination):
         if self._target is None and self.request.kernel:  # only that side knows its devices
             self._target = self.other_kernel().ask(Resolve(self.request, self.preferences_there()))
         self._target = self._target or resolve(self.request, self.preferences)
-        return self._target
+        return replace(self._target, gathers=self._gathers)
 
     def other_kernel(self) -> WorkerProcess:
         if self.worker is None:
@@ -270,7 +278,7 @@ class NewWorker(Destination):
 
     def state(self) -> State:
         assert self.worker
-        return Running(self.worker, self.resolve())
+        return Running(self.worker, replace(self.resolve(), gathers=False))
 
     def abandon(self) -> None:
         if self._verification:

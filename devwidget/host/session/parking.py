@@ -13,7 +13,7 @@ from ...selection import inventory
 from . import summary
 from .destinations import Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin
-from .plan import SwitchPlan
+from .plan import Outcome, SwitchPlan
 from .resting import ToParking
 from .states import Parked, Running
 
@@ -40,7 +40,7 @@ class ParkPlan(SwitchPlan):
         assert isinstance(origin.state, Running)
         return ToParking(self.request, context, origin.state, must_be_whole=self.is_unasked)
 
-    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
         return Move(origin, destination).run()
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
@@ -78,7 +78,7 @@ class WakePlan(SwitchPlan):
     def destination(self, origin: Origin, context: Context) -> Destination:
         return NewWorker(self.request, replace(context, is_choice=False))
 
-    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
         assert isinstance(origin.state, Parked)
         if why := _why_taken(origin.state, destination):
             return Failed(DeviceError(why), origin.state)

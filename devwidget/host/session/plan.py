@@ -9,18 +9,22 @@ import msgspec
 
 from ...core import interrupts
 from ...core.errors import DeviceError, UnmovableVariables
+from ...core.notices import Notice
 from ...core.target import UNSELECTED, Target
 from ...core.text import some
 from ...selection import inventory
-from ...selection.commands import Moving, Off, Select
+from ...selection.commands import Moving, Off, Restart, Select
 from ...selection.request import Request
 from ...worker.requests.devices import Resolve
 from ...worker.requests.outgoing import Preview
 from ..processes import launch
-from . import summary
+from . import staying, summary
 from .destinations import BackToHost, Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin
 from .states import Running
+
+Outcome = Arrived | Failed | Notice | str
+"""Text or a notice if nothing had to move."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class SwitchPlan:
         return False
 
     @property
+    def is_lasting_choice(self) -> bool:
+        """Whether it is neither half of a `%%device` cell."""
+        return self.magic == "%device" and not self.request.is_return
+
+    @property
     def is_to_host(self) -> bool:
         return isinstance(self.command, Off)
 
@@ -66,7 +75,8 @@ class SwitchPlan:
     def destination(self, origin: Origin, context: Context) -> Destination:
         if self.is_to_host and origin.host:
             return BackToHost(self.request, context, origin.host)
-        return NewWorker(self.request, context)
+        gathers = isinstance(self.command, Restart) and self.command.request.default_device
+        return NewWorker(self.request, context, gathers=gathers)
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         return summary.success(arrived, seconds, origin.process.status.pending, bridging=bridging)
@@ -100,8 +110,7 @@ class SwitchPlan:
         )
         return msgspec.structs.replace(self.command, request=request)
 
-    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
-        """Text if nothing had to move."""
+    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
         advice = "" if self.request.kernel else None
         try:
             with interrupts.first_only():
@@ -110,7 +119,8 @@ class SwitchPlan:
                 if self.request.dry_run:
                     return self._preview(origin, target)
                 if target and self._is_already(origin, target):
-                    return f"Already on {target.label}; nothing to do."
+                    notice = staying.left_on_cpu(origin, target) if self.is_lasting_choice else None
+                    return notice or f"Already on {target.label}; nothing to do."
         except (Exception, KeyboardInterrupt) as error:
             if origin.executor and origin.executor.alive:
                 origin.executor.cancel_move(interrupted=isinstance(error, KeyboardInterrupt))

@@ -30,7 +30,7 @@ from ..stored.place import make_private
 from . import summary
 from .destinations import Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin, Overlay
-from .plan import SwitchPlan
+from .plan import Outcome, SwitchPlan
 from .resting import Stamp, ToFile
 from .states import Running, StoredSnapshot
 
@@ -61,7 +61,7 @@ class SavePlan(SwitchPlan):
         make_private(self.path.parent)
         return SaveWriter(self.path), files.free_bytes(self.path.parent)
 
-    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
         outcome = Move(origin, destination, as_copy=True).run()
         if isinstance(outcome, Arrived) and isinstance(destination, ToFile):
             outcome.reports[0].remarks |= {
@@ -169,7 +169,7 @@ class LoadPlan(SwitchPlan):
         context = replace(context, preferences=self._preferences(origin), folder=folder, is_choice=False)
         return NewWorker(self.request, context)
 
-    def carry_out(self, origin: Origin, destination: Destination) -> Arrived | Failed | str:
+    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
         file, manifest, setup = self.save.file, self.save.manifest, self.save.setup
         snapshot = StoredSnapshot(
             file,

@@ -36,8 +36,8 @@ from .answers import Answers, may_be_question
 from .destinations import Context
 from .foresight import Foresight
 from .keeper import Keeper
-from .move import Arrived, Failed, Origin
-from .plan import Retry, SwitchPlan, WayBack
+from .move import Failed, Origin
+from .plan import Outcome, Retry, SwitchPlan, WayBack
 from .progress import Output, SwitchProgress
 from .states import InHost, Lost, Parked, Running, State, Stranded
 
@@ -162,8 +162,8 @@ class Session(WorkerEvents):
             started, origin = time.monotonic(), self.origin
             with progress.with_bar():
                 outcome = self._carry_out(plan, origin, self._context(progress, place))
-            if isinstance(outcome, str):
-                output.conclude(outcome)
+            if isinstance(outcome, Notice | str):
+                self._stay(outcome, output)
             elif isinstance(outcome, Failed):
                 raise self._after_failure(plan, outcome, origin.state, progress)
             else:
@@ -179,7 +179,14 @@ class Session(WorkerEvents):
                 kept = None if plan.replaces_caveats else self._view.data["caveats"]
                 self._view.update(summary=text, error=None, caveats=news or kept)
 
-    def _carry_out(self, plan: SwitchPlan, origin: Origin, context: Context) -> Arrived | Failed | str:
+    def _stay(self, answer: Notice | str, output: Output) -> None:
+        output.conclude(str(answer))
+        if isinstance(answer, Notice):
+            self._view.add_notice(answer)
+        elif answer and not output.has_cell:
+            self._view.update(summary=answer)
+
+    def _carry_out(self, plan: SwitchPlan, origin: Origin, context: Context) -> Outcome:
         outcome = plan.carry_out(origin, plan.destination(origin, context))
         unchanged = outcome if isinstance(outcome, Failed) and outcome.state is origin.state else None
         if unchanged and isinstance(unchanged.error, ShortOfMemory) and self.spares.give_way():
