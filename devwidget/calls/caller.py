@@ -25,7 +25,7 @@ from ..selection import inventory
 from ..selection.preferences import Preferences
 from ..selection.request import OWN_ENVIRONMENT, Request
 from ..worker.agent import current_agent
-from ..worker.requests.calling import Call, Measurements, Returned
+from ..worker.requests.calling import Call, CallWithSpool, Measurements, Returned
 from ..worker.requests.releasing import Release
 from .packing import unpack_result
 
@@ -111,7 +111,15 @@ class Caller:
         self, data: bytes, timeout: float | None, repeats: int | None = None
     ) -> tuple[Any, Measurements | None]:
         __tracebackhide__ = True
-        returned, device = self._ask(Call(memoryview(data), repeats), timeout), self.target.label
+        return self._outcome(self._ask(Call(memoryview(data), repeats), timeout))
+
+    def call_with_spool(self, data: bytes, path: str | None, timeout: float | None) -> Any:
+        """Call a function whose first argument is a spool's path: this one, or that of the worker's own."""
+        return self._outcome(self._ask(CallWithSpool(memoryview(data), None, path), timeout))[0]
+
+    def _outcome(self, returned: Returned) -> tuple[Any, Measurements | None]:
+        __tracebackhide__ = True
+        device = self.target.label
         if returned.traceback is None:
             try:
                 return unpack_result(returned.data), returned.measurements

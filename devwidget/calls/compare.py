@@ -1,20 +1,24 @@
 """Running the same code on several devices, and comparing the results."""
 
 import ast
+import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.errors import DeviceError
 from ..core.text import MimeBundle, some, table
 from ..selection.request import request_for, take_options
-from ..selection.syntax import options_of
+from ..selection.syntax import LAYERS, options_of
 from ..worker.agent import Agent
-from ..worker.requests.calling import Measurements, evaluate_cell
+from ..worker.requests.calling import evaluate_cell
 from .caller import Caller
-from .differences import Leaf, differences
+from .differences import FIGURES, Leaf, differences, figures
+from .layers.passes import Job, compare_layers
+from .layers.report import Layer, LayerReport, layer_table
 from .packing import pack_call
 
 _REPEATS = 3
@@ -41,6 +45,17 @@ class Comparison:
 
     sides: list[Side]
     leaves: list[Leaf]
+    layer_reports: list[LayerReport] = field(default_factory=list)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """A row for each module on each device, if layers were compared. They have no say in `ok`."""
+        return [layer for report in self.layer_reports for layer in report.layers]
+
+    @property
+    def first_difference(self) -> Layer | None:
+        """The first module that differs, on the first device that has one."""
+        return next(filter(None, (report.first_difference for report in self.layer_reports)), None)
 
     @property
     def devices(self) -> list[str]:
@@ -74,32 +89,17 @@ class Comparison:
         ]
         shown = sorted(self.leaves, key=lambda leaf: leaf.ok)[: max(_SHOWN_LEAVES, failed)]
         more = f"and {len(self.leaves) - len(shown)} more that pass" if len(shown) < len(self.leaves) else ""
-        header = [
-            "Device",
-            "Leaf",
-            "Shape",
-            "dtype",
-            "Max abs",
-            "Max rel",
-            "Correlation",
-            "NaN / inf",
-            "Verdict",
-        ]
+        header = ["Device", "Leaf", *FIGURES, "Verdict"]
         tables = [
             table(header, map(_leaf_row, shown), "\n".join(verdict), more),
             table(["Device", "Verified runtime", "First call", "Steady"], map(_side_row, self.sides)),
         ]
-        return {kind: "\n\n".join(str(one[kind]) for one in tables) for kind in tables[0]}
+        tables += [layer_table(self.layer_reports, self.devices[-1])] if self.layer_reports else []
+        return {kind: "\n\n".join(str(part[kind]) for part in tables) for kind in tables[0]}
 
 
 def _leaf_row(leaf: Leaf) -> list[str]:
-    figures = ["" if value is None else f"{value:.3g}" for value in (leaf.max_abs, leaf.max_rel)]
-    return [
-        *(leaf.device, leaf.path, "" if leaf.shape is None else str(leaf.shape), leaf.dtype, *figures),
-        "" if leaf.correlation is None else f"{leaf.correlation:.6f}",
-        f"{leaf.nan_mismatches} / {leaf.inf_mismatches}",
-        "pass" if leaf.ok else f"FAIL: {leaf.problem}",
-    ]
+    return [leaf.device, leaf.path, *figures(leaf), "pass" if leaf.ok else f"FAIL: {leaf.problem}"]
 
 
 def _side_row(side: Side) -> list[str]:
@@ -125,10 +125,27 @@ def compare(
 ) -> Comparison:
     """Call `fn` on each device of `on`, from the same inputs and random state. The last is the reference.
 
-    After the call that counts, `fn` is called `repeats` more times, to time its steady state.
+    After the call that counts, `fn` is called `repeats` more times, to time its steady state. With
+    `layers=True`, each module that it calls is compared too, unless `fn` has a parameter of that name.
     """
+    by_layer = _is_our_layers(fn, kwargs) and kwargs.pop("layers")
     data = pack_call(fn, args, kwargs, random_states=True)
-    return _compare(on, kernel, rtol, atol, lambda caller: caller.call(data, timeout, repeats))
+
+    def pack_within(outer: Callable[..., Any], *first: object) -> bytes:
+        return pack_call(outer, (*first, fn, *args), kwargs, random_states=True)
+
+    job = Job(data, pack_within, timeout=timeout)
+    return _compare(job, on, kernel, rtol, atol, repeats, by_layer=by_layer)
+
+
+def _is_our_layers(fn: Callable[..., Any], keywords: dict[str, Any]) -> bool:
+    """Whether the keyword `layers` is the comparison's. Many functions that build a model have their own."""
+    if not isinstance(keywords.get("layers"), bool):
+        return False
+    try:
+        return "layers" not in inspect.signature(fn).parameters
+    except (TypeError, ValueError):  # a built-in function need not have a signature
+        return True
 
 
 def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
@@ -143,21 +160,24 @@ def compare_cell(agent: Agent, words: Sequence[str], cell: str) -> Comparison:
         raise DeviceError(f"Cannot read the cell: {error.msg}, in line {(error.lineno or 0) + 1}.") from None
     if not statements or not isinstance(statements[-1], ast.Expr):
         raise DeviceError("There is nothing to compare. End the cell with an expression, such as: model(x)")
-    data = pack_call(evaluate_cell, (cell,), {}, settings=False)
 
-    def call(caller: Caller) -> tuple[Any, Measurements | None]:
-        caller.start(with_variables=True)
-        return caller.call(data, None, _REPEATS)
+    def pack_within(outer: Callable[..., Any], *first: object) -> bytes:
+        return pack_call(outer, (*first, evaluate_cell, cell), {}, settings=False)
 
-    return _compare(specs, options.get("--kernel", [None])[-1], rtol, atol, call)
+    job = Job(pack_call(evaluate_cell, (cell,), {}, settings=False), pack_within, with_variables=True)
+    kernel = options.get("--kernel", [None])[-1]
+    return _compare(job, specs, kernel, rtol, atol, _REPEATS, by_layer=LAYERS.name in options)
 
 
 def _compare(
+    job: Job,
     specs: Sequence[object],
     kernel: str | None,
     rtol: float | None,
     atol: float | None,
-    call: Callable[[Caller], tuple[Any, Measurements | None]],
+    repeats: int,
+    *,
+    by_layer: bool,
 ) -> Comparison:
     if isinstance(specs, str) or len(specs) < 2:
         raise DeviceError(
@@ -165,14 +185,19 @@ def _compare(
         )
     if any(value is not None and not 0 <= value < math.inf for value in (rtol, atol)):
         raise DeviceError("rtol and atol must be zero or more.")
+
+    def new_caller(spec: object) -> Caller:
+        return Caller(request_for(spec, kernel=kernel))
+
     callers: list[Caller] = []
     sides = []
     try:
-        callers += (Caller(request_for(spec, kernel=kernel)) for spec in specs)
+        callers += map(new_caller, specs)
         _refuse_twins(specs, callers)
         for spec, caller in zip(specs, callers, strict=True):
             # One at a time: a device may be exclusive, and the times must not disturb each other.
-            result, measured = call(caller)
+            caller.start(with_variables=job.with_variables)
+            result, measured = caller.call(job.data, job.timeout, repeats)
             caller.close()
             if result is None or measured is None:
                 raise DeviceError(
@@ -194,14 +219,17 @@ def _compare(
         for caller in callers:
             caller.close()
     *others, reference = sides
-    return Comparison(
-        sides,
-        [
-            leaf
-            for side in others
-            for leaf in differences(side.device, side.result, reference.result, rtol, atol)
-        ],
-    )
+    leaves = [
+        leaf
+        for side in others
+        for leaf in differences(side.device, side.result, reference.result, rtol, atol)
+    ]
+    if not by_layer:
+        return Comparison(sides, leaves)
+    devices = [
+        (side.device, functools.partial(new_caller, spec)) for side, spec in zip(sides, specs, strict=True)
+    ]
+    return Comparison(sides, leaves, compare_layers(job, devices, rtol, atol))
 
 
 def _refuse_twins(specs: Sequence[object], callers: Sequence[Caller]) -> None:

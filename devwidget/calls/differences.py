@@ -7,7 +7,7 @@ import functools
 import inspect
 import math
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,13 +44,31 @@ class Leaf:
     problem: str = ""
 
 
+FIGURES = ("Shape", "dtype", "Max abs", "Max rel", "Correlation", "NaN / inf")
+
+
+def figures(leaf: Leaf) -> list[str]:
+    """A leaf's cells under the headings `FIGURES`."""
+    return [
+        "" if leaf.shape is None else str(leaf.shape),
+        leaf.dtype,
+        *("" if error is None else f"{error:.3g}" for error in (leaf.max_abs, leaf.max_rel)),
+        "" if leaf.correlation is None else f"{leaf.correlation:.6f}",
+        f"{leaf.nan_mismatches} / {leaf.inf_mismatches}",
+    ]
+
+
 def _is_code(value: object) -> bool:
     return inspect.isroutine(value) or isinstance(value, functools.partial | type | types.ModuleType)
 
 
-def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
+def leaves(
+    value: Any, path: str = "result", is_leaf: Callable[[object], bool] = lambda _: False
+) -> Iterator[tuple[str, Any]]:
     children: list[tuple[str, Any]] = []
-    if isinstance(value, Mapping):
+    if is_leaf(value):
+        pass
+    elif isinstance(value, Mapping):
         children = [(f"[{key!r}]", one) for key, one in value.items()]
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
         children = [(f".{name}", one) for name, one in zip(value._fields, value, strict=True)]
@@ -73,7 +91,7 @@ def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
     if not children:
         yield path, value
     for step, child in children:
-        yield from leaves(child, path + step)
+        yield from leaves(child, path + step, is_leaf)
 
 
 def differences(
@@ -83,7 +101,7 @@ def differences(
     found = []
     for path in {**expected, **actual}:
         if path in actual and path in expected:
-            found.append(_compare(device, path, actual[path], expected[path], rtol, atol))
+            found.append(compare_leaf(device, path, actual[path], expected[path], rtol, atol))
         else:
             found.append(
                 Leaf(device, path, False, problem="missing" if path in expected else "not in the reference")
@@ -106,9 +124,17 @@ def _numbers(value: Any) -> tuple[Any, str] | None:
     return None
 
 
-def _compare(
-    device: str, path: str, actual: Any, expected: Any, rtol: float | None, atol: float | None
+def compare_leaf(
+    device: str,
+    path: str,
+    actual: Any,
+    expected: Any,
+    rtol: float | None,
+    atol: float | None,
+    *,
+    scales_atol: bool = False,
 ) -> Leaf:
+    """Measure one value. With `scales_atol`, the default atol grows with the size of a typical element."""
     import numpy as np
 
     ours, theirs = _numbers(actual), _numbers(expected)
@@ -124,7 +150,6 @@ def _compare(
     if one.shape != other.shape:
         return Leaf(device, path, False, one.shape, dtype, problem=f"the reference has shape {other.shape}")
     default = _tolerance(dtype)
-    rtol, atol = default[0] if rtol is None else rtol, default[1] if atol is None else atol
     shape, wide = one.shape, np.complex128 if "c" in (one.dtype.kind, other.dtype.kind) else np.float64
     unequal = (one != other).ravel()  # before the conversion, which rounds large integers
     one, other = one.astype(wide).ravel(), other.astype(wide).ravel()
@@ -134,10 +159,12 @@ def _compare(
     one, other = one[finite], other[finite]
     with np.errstate(all="ignore"):
         error = np.abs(one - other)
+        scale = math.ceil(np.median(np.abs(other))) if scales_atol and other.size else 1
         if default == (0, 0):
             error = np.maximum(error, unequal[finite])
         relative = np.where(error == 0, 0, error / np.abs(other))
         correlation = float(np.corrcoef(one, other)[0, 1].real) if one.size > 1 else math.nan
+    rtol, atol = default[0] if rtol is None else rtol, default[1] * max(scale, 1) if atol is None else atol
     close = bool((error <= atol + rtol * np.abs(other)).all())
     problems = [
         *([f"the reference has dtype {other_dtype}"] * (dtype != other_dtype)),

@@ -56,15 +56,22 @@ def shortened(source: str) -> str:
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], above: str = "", below: str = ""
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    above: str = "",
+    below: str = "",
+    *,
+    wraps: bool = True,
 ) -> MimeBundle:
     """A table as plain text and as HTML. Every value is escaped."""
     body = [list(row) for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *body)]
 
+    style = "text-align:left" if wraps else "text-align:left;white-space:nowrap"
+
     def cells(tag: str, row: Sequence[str]) -> str:
-        inner = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in row)
+        inner = "".join(f'<{tag} style="{style}">{escape(cell)}</{tag}>' for cell in row)
         return f"<tr>{inner}</tr>"
 
     grid = (

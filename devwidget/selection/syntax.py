@@ -30,6 +30,7 @@ DRY_RUN = Option("--dry-run", "", "only say what would happen")
 JSON = Option("--json", "", "print JSON")
 RTOL = Option("--rtol", "R", "the relative tolerance, such as 1e-3")
 ATOL = Option("--atol", "A", "the absolute tolerance")
+LAYERS = Option("--layers", "", "also compare each module of a model, and name the first that differs")
 HELP = Option("--help", "", "explain this command")
 
 SWITCH_OPTIONS = (COUNT, ENV, DEFAULT_DEVICE, STRICT, KERNEL, FRESH, DROP, KEEP, RETARGET, NO_SETUP, DRY_RUN)
@@ -97,7 +98,11 @@ FORMS = (
     Form("setup", "", "run this cell now, and again in each new worker", is_cell=True),
     Form("setup", "[off]", "list those cells, or forget them"),
     Form(
-        "compare", "SPEC SPEC ...", "compare the cell's last expression", (RTOL, ATOL, KERNEL), is_cell=True
+        "compare",
+        "SPEC SPEC ...",
+        "compare the cell's last expression",
+        (RTOL, ATOL, LAYERS, KERNEL),
+        is_cell=True,
     ),
     Form("help", "[COMMAND]", "explain a command, as does --help after it"),
 )

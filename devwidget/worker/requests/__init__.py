@@ -19,7 +19,7 @@ from . import (
 )
 
 AnyRequest = (
-    (calling.Call | devices.ListDevices | devices.Resolve | devices.Verify)
+    (calling.Call | calling.CallWithSpool | devices.ListDevices | devices.Resolve | devices.Verify)
     | (
         incoming.Adopt
         | incoming.TakeBack

@@ -52,7 +52,8 @@ class Call(WorkerRequest[Returned], frozen=True):
         agent, target = workspace.agent, workspace.agent.target
         assert target
         loaded = _load(self.data, workspace, target)
-        work = functools.partial(loaded["the function"], *loaded["the arguments"], **loaded["the keywords"])
+        arguments = (*self.first_arguments(workspace), *loaded["the arguments"])
+        work = functools.partial(loaded["the function"], *arguments, **loaded["the keywords"])
         try:
             result, seconds = (work(), 0.0) if self.repeats is None else _timed(work)
             measured = None if self.repeats is None else Measurements(seconds, _strays(result, target))
@@ -66,6 +67,19 @@ class Call(WorkerRequest[Returned], frozen=True):
             measured.steady_seconds = _steady_time(work, self.repeats or 0)
             measured.runtimes = {one.name: one.devices() for one in frameworks.imported() if one.started()}
         return Returned(data, measured)
+
+    def first_arguments(self, workspace: Workspace) -> tuple[object, ...]:
+        return ()
+
+
+class CallWithSpool(Call, frozen=True):
+    """A call whose function first takes the path of a file, for data that is too large for a message."""
+
+    path: str | None
+    """None for a worker that shares no files, whose own spool the host fills or fetches."""
+
+    def first_arguments(self, workspace: Workspace) -> tuple[object, ...]:
+        return (self.path or (workspace.spool or workspace.open_spool()).path,)
 
 
 def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from kernels import checkpointed, is_running, until
+from kernels import checkpointed, is_running, needs, until
 from kernelspecs import PACKAGE_ROOT, WRAPPED, install, kernels_below, steps
 
 import devwidget
@@ -228,3 +228,11 @@ def test_a_flood_of_output_to_a_host_that_lags_loses_nothing(kernel, tmp_path):
         "for number in range(2000): display({'text/plain': str(number).ljust(20_000)}, raw=True)"
     )
     assert [int(display["data"]["text/plain"]) for display in kernel.run(flood).displays] == list(range(2000))
+
+
+@pytest.mark.exhaustive
+@needs("torch")
+def test_layers_are_compared_through_the_host(kernel):
+    kernel.run("import torch\nmodel = torch.nn.Sequential(torch.nn.Linear(2048, 1024), torch.nn.Tanh())")
+    cell = "%%device compare interpreter cpu --layers --kernel distant\nmodel(torch.ones(2048))"
+    assert "3 of 3 modules agree with cpu --kernel distant" in kernel.run(cell).text

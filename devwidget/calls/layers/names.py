@@ -1,0 +1,51 @@
+"""What the user's code calls each module."""
+
+import collections
+import sys
+from typing import Any
+
+from ...core.modules import frames_outwards, is_users, module_of
+from ...frameworks.layers import Layers
+
+
+def _is_users_code(module: str) -> bool:
+    """A function that was sent to a worker may have come without its module."""
+    return is_users(module) or module not in sys.modules
+
+
+class Names:
+    """A name for each module, such as `model.encoder.0`, which is the same in each process."""
+
+    def __init__(self, layers: Layers) -> None:
+        self._layers = layers
+        self._known: dict[int, tuple[str, Any]] = {}
+        """Each module is held, so that its id stays its own."""
+        self._uses = collections.Counter[str]()
+
+    def of(self, module: Any, caller: str | None) -> str:
+        """A module's name. One that no variable holds is named after its class, and its caller."""
+        if id(module) not in self._known:
+            by_class = "/".join(filter(None, [caller, type(module).__name__]))
+            name, model = self._variable_with(module) or (by_class, module)
+            self._uses[name] += 1
+            name += f"#{self._uses[name]}" if self._uses[name] > 1 else ""
+            for path, part in self._layers.parts(model):
+                self._known.setdefault(id(part), (f"{name}.{path}" if path else name, part))
+        return self._known[id(module)][0]
+
+    def _variable_with(self, module: Any) -> tuple[str, Any] | None:
+        """The variable of the running code that holds the largest model with this module in it."""
+        frames = [frame for frame in frames_outwards(sys._getframe()) if _is_users_code(module_of(frame))]
+        variables = [
+            (name, value)
+            for frame in frames
+            for scope in (frame.f_locals, frame.f_globals)
+            for name, value in list(scope.items())
+            if self._layers.is_module(value) and name != "self" and not name.startswith("_")
+        ]
+        holders = []
+        for name, model in variables:
+            parts = self._layers.parts(model)
+            if any(part is module for _, part in parts):
+                holders.append((len(parts), name, model))
+        return min(holders, key=lambda holder: (-holder[0], holder[1]))[1:] if holders else None
