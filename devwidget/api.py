@@ -65,8 +65,11 @@ def _inferred_device() -> str:
     if count:
         rank = local_rank(os.environ, kind, count)
         return f"{kind}:{rank}" if rank is not None and hardware.vendor_of(kind).has_indices else kind
+    users = [name for chips in inventory.tpus() for name in chips.frameworks]
+    if frameworks.EXPLICIT.name in users:
+        return hardware.TPU.kind
     # XLA is not counted among those. Its launcher gives each process a device of its own.
-    on_tpu = any(frameworks.XLA.name in chip.frameworks for chip in inventory.tpus())
+    on_tpu = frameworks.XLA.name in users
     return "xla" if on_tpu and os.environ.get(frameworks.XLA.device_setting, "TPU") == "TPU" else "cpu"
 
 

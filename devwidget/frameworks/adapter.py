@@ -130,6 +130,10 @@ class Adapter:
     def setting_findings(self, fix: str) -> Iterator[Finding]:
         return iter(())
 
+    def known_faults(self) -> Iterator[str]:
+        """Those of the installed version that give wrong results, each with the way around it."""
+        return iter(())
+
     def rehearsal(self) -> Rehearsal | None:
         """Its cells for the selftest."""
         return None

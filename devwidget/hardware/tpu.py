@@ -19,6 +19,8 @@ _GENERATIONS = {
     "0x0063": "v5e",
     "0x006f": "v6e",
     "0x0076": "7x",
+    "0x007c": "8t",
+    "0x0083": "8i",
 }
 
 
@@ -29,7 +31,9 @@ def _chips() -> list[str]:
 
 class Tpu(Vendor):
     kind, driver, has_indices = "tpu", "libtpu", False
-    settings = (Setting("TPU_VISIBLE_CHIPS", ("tpu:start",), values.MASK),)
+    settings = tuple(
+        Setting(name, ("tpu:start",), values.MASK) for name in ("TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES")
+    )
 
     def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
         """One for all the chips."""

@@ -96,6 +96,7 @@ def examine(status: Status, preferences: Preferences) -> Report:
     if status.pending:
         report.notes.append(f"These settings came too late: {', '.join(status.pending)}. Run: %device apply")
     report.notes += filter(None, [status.memory_policy, status.held_by_host])
+    report.notes += (fault for adapter in frameworks.ADAPTERS.values() for fault in adapter.known_faults())
     return report
 
 

@@ -45,7 +45,19 @@ def other_accelerators(preferences: Preferences, *, wait: bool) -> list[Device]:
 
 
 def tpus() -> list[Device]:
-    return _with_frameworks(hardware.TPU.devices({}, wait=False))
+    found = _with_frameworks(hardware.TPU.devices({}, wait=False))
+    return [replace(chips, frameworks=on_tpu(chips.frameworks, as_xla=False)) for chips in found]
+
+
+def on_tpu(able: list[str], *, as_xla: bool) -> list[str]:
+    """The frameworks that get the TPU, of those that could.
+
+    If one has a backend of its own and another serves it too, they cannot share the chips. The spec `xla`
+    then stands for the second, and `tpu` for the first.
+    """
+    pairs = [(name, served) for name in able if (served := frameworks.ADAPTERS[name].serves) in able]
+    left_out = {served if as_xla else name for name, served in pairs}
+    return [name for name in able if name not in left_out]
 
 
 def cards_of(target: Target, preferences: Preferences, *, wait: bool) -> list[Device]:

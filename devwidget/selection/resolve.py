@@ -78,10 +78,10 @@ def _target(spec: Spec, preferences: Preferences) -> Target:
         if frameworks.XLA.name not in installed:
             raise DeviceError(frameworks.XLA.missing())
         if not spec.selectors and inventory.tpus():
-            return replace(_tpu(), name="xla")
+            return _tpu("xla")
         return Target("xla:cpu", env=_hiding_all_but("cpu"), frameworks=installed)
     if spec.kind == "tpu":
-        return _tpu()
+        return _tpu("tpu")
     if spec.kind not in KINDS:
         for plugin in inventory.plugins(preferences):
             if plugin.spec == str(spec):
@@ -109,15 +109,17 @@ def _hiding_all_but(kind: str) -> dict[str, str | None]:
     return env
 
 
-def _tpu() -> Target:
+def _tpu(name: str) -> Target:
     found = inventory.tpus()
     if not found:
         raise DeviceError("this machine has no TPU chips")
     _require(found[0])
     able, unable = frameworks.able("tpu")
-    served = [frameworks.ADAPTERS[name].serves for name in able]
-    unable = {name: why for name, why in unable.items() if name not in served}
-    return Target("tpu", "tpu", None, _hiding_all_but("tpu"), able, unable, cards=["tpu"], exclusive=True)
+    chosen = inventory.on_tpu(able, as_xla=name == "xla")
+    unable |= {other: "it gets the TPU only under %device xla" for other in able if other not in chosen}
+    served = [frameworks.ADAPTERS[framework].serves for framework in chosen]
+    unable = {framework: why for framework, why in unable.items() if framework not in served}
+    return Target(name, "tpu", None, _hiding_all_but("tpu"), chosen, unable, cards=["tpu"], exclusive=True)
 
 
 def _plugin(plugin: Device, path: str | None) -> Target:

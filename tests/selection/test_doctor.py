@@ -16,6 +16,13 @@ from machines import (
     shadow_packages,
 )
 
+import devwidget
+from devwidget.core.status import Finding
+from devwidget.frameworks import builds
+from devwidget.hardware.device import Device
+from devwidget.selection import doctor, inventory
+from devwidget.selection.preferences import Preferences
+
 
 @needs("jax")
 def test_the_doctor_names_wrong_wheels_and_no_secret(tmp_path):
@@ -133,3 +140,13 @@ def test_a_runtime_that_has_started_is_still_tried(start_kernel, tmp_path):
     finding = finding_on_jax(kernel)
     assert finding["link"] == "runtime"
     assert "Unable to load cuDNN" in finding["message"]
+
+
+@pytest.mark.parametrize(("version", "verb"), [("2.9.0", "can"), ("2.10.0", "may still"), (None, None)])
+def test_the_doctor_names_torch_xlas_wrong_graphs(monkeypatch, version, verb):
+    monkeypatch.setattr(builds, "version", lambda name: version if name == "torch_xla" else None)
+    monkeypatch.setattr(inventory, "gpus", lambda *_, wait: [Device("cuda", "none", reason="no driver")])
+    monkeypatch.setattr(doctor, "_links", lambda *_: iter([Finding("ok", "")]))
+    notes = doctor.examine(devwidget.status(), Preferences()).notes
+    named = [note.partition(" give wrong results")[0] for note in notes if "eager_mode(True)" in note]
+    assert named == ([f"torch_xla {version} {verb}"] if version else [])

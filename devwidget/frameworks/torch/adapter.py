@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ...core.import_hooks import when_imported
+from ...core.patches import Patches
 from ...core.platform import machine
 from ...core.status import Finding
 from ...core.target import Target, device_type
@@ -17,11 +18,11 @@ from .. import builds, cuda_driver, cuda_wheels
 from ..adapter import Adapter, check
 from ..host_buffers import HostBufferSemantics
 from ..rehearsal import Rehearsal
-from . import buffers, options
+from . import buffers, options, tpu
 from .settings import ROWS, START
 
 _IN_TREE = ("cuda", "rocm", "xpu", "mps")
-NO_CARDS = ("cpu", "xla", "mps")
+NO_CARDS = ("cpu", "xla", "mps", tpu.KIND)
 _WIDE = {"float64", "complex128"}
 _XLA_DTYPES = {
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
@@ -41,10 +42,16 @@ def accelerator_type(torch: Any) -> str | None:
     return device.type if device else None
 
 
+def backend_of(torch: Any, kind: str | None) -> Any:
+    """What stands for a type of device as `torch.cuda` does for its own, or None."""
+    module = getattr(torch, kind or "", None)
+    return tpu.backend(torch) if module and kind == tpu.KIND else module
+
+
 def started_backend(torch: Any) -> tuple[str, Any] | None:
     """The accelerator's type and module, once torch has initialised it."""
     kind = accelerator_type(torch)
-    backend: Any = getattr(torch, kind, None) if kind else None
+    backend = backend_of(torch, kind)
     # MPS has no such flag, and no setting that freezes either.
     if kind and hasattr(backend, "is_initialized") and backend.is_initialized():
         return kind, backend
@@ -52,6 +59,8 @@ def started_backend(torch: Any) -> tuple[str, Any] | None:
 
 
 def cards_here(torch: Any, kind: str) -> int:
+    if kind == tpu.KIND:
+        return tpu.backend(torch).device_count()
     return int(
         importlib.import_module("torch_xla").device_count()
         if kind == "xla"
@@ -71,7 +80,7 @@ def list_accelerators() -> list[dict[str, Any]]:
     """Starts the vendor's driver, so this is for a probe process only."""
     torch = importlib.import_module("torch")
     kind = accelerator_type(torch)
-    if kind is None or not torch.accelerator.is_available():
+    if kind in (None, tpu.KIND) or not torch.accelerator.is_available():  # a TPU is found on the bus
         return []
     backend, found = torch.get_device_module(kind), []
     for index in range(torch.accelerator.device_count()):
@@ -108,7 +117,8 @@ class Torch(Adapter):
     has_arrays_without_runtime = True
 
     marker_file = "version.py"
-    distributions = ("torch",)
+    packages = (tpu.PACKAGE,)
+    distributions = ("torch", tpu.PACKAGE)
     install_command = "pip install torch"
     settings = ROWS
     handles = types.MappingProxyType({"torch.SummaryWriter": "file"})
@@ -116,6 +126,7 @@ class Torch(Adapter):
     def __init__(self) -> None:
         self._failed_its_check = False
         self._why_no_cards = ""
+        self._hidden_chips = Patches()
         self.own_default: object = None
         """torch's context for the default device that --default-device has set."""
 
@@ -141,8 +152,8 @@ class Torch(Adapter):
         return device_type(target.device(self.name)) not in NO_CARDS
 
     def cannot_use(self, kind: str) -> str | None:
-        if kind == "tpu":
-            return "it needs torch_xla"
+        if kind == tpu.KIND:
+            return None if tpu.is_installed() else "it needs TorchTPU or torch_xla"
         build = self.built_for()
         return None if build == kind or kind not in _IN_TREE else f"it is a {build or 'CPU-only'} build"
 
@@ -156,7 +167,7 @@ class Torch(Adapter):
         return not target.is_xla
 
     def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
-        if kind == "tpu":
+        if kind == tpu.KIND and not tpu.is_installed() and builds.folder("torch_xla"):
             yield Finding("ok", "it reaches the TPU through torch_xla")
 
     def rehearsal(self) -> Rehearsal:
@@ -178,6 +189,8 @@ class Torch(Adapter):
         return super().mend_runtime(versions)
 
     def mend_build(self, kind: str, message: str) -> Finding:
+        if kind == tpu.KIND:
+            return Finding("plugin", message, tpu.INSTALL_COMMAND)
         index = "" if kind == "cuda" and not machine.IS_WINDOWS else f", from pytorch.org's index for {kind}"
         return Finding("wheel", message, f"pip install --force-reinstall torch{index}")
 
@@ -286,6 +299,9 @@ class Torch(Adapter):
 
     def configure(self, target: Target) -> None:
         self._failed_its_check = self.name in target.unable
+        self._hidden_chips.undo()
+        if target.is_selected and device_type(target.device(self.name)) != tpu.KIND:
+            tpu.hide(self.module, self._hidden_chips)
         if target.is_xla or target.default_device:
             self.make_usable(target.device("torch"))
         # Even "cpu" as a default slows every call, so it stays unset there.
@@ -297,6 +313,7 @@ class Torch(Adapter):
         torch = importlib.import_module("torch")
         kind, _, first = target.device("torch").partition(":")
         on_cpu = kind in ("cpu", "xla")
+        check(kind != tpu.KIND or hasattr(torch, kind), "TorchTPU has not loaded: it needs a TPU v5 or later")
         names = ["cpu"] if on_cpu else [f"{kind}:{int(first) + step}" for step in range(len(target.cards))]
         for name in names:
             ones = torch.ones(4, 4, device=name)

@@ -8,7 +8,7 @@ import torch
 from ...core.target import card_number, device_type
 from .. import EXPLICIT
 from ..carrier import LOADING, remark_on_arrival
-from .adapter import accelerator_type, started_backend
+from .adapter import accelerator_type, backend_of, started_backend
 from .tensors import present
 
 LABEL = "torch's default device"
@@ -92,7 +92,7 @@ class CurrentCard:
         if not (loading and device_type(loading.destination("torch")) == kind):
             return
         card = card_number(present(f"{kind}:{card}", "torch's current card"))
-        backend = torch.get_device_module(kind)
+        backend = backend_of(torch, kind)
         limits = {
             card_number(present(f"{kind}:{one}", "torch's memory fraction")): share
             for one, share in limits.items()

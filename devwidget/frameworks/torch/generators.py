@@ -7,7 +7,7 @@ import torch
 
 from ...core.target import card_number, device_type
 from ..carrier import LOADING, Alive, Packing, rebuilder, remark_on_arrival
-from .adapter import sees_cards, started_backend
+from .adapter import backend_of, sees_cards, started_backend
 from .random_states import as_bytes, as_tensor
 from .tensors import present
 
@@ -69,7 +69,7 @@ def _follow(
         device = present(home, variable) if device_type(home) == device_type(destination) else destination
     kind = device_type(device)
     if is_default and kind == device_type(origin):
-        backend = torch.get_device_module(kind)
+        backend = backend_of(torch, kind)
         backend.init()
         return backend.default_generators[card_number(device)]
     generator = torch._C.Generator(device).manual_seed(seed)

@@ -6,9 +6,12 @@ from typing import Any
 
 import torch
 
+from ...core.patches import Patches
+from ...core.target import device_type
 from .. import XLA
-from ..carrier import remark_on_arrival
-from .adapter import accelerator_type, started_backend
+from ..carrier import LOADING, remark_on_arrival
+from . import tpu
+from .adapter import accelerator_type, backend_of, started_backend
 
 _CARDS_SEED, _UNREADABLE = "seed of the cards", "unreadable"
 
@@ -80,8 +83,7 @@ class RandomStates:
     def write(self, state: dict[str, Any]) -> None:
         if state.pop(_UNREADABLE, False):
             remark_on_arrival("Unreadable, so its numbers may repeat", "the random state of torch's device")
-        # This reaches the generators of devices that the notebook has not been on yet.
-        torch.manual_seed(state["seed"])
+        _seed_all(state["seed"])
         torch.set_rng_state(as_tensor(state["cpu"]))
         kind, backend = _accelerator()
         if state.get(_CARDS_SEED) is not None and hasattr(backend, "manual_seed_all"):
@@ -98,9 +100,20 @@ class RandomStates:
         self._written, self._waiting = state, _waiting_seeds(backend)
 
 
+def _seed_all(seed: int) -> None:
+    """Seed also the devices that the notebook has not been on yet, but take no TPU for that."""
+    loading, patches = LOADING.get(None), Patches()
+    if not (started_backend(torch) or (loading and device_type(loading.destination("torch")) == tpu.KIND)):
+        tpu.hide(torch, patches)
+    try:
+        torch.manual_seed(seed)
+    finally:
+        patches.undo()
+
+
 def _accelerator() -> tuple[str, Any]:
     kind = accelerator_type(torch) or ""
-    return kind, getattr(torch, kind, None)
+    return kind, backend_of(torch, kind)
 
 
 def _is_ready(backend: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 from ...core.errors import DeviceError
 from ...core.target import device_type
 from ..carrier import LOADING, Alive, Packing, Reducer, rebuilder, remark_on_arrival
-from .adapter import sees_cards
+from .adapter import backend_of, sees_cards
 from .tensors import present
 
 _folded: dict[int, tuple[Any, str]] = {}
@@ -85,7 +85,7 @@ def _anew(kind: Any, home: str, options: dict[str, Any], variable: str) -> Any:
     device = torch.device(present(home, variable))
     places = {"device": device, "device_index": device.index} if device.index is not None else {}
     if home_kind != "cpu":
-        torch.get_device_module(home_kind).init()
+        backend_of(torch, home_kind).init()
     made = kind(**{name: places.get(name, value) for name, value in options.items()})
     if str(device) != home:
         _folded[id(made)] = (made, home)

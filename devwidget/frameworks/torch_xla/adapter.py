@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.metadata
 import os
+import re
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -14,9 +15,11 @@ from ...core.status import Finding
 from ...core.target import Target, device_type
 from .. import builds
 from ..adapter import Adapter, Listener, check
+from ..torch import tpu
 from ..torch.settings import XLA_ROWS, XLA_START, XLA_TENSOR
 
 _PLUGINS = "torch_xla.experimental.plugins"
+_LAST_WITH_WRONG_GRAPHS = (2, 9)  # measured on 2.6.1, 2.8.1 and 2.9.0, the newest
 
 
 def _computes(target: Target) -> bool:
@@ -102,6 +105,21 @@ class TorchXla(Adapter):
             yield from check("xla:cpu")
             message = "no TPU here, and it has no backend for a GPU, so it runs on the CPU"
             yield Finding("hardware", message, "%device xla")
+        elif tpu.is_installed() and not self.cannot_use(kind):
+            yield from check("xla")
+            yield Finding("ok", "it can use the TPU, but the spec tpu stands for TorchTPU", "%device xla")
+
+    def known_faults(self) -> Iterator[str]:
+        if version := builds.version(self.name):
+            series = tuple(map(int, re.findall(r"\d+", version)[:2]))
+            verb = "can" if series <= _LAST_WITH_WRONG_GRAPHS else "may still"
+            yield (
+                f"torch_xla {version} {verb} give wrong results when it traces lazily: (a - b) / b after "
+                "(a - b) / a runs the first one's graph (https://github.com/pytorch/xla/issues/8353). "
+                "Code that a switch has moved runs in eager mode, and is safe. Under --strict, and in code "
+                "that is written for XLA, tracing is lazy. To avoid the bug there, run: "
+                "torch_xla.experimental.eager_mode(True)"
+            )
 
     def for_libraries(self, target: Target, env: Mapping[str, str]) -> dict[str, str]:
         """Wherever torch_xla is installed, they take it for the device, whichever was selected."""
