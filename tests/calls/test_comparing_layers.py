@@ -96,8 +96,9 @@ def test_a_fault_before_the_model_is_no_modules(judged):
 
 
 def test_a_module_that_nothing_holds_is_named_after_its_caller(judged):
-    model = Of(lambda _, x: faulty()(x))
-    assert list(faults(judged(lambda: model(torch.ones(2))))) == ["model/Of"]
+    shared = [faulty()]
+    model = nn.Sequential(Of(lambda _, x: shared[0](x)), Of(lambda _, x: shared[0](x)))
+    assert list(faults(judged(lambda: model(torch.ones(2))))) == ["model.0/Of", "model.1/Of"]
 
 
 def test_a_module_is_judged_at_each_call(judged):

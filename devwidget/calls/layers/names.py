@@ -20,18 +20,28 @@ class Names:
         self._layers = layers
         self._known: dict[int, tuple[str, Any]] = {}
         """Each module is held, so that its id stays its own."""
+        self._unheld: dict[int, dict[str | None, str]] = {}
+        """For a module that no variable holds, its name under each caller."""
         self._uses = collections.Counter[str]()
 
     def of(self, module: Any, caller: str | None) -> str:
-        """A module's name. One that no variable holds is named after its class, and its caller."""
-        if id(module) not in self._known:
-            by_class = "/".join(filter(None, [caller, type(module).__name__]))
-            name, model = self._variable_with(module) or (by_class, module)
-            self._uses[name] += 1
-            name += f"#{self._uses[name]}" if self._uses[name] > 1 else ""
-            for path, part in self._layers.parts(model):
-                self._known.setdefault(id(part), (f"{name}.{path}" if path else name, part))
-        return self._known[id(module)][0]
+        """A module's name. If no variable holds it, that is its caller's name and its class."""
+        if id(module) not in self._known and (variable := self._variable_with(module)):
+            self._learn(*variable)
+        if id(module) in self._known and id(module) not in self._unheld:
+            return self._known[id(module)][0]
+        names = self._unheld.setdefault(id(module), {})
+        if caller not in names:
+            names[caller] = self._learn("/".join(filter(None, [caller, type(module).__name__])), module)
+        return names[caller]
+
+    def _learn(self, name: str, model: Any) -> str:
+        """Name a model and its parts. Returns the name, with a number if another model has had it."""
+        self._uses[name] += 1
+        name += f"#{self._uses[name]}" if self._uses[name] > 1 else ""
+        for path, part in self._layers.parts(model):
+            self._known.setdefault(id(part), (f"{name}.{path}" if path else name, part))
+        return name
 
     def _variable_with(self, module: Any) -> tuple[str, Any] | None:
         """The variable of the running code that holds the largest model with this module in it."""
