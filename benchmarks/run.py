@@ -24,8 +24,7 @@ for _ in range(300):
 print(time.perf_counter() - start)
 """
 STEPS = """
-import os, time, torch
-os.environ["XLA_ENABLE_PARAM_ALIASING"] = "0"  # as bridging sets it; on the CPU runtime that is quicker
+import time, torch
 from devwidget.core.platform.machine import preload_libpython
 preload_libpython()
 import torch_xla
@@ -46,6 +45,7 @@ def timed(work, repeats):
     for _ in range(repeats): work()
     print(time.perf_counter() - start)
 """
+EAGER = "torch_xla.experimental.eager_mode(True)"
 
 
 def empty_cell(peers):
@@ -79,15 +79,16 @@ def cells(peers):
 
 
 def bridging(peers):
-    """The same code on the same device, so the difference is what the bridge adds to each operation."""
+    """The same code on the same device and in the same mode, so the difference is what the bridge adds to each operation."""
     if importlib.util.find_spec("torch_xla") is None:
         return
     with (
-        Kernel("%env PJRT_DEVICE=CPU", STEPS) as plain,
+        Kernel("%env PJRT_DEVICE=CPU", STEPS, EAGER) as plain,
+        Kernel("%env PJRT_DEVICE=CPU", STEPS) as lazy,
         Kernel("%load_ext devwidget\nimport torch; moved = torch.ones(1)\n%device xla", STEPS) as bridged,
-        Kernel("%load_ext devwidget\n%device xla", STEPS) as unbridged,
+        Kernel("%load_ext devwidget\n%device xla", STEPS, EAGER) as unbridged,
     ):
-        kernels = {"plain": plain, "bridging": bridged, "no bridging": unbridged}
+        kernels = {"plain": plain, "bridging": bridged, "no bridging": unbridged, "lazy": lazy}
         assert [one.value("%device status --json")["bridging"] for one in (bridged, unbridged)] == [
             True,
             False,
@@ -107,6 +108,8 @@ def bridging(peers):
                 times = interleaved(101, **measures)
                 for name in ("bridging", "no bridging"):
                     report(f"{what} on {device}, {name}", times[name], "plain ipykernel", times["plain"])
+                if device == "xla" and what.startswith("training"):
+                    report(f"{what} on xla, eager", times["plain"], "lazy tracing", times["lazy"])
 
 
 def report_load(what, code):

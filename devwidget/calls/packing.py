@@ -8,7 +8,7 @@ from typing import Any
 
 from ..carry import carriers
 from ..carry import shell as shell_state
-from ..carry.modules import own
+from ..carry.modules import own, sources
 from ..carry.modules.packing import State, pack_with
 from ..carry.pickler import Rules, StandIns
 from ..carry.placement import DeviceMap
@@ -56,6 +56,9 @@ def pack_call(
     for item in snapshot.manifest.items:  # to the worker's device go all tensors, wherever they are here
         item.home = None
     snapshot.manifest.notes.sources = shell_state.cell_sources(snapshot.packing.files, shell)
+    if snapshot.manifest.items:
+        codes = sources.of_notebook(shell, modules.values())
+        snapshot.manifest.notes.ends_steps = sources.is_written_for_xla(codes)
     return snapshot.to_bytes()
 
 

@@ -49,7 +49,7 @@ def present() -> dict[str, Carrier]:
 
 def knows(package: str) -> bool:
     """Whether one of devwidget's own carriers is for it."""
-    theirs = (*frameworks.CARRIERS, *frameworks.PACKAGES, *frameworks.GENERATED)
+    theirs = (*frameworks.CARRIERS, *frameworks.PACKAGES)
     return package in (*theirs, "IPython", "ipywidgets", "traitlets")
 
 

@@ -107,4 +107,4 @@ def remember(notes: Notes, saved: Notes, done: retarget.Plan, asked: Retargeting
     )
     notes.listed = list(dict.fromkeys([*notes.listed, *saved.listed, *done.left_alone]))
     notes.homes = notes.homes | done.homes
-    notes.retargeted = notes.retargeted or saved.retargeted or bool(done.changes)
+    notes.retargeted = notes.retargeted or saved.retargeted or done.leads_to_new_kind

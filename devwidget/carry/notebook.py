@@ -12,6 +12,7 @@ from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.target import device_type
 from ..core.walk import globals_read, reachable, reachable_by_code
+from ..frameworks.bridge.control import Changes
 from ..frameworks.carrier import ArrayFacts, Purpose
 from . import (
     carriers,
@@ -31,7 +32,7 @@ from .device_names import Retargeting
 from .modules import changes, fresh_copy, imports, own, sources
 from .placeholders import Placeholder
 from .placement import DeviceMap
-from .report import Report, moved_variables, report
+from .report import Report, held_back_variables, moved_variables, report
 from .saving import Saving
 from .setup_cells import SetupCells
 from .snapshot.format import Notes
@@ -117,8 +118,8 @@ class Notebook:
 
     def preview(
         self, snapshot: Snapshot, destination: DeviceMap, asked: Retargeting
-    ) -> tuple[Report, list[str]]:
-        """Report what a switch would carry, and which variables would leave the CPU."""
+    ) -> tuple[Report, Changes]:
+        """Report what a switch would carry, and what it would leave to be bridged."""
         manifest, packing = snapshot.manifest, snapshot.packing
         landings = placement.landings(manifest.items, manifest.source, destination)
 
@@ -127,7 +128,13 @@ class Notebook:
 
         namespace, holders = self._shell.user_ns, packing.device_holders
         plan = device_names.plan(namespace, manifest, holders, destination, asked, landing=landing)
-        return report(manifest, landings, plan, {}), moved_variables(manifest, landings)
+        moved, held_back = moved_variables(manifest, landings), held_back_variables(manifest, landings)
+        retargeted = self.notes.retargeted or plan.leads_to_new_kind
+        return report(manifest, landings, plan, {}), Changes(moved, held_back, retargeted)
+
+    def changes(self) -> Changes:
+        notes = self.notes
+        return Changes(notes.moved, notes.held_back, notes.retargeted, notes.visited, notes.ends_steps)
 
     def unpack(
         self,
@@ -170,11 +177,14 @@ class Notebook:
             left={**earlier.left, **notes.left_earlier, **gone},
             deliberate=[*earlier.deliberate, *device_names.deliberate(manifest, destination)],
             moved=[*earlier.moved, *moved_variables(manifest, reader.landings)],
+            held_back=[*earlier.held_back, *held_back_variables(manifest, reader.landings)],
+            visited=sorted({*earlier.visited, *notes.visited}),
+            ends_steps=earlier.ends_steps or notes.ends_steps,
             hashing_told=[*earlier.hashing_told, *text_hashes.told_on_arrival(notes)],
             unselected_device=(earlier if variables_only else notes).unselected_device,
         )
         device_names.remember(self.notes, notes, plan, asked)
-        self.notes.moved += reader.need_bridge if self.notes.retargeted else []
+        self.notes.moved += reader.need_bridge if self.notes.changed else []
         return result
 
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:

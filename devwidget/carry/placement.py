@@ -116,15 +116,6 @@ def gathers(source: DeviceMap, destination: DeviceMap) -> bool:
     return destination.is_default and is_asked and destination.named != "cpu"
 
 
-def left_on_cpu(item: Item, landing: Landing) -> bool:
-    """Whether this moves a tensor that the user's code had not put on an accelerator."""
-    return (
-        item.framework == EXPLICIT.name
-        and item.origin == "cpu" != landing.device
-        and item.home in (None, HOST)
-    )
-
-
 def _onto(item: Item, wish: str, new: str, destination: DeviceMap, reason: str) -> Landing:
     if ADAPTERS[item.framework].lacks_dtype(item.dtypes, new, destination.hardware):
         return Landing("cpu", item.home if item.origin == "cpu" else wish, NARROWER)

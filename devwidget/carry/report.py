@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from ..core.target import device_type
 from ..frameworks import EXPLICIT
 from ..frameworks.carrier import FOLDED_ONTO_FEWER, HOST, LOADERS_MODEL, Item, Landing
 from . import placement, retarget, text_hashes
@@ -36,12 +37,28 @@ class Report(Struct, kw_only=True):
 
 def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
     """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
-    pairs = [
-        pair for pair in zip(manifest.items, landings, strict=True) if pair[0].framework == EXPLICIT.name
-    ]
+    pairs = _explicit(manifest, landings)
     still_away = any(landing.device != "cpu" or landing.home not in (None, HOST) for _, landing in pairs)
-    now = [item.variable for item, landing in pairs if placement.left_on_cpu(item, landing)]
+    now = [item.variable for item, landing in pairs if _is_moved(item, landing)]
     return list(dict.fromkeys([*(manifest.notes.moved if still_away else []), *now]))
+
+
+def held_back_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
+    """The variables that a switch keeps on the CPU, if they or others have been on a device or go to one."""
+    pairs = _explicit(manifest, landings)
+    if all(item.origin == landing.device == "cpu" for item, landing in pairs):
+        return []
+    reasons = (placement.KEPT, placement.NARROWER)
+    return list(dict.fromkeys(item.variable for item, landing in pairs if landing.reason in reasons))
+
+
+def _explicit(manifest: Manifest, landings: Sequence[Landing]) -> list[tuple[Item, Landing]]:
+    return [pair for pair in zip(manifest.items, landings, strict=True) if pair[0].framework == EXPLICIT.name]
+
+
+def _is_moved(item: Item, landing: Landing) -> bool:
+    own = item.home if item.origin == "cpu" and item.home not in (None, HOST) else item.origin
+    return device_type(landing.device) not in ("cpu", device_type(own or "cpu"))
 
 
 def report(

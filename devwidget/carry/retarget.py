@@ -45,6 +45,12 @@ class Plan:
     """As in the notes, for the next switch."""
     demanded: set[str] = field(default_factory=set)
     """The labels that the user has named, which change even in a frozen object."""
+    on_new_kind: set[str] = field(default_factory=set)
+    """The labels that are to name a kind of accelerator which the user's code has not given them."""
+
+    @property
+    def leads_to_new_kind(self) -> bool:
+        return any(mention.label in self.on_new_kind for mention, _ in self.changes)
 
     def new_values(self) -> dict[str, Any]:
         return {mention.label: type(mention.value)(device) for mention, device in self.changes}
@@ -141,6 +147,8 @@ def plan(
             device = present
         if device != present:
             result.changes.append((one, device))
+            if device_type(device) not in ("cpu", device_type(home)):
+                result.on_new_kind.add(one.label)
         # As with tensors, another kind of accelerator becomes the new home.
         if (
             device != home

@@ -10,9 +10,10 @@ from typing import Any
 
 from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
+from ..core.target import device_type
 from ..core.walk import own_dict
 from ..frameworks import private_names
-from ..frameworks.carrier import Call, Purpose
+from ..frameworks.carrier import HOST, Call, Purpose
 from . import (
     carriers,
     definitions,
@@ -35,7 +36,7 @@ from .pickler import Rules, StandIns
 from .placement import DeviceMap
 from .setup import Package, SearchPath, Setup, version_of
 from .setup_cells import SetupCells
-from .snapshot.format import Notes
+from .snapshot.format import Manifest, Notes
 from .snapshot.writer import Snapshot
 
 
@@ -128,6 +129,7 @@ class Saving:
         outputs.keep_on_host(snapshot.packing.items if self.purpose is Purpose.SWITCH else ())
         named = values | {label: piece[1] for label, piece in shown.items()}
         self._note(snapshot, {**left, **remarks.placeholders(snapshot.packing.placeholders, named)})
+        snapshot.manifest.notes.ends_steps = sources.is_written_for_xla(codes)
         if moving:
             # A save may be loaded much later, by someone who has seen no summary.
             told = [] if self.purpose is Purpose.SAVE else self.earlier.hashing_told
@@ -183,6 +185,7 @@ class Saving:
         to_retarget = [path for path in earlier.to_retarget if path not in self.keep]
         named = [*self.keep, *to_retarget]
         mentions = device_names.found_in(shell.user_ns, manifest.variables, packing.device_holders, named)
+        has_changed_name = any(mention.label in earlier.changed for mention in mentions)
         manifest.notes = Notes(
             left=left,
             left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
@@ -193,7 +196,8 @@ class Saving:
             deliberate=retarget.deliberately_on_cpu(mentions, manifest.source, earlier.deliberate),
             kept=retarget.within(mentions, self.keep),
             moved=earlier.moved,
-            retargeted=earlier.retargeted,
+            retargeted=earlier.retargeted and (has_changed_name or _has_array_away(manifest)),
+            visited=sorted({*earlier.visited, device_type(self.source.named)} - {"cpu"}),
             homes=earlier.homes,
             to_retarget=to_retarget,
             changed=earlier.changed,
@@ -202,6 +206,11 @@ class Saving:
             unselected_device=earlier.unselected_device if self.source.name else manifest.source.named,
             earlier_cells=sources.EARLIER_CELLS,
         )
+
+
+def _has_array_away(manifest: Manifest) -> bool:
+    """Whether one is on an accelerator, or will return to one."""
+    return any(item.origin != "cpu" or item.home not in (None, HOST) for item in manifest.items)
 
 
 def _lookups_of_remade(

@@ -3,7 +3,10 @@
 A new framework is one `Adapter` and one entry here. It may bring a `Carrier` for its objects.
 """
 
+import os
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..core.target import Target
 from .adapter import Adapter
@@ -12,6 +15,7 @@ from .libraries import hugging_face_settings, thread_settings
 from .libraries.keras_settings import KERAS_BACKEND, KERAS_CONFIG
 from .torch.adapter import Torch
 from .torch_xla.adapter import TorchXla
+from .torch_xla.eager import ends_steps as ends_steps
 
 EXPLICIT = Torch()
 """The framework whose devices the user's code names, and whose operations refuse to mix two."""
@@ -63,9 +67,16 @@ LIBRARY_IMPORTS = {
     **thread_settings.IMPORTS,
 }
 """The deadlines that pass with a module's import, besides the frameworks' own."""
-GENERATED = ("_remote_module_non_scriptable",)
-"""Modules that a framework writes to a temporary folder, where they look like the user's."""
 PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))
+
+
+def is_generated(name: str) -> bool:
+    """Whether a framework has written this module to a folder of its own, where it looks like the user's."""
+    if name == "_remote_module_non_scriptable":
+        return True
+    cache = getattr(sys.modules.get("triton.knobs"), "cache", None)
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return bool(cache and isinstance(file, str) and Path(file).is_relative_to(os.path.abspath(cache.dir)))
 
 
 def imported() -> list[Adapter]:

@@ -81,7 +81,7 @@ class Preloading:
         name = module.__name__
         if name in self._barred:
             self._stop("asks about the accelerator")
-        if is_users(name) and name not in frameworks.GENERATED:
+        if is_users(name) and not frameworks.is_generated(name):
             self._stop(f"runs your module {name}")
         return original(loader, module)
 

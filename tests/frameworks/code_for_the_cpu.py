@@ -28,6 +28,10 @@ sequences = torch.randn(2, 3, 4)
 packed = pack_padded_sequence(sequences, [3, 2], batch_first=True)
 loader = DataLoader(TensorDataset(torch.randn(4, 4)), batch_size=2)
 layer = nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True).eval()
+encoder = nn.TransformerEncoder(layer, 1, nn.LayerNorm(4)).eval()
+nn.init.normal_(encoder.norm.bias)
+grid = torch.arange(1.0, 17).reshape(4, 4)
+turned = grid.t()
 sparse = torch.eye(6).to_sparse()
 compiled = torch.compile(net, backend="aot_eager", fullgraph=True)
 
@@ -434,3 +438,191 @@ def saving_with_torch():
     model = copy.deepcopy(net).cpu()
     model.load_state_dict(torch.load(file))
     return model(x)
+
+
+@case
+def two_ratios_of_the_same_tensors():
+    return (image - grid) / grid, (image - grid) / image
+
+
+@case
+def the_same_operands_in_other_places():
+    orders = (image, grid, image), (image, grid, grid), (image, image.clone(), grid), (grid, image, image)
+    return [(torch.addcmul(*order), torch.cat(order)) for order in orders]
+
+
+@case
+def the_same_gradients_in_other_places():
+    first, second = (x[:3].clone().requires_grad_() for _ in range(2))
+    a, b, c = first.unbind()
+    ((a + b) + 2 * c).sum().backward()
+    a, b, c = second.unbind()
+    (2 * a + (b + c)).sum().backward()
+    return first.grad, second.grad
+
+
+@case
+def writes_to_what_the_cpu_copies():
+    base = grid.clone()
+    scaled = base.t() * 2
+    for copied in (base.t().contiguous(), base[:, :2].reshape(-1), scaled.flatten(), turned.contiguous()):
+        copied *= 5
+    return base, scaled, turned
+
+
+@case
+def writes_to_what_the_cpu_shares():
+    base = grid.clone()
+    for alias in (base.contiguous(), base[1:].reshape(-1), base.t().t().flatten()):
+        alias += 1
+    return base
+
+
+@case
+def a_write_to_a_contiguous_copy_of_a_split_output():
+    left = net(x).split(1, dim=1)[0].contiguous()
+    left[0] = -1.0
+    return left
+
+
+@case
+def strides():
+    corner = grid.t()[1:, 1:]
+    return corner.is_contiguous(), corner.stride(), corner.storage_offset(), corner.as_strided((2,), (3,))
+
+
+@case
+def diagonals_and_views_with_gaps():
+    cube = x.reshape(2, 3, 4).clone()
+    cube.diagonal().add_(1)
+    cube.as_strided((2, 2), (8, 1)).neg_()
+    return cube, cube.diagonal()
+
+
+@case
+def a_gradient_that_accumulates():
+    weight = grid.clone().requires_grad_()
+    for _ in range(5):
+        weight.sum().backward()
+    return weight.grad
+
+
+def with_gradient(function, shape=(2, 3, 2, 2)):
+    values = x.reshape(shape).clone().requires_grad_()
+    result = function(values)
+    (result * fresh(*result.shape or [1])).sum().backward()
+    return result, values.grad
+
+
+@case
+def kernels_that_xla_gets_wrong():
+    frozen = nn.BatchNorm2d(3).eval()
+    functions = (
+        *(F.elu, frozen, torch.amax, lambda values: torch.linalg.vector_norm(values, torch.inf)),
+        lambda values: values.norm(torch.inf, 1),
+        lambda values: F.interpolate(values, scale_factor=1.7),
+        lambda values: F.max_pool2d(values.view(1, 1, 4, 6), 2, dilation=2),
+        lambda values: F.pixel_shuffle(values.view(1, 12, 1, 2)[:, :9], 3),
+        lambda values: F.cross_entropy(values.flatten(), index[0], reduction="none"),
+        lambda values: values[0, 0, 0, 0].amax(-1),
+        torch.linalg.svdvals,
+    )
+    return [with_gradient(function) for function in functions], (x > 0).count_nonzero(0)
+
+
+@case
+def running_statistics_on_the_device():
+    norm = nn.BatchNorm1d(4).to(device)
+    return norm(x), norm(x[:2]), norm.running_mean, norm.running_var
+
+
+@case
+def a_lazy_layer():
+    return nn.LazyLinear(2).to(device)(x)
+
+
+@case
+def a_seeded_initializer():
+    layer = copy.deepcopy(net[0])
+    layer.reset_parameters()
+    return layer.bias, nn.init.uniform_(layer.weight, -2, 2).clone(), nn.init.xavier_normal_(layer.weight)
+
+
+@case
+def seeded_draws_from_tensors():
+    return torch.randn_like(x), image.multinomial(2), torch.distributions.Normal(x, 1).sample(), torch.rand(2)
+
+
+@case
+def encoders_with_padding():
+    padding, with_gap = torch.tensor([[False, False, True], [False] * 3]), torch.eye(2, 3).bool()
+    on_cpu = nn.TransformerEncoder(copy.deepcopy(layer).cpu(), 1).eval()
+    with torch.no_grad():
+        skipping = [encoder(sequences, src_key_padding_mask=mask) for mask in (padding, with_gap)]
+        skipping.append(on_cpu(fresh(2, 3, 4), src_key_padding_mask=padding))
+    return skipping, encoder(sequences, src_key_padding_mask=padding)
+
+
+@case
+def integer_products():
+    return index @ index, index[:, None] @ torch.arange(3)[None]
+
+
+@case
+def binary_cross_entropy_under_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        return F.binary_cross_entropy(image.bfloat16(), grid / 20)
+
+
+@case
+def backward_through_a_recurrent_layer_in_eval_mode():
+    frozen, inputs = nn.LSTM(4, 2, 2, dropout=0.5, batch_first=True).to(device).eval(), leaf(2, 3, 4)
+    (frozen(inputs)[0].sum() + frozen(pack_padded_sequence(inputs, [3, 2], True))[0].data.sum()).backward()
+    return inputs.grad
+
+
+@case
+def deterministic_mode():
+    torch.use_deterministic_algorithms(True)
+    try:
+        return with_gradient(lambda values: F.adaptive_avg_pool2d(values, 3), (1, 1, 4, 6)), (
+            x @ image
+        ).histc(3)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@case
+def copies_to_the_cpu_that_need_not_block():
+    into = fresh(4).copy_(x[2], non_blocking=True).tolist()
+    return into, x[0].to("cpu", non_blocking=True).tolist(), x[1].to("cpu", torch.float64, True).tolist()
+
+
+@case
+def loading_onto_the_device():
+    results = []
+    for is_zipped in (True, False):
+        file = io.BytesIO()
+        torch.save(nn.Linear(4, 2), file, _use_new_zipfile_serialization=is_zipped)
+        file.seek(0)
+        model = torch.load(file, map_location=device, weights_only=False)
+        results += [model(x), model.weight.device == x.device, model.weight.requires_grad]
+    return results
+
+
+@case
+def scripting_saving_and_loading():
+    # Newer versions of torch hide these names.
+    script, load = torch.jit._script.script, torch.jit._serialization.load
+    saved = script(net).save_to_buffer()
+    loaded = load(io.BytesIO(saved))
+    return loaded(x), loaded(fresh(1, 4)), script(encoder)(sequences)
+
+
+@case
+def writes_through_numpy():
+    table, small = torch.zeros(20000, 100, device=device), grid.clone()
+    table.data.numpy()[:] = 1
+    small.t()[1:].numpy()[0] = -1
+    np.asarray(small)[0] *= 2
+    return table[-1].sum(), small

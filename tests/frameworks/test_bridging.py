@@ -132,12 +132,37 @@ def test_a_loop_that_converts_to_numpy_is_told_to_copy_once(moved):
     assert ".cpu() once" in moved.run("for _ in range(200): x.numpy()").text
 
 
-@pytest.mark.parametrize("write", ["shown[0] = 0", "y.detach().numpy()[0] = 0", "np.asarray(y).fill(0)"])
-def test_a_write_that_cannot_reach_its_tensor_is_pointed_out(moved, write):
-    assert moved.run("y = x.clone()\nshown = y.numpy()").notices == []
-    told = moved.run(write)
+def test_a_write_to_an_array_in_a_variable_arrives_after_the_cell_and_says_so(moved):
+    assert (
+        moved.run("y = x.clone()\nshown = y.numpy()\nothers = [row.numpy() for row in [x] * 20]").notices
+        == []
+    )
+    told = moved.run("shown[0] = 0")
     assert told.notices == [["copying", "numpy"]]
+    assert "has only now followed" in told.text
+    assert moved.value("y[0].tolist()") == [0] * 4
+
+
+def test_a_write_that_arrives_at_once_gets_no_notice(moved):
+    assert moved.run("y = x.clone()\ny.detach().numpy()[0] = 0\nfirst = y[0].tolist()").notices == []
+    assert moved.value("first") == [0] * 4
+
+
+def test_a_write_does_not_undo_a_change_of_its_tensor(moved):
+    told = moved.run("y = x * 0\nshown = y.numpy()\ny += 1\nshown[0] = 5")
     assert "its tensor was not" in told.text
+    assert moved.value("y.sum().item()") == 24
+
+
+def test_an_array_does_not_keep_its_tensor_alive(moved):
+    moved.run("import weakref\ny = x * 2\nshown, gone = y.numpy(), weakref.ref(y)\ndel y")
+    assert moved.value("gone() is None")
+
+
+def test_adams_step_counter_stays_off_a_default_device(moved):
+    moved.run("model = copy.deepcopy(net)\noptimizer = torch.optim.Adam(model.parameters())")
+    moved.run("with torch.device(device):\n    fit(model, optimizer, 1)")
+    assert moved.value("{state['step'].device.type for state in optimizer.state.values()} == {'cpu'}")
 
 
 @pytest.mark.parametrize("write", ["doubled = (x * 2).numpy()\ndoubled[0] = 0", "x.numpy().copy()[0] = 0"])

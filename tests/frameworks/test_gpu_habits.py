@@ -148,6 +148,30 @@ def test_a_triton_kernel_can_be_compiled(switch_to):
 
 
 @needs("triton")
+def test_tritons_launch_stubs_stay_behind_and_a_module_of_that_name_follows(switch_to):
+    import sys
+
+    from triton.runtime.build import compile_module_from_src
+
+    os.environ["TRITON_CACHE_DIR"] = os.path.abspath("triton-cache")
+    stub = """
+        #include <Python.h>
+        static struct PyModuleDef stub = {PyModuleDef_HEAD_INIT, "__triton_launcher", NULL, -1};
+        PyMODINIT_FUNC PyInit___triton_launcher(void) { return PyModule_Create(&stub); }
+    """
+    compile_module_from_src(stub, "__triton_launcher")
+    assert "__triton_launcher" in sys.modules
+    with open("cuda_utils.py", "w") as file:
+        file.write("calls = 0")
+    import cuda_utils
+
+    cuda_utils.calls = 3
+    switch_to("a worker")
+    assert "__triton_launcher" not in sys.modules
+    assert cuda_utils.calls == 3
+
+
+@needs("triton")
 def test_a_tuned_triton_kernel_keeps_its_choices(switch_to):
     from triton import Config, autotune, jit
 

@@ -77,7 +77,7 @@ def is_part_of_installation(package: str) -> bool:
 
     A framework that is installed from its source is one, since its carrier needs it imported.
     """
-    if package in (*_CUSTOMIZERS, *frameworks.GENERATED):
+    if package in _CUSTOMIZERS or frameworks.is_generated(package):
         return True
     return carriers.knows(package) and package in importlib.metadata.packages_distributions()
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ... import frameworks
 from ...core.modules import is_library
 from ...core.walk import attributes
 
@@ -254,6 +255,10 @@ def names_by_package(codes: Iterable[Code], pick: Callable[[Uses], list[Dotted]]
                 names = " ".join([*origin.path, *rest]).lower()
                 found[origin.package] = f"{found.get(origin.package, '')} {names}"
     return found
+
+
+def is_written_for_xla(codes: Iterable[Code]) -> bool:
+    return frameworks.ends_steps(names_by_package(codes, lambda found: found.for_effect))
 
 
 @functools.cache

@@ -77,7 +77,11 @@ class Notes(Struct, omit_defaults=True):
     deliberate: list[str] = []
     kept: list[str] = []
     moved: list[str] = []
+    held_back: list[str] = []
     retargeted: bool = False
+    visited: list[str] = []
+    ends_steps: bool = False
+    """These five are as in the bridge's `Changes`."""
     unselected_device: str = "cpu"
     """Where the notebook kept its tensors when it last had no device selected."""
     homes: dict[str, tuple[str, str]] = {}

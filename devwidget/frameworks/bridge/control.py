@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...core.import_hooks import when_imported
 from ...core.notices import Notice
 from ...core.patches import Patches
-from ...core.target import Target
+from ...core.target import Target, device_type
 from ...core.text import some
 from .. import EXPLICIT
 from ..torch import stray
+from ..torch.adapter import NO_CARDS
 from ..torch.unused import RunningCell, UnusedWatch
+from ..torch_xla import eager
 from .copying import CopyWatch
 
 _MISMATCH = re.compile(
@@ -34,11 +38,28 @@ class Notebook(Protocol):
     def own_writes(self) -> contextlib.AbstractContextManager[None]: ...
 
 
-def is_wanted(device: str, target: Target | None, *, has_moved: bool) -> bool:
-    """`has_moved`: a switch, not the user's code, has taken tensors from the CPU to `device`."""
+@dataclass(frozen=True)
+class Changes:
+    """What switches, and not its own code, have done to a notebook."""
+
+    moved: Sequence[str] = ()
+    """The variables that they have put on a kind of device where its code had not."""
+    held_back: Sequence[str] = ()
+    """Those that wait on the CPU, for --keep or for their dtype, while others are on the device."""
+    retargeted: bool = False
+    """Whether a name means a kind of device that the code has not given it."""
+    visited: Collection[str] = ()
+    """The types of device that it has been on."""
+    ends_steps: bool = False
+    """Whether its code is written for XLA all the same."""
+
+
+def is_wanted(device: str, target: Target | None, changes: Changes) -> bool:
     if device == "cpu" or (target and target.strict):
         return False
-    return has_moved or bool(target and target.default_device)
+    return bool(
+        changes.moved or changes.held_back or changes.retargeted or (target and target.default_device)
+    )
 
 
 class Bridging:
@@ -50,43 +71,60 @@ class Bridging:
         self._strays: stray.StrayWatch | None = None
         self.is_on = False
 
-    def start(
-        self,
-        target: Target | None,
-        device: str | None = None,
-        moved: Sequence[str] = (),
-        retargeted: bool = False,
-    ) -> None:
-        """`moved` names what devwidget has taken from the CPU to `device`, by default the target's."""
+    def start(self, target: Target | None, device: str | None = None, changes: Changes | None = None) -> None:
+        """`device` is where the notebook's tensors are, by default the target's."""
         self.stop()
-        device = device or (target.device("torch") if target else "cpu")
-        if target and self._notebook.shell is not None:
-            self._patches.later(when_imported("torch", functools.partial(self._watch_strays, target)))
-        if device == "cpu":
-            return
-        is_default, strict = (target.default_device, target.strict) if target else (False, False)
-        self.is_on = is_wanted(device, target, has_moved=bool(moved))
-        if target and strict and (moved or is_default):
-            self._strict_advice = _strict_advice(target, moved)
-        changed = bool(moved or is_default or retargeted)
-        install = functools.partial(self._install, target, device, is_default, changed)
-        self._patches.later(when_imported("torch", install))
+        device, changes = device or (target.device("torch") if target else "cpu"), changes or Changes()
+        self.is_on = is_wanted(device, target, changes)
+        if target and target.strict and device != "cpu":
+            self._strict_advice = _strict_advice(target, changes)
+        self._patches.later(when_imported("torch", functools.partial(self._install, target, device, changes)))
 
-    def _install(self, target: Target | None, device: str, is_default: bool, changed: bool) -> None:
+    def _install(self, target: Target | None, device: str, changes: Changes) -> None:
         if not EXPLICIT.module:
             return  # a file of the user's with that name
-        from .install import install
+        notebook, kind = self._notebook, device_type(device)
+        with notebook.own_writes():
+            if (left := set(changes.visited) - {kind, "cpu"}) and not (target and target.strict):
+                from . import checkpoints
 
-        notebook = self._notebook
+                checkpoints.load_on_cpu(left, kind == "cpu", self._patches)
+            if kind != "cpu":
+                self._install_on_device(target, device, changes)
+            if target and notebook.shell is not None:
+                self._watch_strays(target)
+                if kind != "cpu":
+                    self._patches.later(UnusedWatch(target, notebook.running_cell, notebook.say).stop)
+
+    def _install_on_device(self, target: Target | None, device: str, changes: Changes) -> None:
+        from . import install
+
+        notebook, bridge = self._notebook, None
+        is_default = bool(target and target.default_device)
+        changed = bool(changes.moved or changes.retargeted or is_default)
         if self.is_on:
             self._copies = CopyWatch(notebook.shell, notebook.say, device, target, notebook.is_in_background)
-        with notebook.own_writes():
-            install(device, self._patches, listener=self._copies, is_default=is_default, changed=changed)
-        if target and notebook.shell is not None:
-            self._patches.later(UnusedWatch(target, notebook.running_cell, notebook.say).stop)
+            is_cpu_code = changed and not (changes.ends_steps and device_type(device) == "xla")
+            bridge = install.install(
+                device, self._patches, listener=self._copies, is_default=is_default, is_cpu_code=is_cpu_code
+            )
+        install.surround(device, bridge, self._patches, is_default=is_default, changed=changed)
+        is_deterministic = EXPLICIT.module.are_deterministic_algorithms_enabled()
+        if device_type(device) not in NO_CARDS and (self.is_on or is_deterministic):
+            # Deterministic mode refuses cuBLAS without it, and torch 2.9 reads it at the first product.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+    def remarks(self) -> dict[str, list[str]]:
+        """The modes in which bridging runs torch, for a switch's summary."""
+        modes = []
+        if eager.is_ours():
+            modes.append("eager on XLA, since the code ends no steps (--strict traces lazily)")
+        if self.is_on and EXPLICIT.module and EXPLICIT.module.get_deterministic_debug_mode() == 2:
+            modes.append("deterministic, so what the device cannot do that way runs on the CPU")
+        return {"torch's mode": modes} if modes else {}
 
     def _watch_strays(self, target: Target) -> None:
-        if EXPLICIT.module and stray.is_possible(EXPLICIT.module, target):
+        if stray.is_possible(EXPLICIT.module, target):
             found = functools.partial(self._notebook.note_stray, EXPLICIT.name)
             self._strays = stray.StrayWatch(target, self._notebook.running_cell, found)
             self._patches.later(self._strays.stop)
@@ -95,7 +133,7 @@ class Bridging:
         if self._strays:
             self._strays.after_cell(self._notebook.shell.user_ns)
         if self._copies:
-            self._copies.look_for_lost_writes()
+            self._copies.pass_on_writes()
 
     def stop(self) -> None:
         self._patches.undo()
@@ -109,9 +147,18 @@ class Bridging:
                 error.args = (f"{text}\n{self._strict_advice}",)
 
 
-def _strict_advice(target: Target, moved: Sequence[str]) -> str:
+def _strict_advice(target: Target, changes: Changes) -> str:
     device = target.device("torch")
-    cause = f"moved {some(moved)} to {device}" if moved else f"made {device} the default device"
+    if changes.moved:
+        cause = f"moved {some(changes.moved)} to {device}"
+    elif target.default_device:
+        cause = f"made {device} the default device"
+    elif changes.held_back:
+        cause = f"kept {some(changes.held_back)} on the CPU"
+    elif changes.retargeted:
+        cause = f"changed a device name to {device}"
+    else:
+        return ""
     line = f"%device {target.label}" + (" --default-device" if target.default_device else "")
     return (
         f"The switch to {target.name} {cause}, and --strict turned bridging off. "

@@ -3,33 +3,21 @@
 import collections
 import linecache
 import sys
-import zlib
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...compat import references
 from ...core.modules import is_users
 from ...core.notices import WHOLE_NOTEBOOK, Notice
 from ...core.target import Target
 from ...core.text import shortened
 
+if TYPE_CHECKING:
+    from .array_copies import ArrayCopy
+
 _TOO_OFTEN = 50
-_WATCHED_ARRAYS, _WATCHED_BYTES = 16, 1 << 22  # each of them is read after each cell
 Line = tuple[str, int]
-
-
-@dataclass(frozen=True)
-class _Converted:
-    line: Line
-    array: Any
-    checksum: int
-    source_is_gone: Callable[[], bool]
-
-
-def _checksum(array: Any) -> int:
-    return zlib.crc32(array.tobytes())
 
 
 class CopyWatch:
@@ -45,7 +33,9 @@ class CopyWatch:
         self._shell, self._say, self._device, self._target = shell, say, device, target
         self._counts: collections.Counter[Line] = collections.Counter()
         self._told: set[Line] = set()
-        self._arrays: collections.deque[_Converted] = collections.deque(maxlen=_WATCHED_ARRAYS)
+        self._watched: dict[ArrayCopy, tuple[Line, weakref.finalize[..., Any]]] = {}
+        self._writes: dict[Line, bool] = {}
+        """For each line whose array was written to, whether that has reached the tensor, if late."""
         self._is_users: dict[object, bool] = {}
 
     def copied(self, why: str) -> None:
@@ -60,25 +50,39 @@ class CopyWatch:
             self._told.update(lines)
             self._say(self._notice(lines, why))
 
-    def converted(self, array: Any, source_is_gone: Callable[[], bool]) -> None:
-        is_view = array.ndim and array.base is not None  # with a new dtype, it is a copy on the CPU too
-        if is_view and array.nbytes <= _WATCHED_BYTES and (line := self._users_line()):
-            self._arrays.append(_Converted(line, array, _checksum(array), source_is_gone))
+    def converted(self, array: Any, copy: "ArrayCopy") -> None:
+        if line := self._users_line():
+            finalizer = weakref.finalize(array, self._let_go, copy)
+            finalizer.atexit = False
+            self._watched[copy] = (line, finalizer)
 
-    def look_for_lost_writes(self) -> None:
-        for _ in range(len(self._arrays)):
-            one = self._arrays.popleft()
-            if one.source_is_gone():
-                continue
-            if _checksum(one.array) != one.checksum:
-                message = (
-                    f"The array from {self._describe(one.line)} was changed, but its tensor was not: "
-                    f"NumPy gets a copy of a tensor that is on {self._device}."
-                )
-                advice = "If the tensor was meant to change, add: tensor.data.copy_(torch.from_numpy(array))"
-                self._say(Notice("copying", "numpy", message, advice))
-            elif sys.getrefcount(one.array) > references.lone_count():
-                self._arrays.append(one)
+    def _let_go(self, copy: "ArrayCopy") -> None:
+        if watched := self._watched.pop(copy, None):
+            self._pass_on(copy, watched[0], is_in_time=self._users_line() == watched[0])
+
+    def _pass_on(self, copy: "ArrayCopy", line: Line, *, is_in_time: bool) -> bool:
+        """Write a changed array back to its tensor. Returns whether the two still belong together."""
+        if not copy.is_written():
+            return not copy.source_is_gone()
+        has_arrived = copy.write_back()
+        if not (has_arrived and is_in_time):
+            self._writes[line] = has_arrived and self._writes.get(line, True)
+        return has_arrived
+
+    def pass_on_writes(self) -> None:
+        for copy, (line, finalizer) in list(self._watched.items()):
+            if not self._pass_on(copy, line, is_in_time=False):
+                finalizer.detach()
+                self._watched.pop(copy, None)
+        writes, self._writes = self._writes, {}
+        for line, has_arrived in writes.items():
+            outcome = "has only now followed" if has_arrived else "was not"
+            message = (
+                f"The array from {self._describe(line)} was changed, but its tensor {outcome}: "
+                f"NumPy gets a copy of a tensor that is on {self._device}."
+            )
+            advice = "To change the tensor at once, add: tensor.data.copy_(torch.from_numpy(array))"
+            self._say(Notice("copying", "numpy", message, advice))
 
     def _users_line(self) -> Line | None:
         frame: FrameType | None = None if self._is_in_background() else sys._getframe()
@@ -100,7 +104,8 @@ class CopyWatch:
         if why == "host":
             advice = "That call works only on the CPU. To copy less, call .cpu() once, outside the loop."
         elif why == "random":
-            advice = f'To draw the numbers on the device, pass device="{self._device}" and no CPU generator.'
+            advice = "The CPU draws these numbers, so that a seed gives what it gave there. "
+            advice += "To draw on the device, pass no CPU generator, and run: %device restart --strict"
         else:
             advice = f'To copy less, move the tensor or the model there with .to("{self._device}").'
             if (target := self._target) and not target.default_device:

@@ -11,37 +11,48 @@ from typing import Any, Literal, Protocol
 
 import torch
 from torch.compiler import is_compiling
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
-from . import copies, rules
+from . import copies, repairs, rules
+from .array_copies import ArrayCopy
 from .operands import HOST, MIXED, Args, Kwargs, moved, replaced, sides, tensors
 
 Copy = Literal["mixture", "host", "random"]
-Repairs = dict[str, Callable[..., Any]]
-"""By a function's name: what to call in its place, with the function as a first argument."""
 
-_DEVICE_LACKS_IT = re.compile(r"Could not run '.*' backend|not currently implemented for the|support float64")
-_LARGE_DRAW_BYTES = 1 << 20
+_LARGE_DRAW = 1 << 18  # numbers
 
 
 class CopyListener(Protocol):
     def copied(self, why: Copy) -> None: ...
-    def converted(self, array: Any, source_is_gone: Callable[[], bool]) -> None:
-        """`array` would have shared its memory with a tensor on the CPU, and is a copy."""
+    def converted(self, array: Any, copy: ArrayCopy) -> None: ...
 
 
 class Bridge(TorchFunctionMode):  # type: ignore[misc]
     """Between the CPU and devices of one `kind`."""
 
-    unusual = rules.ONLY_ON_HOST | rules.NO_OP_ON_DEVICE | rules.WITH_HOST_ARGUMENT
-    """Functions that may need help even if all their tensors are on the device."""
+    has_generators = True
+    """Whether a draw that names the device can have the device's own numbers."""
+    lacking = re.compile(
+        r"Could not run '.*' backend|not currently implemented for the|support float64"
+        r"""|" not implemented for '|does not have a deterministic implementation"""
+    )
+    """The errors of a call that the device cannot make, and the CPU may."""
 
-    def __init__(self, kind: str, listener: CopyListener, repairs: Repairs) -> None:
+    def __init__(self, kind: str, listener: CopyListener, is_default: bool, is_cpu_code: bool) -> None:
         super().__init__()
-        self.kind, self._listener, self._repairs = kind, listener, repairs
-        self.unusual = self.unusual | frozenset(repairs)
-        self.sides: Callable[[Any], int] = sides
+        self.kind, self._listener = kind, listener
+        self._repairs = self.repairs()
+        self._cpu_draws = rules.INITIALIZERS | (rules.DRAWS_FROM_TENSORS if is_cpu_code else frozenset())
+        if is_default or (is_cpu_code and not self.has_generators):
+            self._cpu_draws |= rules.RANDOM_FACTORIES
+        self.unusual = self._cpu_draws.union(
+            rules.ONLY_ON_HOST, rules.NO_OP_ON_DEVICE, rules.WITH_HOST_ARGUMENT, self._repairs
+        )
+        """Functions that may need help even if all their tensors are on the device."""
+        self.sides: Callable[[Any], int] = _sides_unheard if is_default else sides
+
+    def repairs(self) -> repairs.Repairs:
+        return repairs.for_device(self.kind)
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         try:
@@ -56,7 +67,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
                 elif self.sides(args) != MIXED and name not in self.unusual:
                     return func(*args)
                 return self._call(name, func, args, kwargs or {})
-            except (NotImplementedError, TypeError) as error:
+            except (RuntimeError, TypeError) as error:
                 if not self._can_run_on_host_instead(name, error, args):
                     raise
             return self._on_host(name, func, args, kwargs or {})
@@ -68,6 +79,9 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
     def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
         if (generator := kwargs.get("generator")) is not None:
             return self._draw(name, func, args, kwargs, generator.device)
+        is_cpu_draw = name in self._cpu_draws and (kwargs.get("device") is None or not self.has_generators)
+        if is_cpu_draw and rules.is_torchs_own(func) and not is_compiling():
+            return self._draw(name, func, args, kwargs, torch.device("cpu"))
         device = self._device_among((args, kwargs))
         is_mixed = device is not None and self.sides((args, *kwargs.values())) == MIXED
         if not rules.is_torchs_own(func):
@@ -83,7 +97,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
         if name in rules.ONLY_ON_HOST:
             result = self._on_host(name, func, args, kwargs)
             if name in rules.TO_NUMPY and not is_compiling():
-                self._listener.converted(result, StorageWeakRef(args[0].untyped_storage()).expired)
+                self._watch_writes(result, args[0])
             return result
         if not is_mixed:
             return func(*args, **kwargs)
@@ -95,6 +109,13 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
                 args = (*args[:2], self._brought(args[2], device))
             return func(*args)
         return self._mixed(name, func, args, kwargs, device)
+
+    def _watch_writes(self, array: Any, source: Any) -> None:
+        if isinstance(array.base, torch.Tensor):  # with a new dtype, it is a copy on the CPU too
+            self._listener.converted(array, ArrayCopy(array, source, self.layout(source), self))
+
+    def layout(self, tensor: Any) -> tuple[Any, ...]:
+        return tensor.shape, tensor.stride(), tensor.storage_offset()
 
     def _mixed(self, name: str, func: Any, args: Args, kwargs: Kwargs, device: Any) -> Any:
         """Run a call that has tensors on both sides: beside what it changes or indexes, or on the device."""
@@ -139,7 +160,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
 
     def _can_run_on_host_instead(self, name: str, error: Exception, args: Args) -> bool:
         explicit = name in rules.TAKE_ANY_DEVICES or name in rules.ONLY_ON_HOST
-        return not explicit and bool(self._device_among(args) and _DEVICE_LACKS_IT.search(str(error)))
+        return not explicit and bool(self._device_among(args) and self.lacking.search(str(error)))
 
     def _on_host(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
         if any(tensor.dim() for tensor in tensors(args)):  # reading one number is everyday business
@@ -158,39 +179,28 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
                 args, kwargs = self._brought((args, kwargs), device)
             return func(*args, **kwargs)
         if name in rules.INITIALIZERS and rules.is_torchs_own(func):
-            return copies.fill(func, args, kwargs, operands[0], source)
-        if operands:
+            drawn = copies.fill(func, args, kwargs, operands[0], source)
+        elif operands and name not in rules.DRAWS_LIKE:
             there = {**kwargs, "device": source} if "device" in kwargs else kwargs
-            return copies.elsewhere(name, func, args, there, source, place)
-        drawn = func(*args, **{**kwargs, "device": source, "requires_grad": False})
-        if drawn.numel() * drawn.element_size() >= _LARGE_DRAW_BYTES:
+            drawn = copies.elsewhere(name, func, args, there, source, place)
+        else:
+            # Set before the move, requires_grad would leave the result no leaf.
+            drawn = func(*args, **{**kwargs, "device": source, "requires_grad": False}).to(place)
+            drawn.requires_grad_(bool(kwargs.get("requires_grad")))
+        if name not in rules.INITIALIZERS and sum(map(torch.numel, [*operands, drawn])) >= _LARGE_DRAW:
             self._copied("random")
-        # Set before the move, requires_grad would leave the result no leaf.
-        return drawn.to(place).requires_grad_() if kwargs.get("requires_grad") else drawn.to(place)
+        return drawn
 
-
-class DefaultDeviceBridge(Bridge):
-    """Above torch's own mode for a default device. New random tensors still get the CPU's numbers."""
-
-    unusual = Bridge.unusual | rules.RANDOM_FACTORIES | rules.INITIALIZERS
-
-    def __init__(self, kind: str, listener: CopyListener, repairs: Repairs) -> None:
-        super().__init__(kind, listener, repairs)
-        self.sides = _sides_unheard
-
-    def _call(self, name: str, func: Any, args: Args, kwargs: Kwargs) -> Any:
-        unplaced = kwargs.get("device") is None and kwargs.get("generator") is None and not is_compiling()
-        if (
-            unplaced
-            and rules.is_torchs_own(func)
-            and (name in rules.INITIALIZERS or (name in rules.RANDOM_FACTORIES and not tensors(args)))
-        ):
-            return self._draw(name, func, args, kwargs, torch.device("cpu"))
-        return super()._call(name, func, args, kwargs)
+    def call_beside(self, weight: Any, func: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Run what the mode cannot look into, with its arguments where its `weight` is."""
+        if _sides_unheard((weight, *tensors((args, kwargs)))) != MIXED:
+            return func(*args, **kwargs)
+        self._copied("mixture")
+        return copies.call("forward", func, args, kwargs, weight.device)
 
 
 def _sides_unheard(values: Any) -> int:
-    """Otherwise the mode below would hear of every look at a tensor."""
+    """Otherwise torch's mode for a default device, which is below, would hear of every look."""
     if is_compiling():
         return sides(values)
     with torch._C.DisableTorchFunction():
@@ -206,10 +216,10 @@ def _may_take_mixture(name: str, func: Any, args: Args, kwargs: Kwargs, place: A
     """Calls that work in plain torch must stay as they are, and only trying tells which those are."""
     if is_compiling():
         return False
-    is_private = name.startswith("_") and not name.startswith("__")
+    if (name.startswith("_") and not name.startswith("__")) or rules.is_extension(func) or name == "__set__":
+        return True
     on_host = [tensor for tensor in tensors((args, kwargs)) if tensor.is_cpu]
-    only_numbers = place.type != "cpu" and not any(one.dim() or one.requires_grad for one in on_host)
-    return is_private or rules.is_extension(func) or only_numbers or name == "__set__"
+    return place.type != "cpu" and not any(tensor.dim() or tensor.requires_grad for tensor in on_host)
 
 
 def _without_this_file(frames: Any) -> Any:

@@ -25,7 +25,18 @@ WITH_HOST_ARGUMENT = frozenset(
 """Their second argument, if it is a tensor of integers, holds lengths that torch reads on the host."""
 
 RANDOM_FACTORIES = frozenset(("rand", "randn", "randint", "randperm", "normal"))
-INITIALIZERS = frozenset(("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "random_"))
+INITIALIZERS = frozenset(
+    (
+        *("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "random_"),
+        *("exponential_", "log_normal_", "cauchy_", "geometric_"),
+    )
+)
+"""They overwrite all of a tensor. `bernoulli_` is left out, since libraries make their dropout with it."""
+DRAWS_LIKE = frozenset(("rand_like", "randn_like", "randint_like"))
+DRAWS_FROM_TENSORS = DRAWS_LIKE | {
+    *("multinomial", "bernoulli", "normal", "poisson", "binomial", "gumbel_softmax"),
+    *("_standard_gamma", "_sample_dirichlet"),
+}
 
 _IN_PLACE_OPERATORS = frozenset(
     f"__i{name}__"

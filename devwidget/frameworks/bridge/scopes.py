@@ -98,7 +98,19 @@ def cover_random_states(kind: str, patches: Patches) -> None:
     backend = getattr(torch, kind, None)
     if setter := getattr(backend, "set_rng_state", None):
         for owner in {backend, sys.modules[setter.__module__]}:
-            patches.wrap(owner, "set_rng_state", from_host)
+            if hasattr(owner, "set_rng_state"):  # a backend may be a class
+                patches.wrap(owner, "set_rng_state", from_host)
+
+
+def cover_scripts(bridge: Bridge, patches: Patches) -> None:
+    """No mode sees what TorchScript runs, so a module's arguments are brought to its weights beforehand."""
+
+    def call(original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        weight = next(module.parameters(), None)
+        return bridge.call_beside(weight, functools.partial(original, module), args, kwargs)
+
+    patches.wrap(torch.jit._script.ScriptModule, "__call__", call)
 
 
 def keep_parameters(kind: str, patches: Patches) -> None:
@@ -112,7 +124,7 @@ def keep_parameters(kind: str, patches: Patches) -> None:
         result = original(module, *args, **kwargs)
         for name, old in before.items():
             new = module._parameters[name]
-            is_replaced = new is not old and type(new) is type(old)
+            is_replaced = new is not old and isinstance(old, type(new))  # a lazy one loses its class
             if is_replaced and {old.device.type, new.device.type} == {"cpu", kind}:
                 torch._C._swap_tensor_impl(old, new)
                 module._parameters[name] = old
@@ -144,6 +156,20 @@ def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
     patches.wrap(torch.optim.Optimizer, "zero_grad", unbridged)
     for optimizer in built_in_optimizers():
         patches.wrap(optimizer, "step", step)
+
+
+def count_steps_on_host(patches: Patches) -> None:
+    """An optimizer makes its step counters on the default device, and then waits for it to read each."""
+
+    def make_state(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        with stack.only([]):
+            return original(*args, **kwargs)
+
+    for optimizer in built_in_optimizers():
+        if "_init_group" in vars(optimizer):
+            patches.wrap(optimizer, "_init_group", make_state)
 
 
 def _put_state_beside_parameters(optimizer: Any) -> None:

@@ -7,6 +7,8 @@ import sysconfig
 from ...core.target import Target, device_type
 from .. import builds
 from ..rehearsal import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, Rehearsal, Scene
+from . import bridging_scenes
+from .adapter import NO_CARDS
 
 _IMPORTS = """
 import warnings, torch
@@ -72,10 +74,11 @@ layers_gave = through_layers()
 _THROUGH_LAYERS = 'assert_near(through_layers(), layers_gave, "the layers\' results")'
 
 _FORESEE = """
+from devwidget.frameworks.torch.adapter import backend_of
 def draw(place, generator=None):
     return torch.rand(3, device=place, generator=generator).tolist()
 def foresee(place):
-    module = torch if place == "cpu" else torch.get_device_module(place)
+    module = torch if place == "cpu" else backend_of(torch, torch.device(place).type)
     card = [] if place == "cpu" else [torch.device(place).index]
     draw(place)
     state, numbers = module.get_rng_state(*card), draw(place)
@@ -94,17 +97,6 @@ def drawn_by(one):
     return torch.rand(3, generator=one, device=expected["torch"]).tolist()
 drawn_by(generator)
 from_twin = [drawn_by(twin) for _ in range(3)]
-"""
-
-_BRIDGING = """
-bridged_model = torch.nn.Linear(4, 2)
-bridged_gave = bridged_model(torch.ones(4)).tolist()
-"""
-_MIX = """
-assert_placed(bridged_model.weight)
-mixed = bridged_model(torch.ones(4))
-mixed.sum().backward()
-assert_near(mixed.detach().numpy(), bridged_gave, "a CPU tensor through the model")
 """
 
 _OPTIONS = """
@@ -158,6 +150,11 @@ def run_doubling():
 run_doubling()
 """
 
+_WITHOUT_STUBS = """
+import sys
+assert not {"cuda_utils", "__triton_launcher"} & sys.modules.keys(), "Triton's launch stubs were carried"
+"""
+
 _POISON = """
 safe = torch.ones(2)
 lost = safe.to(expected["torch"])
@@ -169,12 +166,8 @@ def _kind(target: Target) -> str:
     return device_type(target.device("torch"))
 
 
-def _needs_device(target: Target) -> str | None:
-    return "torch is on the CPU" if _kind(target) == "cpu" else None
-
-
 def _needs_card(target: Target) -> str | None:
-    return f"torch has none of these on {_kind(target)}" if _kind(target) in ("cpu", "xla", "mps") else None
+    return f"torch has none of these on {_kind(target)}" if _kind(target) in NO_CARDS else None
 
 
 def _needs_two_cards(target: Target) -> str | None:
@@ -206,7 +199,7 @@ REHEARSAL = Rehearsal(
         ),
         Scene(RESTART, there=_MAKE_THERE, restarted=_STILL_THERE),
         Scene(LAYERS, _LAYERS, there=_THROUGH_LAYERS, restarted=_THROUGH_LAYERS, again=_THROUGH_LAYERS),
-        Scene("bridging", _BRIDGING, there=_MIX, why_not=_needs_device),
+        *bridging_scenes.SCENES,
         Scene("precision and attention options", _OPTIONS, there=_OPTIONS_HOLD, again=_OPTIONS_HOLD),
         Scene(
             "streams, events, pinned and sparse tensors",
@@ -224,7 +217,12 @@ REHEARSAL = Rehearsal(
             why_not=_needs_two_cards,
         ),
         Scene(
-            "Triton", there=_TRITON, restarted="run_doubling()", again="run_doubling()", why_not=_needs_triton
+            "Triton",
+            there=_TRITON,
+            restarted="run_doubling()",
+            back=_WITHOUT_STUBS,
+            again="run_doubling()",
+            why_not=_needs_triton,
         ),
         # No other scene draws from the global generators between these stops.
         Scene(

@@ -4,7 +4,7 @@ import copy
 import gc
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -50,22 +50,25 @@ def _parts(native: Any) -> Iterator[tuple[str, Any]]:
         yield from (entry for entry in listed["named_attributes"] if _tensors_in(entry[1]))
 
 
-def _hollow(native: Any, tensors: _Tensors, path: _Path = ()) -> Any:
-    """A copy with empty tensors. The real ones are put in `tensors`."""
+def with_tensors(
+    native: Any, change: Callable[[Any], Any], found: _Tensors | None = None, path: _Path = ()
+) -> Any:
+    """A copy of a native module with each tensor changed. The originals are put in `found`."""
     twin = copy.copy(native)
     for name, part in _parts(native):
-        if _tensors_in(part):
-            tensors.append(((*path, name), part))
-            twin.setattr(name, tree_map_only(torch.Tensor, lambda _: torch.empty(0, device="cpu"), part))
-        else:
-            twin.setattr(name, _hollow(part, tensors, (*path, name)))
+        if not _tensors_in(part):
+            twin.setattr(name, with_tensors(part, change, found, (*path, name)))
+            continue
+        if found is not None:
+            found.append(((*path, name), part))
+        twin.setattr(name, tree_map_only(torch.Tensor, change, part))
     return twin
 
 
 def _reduce_module(module: Any, packing: Packing) -> Any:
     tensors: _Tensors = []
     try:
-        archive = _hollow(module._c, tensors).save_to_buffer()
+        archive = with_tensors(module._c, lambda _: torch.empty(0, device="cpu"), tensors).save_to_buffer()
     except RuntimeError:  # as when it calls back into Python
         raise Alive("TorchScript module that torch cannot save") from None
     state = (dict(module._modules.items()), _without_methods(module))

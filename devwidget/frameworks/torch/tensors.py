@@ -25,6 +25,7 @@ from ..carrier import (
     rebuilder,
     remark_on_arrival,
 )
+from ..torch_xla import layouts as xla_layouts
 from ..torch_xla import views as xla_views
 from . import lost_graphs
 from .adapter import NO_CARDS, cards_here, started_backend
@@ -314,6 +315,7 @@ def _dense(index: int, dtype: Any, layout: tuple[Any, ...], conjugated: bool, ne
     landing = loading.landings[index]
     if device_type(landing.device) == "xla":
         tensor = _on_xla(index, dtype, layout)
+        xla_layouts.note_arrival(tensor, *layout)
     else:
         device = present(landing.device, loading.items[index].variable)
         tensor = _over(loading.once(index, lambda: _storage(index, device)), dtype, *layout)
@@ -352,7 +354,9 @@ def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
     base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(shape).to(device))
     if layout[0] == item.shape and _is_whole(item, dtype, *layout):
         return base.detach()
-    return base.view(-1).as_strided(*layout)
+    # A write through an axis of stride 0 would otherwise compete with the old values of its repeats.
+    unexpanded = [length if step else min(length, 1) for length, step in zip(*layout[:2], strict=True)]
+    return base.view(-1).as_strided(unexpanded, *layout[1:]).expand(layout[0])
 
 
 def present(device: str, variable: str) -> str:

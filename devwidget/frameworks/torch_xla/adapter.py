@@ -8,6 +8,7 @@ import re
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 from ...core.patches import Patches
 from ...core.platform import machine
@@ -17,6 +18,7 @@ from .. import builds
 from ..adapter import Adapter, Listener, check
 from ..torch import tpu
 from ..torch.settings import XLA_ROWS, XLA_START, XLA_TENSOR
+from . import eager
 
 _PLUGINS = "torch_xla.experimental.plugins"
 _LAST_WITH_WRONG_GRAPHS = (2, 9)  # measured on 2.6.1, 2.8.1 and 2.9.0, the newest
@@ -188,6 +190,15 @@ class TorchXla(Adapter):
                 "configure_single_process": lambda _: None,
             }
             plugins.register_plugin(target.name.upper(), type("Plugin", (plugins.DevicePlugin,), methods)())
+
+    def options(self) -> dict[str, Any]:
+        return {} if eager.is_ours() else {"eager_mode": self.module.experimental.is_eager_mode()}
+
+    def set_option(self, name: str, value: Any) -> None:
+        self.module.experimental.eager_mode(value)
+
+    def option_variables(self, option: str) -> tuple[str, ...]:
+        return ("XLA_USE_EAGER_DEBUG_MODE",)
 
     def before_arrays(self, devices: Mapping[str, str]) -> None:
         # On a TPU it hangs if JAX has started first.

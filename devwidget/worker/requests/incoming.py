@@ -222,7 +222,8 @@ class Load(WorkerRequest[Report], frozen=True):
                 variables_only=self.variables_only,
                 can_save_again=self.can_save_again,
             )
-            agent.bridging.start(agent.target, devices.named, notebook.notes.moved, notebook.notes.retargeted)
+            agent.bridging.start(agent.target, devices.named, notebook.changes())
+            report.remarks |= agent.bridging.remarks()
         if agent.target:
             _check_hardware(agent.target)
         return report

@@ -83,7 +83,7 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
                 return Preloaded([], False, culprit, preloading.fault)
             carriers.present()
         # A generated module may come from the present worker's temporary folder, which goes with it.
-        lasting = (one for name, one in list(sys.modules.items()) if name not in frameworks.GENERATED)
+        lasting = (module for name, module in list(sys.modules.items()) if not frameworks.is_generated(name))
         paths = (getattr(module, "__dict__", {}).get("__file__") for module in lasting)
         workspace.preloaded = {
             file: known.get(file) or cache.stamp(file) for file in paths if isinstance(file, str)

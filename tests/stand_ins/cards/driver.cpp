@@ -239,7 +239,18 @@ const at::Generator& default_generator(DeviceIndex index) {
   return defaults[checked(index)];
 }
 
-// ---- Streams and events. Work is done at once, so there is never anything to wait for.
+// ---- Streams and events. Work is done at once, but for copies to the host that need not block.
+
+// Each target with the values that are on their way to it.
+auto& copies_under_way = *new std::vector<std::pair<Tensor, Tensor>>;
+std::mutex copies_lock;
+
+void finish_copies() {
+  check_health();
+  std::lock_guard held(copies_lock);
+  at::AutoDispatchBelowADInplaceOrView below_autograd;
+  for (auto& [target, values] : std::exchange(copies_under_way, {})) target.copy_(values);
+}
 
 struct Guard : c10::impl::DeviceGuardImplInterface {
   using Clock = std::chrono::steady_clock;
@@ -269,8 +280,8 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     return stream(next.device(), std::exchange(streams[checked(next.device_index())], next.id()));
   }
   bool queryStream(const Stream&) const override { return check_health(), true; }
-  void synchronizeStream(const Stream&) const override { check_health(); }
-  void synchronizeDevice(DeviceIndex index) const override { checked(index), check_health(); }
+  void synchronizeStream(const Stream&) const override { finish_copies(); }
+  void synchronizeDevice(DeviceIndex index) const override { checked(index), finish_copies(); }
   void record(void** event, const Stream& on, DeviceIndex index, c10::EventFlag) const override {
     TORCH_CHECK(index < 0 || index == on.device_index(), "Event device does not match recording stream's device");
     check_health();
@@ -281,7 +292,7 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   void block(void*, const Stream&) const override {}
   void waitStream(const Stream&, const Stream&) const {}  // an override only after torch 2.9
   bool queryEvent(void*) const override { return check_health(), true; }
-  void synchronizeEvent(void*) const override { check_health(); }
+  void synchronizeEvent(void*) const override { finish_copies(); }
   double elapsedTime(void* first, void* second, DeviceIndex) const override {
     auto span = *static_cast<Clock::time_point*>(second) - *static_cast<Clock::time_point*>(first);
     return std::chrono::duration<double, std::milli>(span).count();
@@ -428,10 +439,27 @@ Device card_for(const c10::FunctionSchema& schema, c10::ArrayRef<IValue> argumen
   return card;
 }
 
+// What CUDA refuses, though the CPU does it.
+void refuse_as_cuda(const std::string& name, const IValue& first) {
+  auto is = [&](std::initializer_list<std::string> names) {
+    return std::any_of(names.begin(), names.end(), [&](auto& known) { return name == "aten::" + known; });
+  };
+  bool is_product = is({"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot"});
+  auto dtype = first.isTensor() ? first.toTensor().scalar_type() : at::kFloat;
+  TORCH_CHECK_NOT_IMPLEMENTED(!is_product || !c10::isIntegralType(dtype, true), "\"addmm_npu\" not implemented for '", dtype, "'");
+  auto& context = at::globalContext();
+  if (is({"_adaptive_avg_pool2d_backward", "histc"})) context.alertNotDeterministic(name);
+  if (!is_product) return;
+  static const bool has_workspace = getenv("CUBLAS_WORKSPACE_CONFIG");  // read once, as by torch 2.9
+  TORCH_CHECK(has_workspace || !context.deterministicAlgorithms() || context.deterministicAlgorithmsWarnOnly(),
+              "Deterministic behavior was enabled, so set CUBLAS_WORKSPACE_CONFIG");
+}
+
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   auto& schema = op.schema();
   size_t count = schema.arguments().size(), first = stack->size() - count;
   std::vector<Tensor> written;
+  if (count) refuse_as_cuda(schema.name(), (*stack)[first]);
   Visit visit{card_for(schema, torch::jit::last(*stack, count), written)};
   c10::DeviceGuard guard(visit.device);
   // Views never reach a real card, so they work on a broken one.
@@ -461,6 +489,18 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     // A copy to the host returns its target.
     if (std::none_of(written.begin(), written.end(), is_result)) result = visit.moved(result, false);
   }
+}
+
+// The arguments are (target, source, non_blocking).
+void copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  auto& slot = (*stack)[stack->size() - 3];
+  Tensor target = slot.toTensor();
+  if (!target.is_cpu()) return run_on_host(op, stack);
+  if (!stack->back().toBool()) return finish_copies(), run_on_host(op, stack);
+  slot = at::empty_like(target);
+  run_on_host(op, stack);
+  std::lock_guard held(copies_lock);
+  copies_under_way.emplace_back(target.zero_(), std::exchange(stack->back(), target).toTensor());
 }
 
 // The arguments of both are (size, ..., dtype, layout, device, pin_memory, ...).
@@ -505,7 +545,8 @@ void npu_register() {
   auto& dense = library("aten", DispatchKey::PrivateUse1);
   auto& sparse = library("aten", DispatchKey::SparsePrivateUse1);
   for (auto* name : {"empty.memory_format", "empty_strided"}) dense.impl(name, boxed<make_empty>());
-  for (auto* name : {"copy_", "convolution", "_convolution", "convolution_backward"}) dense.impl(name, boxed<run_on_host>());
+  dense.impl("copy_", boxed<copy>());
+  for (auto* name : {"convolution", "_convolution", "convolution_backward"}) dense.impl(name, boxed<run_on_host>());
   // Generic kernels would win over the fallback, so each operator that the CPU has its own kernel for is named.
   auto& dispatcher = c10::Dispatcher::singleton();
   for (auto& name : dispatcher.getAllOpNames()) {

@@ -47,6 +47,10 @@ def _register():
         _autocast(name, lambda: torch.get_autocast_dtype("npu"))
     for name in ("layer_norm", "mse_loss", "nll_loss", "cross_entropy_loss"):
         _autocast(name, lambda: torch.float32)
+    _kernels.impl("binary_cross_entropy", _unsafe_to_autocast, "AutocastPrivateUse1")
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        _recurrent(getattr(torch.ops.aten, name).input, train_position=-3)
+        _recurrent(getattr(torch.ops.aten, name).data, train_position=-2)
 
 
 # ---- Kernels that torch expects of an accelerator, and the CPU's cannot replace
@@ -63,6 +67,26 @@ def _autocast(name, dtype):
 
     key = torch._C.DispatchKey.AutocastPrivateUse1
     _kernels.impl(name, kernel, key.name)
+
+
+def _unsafe_to_autocast(*arguments, **options):
+    raise RuntimeError(
+        "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast."
+    )
+
+
+def _recurrent(operator, train_position):
+    def refuse(gradient):
+        raise RuntimeError("npu RNN backward can only be called in training mode")
+
+    def kernel(*arguments):
+        results = operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
+        for result in results:
+            if result.requires_grad and not arguments[train_position]:
+                result.register_hook(refuse)
+        return results
+
+    _kernels.impl(operator, kernel, "AutogradPrivateUse1")
 
 
 def _dropout(values, p, train):

@@ -1,35 +1,80 @@
 """What code that was written for the CPU expects of torch, and torch_xla does not give it."""
 
 import contextlib
-import functools
 import importlib
 import os
+import re
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
-from ...core.import_hooks import when_imported
 from ...core.patches import Patches
-from ..bridge.mode import Repairs
-from ..bridge.rules import holds_integers
+from ..bridge import rules
+from ..bridge.mode import Bridge
+from ..bridge.operands import Args, Kwargs
+from ..bridge.repairs import Repairs
 from ..bridge.scopes import built_in_optimizers
-from .steps import StepEnder
+from . import eager, files, gradients, layouts, wrong_kernels
+
+_REFUSALS = (
+    *(
+        "Check failed",
+        "Shapes must be",
+        "Invalid dimension size",
+        "Type not supported",
+        "Concatenate expects",
+    ),
+    *("Error while lowering", "Expected element type"),
+    r"to be in range of \[0, -1\]",
+)
+"""How XLA words what it cannot lower. If the call itself is at fault, the CPU then gives its usual error."""
 
 
-def adapt(patches: Patches) -> None:
+class XlaBridge(Bridge):
+    """The bridge to XLA, which also follows the layouts that tensors would have on the CPU."""
+
+    has_generators = False
+    lacking = re.compile("|".join((Bridge.lacking.pattern, *_REFUSALS)))
+
+    def repairs(self) -> Repairs:
+        indexing = ("embedding", "index_select", "index_add", "index_copy", "index_fill")
+        return {
+            "_pack_padded_sequence": _packed_on_host,
+            **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool3d"), _on_host_if_dilated),
+            **dict.fromkeys(("pixel_shuffle", "pixel_unshuffle", "logdet"), _on_host),
+            "as_strided": layouts.as_strided,
+            **dict.fromkeys(("is_contiguous", "stride", "storage_offset"), layouts.ask_twin),
+            **{name + ending: _with_plain_indices for name in indexing for ending in ("", "_")},
+        }
+
+    def layout(self, tensor: Any) -> tuple[Any, ...]:
+        return super().layout(layouts.twin_of(tensor))
+
+    def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        __tracebackhide__ = True
+        result = super().__torch_function__(func, types, args, kwargs)
+        if is_compiling():
+            return result
+        with torch._C.DisableTorchFunction():
+            return layouts.follow(func, args, kwargs or {}, result)
+
+
+def adapt(patches: Patches, *, is_eager: bool) -> None:
     torch_xla = importlib.import_module("torch_xla")
-    steps = StepEnder(torch_xla)
-    patches.wrap(torch.autograd, "_engine_run_backward", steps.backward)
-    # A step would hand on the memory of each tensor that it updates, also if that came from another by copy_.
-    os.environ.setdefault("XLA_ENABLE_PARAM_ALIASING", "0")
+    if is_eager:
+        eager.turn_on(patches)
+    else:  # a step would hand on the memory of each tensor that it updates, also if copy_ has shared that
+        os.environ.setdefault("XLA_ENABLE_PARAM_ALIASING", "0")
+    files.adapt(patches)
+    wrong_kernels.mend(patches)
+    patches.wrap(torch.autograd, "_engine_run_backward", gradients.run_backward)
     patches.wrap(torch.utils.data.dataloader._SingleProcessDataLoaderIter, "_next_data", _with_rows_as_data)
-    patches.later(when_imported("safetensors", functools.partial(_adapt_safetensors, patches)))
     patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     for optimizer in built_in_optimizers():
         patches.wrap(optimizer, "step", _unfused)
-        patches.wrap(optimizer, "step", steps.optimize)
     # XLA cannot take a view of a tensor in inference mode.
     patches.set(torch.inference_mode, "__enter__", _enter_no_grad)
     patches.set(torch.inference_mode, "__exit__", lambda context, *_: context._no_grad.__exit__(*_))
@@ -44,7 +89,7 @@ def _with_plain_indices(func: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     """Given indices straight from sort, topk or max, these functions abort the process."""
 
     def plain(value: Any) -> Any:
-        return value + 0 if holds_integers(value) and value.is_xla else value
+        return value + 0 if rules.holds_integers(value) and value.is_xla else value
 
     # The first argument is the one that is indexed, except for an embedding.
     first = 0 if func.__name__ == "embedding" else 1
@@ -57,11 +102,15 @@ def _packed_on_host(func: Callable[..., Any], padded: Any, *args: Any, **kwargs:
     return data.to(padded.device), batch_sizes
 
 
-REPAIRS: Repairs = {
-    "_pack_padded_sequence": _packed_on_host,
-    **dict.fromkeys(("embedding", "index_select", "index_add", "index_add_"), _with_plain_indices),
-    **dict.fromkeys(("index_copy", "index_copy_", "index_fill", "index_fill_"), _with_plain_indices),
-}
+def _on_host(func: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a function whose derivative on XLA is wrong."""
+    return func(input.cpu(), *args, **kwargs).to(input.device)
+
+
+def _on_host_if_dilated(func: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
+    dilation = kwargs.get("dilation", args[3] if len(args) > 3 else 1)
+    is_dilated = dilation != 1 if isinstance(dilation, int) else any(step != 1 for step in dilation)
+    return _on_host(func, input, *args, **kwargs) if is_dilated else func(input, *args, **kwargs)
 
 
 def _without_inductor(
@@ -98,15 +147,6 @@ def _with_rows_as_data(fetch: Callable[[Any], Any], iterator: Any) -> Any:
     __tracebackhide__ = True
     with _RowsAsData():
         return fetch(iterator)
-
-
-def _adapt_safetensors(patches: Patches) -> None:
-    """It tells tensors apart by their address, which XLA's do not have."""
-
-    def storage_ptr(address_of: Callable[[Any], int], tensor: Any) -> int:
-        return id(tensor) if tensor.is_xla else address_of(tensor)
-
-    patches.wrap(importlib.import_module("safetensors.torch"), "storage_ptr", storage_ptr)
 
 
 def _enter_no_grad(context: Any) -> None:

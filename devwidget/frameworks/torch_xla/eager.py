@@ -1,0 +1,42 @@
+"""Eager mode, for code that was not written for XLA.
+
+Lazy tracing needs somebody to end each step, and its cache takes one graph for another of the same shape
+(pytorch/xla issue 8353), which is silently wrong arithmetic.
+"""
+
+import importlib
+from collections.abc import Mapping
+
+from ...core.patches import Patches
+
+_STEP_ENDINGS = frozenset(("sync", "mark_step", "optimizer_step"))
+_is_ours = False
+
+
+def ends_steps(calls: Mapping[str, str]) -> bool:
+    """Whether code is written for XLA, given the names that it calls in each library."""
+    return not _STEP_ENDINGS.isdisjoint(calls.get("torch_xla", "").split())
+
+
+def is_ours() -> bool:
+    """Whether the mode is devwidget's choice for this process, and so no setting of the notebook's."""
+    return _is_ours
+
+
+def turn_on(patches: Patches) -> None:
+    from . import repeated_operands
+
+    torch_xla = importlib.import_module("torch_xla")
+    experimental = torch_xla.experimental
+    if torch_xla._XLAC._xla_runtime_is_initialized():
+        torch_xla.sync(reset_scope=False)  # views that have arrived are still graphs
+
+    def set_mode(is_on: bool) -> None:
+        global _is_ours
+        _is_ours = is_on
+        experimental.eager_mode(is_on)
+
+    if not experimental.is_eager_mode():
+        set_mode(True)
+        patches.later(lambda: set_mode(False))
+    repeated_operands.keep_apart(patches)
