@@ -40,7 +40,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self, kind: str, listener: CopyListener, is_default: bool, is_cpu_code: bool) -> None:
         super().__init__()
-        self.kind, self._listener = kind, listener
+        self.kind, self._listener, self.is_cpu_code = kind, listener, is_cpu_code
         self._repairs = self.repairs()
         self._cpu_draws = rules.INITIALIZERS | (rules.DRAWS_FROM_TENSORS if is_cpu_code else frozenset())
         if is_default or (is_cpu_code and not self.has_generators):

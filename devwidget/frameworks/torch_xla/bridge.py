@@ -17,7 +17,7 @@ from ..bridge.mode import Bridge
 from ..bridge.operands import Args, Kwargs
 from ..bridge.repairs import Repairs
 from ..bridge.scopes import built_in_optimizers
-from . import eager, files, gradients, layouts, wrong_kernels
+from . import eager, files, gradients, layouts, repeated_operands, wrong_kernels
 
 _REFUSALS = (
     *(
@@ -45,6 +45,7 @@ class XlaBridge(Bridge):
             "_pack_padded_sequence": _packed_on_host,
             **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool3d"), _on_host_if_dilated),
             **dict.fromkeys(("pixel_shuffle", "pixel_unshuffle", "logdet"), _on_host),
+            **(repeated_operands.repairs() if self.is_cpu_code else {}),
             "as_strided": layouts.as_strided,
             **dict.fromkeys(("is_contiguous", "stride", "storage_offset"), layouts.ask_twin),
             **{name + ending: _with_plain_indices for name in indexing for ending in ("", "_")},

@@ -13,15 +13,26 @@ import torch
 
 from ...core.patches import Patches
 from ..bridge.operands import replaced, tensors
+from ..bridge.repairs import Repairs
 from . import kernels
 
 _AMBIGUOUS = 3
 """The fewest operands that can repeat in more than one way."""
+_IN_EACH_STEP = ("addcmul", "addcdiv", "addmm")
+"""The bridge sees to these instead, which spares torch's optimizers and linear layers the cost.
+
+Those repeat an operand in one way only, and one way is harmless.
+"""
 _LAST_USES = re.compile(r"ROOT=(\d+)")
 
 
 def keep_apart(patches: Patches) -> None:
-    kernels.wrap(dict.fromkeys(_operators(), _without_repeats), patches)
+    operators = (name for name in _operators() if name not in _IN_EACH_STEP)
+    kernels.wrap(dict.fromkeys(operators, _without_repeats), patches)
+
+
+def repairs() -> Repairs:
+    return {name + ending: _without_repeats for name in _IN_EACH_STEP for ending in ("", "_")}
 
 
 def _operators() -> Iterator[str]:
@@ -39,10 +50,10 @@ def _operators() -> Iterator[str]:
 
 def _without_repeats(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    operands = tensors(args)
-    if repeats := _repeats(operands):
+    operands = tensors((args, kwargs))
+    if not torch.compiler.is_compiling() and (repeats := _repeats(operands)):
         distinct = (tensor * True if at in repeats else tensor for at, tensor in enumerate(operands))
-        args = replaced(args, lambda _: next(distinct))
+        args, kwargs = replaced((args, kwargs), lambda _: next(distinct))
     return kernel(*args, **kwargs)
 
 
@@ -51,8 +62,7 @@ def _repeats(operands: list[Any]) -> set[int]:
     on_xla = {position: tensor for position, tensor in enumerate(operands) if tensor.is_xla}
     if len(on_xla) - len({tensor.shape for tensor in on_xla.values()}) < 2:
         return set()  # they can repeat in one way at most
-    graph = sys.modules["torch_xla"]._XLAC._get_xla_tensors_text(list(on_xla.values()))
-    positions = list(on_xla)
-    repeats = on_xla.keys() - {positions[int(root)] for root in _LAST_USES.findall(graph)}
-    # One way to repeat can stay, and this is the one in each step of Adam.
-    return set() if repeats == {len(operands) - 2} and operands[-2] is operands[-1] else repeats
+    # XLA lists each input at its last place. In reverse, the first operand, which may be written to, stays.
+    positions = list(reversed(on_xla))
+    graph = sys.modules["torch_xla"]._XLAC._get_xla_tensors_text([on_xla[at] for at in positions])
+    return on_xla.keys() - {positions[int(root)] for root in _LAST_USES.findall(graph)}
