@@ -625,4 +625,50 @@ def writes_through_numpy():
     table.data.numpy()[:] = 1
     small.t()[1:].numpy()[0] = -1
     np.asarray(small)[0] *= 2
-    return table[-1].sum(), small
+    zeros = torch.zeros(3, 2, device=device)
+    zeros[1].detach().numpy()[:] = 1
+    return table[-1].sum(), small, zeros
+
+
+@case
+def layouts_through_conversions():
+    wide, changed, turned_in_place = grid.t().to(torch.float64), grid.clone().t(), x.clone().t_()
+    changed.data = grid.clone()
+    for flat in (wide.t().flatten(), changed.reshape(-1), turned_in_place.reshape(-1)):
+        flat[0] = -5
+    pixels = x.reshape(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
+    return wide, changed, turned_in_place, pixels.stride()
+
+
+@case
+def strides_in_compiled_code():
+    return torch.compile(lambda rows: rows * rows.is_contiguous(), backend="eager", fullgraph=True)(x)
+
+
+@case
+def rows_of_a_long_axis():
+    column = fresh(40, 2).to(device).requires_grad_()
+    parts = [column[-3], column[5:9:2], *list(column)[:2], *column.split(2)[-2:]]
+    sum(part.sum() for part in parts).backward()
+    return parts, column.grad
+
+
+@case
+def draws_in_function_transforms():
+    noisy = vmap(lambda row: row + torch.randn_like(row), randomness="different")(x)
+    return noisy, grad(lambda row: (row * torch.randn_like(row)).sum())(x[0])
+
+
+@case
+def a_spectrum():
+    return torch.fft.rfft(x).abs().argmax()
+
+
+@case
+def a_checkpoint_with_a_loss_and_a_random_state():
+    file = io.BytesIO()
+    torch.save({"loss": net(x).mean(), "random": torch.get_rng_state()}, file)
+    file.seek(0)
+    saved = torch.load(file, map_location=device)
+    torch.set_rng_state(saved["random"])
+    return saved["loss"]

@@ -73,7 +73,8 @@ COMPILATIONS = """
 import torch_xla.debug.metrics as metrics
 model = copy.deepcopy(net)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
-shuffled = DataLoader(TensorDataset(x), 3, shuffle=True)
+shuffled = DataLoader(TensorDataset(x.repeat(10, 1)), 30, shuffle=True)
+starts = iter(range(50))
 def compilations(step):
     for _ in range(4):
         step()
@@ -86,8 +87,12 @@ def compilations(step):
 
 @pytest.mark.parametrize(
     "step",
-    ["fit(model, optimizer, 1).item()", "[rows.sum().item() for rows, in shuffled]"],
-    ids=["training", "loading"],
+    [
+        "fit(model, optimizer, 1).item()",
+        "[rows.sum().item() for rows, in shuffled]",
+        "shuffled.dataset.tensors[0][(start := next(starts)) : start + 2].sum().item()",
+    ],
+    ids=["training", "loading", "slicing"],
 )
 def test_a_loop_that_knows_nothing_of_xla_does_not_compile_at_each_step(moved, step):
     if moved.device != "xla":

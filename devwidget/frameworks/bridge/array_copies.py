@@ -1,22 +1,26 @@
 """The array that `.numpy()` gives for a tensor on a device. It is a copy, where the CPU shares the memory."""
 
 import gc
-import weakref
+import sys
 import zlib
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.weak import WeakIdKeyDictionary
 
+from ...core.modules import frames_outwards, is_users, module_of
 from . import stack
+
+_found_tensors = WeakIdKeyDictionary()
 
 
 class ArrayCopy:
     """Passes on a write to such an array. It holds neither the array nor the device's memory."""
 
-    _last_holder: "weakref.ref[Any] | None" = None
-
-    def __init__(self, array: Any, source: Any, layout: tuple[Any, ...], bridge: Any) -> None:
+    def __init__(self, array: Any, source: Any, layout: tuple[Any, ...] | None, bridge: Any) -> None:
         """`layout` is the source's, as `as_strided` takes it under the `bridge`."""
         self._values, self._checksum = array.base, _checksum(array)
         self._storage, self._layout, self._bridge = StorageWeakRef(source.untyped_storage()), layout, bridge
@@ -30,7 +34,7 @@ class ArrayCopy:
 
     def write_back(self) -> bool:
         """Give the tensor the array's values, unless it has changed too, or cannot be found."""
-        if (holder := self._holder()) is None:
+        if self._layout is None or (holder := self._holder()) is None:
             return False
         with stack.only([self._bridge]):
             try:
@@ -46,18 +50,31 @@ class ArrayCopy:
     def _holder(self) -> Any:
         """The largest tensor on the source's memory. A source such as `weight.data` is gone at once."""
         with torch._C.DisableTorchFunction():
-            last = ArrayCopy._last_holder and ArrayCopy._last_holder()
-            if self._is_holder(last):  # so that a loop of writes searches only once
-                return last
-            holder = max(filter(self._is_holder, gc.get_objects()), key=torch.numel, default=None)
-        ArrayCopy._last_holder = None if holder is None else weakref.ref(holder)
-        return holder
+            nearby = (value for frame in frames_outwards(sys._getframe()) for value in _users_locals(frame))
+            holders = list(filter(self._is_holder, (*_tensors_among(nearby), *_found_tensors)))
+            if not holders:  # this search takes a while, so one serves for all of a model's weights
+                for tensor in _tensors_among(gc.get_referrers(torch.Tensor, torch.nn.Parameter)):
+                    tensor._fix_weakref()  # torch may have been its only owner
+                    _found_tensors[tensor] = None
+                holders = list(filter(self._is_holder, _found_tensors))
+            return max(holders, key=torch.numel, default=None)
 
-    def _is_holder(self, value: Any) -> bool:
-        is_alike = issubclass(type(value), torch.Tensor) and value.dtype == self._values.dtype
-        return (
-            is_alike and torch._C._has_storage(value) and torch._C._storage_id(value) == self._storage.cdata
-        )
+    def _is_holder(self, tensor: Any) -> bool:
+        is_alike = tensor.dtype == self._values.dtype and torch._C._has_storage(tensor)
+        return is_alike and torch._C._storage_id(tensor) == self._storage.cdata
+
+
+def forget_tensors() -> None:
+    """End the weak references from a search, with which torch would refuse to swap a tensor."""
+    _found_tensors.clear()
+
+
+def _users_locals(frame: FrameType) -> list[Any]:
+    return list(frame.f_locals.values()) if is_users(module_of(frame)) else []
+
+
+def _tensors_among(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if issubclass(type(value), torch.Tensor)]
 
 
 def _checksum(array: Any) -> int:

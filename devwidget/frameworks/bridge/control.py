@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...core.import_hooks import when_imported
 from ...core.notices import Notice
@@ -18,7 +18,9 @@ from ..torch import stray
 from ..torch.adapter import NO_CARDS
 from ..torch.unused import RunningCell, UnusedWatch
 from ..torch_xla import eager
-from .copying import CopyWatch
+
+if TYPE_CHECKING:
+    from .copying import CopyWatch
 
 _MISMATCH = re.compile(
     r"same device|different devices|XLA tensor|non-functional tensor|to numpy\. Use Tensor\.cpu|device type"
@@ -98,6 +100,7 @@ class Bridging:
 
     def _install_on_device(self, target: Target | None, device: str, changes: Changes) -> None:
         from . import install
+        from .copying import CopyWatch
 
         notebook, bridge = self._notebook, None
         is_default = bool(target and target.default_device)

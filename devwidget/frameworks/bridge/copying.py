@@ -6,15 +6,14 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.modules import is_users
 from ...core.notices import WHOLE_NOTEBOOK, Notice
 from ...core.target import Target
 from ...core.text import shortened
-
-if TYPE_CHECKING:
-    from .array_copies import ArrayCopy
+from . import array_copies
+from .array_copies import ArrayCopy
 
 _TOO_OFTEN = 50
 Line = tuple[str, int]
@@ -50,17 +49,17 @@ class CopyWatch:
             self._told.update(lines)
             self._say(self._notice(lines, why))
 
-    def converted(self, array: Any, copy: "ArrayCopy") -> None:
+    def converted(self, array: Any, copy: ArrayCopy) -> None:
         if line := self._users_line():
             finalizer = weakref.finalize(array, self._let_go, copy)
             finalizer.atexit = False
             self._watched[copy] = (line, finalizer)
 
-    def _let_go(self, copy: "ArrayCopy") -> None:
+    def _let_go(self, copy: ArrayCopy) -> None:
         if watched := self._watched.pop(copy, None):
             self._pass_on(copy, watched[0], is_in_time=self._users_line() == watched[0])
 
-    def _pass_on(self, copy: "ArrayCopy", line: Line, *, is_in_time: bool) -> bool:
+    def _pass_on(self, copy: ArrayCopy, line: Line, *, is_in_time: bool) -> bool:
         """Write a changed array back to its tensor. Returns whether the two still belong together."""
         if not copy.is_written():
             return not copy.source_is_gone()
@@ -74,6 +73,7 @@ class CopyWatch:
             if not self._pass_on(copy, line, is_in_time=False):
                 finalizer.detach()
                 self._watched.pop(copy, None)
+        array_copies.forget_tensors()
         writes, self._writes = self._writes, {}
         for line, has_arrived in writes.items():
             outcome = "has only now followed" if has_arrived else "was not"

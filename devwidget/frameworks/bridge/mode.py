@@ -114,7 +114,8 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(array.base, torch.Tensor):  # with a new dtype, it is a copy on the CPU too
             self._listener.converted(array, ArrayCopy(array, source, self.layout(source), self))
 
-    def layout(self, tensor: Any) -> tuple[Any, ...]:
+    def layout(self, tensor: Any) -> tuple[Any, ...] | None:
+        """Where a tensor lies in its memory, if that is known."""
         return tensor.shape, tensor.stride(), tensor.storage_offset()
 
     def _mixed(self, name: str, func: Any, args: Args, kwargs: Kwargs, device: Any) -> Any:
@@ -186,7 +187,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
         else:
             # Set before the move, requires_grad would leave the result no leaf.
             drawn = func(*args, **{**kwargs, "device": source, "requires_grad": False}).to(place)
-            drawn.requires_grad_(bool(kwargs.get("requires_grad")))
+            drawn = drawn.requires_grad_() if kwargs.get("requires_grad") else drawn
         if name not in rules.INITIALIZERS and sum(map(torch.numel, [*operands, drawn])) >= _LARGE_DRAW:
             self._copied("random")
         return drawn

@@ -71,7 +71,7 @@ def _with_backward_tried(func: Callable[..., Any], *args: Any, **kwargs: Any) ->
     if is_compiling() or torch.get_deterministic_debug_mode() < 2:
         return result
     output = tensors(result)[0]
-    if output.grad_fn is None or output.is_cpu:
+    if output.grad_fn is None or output.is_cpu or torch._C._are_functorch_transforms_active():
         return result
     key = (func.__name__, type(output.grad_fn))
     if key not in _backward_errors:

@@ -90,16 +90,17 @@ def cover_autocast(kind: str, patches: Patches) -> None:
 
 
 def cover_random_states(kind: str, patches: Patches) -> None:
-    """Have a card take its random state from the device. Away from it, one looks like any other bytes."""
+    """Have generators take a random state from the device. Away from a card, one looks like any other bytes."""
 
     def from_host(set_state: Callable[..., Any], new_state: Any, *args: Any, **kwargs: Any) -> Any:
         return set_state(new_state.cpu(), *args, **kwargs)
 
-    backend = getattr(torch, kind, None)
+    owners = {torch, torch.random, backend := getattr(torch, kind, None)}
     if setter := getattr(backend, "set_rng_state", None):
-        for owner in {backend, sys.modules[setter.__module__]}:
-            if hasattr(owner, "set_rng_state"):  # a backend may be a class
-                patches.wrap(owner, "set_rng_state", from_host)
+        owners.add(sys.modules[setter.__module__])
+    for owner in owners:
+        if hasattr(owner, "set_rng_state"):
+            patches.wrap(owner, "set_rng_state", from_host)
 
 
 def cover_scripts(bridge: Bridge, patches: Patches) -> None:

@@ -17,7 +17,7 @@ from ..bridge.mode import Bridge
 from ..bridge.operands import Args, Kwargs
 from ..bridge.repairs import Repairs
 from ..bridge.scopes import built_in_optimizers
-from . import eager, files, gradients, layouts, repeated_operands, wrong_kernels
+from . import eager, files, gradients, layouts, repeated_operands, rows, wrong_kernels
 
 _REFUSALS = (
     *(
@@ -46,18 +46,17 @@ class XlaBridge(Bridge):
             **dict.fromkeys(("max_pool1d", "max_pool2d", "max_pool3d"), _on_host_if_dilated),
             **dict.fromkeys(("pixel_shuffle", "pixel_unshuffle", "logdet"), _on_host),
             **(repeated_operands.repairs() if self.is_cpu_code else {}),
-            "as_strided": layouts.as_strided,
-            **dict.fromkeys(("is_contiguous", "stride", "storage_offset"), layouts.ask_twin),
+            **layouts.REPAIRS,
             **{name + ending: _with_plain_indices for name in indexing for ending in ("", "_")},
         }
 
-    def layout(self, tensor: Any) -> tuple[Any, ...]:
-        return super().layout(layouts.twin_of(tensor))
+    def layout(self, tensor: Any) -> tuple[Any, ...] | None:
+        return super().layout(layouts.twin_of(tensor)) if layouts.is_known(tensor) else None
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         __tracebackhide__ = True
         result = super().__torch_function__(func, types, args, kwargs)
-        if is_compiling():
+        if is_compiling() or torch._C._is_tracing():
             return result
         with torch._C.DisableTorchFunction():
             return layouts.follow(func, args, kwargs or {}, result)
@@ -72,7 +71,7 @@ def adapt(patches: Patches, *, is_eager: bool) -> None:
     files.adapt(patches)
     wrong_kernels.mend(patches)
     patches.wrap(torch.autograd, "_engine_run_backward", gradients.run_backward)
-    patches.wrap(torch.utils.data.dataloader._SingleProcessDataLoaderIter, "_next_data", _with_rows_as_data)
+    rows.share_programs(patches)
     patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _without_inductor)
     for optimizer in built_in_optimizers():
         patches.wrap(optimizer, "step", _unfused)
@@ -130,24 +129,6 @@ def _unfused(step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any
         if group.get("fused") and any(parameter.is_xla for parameter in group["params"]):
             group["fused"] = optimizer._step_supports_amp_scaling = False
     return step(optimizer, *args, **kwargs)
-
-
-class _RowsAsData(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """A number that indexes a tensor becomes part of the program, so each batch would be compiled anew."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        __tracebackhide__ = True
-        if func.__name__ == "__getitem__" and type(row := args[1]) is int:
-            rows = args[0]
-            if rows.is_xla and rows.dim() and 0 <= row < len(rows):
-                return rows.index_select(0, torch.tensor([row], device=rows.device)).squeeze(0)
-        return func(*args, **(kwargs or {}))
-
-
-def _with_rows_as_data(fetch: Callable[[Any], Any], iterator: Any) -> Any:
-    __tracebackhide__ = True
-    with _RowsAsData():
-        return fetch(iterator)
 
 
 def _enter_no_grad(context: Any) -> None:

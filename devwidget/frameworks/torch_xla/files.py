@@ -20,11 +20,18 @@ def adapt(patches: Patches) -> None:
     patches.wrap(torch.serialization, "default_restore_location", _note_destination)
     for loader in ("_load", "_legacy_load"):
         patches.wrap(torch.serialization, loader, _load_and_move)
+    patches.wrap(torch.Tensor, "_reduce_ex_internal", _reduce_without_graph)
     for saver in ("save", "save_to_buffer"):
         patches.wrap(torch._C.ScriptModule, saver, _save_script)
     patches.wrap(torch.jit.ScriptModule, "_apply", _convert_script)
     patches.wrap(torch.jit, "load", _load_script)
     patches.later(when_imported("safetensors", functools.partial(_adapt_safetensors, patches)))
+
+
+def _reduce_without_graph(reduce: Callable[..., Any], *args: Any) -> Any:
+    """A loss would otherwise be saved as a copy that needs a gradient, which torch cannot load."""
+    with torch.no_grad():
+        return reduce(*args)
 
 
 def _note_destination(restore: Callable[[Any, Any], Any], storage: Any, location: Any) -> Any:

@@ -24,3 +24,9 @@ def _call(around: Callable[..., Any], original: Any, keys: Any, *args: Any, **kw
     __tracebackhide__ = True
     with torch._C.DisableTorchFunction():
         return around(functools.partial(original.call_boxed, keys), *args, **kwargs)
+
+
+def upload(tensor: Any, device: Any) -> Any:
+    """A CPU tensor on XLA, without the wrapper that tensors have only outside of kernels."""
+    arrived = tensor.contiguous().to(device)
+    return torch._from_functional_tensor(arrived) if torch._is_functional_tensor(arrived) else arrived

@@ -9,20 +9,32 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..bridge.operands import Args, Kwargs, replaced, tensors
+from ..bridge.repairs import Repairs
 from ..bridge.rules import is_torchs_own
 
 _twins = WeakIdKeyDictionary()
-_CHANGING_AXES = frozenset(("t_", "transpose_", "swapaxes_", "swapdims_"))
+_CHANGING_AXES = ("t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_", "unsqueeze_")
+_NOT_REPEATED = frozenset((*_CHANGING_AXES, "__deepcopy__"))
 
 
 def note(tensor: Any, twin: Any) -> None:
-    if tensor._is_view() or twin.storage_offset() or not twin.is_contiguous():
-        _twins[tensor] = twin
-    else:
+    if _is_whole(twin) and twin.is_contiguous():
         _twins.pop(tensor, None)
+    else:
+        _twins[tensor] = twin
+
+
+def is_known(tensor: Any) -> bool:
+    """Whether `twin_of` says where a tensor lies in its memory."""
+    return twin_of(tensor) is _twins.get(tensor) or _is_whole(tensor)
+
+
+def _is_whole(tensor: Any) -> bool:
+    return bool(tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
 
 
 def note_arrival(tensor: Any, shape: tuple[int, ...], stride: tuple[int, ...], offset: int) -> None:
@@ -40,17 +52,26 @@ def twin_of(tensor: Any) -> Any:
 
 def follow(func: Any, args: Args, kwargs: Kwargs, result: Any) -> Any:
     """Note the layouts of a call's results, and copy those that would be no alias on the CPU."""
-    made = [tensor for tensor in tensors(result) if tensor.is_xla]
-    if not made or (name := func.__name__) == "__deepcopy__" or not is_torchs_own(func):
+    name, made = func.__name__, [tensor for tensor in tensors(result) if tensor.is_xla]
+    if name == "__set__" and func.__self__.__name__ == "data" and args[0].is_xla:
+        note(args[0], twin_of(args[1]))
+    if not made or name in _NOT_REPEATED or not is_torchs_own(func):
         return result
     given = tensors((args, kwargs))
-    if not (name in _CHANGING_AXES or any(map(_is_laid_out, given)) or any(map(_is_part, made, given[:1]))):
+    if not given or not (
+        _is_part(made[0], given[0]) or "memory_format" in kwargs or any(map(_is_laid_out, given))
+    ):
         return result
     source, twins = given[0], None
-    with contextlib.suppress(Exception), torch.no_grad():  # as when a shape depends on the values
+    # It fails if a shape depends on the values. The user's dispatch modes must not count the call twice.
+    with contextlib.suppress(Exception), torch.no_grad(), torch._C._DisableTorchDispatch():
         twin_args, twin_kwargs = replaced((args, kwargs), twin_of)
         source_twin = tensors((twin_args, twin_kwargs))[0]
-        twins = tensors(_on_meta(name, func, twin_args, twin_kwargs, is_same=result is source))
+        if name == "to":  # which would leave the meta device
+            layout = kwargs.get("memory_format", torch.preserve_format)
+            twins = [source_twin.to(result.dtype, memory_format=layout, copy=result is not source)]
+        else:
+            twins = tensors(func(*twin_args, **twin_kwargs))
     if twins is None or [twin.shape for twin in twins] != [tensor.shape for tensor in tensors(result)]:
         return result
     remaining = iter(twins)
@@ -58,7 +79,8 @@ def follow(func: Any, args: Args, kwargs: Kwargs, result: Any) -> Any:
     def settled(tensor: Any) -> Any:
         twin = next(remaining)
         if torch._C._is_alias_of(tensor, source) and not torch._C._is_alias_of(twin, source_twin):
-            tensor = tensor.clone()
+            with torch._C._EnableTorchFunction():  # which keeps a subclass
+                tensor = tensor.clone()
         note(tensor, twin)
         return tensor
 
@@ -72,28 +94,36 @@ def _is_laid_out(tensor: Any) -> bool:
 
 
 def _is_part(tensor: Any, source: Any) -> bool:
-    return bool(tensor._is_view() and torch._C._is_alias_of(tensor, source))
+    is_view = tensor is not source and (tensor._is_view() or source in _twins)  # a detached part is none
+    return bool(is_view and torch._C._is_alias_of(tensor, source))
 
 
-def _on_meta(name: str, func: Any, args: Args, kwargs: Kwargs, *, is_same: bool) -> Any:
-    if name == "to":  # which would leave the meta device
-        layout = kwargs.get("memory_format", torch.preserve_format)
-        return args[0].to(memory_format=layout, copy=not is_same)
-    return func(*args, **kwargs)
+def _change_axes(func: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Afterwards the tensor would no longer have its twin's shape, so the two change together."""
+    if tensor.is_xla and not is_compiling():
+        note(tensor, func(twin_of(tensor).detach(), *args, **kwargs))
+    return func(tensor, *args, **kwargs)
 
 
-def ask_twin(func: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    return func(twin_of(tensor) if tensor.is_xla else tensor, *args, **kwargs)
+def _ask_twin(func: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    return func(twin_of(tensor) if tensor.is_xla and not is_compiling() else tensor, *args, **kwargs)
 
 
-def as_strided(
+def _as_strided(
     func: Callable[..., Any], input: Any, size: Any, stride: Any, storage_offset: Any = None
 ) -> Any:
     """XLA counts in the tensor's own elements, where the CPU counts in the memory of its base."""
-    if not input.is_xla:
+    if not input.is_xla or is_compiling():
         return func(input, size, stride, storage_offset)
     base = input if input._base is None else input._base
     layout = twin_of(base)
     in_memory = base.permute(sorted(range(base.dim()), key=layout.stride, reverse=True)).reshape(-1)
     offset = twin_of(input).storage_offset() if storage_offset is None else storage_offset
     return func(in_memory, size, stride, offset - layout.storage_offset())
+
+
+REPAIRS: Repairs = {
+    "as_strided": _as_strided,
+    **dict.fromkeys(("is_contiguous", "stride", "storage_offset"), _ask_twin),
+    **dict.fromkeys(_CHANGING_AXES, _change_axes),
+}

@@ -43,6 +43,7 @@ def _has_gaps(given: Arguments) -> bool:
 
 
 _IS_WRONG: dict[str, Callable[[Arguments], bool]] = {
+    "abs": lambda given: given["self"].is_complex(),
     "as_strided_scatter": _has_gaps,
     "elu_backward": lambda given: not given["is_result"],
     "native_batch_norm_backward": lambda given: not given["train"],
@@ -73,18 +74,13 @@ def _on_cpu_if_wrong(name: str, kernel: Callable[..., Any], *args: Any, **kwargs
         return kernel(*args, **kwargs)
     device = next(tensor.device for tensor in tensors(args) if tensor.is_xla)
     result = overload(*replaced(args, torch.Tensor.cpu), **kwargs)
-    return replaced(result, lambda tensor: _bare(tensor.contiguous().to(device)))
+    return replaced(result, lambda tensor: kernels.upload(tensor, device))
 
 
 @functools.cache
 def _operator(name: str) -> tuple[Any, list[str]]:
     overload = operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten)
     return overload, [argument.name for argument in overload._schema.arguments]
-
-
-def _bare(tensor: Any) -> Any:
-    """A kernel's result must not have the wrapper that torch puts around it afterwards."""
-    return torch._from_functional_tensor(tensor) if torch._is_functional_tensor(tensor) else tensor
 
 
 def _with_unbiased_variance(kernel: Callable[..., Any], *args: Any) -> Any:

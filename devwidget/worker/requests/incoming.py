@@ -222,8 +222,10 @@ class Load(WorkerRequest[Report], frozen=True):
                 variables_only=self.variables_only,
                 can_save_again=self.can_save_again,
             )
+            said = agent.bridging.remarks() if len(workspace.incoming) > 1 else {}  # by an earlier load
             agent.bridging.start(agent.target, devices.named, notebook.changes())
-            report.remarks |= agent.bridging.remarks()
+            if (remarks := agent.bridging.remarks()) != said:
+                report.remarks |= remarks
         if agent.target:
             _check_hardware(agent.target)
         return report
