@@ -17,7 +17,7 @@ def copies(request):
     patches, copies = Patches(), []
     before = torch.autograd._engine_run_backward
     listener = types.SimpleNamespace(copied=copies.append)
-    install("meta", patches, listener=listener, is_default=request.param, is_cpu_code=True)
+    install("meta", patches, listener=listener, is_default=request.param, changed=False)
     yield copies
     patches.undo()
     assert torch._C._len_torch_function_stack() == 0

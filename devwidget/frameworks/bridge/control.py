@@ -99,19 +99,20 @@ class Bridging:
                     self._patches.later(UnusedWatch(target, notebook.running_cell, notebook.say).stop)
 
     def _install_on_device(self, target: Target | None, device: str, changes: Changes) -> None:
-        from . import install
         from .copying import CopyWatch
+        from .install import install
 
-        notebook, bridge = self._notebook, None
-        is_default = bool(target and target.default_device)
-        changed = bool(changes.moved or changes.retargeted or is_default)
+        notebook, is_default = self._notebook, bool(target and target.default_device)
         if self.is_on:
             self._copies = CopyWatch(notebook.shell, notebook.say, device, target, notebook.is_in_background)
-            is_cpu_code = changed and not (changes.ends_steps and device_type(device) == "xla")
-            bridge = install.install(
-                device, self._patches, listener=self._copies, is_default=is_default, is_cpu_code=is_cpu_code
-            )
-        install.surround(device, bridge, self._patches, is_default=is_default, changed=changed)
+        install(
+            device,
+            self._patches,
+            listener=self._copies,
+            is_default=is_default,
+            changed=bool(changes.moved or changes.retargeted or is_default),
+            ends_steps=changes.ends_steps,
+        )
         is_deterministic = EXPLICIT.module.are_deterministic_algorithms_enabled()
         if device_type(device) not in NO_CARDS and (self.is_on or is_deterministic):
             # Deterministic mode refuses cuBLAS without it, and torch 2.9 reads it at the first product.

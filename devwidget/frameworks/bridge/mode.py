@@ -39,6 +39,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
     """The errors of a call that the device cannot make, and the CPU may."""
 
     def __init__(self, kind: str, listener: CopyListener, is_default: bool, is_cpu_code: bool) -> None:
+        """`is_cpu_code`: the notebook was not written for this kind of device."""
         super().__init__()
         self.kind, self._listener, self.is_cpu_code = kind, listener, is_cpu_code
         self._repairs = self.repairs()

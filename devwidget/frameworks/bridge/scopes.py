@@ -90,7 +90,7 @@ def cover_autocast(kind: str, patches: Patches) -> None:
 
 
 def cover_random_states(kind: str, patches: Patches) -> None:
-    """Have generators take a random state from the device. Away from a card, one looks like any other bytes."""
+    """Have generators take a random state from the device. A card's may have moved like any other bytes."""
 
     def from_host(set_state: Callable[..., Any], new_state: Any, *args: Any, **kwargs: Any) -> Any:
         return set_state(new_state.cpu(), *args, **kwargs)

@@ -7,8 +7,7 @@ import sysconfig
 from ...core.target import Target, device_type
 from .. import builds
 from ..rehearsal import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, Rehearsal, Scene
-from . import bridging_scenes
-from .adapter import NO_CARDS
+from . import bridging_scenes, tpu
 
 _IMPORTS = """
 import warnings, torch
@@ -167,7 +166,8 @@ def _kind(target: Target) -> str:
 
 
 def _needs_card(target: Target) -> str | None:
-    return f"torch has none of these on {_kind(target)}" if _kind(target) in NO_CARDS else None
+    has_none = _kind(target) in ("cpu", "xla", "mps", tpu.KIND)
+    return f"torch has none of these on {_kind(target)}" if has_none else None
 
 
 def _needs_two_cards(target: Target) -> str | None:
