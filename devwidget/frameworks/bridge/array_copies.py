@@ -61,7 +61,7 @@ class ArrayCopy:
 
     def _is_holder(self, tensor: Any) -> bool:
         is_alike = tensor.dtype == self._values.dtype and torch._C._has_storage(tensor)
-        return is_alike and torch._C._storage_id(tensor) == self._storage.cdata
+        return bool(is_alike and torch._C._storage_id(tensor) == self._storage.cdata)
 
 
 def forget_tensors() -> None:

@@ -124,6 +124,8 @@ def _as_strided(
 
 REPAIRS: Repairs = {
     "as_strided": _as_strided,
-    **dict.fromkeys(("is_contiguous", "stride", "storage_offset"), _ask_twin),
-    **dict.fromkeys(_CHANGING_AXES, _change_axes),
+    "is_contiguous": _ask_twin,
+    "stride": _ask_twin,
+    "storage_offset": _ask_twin,
+    **Repairs.fromkeys(_CHANGING_AXES, _change_axes),
 }

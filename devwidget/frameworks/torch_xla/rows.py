@@ -16,8 +16,8 @@ _MANY = 16
 
 
 def share_programs(patches: Patches) -> None:
-    takers = {"select_copy.int": _select, "slice_copy.Tensor": _slice}
-    kernels.wrap({**takers, "unbind_copy.int": _unbind, "split_copy.Tensor": _split}, patches)
+    kernels.wrap({"select_copy.int": _select, "unbind_copy.int": _unbind}, patches)
+    kernels.wrap({"slice_copy.Tensor": _slice, "split_copy.Tensor": _split}, patches)
 
 
 def _take(tensor: Any, dim: int, positions: range) -> Any:
@@ -25,11 +25,15 @@ def _take(tensor: Any, dim: int, positions: range) -> Any:
     return torch.index_select(tensor, dim, kernels.upload(index, tensor.device))
 
 
-def _select(kernel: Callable[..., Any] | None, tensor: Any, dim: int, index: int) -> Any:
+def _row(tensor: Any, dim: int, index: int) -> Any:
+    return torch.squeeze_copy(_take(tensor, dim, range(index, index + 1)), dim)
+
+
+def _select(kernel: Callable[..., Any], tensor: Any, dim: int, index: int) -> Any:
     length = tensor.size(dim)
-    if kernel and (length < _MANY or not -length <= index < length):
+    if length < _MANY or not -length <= index < length:
         return kernel(tensor, dim, index)
-    return torch.squeeze_copy(_take(tensor, dim, range(index % length, index % length + 1)), dim)
+    return _row(tensor, dim, index % length)
 
 
 def _slice(
@@ -44,7 +48,7 @@ def _slice(
 def _unbind(kernel: Callable[..., Any], tensor: Any, dim: int = 0) -> Any:
     if tensor.size(dim) < _MANY:
         return kernel(tensor, dim)
-    return [_select(None, tensor, dim, index) for index in range(tensor.size(dim))]
+    return [_row(tensor, dim, index) for index in range(tensor.size(dim))]
 
 
 def _split(kernel: Callable[..., Any], tensor: Any, size: int, dim: int = 0) -> Any:
