@@ -132,7 +132,7 @@ class Notebook:
         retargeted = self.notes.retargeted or plan.leads_to_new_kind
         return report(manifest, landings, plan, {}), Changes(moved, held_back, retargeted)
 
-    def changes(self) -> Changes:
+    def changes_to_bridge(self) -> Changes:
         notes = self.notes
         return Changes(notes.moved, notes.held_back, notes.retargeted, notes.visited, notes.ends_steps)
 

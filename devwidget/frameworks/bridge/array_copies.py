@@ -4,14 +4,13 @@ import gc
 import sys
 import zlib
 from collections.abc import Iterable
-from types import FrameType
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ...core.modules import frames_outwards, is_users, module_of
+from ..torch.glance import users_locals
 from . import stack
 
 _found_tensors = WeakIdKeyDictionary()
@@ -50,7 +49,7 @@ class ArrayCopy:
     def _holder(self) -> Any:
         """The largest tensor on the source's memory. A source such as `weight.data` is gone at once."""
         with torch._C.DisableTorchFunction():
-            nearby = (value for frame in frames_outwards(sys._getframe()) for value in _users_locals(frame))
+            nearby = users_locals(sys._getframe())
             holders = list(filter(self._is_holder, (*_tensors_among(nearby), *_found_tensors)))
             if not holders:  # this search takes a while, so one serves for all of a model's weights
                 for tensor in _tensors_among(gc.get_referrers(torch.Tensor, torch.nn.Parameter)):
@@ -67,10 +66,6 @@ class ArrayCopy:
 def forget_tensors() -> None:
     """End the weak references from a search, with which torch would refuse to swap a tensor."""
     _found_tensors.clear()
-
-
-def _users_locals(frame: FrameType) -> list[Any]:
-    return list(frame.f_locals.values()) if is_users(module_of(frame)) else []
 
 
 def _tensors_among(values: Iterable[Any]) -> list[Any]:

@@ -88,9 +88,9 @@ class Bridging:
         notebook, kind = self._notebook, device_type(device)
         with notebook.own_writes():
             if (left := set(changes.visited) - {kind, "cpu"}) and not (target and target.strict):
-                from . import checkpoints
+                from . import saved_files
 
-                checkpoints.load_on_cpu(left, kind == "cpu", self._patches)
+                saved_files.load_on_cpu(left, kind == "cpu", self._patches)
             if kind != "cpu":
                 self._install_on_device(target, device, changes)
             if target and notebook.shell is not None:

@@ -8,6 +8,7 @@ import torch
 from torch.compiler import is_compiling
 
 from .operands import DEVICE, Args, Kwargs, replaced, sides, tensors
+from .rules import holds_integers
 
 Repairs = dict[str, Callable[..., Any]]
 """By a function's name: what to call in its place, with the function as a first argument."""
@@ -48,7 +49,7 @@ def _widened(tensor: Any) -> Any:
 def _ready_for_backward(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Run a recurrent layer in training mode without dropout. Only then does cuDNN allow a backward pass."""
     if torch.is_grad_enabled() and not kwargs and not args[0].is_cpu:
-        train = -2 if isinstance(args[1], torch.Tensor) and args[1].dtype is torch.int64 else -3
+        train = -2 if holds_integers(args[1]) else -3  # only a packed sequence has batch sizes
         if not args[train]:
             args = (*args[: train - 1], 0.0, True, *args[train + 1 :])
     return func(*args, **kwargs)

@@ -15,6 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..bridge.operands import Args, Kwargs, replaced, tensors
 from ..bridge.repairs import Repairs
 from ..bridge.rules import is_torchs_own
+from .views import is_whole
 
 _twins = WeakIdKeyDictionary()
 _CHANGING_AXES = ("t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_", "unsqueeze_")
@@ -22,7 +23,7 @@ _NOT_REPEATED = frozenset((*_CHANGING_AXES, "__deepcopy__"))
 
 
 def note(tensor: Any, twin: Any) -> None:
-    if _is_whole(twin) and twin.is_contiguous():
+    if is_whole(twin) and twin.is_contiguous():
         _twins.pop(tensor, None)
     else:
         _twins[tensor] = twin
@@ -30,11 +31,7 @@ def note(tensor: Any, twin: Any) -> None:
 
 def is_known(tensor: Any) -> bool:
     """Whether `twin_of` says where a tensor lies in its memory."""
-    return twin_of(tensor) is _twins.get(tensor) or _is_whole(tensor)
-
-
-def _is_whole(tensor: Any) -> bool:
-    return bool(tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
+    return twin_of(tensor) is _twins.get(tensor) or is_whole(tensor)
 
 
 def note_arrival(tensor: Any, shape: tuple[int, ...], stride: tuple[int, ...], offset: int) -> None:

@@ -26,8 +26,12 @@ def are_aliases(first: Any, second: Any) -> bool:
     """Whether two tensors of one storage both are all of it. A detached part does not tell where it lies."""
     if first is second:
         return True
-    is_whole = first.numel() * first.element_size() == first.untyped_storage().nbytes()
-    return is_whole and first.dtype == second.dtype and _are_equal(first, second)
+    return is_whole(first) and first.dtype == second.dtype and _are_equal(first, second)
+
+
+def is_whole(tensor: Any) -> bool:
+    """Whether a tensor is as large as its storage."""
+    return bool(tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
 
 
 def _is_unturned(view: Any, base: Any, layout: Any) -> bool:
