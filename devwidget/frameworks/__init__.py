@@ -6,6 +6,7 @@ A new framework is one `Adapter` and one entry here. It may bring a `Carrier` fo
 import os
 import sys
 from collections.abc import Mapping
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from ..core.target import Target
@@ -76,7 +77,9 @@ def is_generated(name: str) -> bool:
         return True
     cache = getattr(sys.modules.get("triton.knobs"), "cache", None)
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return bool(cache and isinstance(file, str) and Path(file).is_relative_to(os.path.abspath(cache.dir)))
+    # Triton's stubs are compiled, each in a folder of its own. Its cache may also be the user's project.
+    is_compiled = isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))
+    return bool(cache and is_compiled and Path(str(file)).parent.parent == Path(os.path.abspath(cache.dir)))
 
 
 def imported() -> list[Adapter]:

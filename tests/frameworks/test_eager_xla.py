@@ -77,6 +77,7 @@ def test_strict_traces_lazily(switch_to):
 def test_code_that_ends_its_own_steps_is_bridged_and_traces_lazily(switch_to):
     summary = switch_to("code for XLA")
     assert not is_eager() and "Bridging is on" in summary
+    assert "lazy on XLA" in summary
     sys.modules["torch_xla"].experimental.eager_mode(True)
     switch_to("the user's own choice")
     assert is_eager()

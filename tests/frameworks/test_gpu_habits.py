@@ -153,7 +153,7 @@ def test_tritons_launch_stubs_stay_behind_and_a_module_of_that_name_follows(swit
 
     from triton.runtime.build import compile_module_from_src
 
-    os.environ["TRITON_CACHE_DIR"] = os.path.abspath("triton-cache")
+    os.environ["TRITON_CACHE_DIR"] = os.getcwd()  # so that the user's module lies in it too
     stub = """
         #include <Python.h>
         static struct PyModuleDef stub = {PyModuleDef_HEAD_INIT, "__triton_launcher", NULL, -1};

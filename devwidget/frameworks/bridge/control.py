@@ -71,6 +71,7 @@ class Bridging:
         self._strict_advice = ""
         self._copies: CopyWatch | None = None
         self._strays: stray.StrayWatch | None = None
+        self._is_lazy_by_its_code = False
         self.is_on = False
 
     def start(self, target: Target | None, device: str | None = None, changes: Changes | None = None) -> None:
@@ -78,6 +79,7 @@ class Bridging:
         self.stop()
         device, changes = device or (target.device("torch") if target else "cpu"), changes or Changes()
         self.is_on = is_wanted(device, target, changes)
+        self._is_lazy_by_its_code = changes.ends_steps and device_type(device) == "xla"
         if target and target.strict and device != "cpu":
             self._strict_advice = _strict_advice(target, changes)
         self._patches.later(when_imported("torch", functools.partial(self._install, target, device, changes)))
@@ -123,6 +125,10 @@ class Bridging:
         modes = []
         if eager.is_ours():
             modes.append("eager on XLA, since the code ends no steps (--strict traces lazily)")
+        elif self.is_on and self._is_lazy_by_its_code and not eager.is_on():
+            modes.append(
+                "lazy on XLA, since the code ends steps, which can give wrong results (%device doctor)"
+            )
         if self.is_on and EXPLICIT.module and EXPLICIT.module.get_deterministic_debug_mode() == 2:
             modes.append("deterministic, so what the device cannot do that way runs on the CPU")
         return {"torch's mode": modes} if modes else {}

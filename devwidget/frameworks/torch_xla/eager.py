@@ -5,6 +5,7 @@ Lazy tracing needs somebody to end each step, and its cache takes one graph for 
 """
 
 import importlib
+import sys
 from collections.abc import Mapping
 
 from ...core.patches import Patches
@@ -23,6 +24,11 @@ def is_ours() -> bool:
     return _is_ours
 
 
+def is_on() -> bool:
+    experimental = sys.modules.get("torch_xla.experimental")
+    return bool(experimental and experimental.is_eager_mode())
+
+
 def turn_on(patches: Patches) -> None:
     from . import repeated_operands
 
@@ -31,12 +37,12 @@ def turn_on(patches: Patches) -> None:
     if torch_xla._XLAC._xla_runtime_is_initialized():
         torch_xla.sync(reset_scope=False)  # views that have arrived are still graphs
 
-    def set_mode(is_on: bool) -> None:
+    def set_mode(is_eager: bool) -> None:
         global _is_ours
-        _is_ours = is_on
-        experimental.eager_mode(is_on)
+        _is_ours = is_eager
+        experimental.eager_mode(is_eager)
 
-    if not experimental.is_eager_mode():
+    if not is_on():
         set_mode(True)
         patches.later(lambda: set_mode(False))
     repeated_operands.keep_apart(patches)
