@@ -4,18 +4,21 @@ import contextlib
 import shutil
 import subprocess
 import sys
+import time
+import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 from environments import require
-from kernels import clean_env, until
+from kernels import clean_env
 
 ROOT = Path(__file__).parents[2]
 HOME = (ROOT / ".venv-windows").resolve()
 WINE, PYTHON = Path(__file__).with_name("wine"), HOME / "env/Scripts/python.exe"
-WINE_CRASHED = "wineserver crashed"
+PREFIX = HOME / "prefix"
+SECONDS_FOR_A_TEST = 600
 WINDOWS = "tests/platforms/test_windows.py"
 FRAMEWORKS = f"{WINDOWS}::test_torch_and_jax_are_guarded_and_go_on_training"
 ESSENTIAL = f"""
@@ -44,34 +47,51 @@ def wine(launches):
 
 
 def end_what_runs_in_our_prefix():
-    subprocess.run(["wineserver", "--kill"], env=clean_env(WINEPREFIX=HOME / "prefix"))
-    # A server that has crashed leaves its processes waiting.
+    subprocess.run(["wineserver", "--kill"], env=clean_env(WINEPREFIX=PREFIX))
+    # A server that has died leaves its processes waiting.
     for process in psutil.process_iter(["environ"]):
-        if (process.info["environ"] or {}).get("WINEPREFIX") == str(HOME / "prefix"):
+        if (process.info["environ"] or {}).get("WINEPREFIX") == str(PREFIX):
             with contextlib.suppress(psutil.Error):
                 process.kill()
 
 
+def start_wine_server(log_file):
+    """Start Wine's server, and return a process that ends when it does. It may die without a word."""
+    end_what_runs_in_our_prefix()
+    env = clean_env(WINEPREFIX=PREFIX)
+    subprocess.run(["wineserver", "--persistent"], env=env, stdout=log_file, stderr=log_file, check=True)
+    return subprocess.Popen(["wineserver", "--wait"], env=env)
+
+
 def pytest_under_wine(arguments, env, log):
-    command = [WINE, PYTHON, "-m", "pytest", "-o", "addopts=", "-p", "no:cacheprovider", *arguments]
-    # Wine's console needs pipes, not files.
-    wine = subprocess.Popen(
-        command,
-        cwd=ROOT,
-        env=clean_env(**env),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    with wine, log.open("wb") as file, subprocess.Popen("cat", stdin=wine.stdout, stdout=file) as copier:
+    """Run pytest under Wine, and return its exit status, or None if Wine itself has died or frozen."""
+    options = ["-v", "-o", "addopts=", "-p", "no:cacheprovider", f"--timeout={SECONDS_FOR_A_TEST}"]
+
+    def is_frozen():  # pytest's own time limit would have spoken by now
+        return time.time() - log.stat().st_mtime > SECONDS_FOR_A_TEST + 60
+
+    with (
+        log.open("wb") as file,
+        start_wine_server(file) as server,
+        subprocess.Popen(
+            [WINE, PYTHON, "-m", "pytest", *options, *arguments],
+            cwd=ROOT,
+            env=clean_env(**env),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,  # Wine's console needs pipes, not files
+            stderr=subprocess.STDOUT,
+        ) as wine,
+        subprocess.Popen("cat", stdin=wine.stdout, stdout=file) as copier,
+    ):
         try:
-            until(lambda: wine.poll() is not None or WINE_CRASHED in log.read_text(errors="replace"), 1200, 1)
+            while wine.poll() is None and server.poll() is None and not is_frozen():
+                time.sleep(1)
+            return wine.poll() if server.poll() is None else None
         finally:
             end_what_runs_in_our_prefix()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 copier.wait(5)
             copier.kill()
-    return wine.returncode, log.read_text(errors="replace")
 
 
 @pytest.mark.timeout(2500)
@@ -91,11 +111,14 @@ def pytest_under_wine(arguments, env, log):
     ],
 )
 def test_the_tests_pass_on_a_windows_python(wine, tmp_path, tests, env):
-    report = tmp_path / "report.xml"
-    for _ in range(2):  # Wine 8's own server sometimes crashes, which says nothing of the tests
-        status, output = pytest_under_wine([f"--junitxml=Z:{report}", *tests.split()], env, tmp_path / "log")
-        if WINE_CRASHED not in output:
+    report, log = tmp_path / "report.xml", tmp_path / "log"
+    for _ in range(3):
+        status = pytest_under_wine([f"--junitxml=Z:{report}", *tests.split()], env, log)
+        output = log.read_text(errors="replace")
+        if status is not None:
             break
+        # Wine 8's server sometimes dies, which says nothing of the tests.
+        warnings.warn(f"Wine died or froze after this:\n{output[-2000:]}", stacklevel=1)
     assert status == 0, output
     suite = ElementTree.parse(report).find("testsuite")
     assert suite.get("skipped") == "0" and int(suite.get("tests")) >= len(tests.split()), output
