@@ -34,6 +34,23 @@ def test_families_of_views_arrive_and_come_back_as_they_were(switch_to):
     assert described(families) == descriptions
 
 
+def test_a_gradient_passes_from_a_view_to_its_base_and_its_other_views(switch_to):
+    tables = {"there": torch.zeros(3, 2), "back": torch.zeros(3, 2)}
+    views = {stop: (table[1], table[:, 0], table.detach()) for stop, table in tables.items()}
+
+    def gradient_through(table, row, column, detached):
+        weight = torch.ones(2, device=device, requires_grad=True)
+        row += weight
+        assert not detached.requires_grad
+        (weight.sum() + 10 * table.sum() + 100 * column.sum()).backward()
+        return weight.grad.tolist()
+
+    switch_to("the device")
+    assert gradient_through(tables.pop("there"), *views.pop("there")) == [111, 11]
+    switch_to("the CPU")
+    assert gradient_through(tables["back"], *views["back"]) == [111, 11]
+
+
 def test_the_losses_of_a_training_loop_stay_scalars(switch_to):
     layer, losses = torch.nn.Linear(2, 1), []
     for _ in range(3):

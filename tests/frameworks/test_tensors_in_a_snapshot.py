@@ -28,6 +28,16 @@ def test_families_of_views_arrive_as_they_were():
     assert described(moved(families=families)["families"]) == described(families)
 
 
+def test_views_that_were_loaded_without_gradients_take_a_write_that_needs_them():
+    table, weight = torch.zeros(3, 2), torch.ones(2, requires_grad=True)
+    row = table[1]
+    with torch.no_grad():
+        row, table = moved(row=row, table=table).values()
+    row += weight
+    table.sum().backward()
+    assert weight.grad.tolist() == [1, 1]
+
+
 def test_a_gradient_that_was_assigned_to_a_result_is_kept():
     result = torch.ones(2, requires_grad=True) * 2
     result.grad = torch.full((2,), 7.0)

@@ -31,6 +31,14 @@ from . import lost_graphs
 from .adapter import NO_CARDS, cards_here, started_backend
 from .random_states import is_generators_state
 
+Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+"""A tensor's shape, strides and offset."""
+Family = tuple[int, Layout, bool]
+"""The identity and layout of a tensor's base, and whether the tensor is a view of it or the base itself.
+
+Sharing memory is not enough: a gradient passes from a write in a view to its base and the other views.
+"""
+
 _HISTORY = "_devwidget_history"
 _WAS_PINNED = "_devwidget_was_pinned"
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
@@ -137,15 +145,31 @@ def _values(tensor: Any, packing: Packing) -> tuple[Any, tuple[Any, ...]]:
     """A function and its arguments, which make a plain tensor with the same values."""
     if _is_dense(tensor):
         index, view = (_add_xla if tensor.is_xla else _add_storage)(tensor, packing)
-        item, layout = packing.items[index], (tuple(view.shape), view.stride(), view.storage_offset())
+        item, layout = packing.items[index], _layout(view)
         item.users += 1
         item.dtypes.add(str(tensor.dtype).removeprefix("torch."))
         if item.shape is None and _is_whole(item, tensor.dtype, *layout):
             item.shape = layout[0]
-        return _dense, (index, tensor.dtype, layout, view.is_conj(), view.is_neg())
+        return _dense, (index, tensor.dtype, layout, view.is_conj(), view.is_neg(), _family(tensor, view))
     if tensor.is_meta or (tensor.is_cpu and tensor not in _homes):
         return _parts_on_host(tensor.detach(), packing)
     return _special, (tensor.detach().cpu(), _homes.get(tensor, str(tensor.device)), packing.variable)
+
+
+def _layout(tensor: Any) -> Layout:
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+def _family(tensor: Any, view: Any) -> Family | None:
+    """A tensor's place among the views of one base. `view` has its layout in its item."""
+    if tensor.requires_grad:  # a leaf has its own gradient, and a result's graph stays behind
+        return None
+    base = view._base
+    has_base = base is not None and base.dtype == view.dtype and _is_dense(tensor._base)
+    # An assignment to `.data` takes a view out of its base's memory, and leaves `_base` as it was.
+    if has_base and torch._C._is_alias_of(base, view):
+        return tensor._base._cdata, _layout(base), True
+    return tensor._cdata, _layout(view), False
 
 
 def _note_graph(tensor: Any, node: str, packing: Packing) -> None:
@@ -310,19 +334,32 @@ def _special(on_cpu: Any, home: str, variable: str = "") -> Any:
 
 
 @rebuilder("torch.dense")
-def _dense(index: int, dtype: Any, layout: tuple[Any, ...], conjugated: bool, negated: bool) -> Any:
-    loading = LOADING.get()
-    landing = loading.landings[index]
-    if device_type(landing.device) == "xla":
-        tensor = _on_xla(index, dtype, layout)
-        xla_layouts.note_arrival(tensor, *layout)
-    else:
-        device = present(landing.device, loading.items[index].variable)
-        tensor = _over(loading.once(index, lambda: _storage(index, device)), dtype, *layout)
+def _dense(
+    index: int, dtype: Any, layout: Layout, conjugated: bool, negated: bool, family: Family | None = None
+) -> Any:
+    landing = LOADING.get().landings[index]
+    with torch.enable_grad():  # a view that is made without it refuses every write that needs a gradient
+        if device_type(landing.device) == "xla":
+            tensor = _on_xla(index, dtype, layout, family)
+            xla_layouts.note_arrival(tensor, *layout)
+        else:
+            tensor = _in_storage(index, dtype, layout, family)
     if landing.home or landing.reason:
         setattr(tensor.untyped_storage(), _HISTORY, landing)
     tensor = tensor.conj() if conjugated else tensor
     return torch._neg_view(tensor) if negated else tensor
+
+
+def _in_storage(index: int, dtype: Any, layout: Layout, family: Family | None) -> Any:
+    loading = LOADING.get()
+    device = present(loading.landings[index].device, loading.items[index].variable)
+    storage = loading.once(index, lambda: _storage(index, device))
+    if family is None:
+        return _over(storage, dtype, *layout)
+    base_id, base_layout, is_view = family
+    # With the layout in the key, not even an identity that a temporary has passed on gives other values.
+    base = loading.once((index, base_id, dtype, base_layout), lambda: _over(storage, dtype, *base_layout))
+    return base.as_strided(*layout) if is_view else base
 
 
 def _storage(index: int, device: str) -> Any:
@@ -342,7 +379,7 @@ def _storage(index: int, device: str) -> Any:
     return storage
 
 
-def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
+def _on_xla(index: int, dtype: Any, layout: Layout, family: Family | None) -> Any:
     loading = LOADING.get()
     item = loading.items[index]
     device = present(loading.landings[index].device, item.variable)
@@ -352,7 +389,13 @@ def _on_xla(index: int, dtype: Any, layout: tuple[Any, ...]) -> Any:
         return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
     shape = (-1,) if item.shape is None else item.shape
     base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(shape).to(device))
-    if layout[0] == item.shape and _is_whole(item, dtype, *layout):
+    is_all = layout[0] == item.shape and _is_whole(item, dtype, *layout)
+    if family and _is_whole(item, dtype, *family[1]):
+        base_id, _, is_view = family
+        base = loading.once((index, base_id), base.detach)
+        if is_all:
+            return base.view(shape) if is_view else base
+    elif is_all:
         return base.detach()
     # A write through an axis of stride 0 would otherwise compete with the old values of its repeats.
     unexpanded = [length if step else min(length, 1) for length, step in zip(*layout[:2], strict=True)]
