@@ -4,6 +4,7 @@ import importlib.util
 
 import pytest
 from machines import STAND_INS, cli, python
+from selftests import Selftest
 
 from devwidget.core.platform import machine
 from devwidget.frameworks import builds
@@ -103,3 +104,10 @@ def test_the_doctor_the_listing_and_a_script_agree(tpu_machine):
     assert (
         python("import devwidget, json\nprint(json.dumps(devwidget.infer_device()))", **tpu_machine) == "tpu"
     )
+
+
+@pytest.mark.exhaustive
+def test_the_selftest_passes(tpu_machine, launches):
+    run = Selftest("tpu", **tpu_machine)
+    assert run.checks("failed") == {}
+    assert {"bridging", "random state"} <= run.checks("passed").keys()

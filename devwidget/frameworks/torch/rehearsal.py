@@ -87,7 +87,7 @@ def assert_draws(foreseen):
     for place, numbers in foreseen.items():
         assert draw(place) == numbers, f"the random numbers of {place} have not gone on where they were"
 kind = expected["torch"]
-places = [] if kind in ("cpu", "xla") else [f"{kind}:{card}" for card in range(torch.accelerator.device_count())]
+places = [] if kind in ("cpu", "xla") else [f"{kind}:{card}" for card in range(backend_of(torch, kind).device_count())]
 coming = {place: foresee(place) for place in ("cpu", *places)}
 """
 _OWN_GENERATOR = """

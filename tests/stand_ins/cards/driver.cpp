@@ -449,7 +449,7 @@ void refuse_as_cuda(const std::string& name, const IValue& first) {
   TORCH_CHECK_NOT_IMPLEMENTED(!is_product || !c10::isIntegralType(dtype, true), "\"addmm_npu\" not implemented for '", dtype, "'");
   auto& context = at::globalContext();
   if (is({"_adaptive_avg_pool2d_backward", "histc"})) context.alertNotDeterministic(name);
-  if (!is_product) return;
+  if (!is_product || c10::get_privateuse1_backend() == "tpu") return;  // the stand-in TPU has no cuBLAS
   static const bool has_workspace = getenv("CUBLAS_WORKSPACE_CONFIG");  // read once, as by torch 2.9
   TORCH_CHECK(has_workspace || !context.deterministicAlgorithms() || context.deterministicAlgorithmsWarnOnly(),
               "Deterministic behavior was enabled, so set CUBLAS_WORKSPACE_CONFIG");
