@@ -12,7 +12,7 @@ from .. import frameworks
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.target import device_type
 from ..core.walk import globals_read, reachable, reachable_by_code
-from ..frameworks.bridge.control import Changes
+from ..frameworks.bridge.control import SwitchEffects
 from ..frameworks.carrier import ArrayFacts, Purpose
 from . import (
     carriers,
@@ -118,7 +118,7 @@ class Notebook:
 
     def preview(
         self, snapshot: Snapshot, destination: DeviceMap, asked: Retargeting
-    ) -> tuple[Report, Changes]:
+    ) -> tuple[Report, SwitchEffects]:
         """Report what a switch would carry, and what it would leave to be bridged."""
         manifest, packing = snapshot.manifest, snapshot.packing
         landings = placement.landings(manifest.items, manifest.source, destination)
@@ -130,11 +130,11 @@ class Notebook:
         plan = device_names.plan(namespace, manifest, holders, destination, asked, landing=landing)
         moved, held_back = moved_variables(manifest, landings), held_back_variables(manifest, landings)
         retargeted = self.notes.retargeted or plan.leads_to_new_kind
-        return report(manifest, landings, plan, {}), Changes(moved, held_back, retargeted)
+        return report(manifest, landings, plan, {}), SwitchEffects(moved, held_back, retargeted)
 
-    def changes_to_bridge(self) -> Changes:
+    def switch_effects(self) -> SwitchEffects:
         notes = self.notes
-        return Changes(notes.moved, notes.held_back, notes.retargeted, notes.visited, notes.ends_steps)
+        return SwitchEffects(notes.moved, notes.held_back, notes.retargeted, notes.visited, notes.ends_steps)
 
     def unpack(
         self,

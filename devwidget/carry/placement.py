@@ -27,7 +27,7 @@ class DeviceMap(Struct, frozen=True):
     """How many of its kind the named device is one of, if that is known."""
     unified: bool = False
     gathers: bool = False
-    """As in the target."""
+    """Whether the move takes along what is on the CPU, even if --default-device was on before."""
 
     @classmethod
     def of(cls, target: Target) -> "DeviceMap":

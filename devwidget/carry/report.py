@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..core.target import device_type
 from ..frameworks import EXPLICIT
-from ..frameworks.carrier import FOLDED_ONTO_FEWER, HOST, LOADERS_MODEL, Item, Landing
+from ..frameworks.carrier import FOLDED_ONTO_FEWER, LOADERS_MODEL, Item, Landing, will_return
 from . import placement, retarget, text_hashes
 from .snapshot.format import Manifest
 
@@ -38,7 +38,7 @@ class Report(Struct, kw_only=True):
 def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
     """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
     pairs = _explicit(manifest, landings)
-    still_away = any(landing.device != "cpu" or landing.home not in (None, HOST) for _, landing in pairs)
+    still_away = any(landing.device != "cpu" or will_return(landing.home) for _, landing in pairs)
     now = [item.variable for item, landing in pairs if _is_moved(item, landing)]
     return list(dict.fromkeys([*(manifest.notes.moved if still_away else []), *now]))
 
@@ -57,7 +57,7 @@ def _explicit(manifest: Manifest, landings: Sequence[Landing]) -> list[tuple[Ite
 
 
 def _is_moved(item: Item, landing: Landing) -> bool:
-    own = item.home if item.origin == "cpu" and item.home not in (None, HOST) else item.origin
+    own = item.home if item.origin == "cpu" and will_return(item.home) else item.origin
     return device_type(landing.device) not in ("cpu", device_type(own or "cpu"))
 
 

@@ -13,7 +13,7 @@ from ..core.errors import DeviceError, UnmovableVariables
 from ..core.target import device_type
 from ..core.walk import own_dict
 from ..frameworks import private_names
-from ..frameworks.carrier import HOST, Call, Purpose
+from ..frameworks.carrier import Call, Purpose, will_return
 from . import (
     carriers,
     definitions,
@@ -209,8 +209,8 @@ class Saving:
 
 
 def _has_array_away(manifest: Manifest) -> bool:
-    """Whether one is on an accelerator, or will return to one."""
-    return any(item.origin != "cpu" or item.home not in (None, HOST) for item in manifest.items)
+    """Whether any array is on an accelerator, or will return to one."""
+    return any(item.origin != "cpu" or will_return(item.home) for item in manifest.items)
 
 
 def _lookups_of_remade(

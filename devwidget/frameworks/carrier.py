@@ -333,6 +333,11 @@ class Loading(Protocol):
 LOADING: contextvars.ContextVar[Loading] = contextvars.ContextVar("loading")
 
 
+def will_return(home: str | None) -> bool:
+    """Whether an array with this home has left a device, to which a later switch brings it back."""
+    return home not in (None, HOST)
+
+
 def remark_on_arrival(opening: str, name: str) -> None:
     names = LOADING.get().remarks.setdefault(opening, [])
     if name not in names:

@@ -1,6 +1,7 @@
 """The reference's record of each module's calls. It is a file, since it may be larger than memory."""
 
 import functools
+import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -116,7 +117,7 @@ def record(path: str, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -
 
 
 def read_calls(file: BinaryIO) -> RecordedCall:
-    file.seek(-_OFFSET_BYTES, 2)
+    file.seek(-_OFFSET_BYTES, os.SEEK_END)
     file.seek(int.from_bytes(file.read()))
     outermost: RecordedCall = pickle.load(file)
     return outermost

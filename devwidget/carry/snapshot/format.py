@@ -81,7 +81,7 @@ class Notes(Struct, omit_defaults=True):
     retargeted: bool = False
     visited: list[str] = []
     ends_steps: bool = False
-    """These five are as in the bridge's `Changes`."""
+    """The fields from `moved` to here are those of the bridge's `SwitchEffects`."""
     unselected_device: str = "cpu"
     """Where the notebook kept its tensors when it last had no device selected."""
     homes: dict[str, tuple[str, str]] = {}

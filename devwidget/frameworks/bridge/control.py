@@ -15,7 +15,7 @@ from ...core.target import Target, device_type
 from ...core.text import some
 from .. import EXPLICIT
 from ..torch import stray
-from ..torch.adapter import NO_CARDS
+from ..torch.device_types import NO_CARDS
 from ..torch.unused import RunningCell, UnusedWatch
 from ..torch_xla import eager
 
@@ -41,7 +41,7 @@ class Notebook(Protocol):
 
 
 @dataclass(frozen=True)
-class Changes:
+class SwitchEffects:
     """What switches, and not its own code, have done to a notebook."""
 
     moved: Sequence[str] = ()
@@ -56,11 +56,11 @@ class Changes:
     """Whether its code is written for XLA all the same."""
 
 
-def is_wanted(device: str, target: Target | None, changes: Changes) -> bool:
+def is_wanted(device: str, target: Target | None, effects: SwitchEffects) -> bool:
     if device == "cpu" or (target and target.strict):
         return False
     return bool(
-        changes.moved or changes.held_back or changes.retargeted or (target and target.default_device)
+        effects.moved or effects.held_back or effects.retargeted or (target and target.default_device)
     )
 
 
@@ -74,33 +74,35 @@ class Bridging:
         self._is_lazy_by_its_code = False
         self.is_on = False
 
-    def start(self, target: Target | None, device: str | None = None, changes: Changes | None = None) -> None:
+    def start(
+        self, target: Target | None, device: str | None = None, effects: SwitchEffects | None = None
+    ) -> None:
         """`device` is where the notebook's tensors are, by default the target's."""
         self.stop()
-        device, changes = device or (target.device("torch") if target else "cpu"), changes or Changes()
-        self.is_on = is_wanted(device, target, changes)
-        self._is_lazy_by_its_code = changes.ends_steps and device_type(device) == "xla"
+        device, effects = device or (target.device("torch") if target else "cpu"), effects or SwitchEffects()
+        self.is_on = is_wanted(device, target, effects)
+        self._is_lazy_by_its_code = effects.ends_steps and device_type(device) == "xla"
         if target and target.strict and device != "cpu":
-            self._strict_advice = _strict_advice(target, changes)
-        self._patches.later(when_imported("torch", functools.partial(self._install, target, device, changes)))
+            self._strict_advice = _strict_advice(target, effects)
+        self._patches.later(when_imported("torch", functools.partial(self._install, target, device, effects)))
 
-    def _install(self, target: Target | None, device: str, changes: Changes) -> None:
+    def _install(self, target: Target | None, device: str, effects: SwitchEffects) -> None:
         if not EXPLICIT.module:
             return  # a file of the user's with that name
         notebook, kind = self._notebook, device_type(device)
         with notebook.own_writes():
-            if (left := set(changes.visited) - {kind, "cpu"}) and not (target and target.strict):
+            if (left := set(effects.visited) - {kind, "cpu"}) and not (target and target.strict):
                 from . import saved_files
 
                 saved_files.load_on_cpu(left, kind == "cpu", self._patches)
             if kind != "cpu":
-                self._install_on_device(target, device, changes)
+                self._install_on_device(target, device, effects)
             if target and notebook.shell is not None:
                 self._watch_strays(target)
                 if kind != "cpu":
                     self._patches.later(UnusedWatch(target, notebook.running_cell, notebook.say).stop)
 
-    def _install_on_device(self, target: Target | None, device: str, changes: Changes) -> None:
+    def _install_on_device(self, target: Target | None, device: str, effects: SwitchEffects) -> None:
         from .copying import CopyWatch
         from .install import install
 
@@ -112,8 +114,8 @@ class Bridging:
             self._patches,
             listener=self._copies,
             is_default=is_default,
-            changed=bool(changes.moved or changes.retargeted or is_default),
-            ends_steps=changes.ends_steps,
+            changed=bool(effects.moved or effects.retargeted or is_default),
+            ends_steps=effects.ends_steps,
         )
         is_deterministic = EXPLICIT.module.are_deterministic_algorithms_enabled()
         if device_type(device) not in NO_CARDS and (self.is_on or is_deterministic):
@@ -157,15 +159,15 @@ class Bridging:
                 error.args = (f"{text}\n{self._strict_advice}",)
 
 
-def _strict_advice(target: Target, changes: Changes) -> str:
+def _strict_advice(target: Target, effects: SwitchEffects) -> str:
     device = target.device("torch")
-    if changes.moved:
-        cause = f"moved {some(changes.moved)} to {device}"
+    if effects.moved:
+        cause = f"moved {some(effects.moved)} to {device}"
     elif target.default_device:
         cause = f"made {device} the default device"
-    elif changes.held_back:
-        cause = f"kept {some(changes.held_back)} on the CPU"
-    elif changes.retargeted:
+    elif effects.held_back:
+        cause = f"kept {some(effects.held_back)} on the CPU"
+    elif effects.retargeted:
         cause = f"changed a device name to {device}"
     else:
         return ""

@@ -19,10 +19,10 @@ from ..adapter import Adapter, check
 from ..host_buffers import HostBufferSemantics
 from ..rehearsal import Rehearsal
 from . import buffers, options, tpu
+from .device_types import NO_CARDS
 from .settings import ROWS, START
 
 _IN_TREE = ("cuda", "rocm", "xpu", "mps")
-NO_CARDS = ("cpu", "xla", "mps", tpu.KIND)
 _WIDE = {"float64", "complex128"}
 _XLA_DTYPES = {
     *("bool", "uint8", "int8", "int16", "int32", "int64"),

@@ -7,7 +7,7 @@ import torch
 
 from ...core.target import device_type
 from ..carrier import Packing, Reducer, blank, rebuilder
-from .adapter import NO_CARDS
+from .device_types import NO_CARDS
 from .tensors import storage_key
 
 _OWN_CARDS = "_devwidget_cards"

@@ -7,7 +7,8 @@ import sysconfig
 from ...core.target import Target, device_type
 from .. import builds
 from ..rehearsal import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, Rehearsal, Scene
-from . import bridging_scenes, tpu
+from . import bridging_scenes
+from .device_types import NO_CARDS
 
 _IMPORTS = """
 import warnings, torch
@@ -166,8 +167,7 @@ def _kind(target: Target) -> str:
 
 
 def _needs_card(target: Target) -> str | None:
-    has_none = _kind(target) in ("cpu", "xla", "mps", tpu.KIND)
-    return f"torch has none of these on {_kind(target)}" if has_none else None
+    return f"torch has none of these on {_kind(target)}" if _kind(target) in NO_CARDS else None
 
 
 def _needs_two_cards(target: Target) -> str | None:

@@ -28,7 +28,8 @@ from ..carrier import (
 from ..torch_xla import layouts as xla_layouts
 from ..torch_xla import views as xla_views
 from . import lost_graphs
-from .adapter import NO_CARDS, cards_here, started_backend
+from .adapter import cards_here, started_backend
+from .device_types import NO_CARDS
 from .random_states import is_generators_state
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
@@ -389,13 +390,13 @@ def _on_xla(index: int, dtype: Any, layout: Layout, family: Family | None) -> An
         return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
     shape = (-1,) if item.shape is None else item.shape
     base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(shape).to(device))
-    is_all = layout[0] == item.shape and _is_whole(item, dtype, *layout)
+    covers_item = layout[0] == item.shape and _is_whole(item, dtype, *layout)
     if family and _is_whole(item, dtype, *family[1]):
         base_id, _, is_view = family
         base = loading.once((index, base_id), base.detach)
-        if is_all:
+        if covers_item:
             return base.view(shape) if is_view else base
-    elif is_all:
+    elif covers_item:
         return base.detach()
     # A write through an axis of stride 0 would otherwise compete with the old values of its repeats.
     unexpanded = [length if step else min(length, 1) for length, step in zip(*layout[:2], strict=True)]

@@ -26,10 +26,8 @@ def left_on_cpu(origin: Origin, target: Target) -> Notice | str | None:
     choice = origin.choice(Request(target.name), replace(target, default_device=True, gathers=True))
     try:
         moved = origin.executor.ask(Preview(choice, fresh=False, knows_target=True)).moved.values()
-        moving, nbytes = (
-            [name for entry in moved for name in entry.names],
-            sum(entry.nbytes for entry in moved),
-        )
+        moving = [name for entry in moved for name in entry.names]
+        nbytes = sum(entry.nbytes for entry in moved)
     except UnmovableVariables:  # the move will name the obstacle, and the way round it
         movable = [row for row in on_cpu if row.framework == frameworks.EXPLICIT.name]
         moving, nbytes = [row.name for row in movable], sum(row.nbytes for row in movable)

@@ -24,7 +24,7 @@ from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.writer import Snapshot
 from ...core.errors import DeviceError, DeviceWarning, UnmovableVariables, describe
 from ...core.target import Target, device_type
-from ...frameworks.bridge.control import Changes
+from ...frameworks.bridge.control import SwitchEffects
 from ...frameworks.carrier import RANDOM_STATE
 from .base import WorkerRequest, Workspace
 
@@ -118,7 +118,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
     modules = [*manifest.modules, *manifest.imported]
     retarget.for_call(modules, reader.device_holders, manifest.source, reader.devices)
     if not agent.bridging.is_on and (moved := moved_variables(reader.manifest, reader.landings)):
-        agent.bridging.start(target, changes=Changes(moved, ends_steps=reader.manifest.notes.ends_steps))
+        agent.bridging.start(target, effects=SwitchEffects(moved, ends_steps=manifest.notes.ends_steps))
     return reader.namespace
 
 

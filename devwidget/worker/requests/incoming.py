@@ -223,7 +223,7 @@ class Load(WorkerRequest[Report], frozen=True):
                 can_save_again=self.can_save_again,
             )
             said = agent.bridging.remarks() if len(workspace.incoming) > 1 else {}  # by an earlier load
-            agent.bridging.start(agent.target, devices.named, notebook.changes_to_bridge())
+            agent.bridging.start(agent.target, devices.named, notebook.switch_effects())
             if (remarks := agent.bridging.remarks()) != said:
                 report.remarks |= remarks
         if agent.target:

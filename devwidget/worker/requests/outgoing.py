@@ -114,8 +114,8 @@ class Preview(WorkerRequest[Report], frozen=True):
         if choice.target and choice.target.is_selected and self.knows_target:
             require_owners(choice.target, snapshot.manifest.owners)
         destination = choice.destination(snapshot) if self.knows_target else snapshot.manifest.source
-        report, changes = agent.notebook.preview(snapshot, destination, choice.retargeting)
-        report.bridging = is_wanted(destination.named, choice.target, changes)
+        report, effects = agent.notebook.preview(snapshot, destination, choice.retargeting)
+        report.bridging = is_wanted(destination.named, choice.target, effects)
         return report
 
 
