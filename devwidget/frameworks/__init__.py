@@ -3,11 +3,9 @@
 A new framework is one `Adapter` and one entry here. It may bring a `Carrier` for its objects.
 """
 
-import os
+import re
 import sys
 from collections.abc import Mapping
-from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
 
 from ..core.target import Target
 from .adapter import Adapter
@@ -69,17 +67,16 @@ LIBRARY_IMPORTS = {
 }
 """The deadlines that pass with a module's import, besides the frameworks' own."""
 PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))
+_IN_COMPILERS_CACHE = re.compile(r"(?i)[/\\][a-z2-7]{52}[./\\][^/\\]+$")
+"""Inductor names a file by its digest, and Triton the file's folder. Their caches move as a process runs."""
 
 
 def is_generated(name: str) -> bool:
     """Whether a framework has written this module to a folder of its own, where it looks like the user's."""
     if name == "_remote_module_non_scriptable":
         return True
-    cache = getattr(sys.modules.get("triton.knobs"), "cache", None)
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    # Triton's stubs are compiled, each in a folder of its own. Its cache may also be the user's project.
-    is_compiled = isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))
-    return bool(cache and is_compiled and Path(str(file)).parent.parent == Path(os.path.abspath(cache.dir)))
+    return isinstance(file, str) and _IN_COMPILERS_CACHE.search(file) is not None
 
 
 def imported() -> list[Adapter]:

@@ -55,7 +55,7 @@ def find(variables: Iterable[object]) -> Modules:
     """With those that were loaded by their path, or made by hand, if a variable holds them."""
     packages: dict[str, Modules] = collections.defaultdict(dict)
     for name in users_modules():
-        if vars(sys.modules[name]).get("__name__") == name:
+        if vars(sys.modules[name]).get("__name__") == name and not frameworks.is_generated(name):
             packages[name.partition(".")[0]][name] = sys.modules[name]
     found: Modules = {}
     for package, modules in packages.items():
@@ -77,7 +77,7 @@ def is_part_of_installation(package: str) -> bool:
 
     A framework that is installed from its source is one, since its carrier needs it imported.
     """
-    if package in _CUSTOMIZERS or frameworks.is_generated(package):
+    if package in _CUSTOMIZERS:
         return True
     return carriers.knows(package) and package in importlib.metadata.packages_distributions()
 
