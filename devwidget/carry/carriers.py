@@ -100,6 +100,7 @@ def arrays_in(value: object, carriers: Collection[Carrier]) -> Iterator[tuple[ob
         for carrier in carriers:
             if facts := carrier.facts(found):
                 yield found, carrier, facts
+                break
 
 
 def arrays_among(objects: Iterable[object]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:
@@ -107,6 +108,6 @@ def arrays_among(objects: Iterable[object]) -> Iterator[tuple[object, Carrier, A
     in_use, others = list(present().values()), set[type]()
     for found in objects:
         if type(found) not in others:
-            known = [(found, carrier, facts) for carrier in in_use if (facts := carrier.facts(found))]
+            known = [(found, carrier, facts) for carrier in in_use if (facts := carrier.facts(found))][:1]
             others.update(() if known else [type(found)])
             yield from known

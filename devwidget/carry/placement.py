@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from ..core.target import Target, device_type, folded
-from ..frameworks import ADAPTERS, EXPLICIT
+from ..frameworks import ADAPTERS, EXPLICIT, ONLY_ON_CARDS
 from ..frameworks.carrier import HOST, Item, Landing
 
 KEPT = "kept on the host by --keep"
@@ -69,6 +69,8 @@ def landings(items: Sequence[Item], source: DeviceMap, destination: DeviceMap) -
 
 
 def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
+    if item.framework in ONLY_ON_CARDS:
+        return _on_its_card(item, destination)
     if item.framework not in ADAPTERS:
         return Landing()
     old, new = source.device(item.framework), destination.device(item.framework)
@@ -95,6 +97,16 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
     return _onto(
         item, item.home or new, new, destination, f"moved by the switch to {destination.name or new}"
     )
+
+
+def _on_its_card(item: Item, destination: DeviceMap) -> Landing:
+    """A process that has selected no device sees all the cards that there are."""
+    own = item.home or item.origin
+    if item.kept:
+        return Landing("cpu", HOST, KEPT)
+    if destination.name is None or destination.hardware in ONLY_ON_CARDS[item.framework]:
+        return Landing(folded(own, destination.cards))
+    return Landing("cpu", own)
 
 
 def belongs_on_accelerator(item: Item, source: DeviceMap) -> bool:

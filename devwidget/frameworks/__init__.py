@@ -34,6 +34,7 @@ CARRIERS = {
     "jax": ("jax.carrier", "jax._src"),
     "torch": ("torch.carrier", "torch._C"),
     "triton": ("libraries.triton", "triton.runtime.jit", "triton.runtime.autotuner"),
+    "cupy": ("libraries.cupy", "cupy.cuda", "cupy.random"),
     "numpy": ("libraries.numpy", "numpy.lib"),
     "pandas": ("libraries.pandas", "pandas.core"),
     "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
@@ -53,6 +54,9 @@ CARRIERS = {
 
 Of two carriers that reduce the same object, the earlier goes first.
 """
+
+ONLY_ON_CARDS = {"cupy": ("cuda", "rocm")}
+"""The libraries whose arrays need one of these kinds of hardware, and elsewhere wait on the CPU."""
 
 PRELOADABLE = (
     *("numpy", "torch", "torch._dynamo", "torch_xla", "jax", "optax", "flax"),
