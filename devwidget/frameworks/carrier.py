@@ -4,6 +4,7 @@ Pickling writes only the skeleton of the object graph. The memory of each array 
 and is written afterwards, one item at a time.
 """
 
+import contextlib
 import contextvars
 import ctypes
 import enum
@@ -112,8 +113,20 @@ class Memory:
     owner: object
     address: int | None = None
     fetch: Callable[[], memoryview] | None = None
+    fetch_part: Callable[[int, int], memoryview] | None = None
+    """Instead of `fetch`, if a stretch can be copied alone. It takes an offset and a length."""
     has_moved: Callable[[], bool] | None = None
     """For memory that its owner can give up, as a tensor does when it is resized."""
+
+
+class Receiver(Protocol):
+    """A new array, which several threads fill with an item's bytes."""
+
+    array: Any
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> contextlib.AbstractContextManager[memoryview]:
+        """Memory to read a stretch into. It is in the array once the block has ended."""
 
 
 @dataclass(frozen=True)
@@ -324,6 +337,9 @@ class Loading(Protocol):
     def destination(self, framework: str) -> str: ...
     def source(self, framework: str) -> str: ...
     def read(self, index: int, into: memoryview) -> None: ...
+    def receive(self, index: int, allocate: Callable[[int], Receiver]) -> Any:
+        """An array with the item's bytes. `allocate` may be asked for later items that are like it too."""
+
     def shared(self, index: int) -> memoryview | None:
         """The item's memory, if it overlaps another item's that also stays on the CPU."""
 

@@ -258,3 +258,20 @@ def test_streams_outlive_an_assert_without_their_priority(switch_to):
 def test_a_pinned_tensor_outlives_an_assert(switch_to):
     switch_to("a restart after the assert")
     assert pinned.tolist() == [1] * 4
+
+
+def test_large_tensors_pass_through_pinned_memory_in_pieces(switch_to):
+    sizes = (1 << 18, 1 << 20, (8 << 20) - 1, (17 << 20) + 3)
+    originals = [
+        torch.randint(256, (size,), dtype=torch.uint8, generator=torch.Generator()).numpy() for size in sizes
+    ]
+    larges = [torch.from_numpy(original).to(second) for original in originals]
+    switch_to("the CPU")
+    assert all(map(torch.equal, larges, map(torch.from_numpy, originals)))
+    switch_to("one card straight from two")
+    assert {large.device for large in larges} == {first}
+    assert all(
+        torch.equal(large.cpu(), torch.from_numpy(original))
+        for large, original in zip(larges, originals, strict=True)
+    )
+    del larges, originals

@@ -1,8 +1,9 @@
 """Blocks of array memory. Each piece of one is followed by its checksum."""
 
+import contextlib
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -14,7 +15,7 @@ from ...core.platform import files
 
 PIECE = 8 << 20  # small enough for an interrupt to be felt at once
 _CHECKSUM_BYTES = 8
-MAX_THREADS = 4
+MAX_THREADS = int(os.environ.get("XTHREADS", 8))
 
 
 class Sink(Protocol):
@@ -28,6 +29,14 @@ class Scattered(Protocol):
 
     def read_at(self, start: int, into: memoryview) -> int:
         """Several threads may do this at once. Returns the number of bytes read."""
+
+
+class Sliceable(Protocol):
+    """A block's memory, or what copies it from a device piece by piece."""
+
+    @property
+    def nbytes(self) -> int: ...
+    def __getitem__(self, stretch: slice, /) -> memoryview: ...
 
 
 File = io.RawIOBase | io.BytesIO | Scattered
@@ -50,10 +59,10 @@ def is_checksum(offset: int, stored: int) -> bool:
     return offset % (PIECE + _CHECKSUM_BYTES) >= PIECE or offset >= stored - _CHECKSUM_BYTES
 
 
-def stored_at(memory: memoryview, offset: int) -> memoryview:
+def stored_at(piece_from: Callable[[int], memoryview], offset: int) -> memoryview:
     """What `write` puts at this offset, up to the end of that piece or that checksum."""
     number, within = divmod(offset, PIECE + _CHECKSUM_BYTES)
-    piece = memory[number * PIECE :][:PIECE]
+    piece = piece_from(number * PIECE)
     return piece[within:] if within < piece.nbytes else memoryview(checksum(piece))[within - piece.nbytes :]
 
 
@@ -63,7 +72,7 @@ def write_bytes(sink: Sink, data: bytes | bytearray | memoryview, most: int = PI
         rest = rest[sink.write(rest[:most]) :]
 
 
-def write(sink: Sink, memory: memoryview) -> None:
+def write(sink: Sink, memory: Sliceable) -> None:
     for offset in range(0, memory.nbytes, PIECE):
         piece = memory[offset : offset + PIECE]
         write_bytes(sink, piece)
@@ -74,20 +83,35 @@ def write(sink: Sink, memory: memoryview) -> None:
 def read(file: File, start: int, memory: memoryview) -> None:
     """Into fresh memory, where page faults cost more than the copy itself."""
 
-    def read_piece(offset: int) -> None:
-        piece, at = memory[offset : offset + PIECE], start + stored_bytes(offset)
-        read_into(file, at, piece)
-        if checksum(piece) != read_bytes(file, at + piece.nbytes, _CHECKSUM_BYTES):
-            raise DeviceError("its data in the snapshot is damaged")
-        METER.add(piece.nbytes)
+    def read_from(offset: int) -> None:
+        read_piece(file, start, offset, memory[offset : offset + PIECE])
 
     offsets = range(0, memory.nbytes, PIECE)
-    if len(offsets) < 2 or isinstance(file, io.BytesIO):
-        list(map(read_piece, offsets))
+    if len(offsets) < 2:
+        list(map(read_from, offsets))
         return
     files.ask_for_huge_pages(memory)
-    with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as threads:
-        list(threads.map(read_piece, offsets))
+    with threads_for(file) as threads:
+        list(threads.map(read_from, offsets))
+
+
+def read_piece(file: File, start: int, offset: int, piece: memoryview) -> None:
+    """Read and check the piece at an offset of the block that begins at `start`."""
+    at = start + stored_bytes(offset)
+    read_into(file, at, piece)
+    if checksum(piece) != read_bytes(file, at + piece.nbytes, _CHECKSUM_BYTES):
+        raise DeviceError("its data in the snapshot is damaged")
+    METER.add(piece.nbytes)
+
+
+@contextlib.contextmanager
+def threads_for(file: File) -> Iterator[ThreadPoolExecutor]:
+    """As many as may read a file at once. After an interrupt they begin nothing more."""
+    threads = ThreadPoolExecutor(1 if isinstance(file, io.BytesIO) else min(MAX_THREADS, os.cpu_count() or 1))
+    try:
+        yield threads
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 class Span(io.RawIOBase):

@@ -18,11 +18,11 @@ from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
-from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose
+from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose, Receiver
 from .. import carriers, clean_up, identities, paths, placement, standard_fields, whole_objects
 from ..modules import compiled, own
 from ..placement import DeviceMap
-from . import blocks, culprits
+from . import batches, blocks, culprits
 from .blocks import File
 from .format import Entry, Record, read_manifest
 from .pruning import prune
@@ -335,10 +335,46 @@ class SnapshotReader(MakesOnce):
 
     def read(self, index: int, into: memoryview) -> None:
         item = self.items[index]
-        if item.nbytes == self.manifest.blocks[item.block].nbytes:
+        if self._is_whole_block(item):
             blocks.read(self._file, self._block_start(item.block), into)
         elif item.nbytes:  # only a whole block can be checked
             into[:] = self._part_of_block(item)
+
+    def receive(self, index: int, allocate: Callable[[int], Receiver]) -> Any:
+        item, ahead = self.items[index], self.once("read ahead", dict[int, batches.Received])
+        if index not in ahead and (item.nbytes < batches.SMALLEST or not self._is_whole_block(item)):
+            with (receiver := allocate(item.nbytes)).part(0, item.nbytes) as memory:
+                self.read(index, memory)
+            return receiver.array
+        if index not in ahead:
+            batch = batches.batch_from(index, self.items, lambda other: self._are_alike(index, other))
+            places = {
+                other: (self._block_start(self.items[other].block), allocate(self.items[other].nbytes))
+                for other in batch
+                if other not in ahead
+            }
+            ahead |= batches.read(self._file, places)
+        receiver, pieces = ahead.pop(index)
+        for piece in pieces:
+            piece.result()
+        return receiver.array
+
+    def _are_alike(self, first: int, other: int) -> bool:
+        """Whether another item needs an array of its own, of the same kind as the first."""
+        kinds = {
+            (item.framework, item.origin, item.pinned, self.landings[index].device)
+            for index, item in ((first, self.items[first]), (other, self.items[other]))
+        }
+        item = self.items[other]
+        return (
+            len(kinds) == 1
+            and self._is_whole_block(item)
+            and not item.mapped
+            and self._on_cpu[item.block] < 2
+        )
+
+    def _is_whole_block(self, item: Item) -> bool:
+        return item.nbytes == self.manifest.blocks[item.block].nbytes
 
     def shared(self, index: int) -> memoryview | None:
         item = self.items[index]

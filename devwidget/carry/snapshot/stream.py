@@ -5,6 +5,7 @@ A request is an offset and a length. The reply is those bytes, and then the smal
 
 import bisect
 import contextlib
+import functools
 import itertools
 import queue
 import struct
@@ -47,7 +48,8 @@ class _Parts:
         self._sizes += [blocks.stored_bytes(block.nbytes) for block in self._blocks]
         self._starts = list(itertools.accumulate(self._sizes, initial=0))
         self._fetcher, self._lock = ThreadPoolExecutor(1, "devwidget fetch"), threading.Lock()
-        self._fetched: dict[int, Future[memoryview]] = {}
+        self._fetched: dict[int, Future[blocks.Sliceable]] = {}
+        self._last = threading.local()
 
     def view(self, start: int, most: int) -> memoryview:
         number = bisect.bisect_right(self._starts, start) - 1
@@ -55,7 +57,7 @@ class _Parts:
         if number < self._first_block:
             head, tapes = self._snapshot.head, self._snapshot.tapes
             return tapes[number - 1].view(offset, most) if number else memoryview(head)[offset:][:most]
-        return blocks.stored_at(self._memory(number - self._first_block), offset)[:most]
+        return blocks.stored_at(functools.partial(self._piece, number - self._first_block), offset)[:most]
 
     def small_ones_from(self, start: int) -> Iterator[memoryview]:
         """Asking for each by itself would take longer than copying it."""
@@ -69,7 +71,15 @@ class _Parts:
             yield (found := self.view(start, _SMALL_PART))
             start += found.nbytes
 
-    def _memory(self, number: int) -> memoryview:
+    def _piece(self, number: int, offset: int) -> memoryview:
+        """Each thread keeps its last piece, whose checksum it is asked for next."""
+        if getattr(self._last, "place", None) != (number, offset):
+            self._last.place = self._last.piece = None
+            self._last.piece = self._memory(number)[offset : offset + blocks.PIECE]
+            self._last.place = (number, offset)
+        return self._last.piece  # type: ignore[no-any-return]
+
+    def _memory(self, number: int) -> blocks.Sliceable:
         """While one array is on its way, the next is copied from its device."""
         snapshot = self._snapshot
         with self._lock:

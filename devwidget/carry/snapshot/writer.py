@@ -5,7 +5,8 @@ import functools
 import io
 import sys
 import types
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import ShortOfMemory, UnmovableVariables, describe
@@ -109,7 +110,7 @@ class Snapshot:
         return len(self.head) + body_bytes(self.manifest)
 
     def write(self, sink: Sink) -> None:
-        """Device memory passes through the host one array at a time."""
+        """Device memory passes through the host at most one array at a time."""
         blocks.write_bytes(sink, self.head)
         for tape in self.tapes:
             for piece in tape.pieces():
@@ -119,19 +120,15 @@ class Snapshot:
             blocks.write(sink, self.memory_of(number))
 
     def is_fetched(self, block: int) -> bool:
-        """Whether reading it may take a copy, as from a device."""
+        """Whether reading it may take a whole copy, as from a device."""
         return self._memories[block][0].fetch is not None
 
-    def memory_of(self, block: int) -> memoryview:
+    def memory_of(self, block: int) -> blocks.Sliceable:
         (source, variable), nbytes = self._memories[block], self.manifest.blocks[block].nbytes
-        try:
-            memory = source.fetch() if source.fetch else memory_at(source.address or 0, nbytes)
-        except Exception as error:
-            reason = f"it cannot be read from its device ({describe(error)})"
-            raise UnmovableVariables({variable: reason}) from None
-        if memory.nbytes != nbytes or (source.has_moved and source.has_moved()):
-            raise UnmovableVariables({variable: "it changed its size while it was being saved"})
-        return memory
+        if source.fetch_part:
+            return _FetchedInParts(source, variable, nbytes)
+        read = source.fetch or functools.partial(memory_at, source.address or 0, nbytes)
+        return _checked(read, nbytes, source, variable)
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -144,6 +141,31 @@ class Snapshot:
         clean_up.disarm(self.packing.destructible)
         for give_up in self.packing.on_release:
             give_up()
+
+
+@dataclass(frozen=True)
+class _FetchedInParts:
+    source: Memory
+    variable: str
+    nbytes: int
+
+    def __getitem__(self, stretch: slice) -> memoryview:
+        start, stop, _ = stretch.indices(self.nbytes)
+        assert self.source.fetch_part
+        read = functools.partial(self.source.fetch_part, start, stop - start)
+        return _checked(read, stop - start, self.source, self.variable)
+
+
+def _checked(read: Callable[[], memoryview], nbytes: int, source: Memory, variable: str) -> memoryview:
+    """Read from an array's memory, and name its variable if that fails."""
+    try:
+        memory = None if source.has_moved and source.has_moved() else read()
+    except Exception as error:
+        reason = f"it cannot be read from its device ({describe(error)})"
+        raise UnmovableVariables({variable: reason}) from None
+    if memory is None or memory.nbytes != nbytes:
+        raise UnmovableVariables({variable: "it changed its size while it was being saved"})
+    return memory
 
 
 def _rank(value: object, imported: Collection[str], is_variable: bool) -> int:

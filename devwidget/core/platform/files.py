@@ -128,7 +128,7 @@ def free_bytes(folder: Path) -> int | None:
 
 def ask_for_huge_pages(memory: memoryview) -> None:
     """As NumPy does for its own large arrays. Only Linux has them."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and memory.nbytes >= 4 << 20:
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         skipped = -address % mmap.PAGESIZE
         length = ctypes.c_size_t((memory.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE)

@@ -27,7 +27,7 @@ from ..carrier import (
 )
 from ..torch_xla import layouts as xla_layouts
 from ..torch_xla import views as xla_views
-from . import lost_graphs
+from . import lost_graphs, transfers
 from .adapter import cards_here, started_backend
 from .device_types import NO_CARDS
 from .random_states import is_generators_state
@@ -211,15 +211,23 @@ def _add_storage(tensor: Any, packing: Packing) -> tuple[int, Any]:
     """The number of the tensor's item, and a tensor that has its layout in that item."""
     key, storage = storage_key(tensor), tensor.untyped_storage()
     if key not in packing.index:
-        if tensor.device.type == "cpu":
-            address = storage.data_ptr()
-            source = Memory(storage, address, has_moved=lambda: storage.data_ptr() != address)
-        else:
-            source = Memory(storage, fetch=functools.partial(_fetch, _over(storage, torch.uint8)))
         item = _item(tensor, storage.nbytes())
         item.pinned = hasattr(storage, _WAS_PINNED) or _is_pinned(tensor)
-        packing.add(key, item, source)
+        packing.add(key, item, _memory_of(storage))
     return packing.index[key], tensor
+
+
+def _memory_of(storage: Any) -> Memory:
+    kind = storage.device.type
+    if kind in NO_CARDS and kind != "cpu":
+        return Memory(storage, fetch=functools.partial(transfers.fetch, _over(storage, torch.uint8)))
+    address = storage.data_ptr()
+    source = Memory(storage, has_moved=lambda: storage.data_ptr() != address)
+    if kind == "cpu":
+        source.address = address
+    else:
+        source.fetch_part = functools.partial(transfers.fetch_part, _over(storage, torch.uint8))
+    return source
 
 
 def _is_pinned(tensor: Any) -> bool:
@@ -244,16 +252,9 @@ def _add_xla(tensor: Any, packing: Packing) -> tuple[int, Any]:
         packing.add(
             key,
             _item(base, base.numel() * base.element_size()),
-            Memory(base, fetch=functools.partial(_fetch, base)),
+            Memory(base, fetch=functools.partial(transfers.fetch, base)),
         )
     return packing.index[key], layout
-
-
-def _fetch(tensor: Any) -> memoryview:
-    if (found := started_backend(torch)) and found[0] == tensor.device.type:
-        found[1].synchronize(tensor.device)  # a copy waits only for the current stream
-    on_cpu = tensor.detach().cpu().contiguous()
-    return memoryview(_over(on_cpu.untyped_storage(), torch.uint8).numpy())
 
 
 def _over(storage: Any, dtype: Any, *layout: Any) -> Any:
@@ -368,11 +369,17 @@ def _storage(index: int, device: str) -> Any:
     item, shared = loading.items[index], loading.shared(index)
     wants_pinning = item.pinned and device == "cpu"
     is_pinned = wants_pinning and shared is None and device_type(loading.destination("torch")) not in NO_CARDS
-    if shared is None:
+    ends = (item.origin, loading.landings[index].device)
+    if shared is not None:
+        memory = torch.frombuffer(shared, dtype=torch.uint8)
+    elif any(end != "cpu" and device_type(end) in NO_CARDS for end in ends):
+        # It passes through the host whole, so no other is read ahead.
         memory = torch.empty(item.nbytes, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
         loading.read(index, memory_at(memory.data_ptr(), len(memory)))
+    elif device == "cpu":
+        memory = loading.receive(index, functools.partial(transfers.OnHost, is_pinned=is_pinned))
     else:
-        memory = torch.frombuffer(shared, dtype=torch.uint8)
+        memory = loading.receive(index, functools.partial(transfers.OnCard, device=device))
     storage = memory.to(device).untyped_storage()
     if wants_pinning and not is_pinned:
         setattr(storage, _WAS_PINNED, True)
