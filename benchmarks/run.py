@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from harness import IMPORTS, PRODUCTS, Kernel, behind_proxy, interleaved, on_worker, peer, report
+from on_a_card import card_bridging, card_switches, card_weights
 from switching import carrying, first_switch, libraries, peak_memory, plain_data, switches
 
 import devwidget
@@ -255,18 +256,19 @@ def main():
             waking,
         )
     }
+    on_a_card = {group.__name__: group for group in (card_switches, card_weights, card_bridging)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--peers", required=True, type=os.path.abspath, help="a Python that has ipyparallel, dill and torch"
     )
-    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--only", nargs="+", choices=groups | on_a_card, default=list(groups))
     options = parser.parse_args()
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| What | devwidget | Against | Its time | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ.update(IPYTHONDIR=folder, DEVWIDGET_SAVES=f"{folder}/stored", TPU_SKIP_MDS_QUERY="1")
         for name in options.only:
-            groups[name](options.peers)
+            (groups | on_a_card)[name](options.peers)
 
 
 if __name__ == "__main__":
