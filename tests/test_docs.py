@@ -8,7 +8,9 @@ import pytest
 from devwidget.selection.settings import SETTINGS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+README, DEVELOPMENT = ROOT / "README.md", ROOT / "docs/development.md"
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [README, ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", *MANUAL]
 SOURCES = (
     "devwidget/**/*.py",
     "benchmarks/*.py",
@@ -85,9 +87,10 @@ def test_links_resolve(page):
     assert broken(links(page)) == []
 
 
-def test_the_readme_leads_to_every_page():
-    readme, *others = PAGES
-    assert {page.resolve() for page in others} <= {path for path, _ in links(readme)}
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_a_reader_is_led_to_every_page(page):
+    index = DEVELOPMENT if page.parent.name == "internals" else README
+    assert page.resolve() in {path for path, _ in links(index)}
 
 
 def test_the_pages_that_code_names_exist():
