@@ -40,7 +40,7 @@ _HOMES = {
     **dict.fromkeys(("Worker", "run"), "calls.workers"),
     "compare": "calls.compare",
     "Placement": "calls.groups",
-    "_rebuilder": "carry.carriers",  # every snapshot names this
+    "_rebuilder": "carriers",  # every snapshot names this
 }
 
 

@@ -51,22 +51,22 @@ def register_plugin(name: str, path: str | os.PathLike[str]) -> None:
 def infer_device() -> str:
     """The device to name in code: the selected one, or else this machine's accelerator, or else "cpu"."""
     device = _inferred_device()
-    frameworks.EXPLICIT.make_usable(device)
+    frameworks.TORCH.make_usable(device)
     return device
 
 
 def _inferred_device() -> str:
     if target := current_agent().target:
-        device = target.device(frameworks.EXPLICIT.name)
+        device = target.device(frameworks.TORCH.name)
         kind = device_type(device)
         rank = local_rank(os.environ, kind, len(target.cards)) if len(target.cards) > 1 else None
         return device if rank is None else f"{kind}:{rank}"
-    kind, count = frameworks.EXPLICIT.accelerators() or _probed_accelerators()
+    kind, count = frameworks.TORCH.accelerators() or _probed_accelerators()
     if count:
         rank = local_rank(os.environ, kind, count)
         return f"{kind}:{rank}" if rank is not None and hardware.vendor_of(kind).has_indices else kind
     users = [name for chips in inventory.tpus() for name in chips.frameworks]
-    if frameworks.EXPLICIT.name in users:
+    if frameworks.TORCH.name in users:
         return hardware.TPU.kind
     # XLA is not counted among those. Its launcher gives each process a device of its own.
     on_tpu = frameworks.XLA.name in users
@@ -75,7 +75,7 @@ def _inferred_device() -> str:
 
 def _probed_accelerators() -> tuple[str, int]:
     found = accelerator.visible(os.environ, wait=True)
-    return (frameworks.EXPLICIT.device_type_for(found[0].kind), len(found)) if found else ("cpu", 0)
+    return (frameworks.TORCH.device_type_for(found[0].kind), len(found)) if found else ("cpu", 0)
 
 
 def init(spec: object, count: int | None = None, env: Mapping[str, object] | None = None) -> Status:

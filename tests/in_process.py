@@ -9,15 +9,15 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from devwidget.carry.device_names import Retargeting
+from devwidget.carry.api import Purpose
+from devwidget.carry.devices.device_names import Retargeting
+from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.modules import own
 from devwidget.carry.notebook import Notebook
-from devwidget.carry.pickler import StandIns
-from devwidget.carry.placement import DeviceMap
-from devwidget.carry.saving import Saving
+from devwidget.carry.notebook_snapshot import Saving
+from devwidget.carry.pickling.pickler import StandIns
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.core.errors import UnmovableVariables
-from devwidget.frameworks.carrier import Purpose
 from devwidget.host.session import summary
 
 CPU = DeviceMap(name="cpu")

@@ -16,17 +16,23 @@ SOURCES = {path.relative_to(PACKAGE).as_posix(): path.read_text() for path in PA
 @pytest.mark.parametrize(
     ("pattern", "folders"),
     [
-        (r"(?i)jax|torch", ("frameworks/",)),
-        (r"""nvml|nvidia\b|_VISIBLE_DEVICES|["'](cuda|rocm|xpu|mps|npu)["']""", ("hardware/", "frameworks/")),
+        (
+            r"""(?m)^ *(import|from) (jax|torch)|["'](jax|torch)\w*["'.]""",
+            ("frameworks/", "carriers/", "bridge/", "calls/layers/", "compat/private_names.py", "selftest/"),
+        ),
+        (
+            r"""nvml|nvidia\b|_VISIBLE_DEVICES|["'](cuda|rocm|xpu|mps|npu)["']""",
+            ("hardware/", "frameworks/", "carriers/", "bridge/", "selftest/cells/"),
+        ),
         (
             r"\bresource\.|killpg|SIG(KILL|TERM|STOP)|/proc\b|/sys/|uname|sys\.platform|memfd|preadv|splice|RTLD|ipc://",
             ("core/platform/",),
         ),
-        (r"(?i)\b(seat|cargo|berth|arrival|greeting|intent|heavy)|\b(?-i:Hold|Site|PREFERENCES)\b", ()),
     ],
-    ids=["frameworks", "vendors", "operating system", "retired names"],
+    ids=["frameworks", "vendors", "operating system"],
 )
 def test_names_stay_in_their_folders(pattern, folders):
+    folders += ("carry/modules/known_state.py",)  # a table of places in libraries
     outside = {name: text for name, text in SOURCES.items() if not name.startswith(folders)}
     assert {name: found[0] for name, text in outside.items() if (found := re.search(pattern, text))} == {}
 

@@ -8,7 +8,7 @@ import weakref
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from ..carry import options
+from ..carry import framework_options
 from ..carry.setup import SearchPath, Setup
 from ..core.environment import working_folder
 from ..core.errors import DeviceError, DeviceTimeout, DeviceWarning, UnmovableVariables, WorkerDied, describe
@@ -87,8 +87,8 @@ class Caller:
             if self._worker is None:
                 agent = current_agent()
                 origin = Origin(InHost(), HostExecutor(agent) if with_variables else None, agent.state())
-                setup = Setup(SearchPath.here(), options.capture(), sys.version_info[:2])
-                for label, why in options.losses(setup.options).items():
+                setup = Setup(SearchPath.here(), framework_options.capture(), sys.version_info[:2])
+                for label, why in framework_options.losses(setup.options).items():
                     warnings.warn(f"Not carried: {label} ({why})", DeviceWarning, stacklevel=1)
                 outcome = Move(origin, self._destination, as_copy=True, fresh_setup=setup).run()
                 if isinstance(outcome, Failed):

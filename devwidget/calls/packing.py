@@ -6,18 +6,18 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from ..carry import carriers
-from ..carry import shell as shell_state
+from .. import carriers
+from ..carry import source_texts
+from ..carry.api import RANDOM_STATE
+from ..carry.devices.placement import DeviceMap
 from ..carry.modules import own, sources
 from ..carry.modules.packing import State, pack_with
-from ..carry.pickler import Rules, StandIns
-from ..carry.placement import DeviceMap
+from ..carry.pickling.pickler import Rules, StandIns
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
 from ..core.errors import DeviceError, DeviceWarning, UnmovableVariables
 from ..core.modules import current_shell
 from ..core.text import some
-from ..frameworks.carrier import RANDOM_STATE
 from ..worker.agent import current_agent
 
 
@@ -55,7 +55,7 @@ def pack_call(
         )
     for item in snapshot.manifest.items:  # to the worker's device go all tensors, wherever they are here
         item.home = None
-    snapshot.manifest.notes.sources = shell_state.cell_sources(snapshot.packing.files, shell)
+    snapshot.manifest.notes.sources = source_texts.cell_sources(snapshot.packing.files, shell)
     if snapshot.manifest.items:
         codes = sources.of_notebook(shell, modules.values())
         snapshot.manifest.notes.ends_steps = sources.is_written_for_xla(codes)

@@ -8,32 +8,22 @@ from typing import Any
 
 import msgspec
 
-from .. import frameworks
+from .. import carriers, frameworks
+from ..bridge.control import SwitchEffects
 from ..core.errors import DeviceError, UnmovableVariables
 from ..core.target import device_type
 from ..core.walk import globals_read, reachable, reachable_by_code
-from ..frameworks.bridge.control import SwitchEffects
-from ..frameworks.carrier import ArrayFacts, Purpose
-from . import (
-    carriers,
-    check,
-    clean_up,
-    device_names,
-    exit_handlers,
-    handles,
-    paths,
-    placement,
-    remarks,
-    text_hashes,
-    threads,
-)
-from . import shell as shell_state
-from .device_names import Retargeting
+from . import outputs, paths, source_texts, summary_paths
+from .api import ArrayFacts, Purpose
+from .checks import arrival, text_hashes
+from .devices import device_names, placement
+from .devices.device_names import Retargeting
+from .devices.placement import DeviceMap
 from .modules import changes, fresh_copy, imports, own, sources
-from .placeholders import Placeholder
-from .placement import DeviceMap
+from .notebook_snapshot import Saving
+from .ownership import clean_up, exit_handlers, handles, threads
+from .pickling.placeholders import Placeholder
 from .report import Report, held_back_variables, moved_variables, report
-from .saving import Saving
 from .setup_cells import SetupCells
 from .snapshot.format import Notes
 from .snapshot.reader import SnapshotReader
@@ -149,7 +139,7 @@ class Notebook:
     ) -> Report:
         """`drop` says why each of some variables or paths is not to be loaded."""
         manifest, notes, earlier = reader.manifest, reader.manifest.notes, self.notes
-        shell_state.restore_sources(notes.sources, self._shell)
+        source_texts.restore_sources(notes.sources, self._shell)
         sources.EARLIER_CELLS.add(notes.earlier_cells or sources.Uses())
         pick = manifest.variables if variables_only else None
         reader.load(destination, pick=pick, drop=drop, shell=self._shell, names_paths=can_save_again)
@@ -189,7 +179,7 @@ class Notebook:
 
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
         """Why each of some paths is not as it was. A snapshot may be older than the wish to drop a path."""
-        changed = check.differences(reader.expectations, reader.values, reader.remarks)
+        changed = arrival.differences(reader.expectations, reader.values, reader.remarks)
         salvaged = _roots(reader.left)
         for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
             with contextlib.suppress(DeviceError):
@@ -252,7 +242,7 @@ class Notebook:
         for name in reversed(names):
             if name not in carried and clean_up.has_destructor(namespace.get(name)):
                 del namespace[name]
-        shell_state.forget_results(self._shell)
+        outputs.forget_results(self._shell)
         if is_ending or set(names).difference(carried):
             gc.collect()
         handles.close_files(files)
@@ -276,7 +266,9 @@ def _roots(left: Collection[str]) -> set[str]:
 
 def _reordered(reader: SnapshotReader) -> list[str]:
     found = (
-        remarks.reordered(sets, reader.sharing_with(name)) for name, sets in reader.reordered.items() if sets
+        summary_paths.reordered(sets, reader.sharing_with(name))
+        for name, sets in reader.reordered.items()
+        if sets
     )
     return [path for named in found for path in named]
 

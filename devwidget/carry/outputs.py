@@ -1,15 +1,17 @@
-"""Which of the cells' outputs, in `Out` and `_`, follow a move."""
+"""The cells' outputs in `Out` and `_`: which of them follow a move, and how they arrive."""
 
+import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import frameworks
+from .. import carriers, frameworks
 from ..core.target import device_type
 from ..core.walk import ATOMS, is_plumbing, reachable
-from ..frameworks.carrier import Call, Item, Purpose
-from . import carriers
-from . import shell as shell_state
-from .placeholders import placeholder
+from .api import Call, Item, Purpose
+from .pickling.placeholders import placeholder
+
+CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 _NOT_CARRIED = "Outputs not carried, since they hold {}"
 
@@ -21,7 +23,7 @@ def to_carry(
 
     Nobody has asked to lose any by parking, and a save has no use for them.
     """
-    pieces: dict[str, Any] = {} if purpose is Purpose.SAVE else shell_state.results(shell)
+    pieces: dict[str, Any] = {} if purpose is Purpose.SAVE else results(shell)
     remarks: dict[str, list[str]] = {}
     carried = set(map(id, variables.values()))
     unwanted = {id(value) for value in dropped if type(value) not in ATOMS} - carried
@@ -50,5 +52,42 @@ def _has_device_memory(parts: Iterable[object]) -> bool:
 def keep_on_host(items: Iterable[Item]) -> None:
     """An array that only an output holds is not worth device memory."""
     for item in items:
-        if shell_state.is_result(item.variable):
+        if is_result(item.variable):
             item.host_data = "only an output holds it"
+
+
+def results(shell: Any) -> dict[str, object]:
+    """As pieces of state, each with the names that it has besides."""
+    recent = {name: shell.user_ns_hidden.get(name, shell) for name in ("_", "__", "___")}
+    return {
+        f"Out[{number}]": (number, value, [name for name, one in recent.items() if one is value])
+        for number, value in shell.history_manager.output_hist.items()
+    }
+
+
+def is_result(label: str) -> bool:
+    return label.startswith("Out[")
+
+
+def set_result(shell: Any, number: int, value: object, names: Iterable[str]) -> None:
+    shell.history_manager.output_hist[number] = value
+    free = [name for name in names if shell.user_ns.get(name) is shell.user_ns_hidden.get(name)]
+    vars(shell.displayhook).update(dict.fromkeys(free, value))
+    shell.push(dict.fromkeys((f"_{number}", *free), value), interactive=False)
+
+
+def forget_results(shell: Any) -> None:
+    """Let go of what pins memory besides the variables."""
+    hook = shell.displayhook  # its own `flush` would run the collector, which takes a tenth of a second
+    hook._ = hook.__ = hook.___ = ""
+    shell.user_ns.get("_oh", {}).clear()
+    for name in ["_", "__", "___", *(name for name in shell.user_ns_hidden if re.fullmatch(r"_\d+", name))]:
+        shell.user_ns.pop(name, None)
+        shell.user_ns_hidden.pop(name, None)
+    shell.last_execution_result = None
+    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
+        vars(sys).pop(name, None)
+    for formatter in (shell.InteractiveTB, shell.SyntaxTB):
+        vars(formatter).update(
+            {name: None for name in ("tb", "last_syntax_error") if name in vars(formatter)}
+        )

@@ -15,12 +15,14 @@ from ..core.errors import DeviceError, closest
 from ..core.modules import is_users
 from ..core.walk import ATOMS, attributes, own_dict
 from .modules import own
-from .placeholders import Placeholder
+from .pickling.placeholders import Placeholder
 
 _SEQUENCES = (list, tuple, collections.deque)
 _OF_FUNCTIONS = ("__closure__", "__defaults__", "__kwdefaults__")
 _READ_ONLY = (types.MethodType, functools.partial, staticmethod, classmethod, property)
 _STEP = re.compile(r"""\.(\w+)|\[\s*(?:(['"])(.*?)\2|([^\]]*?))\s*\]""")
+THROUGH_CALLBACK = re.compile(r"\._trait_notifiers\[|\._\w+\.callbacks\[")
+"""Found in a path that leads through a widget's callback."""
 
 
 class Step(NamedTuple):

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from ..core.target import device_type
-from ..frameworks import EXPLICIT
-from ..frameworks.carrier import FOLDED_ONTO_FEWER, LOADERS_MODEL, Item, Landing, will_return
-from . import placement, retarget, text_hashes
+from ..frameworks import TORCH
+from .api import FOLDED_ONTO_FEWER, LOADERS_MODEL, Item, Landing, will_return
+from .checks import text_hashes
+from .devices import placement, retarget
 from .snapshot.format import Manifest
 
 
@@ -53,7 +54,7 @@ def held_back_variables(manifest: Manifest, landings: Sequence[Landing]) -> list
 
 
 def _explicit(manifest: Manifest, landings: Sequence[Landing]) -> list[tuple[Item, Landing]]:
-    return [pair for pair in zip(manifest.items, landings, strict=True) if pair[0].framework == EXPLICIT.name]
+    return [pair for pair in zip(manifest.items, landings, strict=True) if pair[0].framework == TORCH.name]
 
 
 def _is_moved(item: Item, landing: Landing) -> bool:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from ..core.environment import LAUNCH
 from ..core.errors import DeviceError
+from .framework_options import Options
 from .modules import imports
-from .options import Options
 
 
 class SearchPath(Struct, frozen=True):

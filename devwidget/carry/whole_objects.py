@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ..core.errors import DeviceError
 from ..core.modules import is_users
-from . import paths, widgets
+from . import paths
 from .paths import Place, Step
 
 _BEFORE_STEP = re.compile(r"(?=[.\[])")
@@ -17,7 +17,7 @@ def widened(reasons: Mapping[str, str], values: Mapping[str, object]) -> dict[st
     """Put the library's object in the place of each path that leads into one. Its reason names the part."""
     found: dict[str, str] = {}
     for path, why in reasons.items():
-        whole = path if path in values or widgets.CALLBACK.search(path) else _whole(path, values)
+        whole = path if path in values or paths.THROUGH_CALLBACK.search(path) else _whole(path, values)
         found.setdefault(whole, why if whole == path else f"as for {path}, {why}")
     return {
         path: why

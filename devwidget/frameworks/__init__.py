@@ -10,50 +10,19 @@ from collections.abc import Mapping
 from ..core.target import Target
 from .adapter import Adapter
 from .jax.adapter import Jax
-from .libraries import hugging_face_settings, thread_settings
-from .libraries.keras_settings import KERAS_BACKEND, KERAS_CONFIG
+from .library_settings import hugging_face, thread_counts
+from .library_settings.keras import KERAS_BACKEND, KERAS_CONFIG
 from .torch.adapter import Torch
 from .torch_xla.adapter import TorchXla
 from .torch_xla.eager import ends_steps as ends_steps
 
-EXPLICIT = Torch()
+TORCH = Torch()
 """The framework whose devices the user's code names, and whose operations refuse to mix two."""
 XLA = TorchXla()
 """The framework that the spec `xla` stands for."""
 DEFAULT = "jax"
 """For `to_device`."""
-ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (Jax(), EXPLICIT, XLA)}
-
-CARRIERS = {
-    "transformers": ("libraries.transformers", "transformers.utils", "torch._C"),
-    "lightning": ("libraries.lightning", "lightning_utilities", "torch._C"),
-    "accelerate": ("libraries.accelerate", "accelerate.state", "torch._C"),
-    "keras": ("libraries.keras", "keras.src.backend.common.global_state", "keras.src.models"),
-    "equinox": ("libraries.equinox", "equinox.nn"),
-    "flax": ("libraries.flax", "flax.serialization"),
-    "jax": ("jax.carrier", "jax._src"),
-    "torch": ("torch.carrier", "torch._C"),
-    "triton": ("libraries.triton", "triton.runtime.jit", "triton.runtime.autotuner"),
-    "cupy": ("libraries.cupy", "cupy.cuda", "cupy.random"),
-    "numpy": ("libraries.numpy", "numpy.lib"),
-    "pandas": ("libraries.pandas", "pandas.core"),
-    "matplotlib": ("libraries.matplotlib", "matplotlib.rcsetup"),
-    "sklearn": ("libraries.sklearn", "sklearn._config"),
-    "joblib": ("libraries.joblib", "joblib.parallel"),
-    "threadpoolctl": ("libraries.threadpoolctl", "threadpoolctl"),
-    "duckdb": ("libraries.duckdb", "duckdb"),
-    "h5py": ("libraries.h5py", "h5py._hl"),
-    "tensorboard": ("libraries.tensorboard", "torch.utils.tensorboard"),
-    "tensorboardX": ("libraries.tensorboard", "tensorboardX"),
-    "PIL": ("libraries.pillow", "PIL.Image"),
-    "sqlalchemy": ("libraries.sqlalchemy", "sqlalchemy.engine"),
-    "nest_asyncio": ("libraries.nest_asyncio", "nest_asyncio"),
-    "tqdm": ("libraries.tqdm", "tqdm.std"),
-}
-"""For each library, our module with its `CARRIER`, and the modules that show that it is in use.
-
-Of two carriers that reduce the same object, the earlier goes first.
-"""
+ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (Jax(), TORCH, XLA)}
 
 ONLY_ON_CARDS = {"cupy": ("cuda", "rocm")}
 """The libraries whose arrays need one of these kinds of hardware, and elsewhere wait on the CPU."""
@@ -63,11 +32,11 @@ PRELOADABLE = (
     *("scipy", "pandas", "sklearn", "matplotlib.pyplot"),
 )
 """The libraries that are slow to import, and safe to import ahead of time in any order."""
-LIBRARY_SETTINGS = (KERAS_BACKEND, *hugging_face_settings.ROWS, *thread_settings.ROWS)
+LIBRARY_SETTINGS = (KERAS_BACKEND, *hugging_face.ROWS, *thread_counts.ROWS)
 LIBRARY_IMPORTS = {
     KERAS_BACKEND.deadlines[0]: KERAS_CONFIG,
-    **hugging_face_settings.IMPORTS,
-    **thread_settings.IMPORTS,
+    **hugging_face.IMPORTS,
+    **thread_counts.IMPORTS,
 }
 """The deadlines that pass with a module's import, besides the frameworks' own."""
 PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))

@@ -12,7 +12,6 @@ from ..core.status import Finding, FrameworkStatus
 from ..core.target import Target, device_type
 from . import builds
 from .host_buffers import HostBufferSemantics
-from .rehearsal import Rehearsal
 
 
 class Listener(Protocol):
@@ -133,10 +132,6 @@ class Adapter:
     def known_faults(self) -> Iterator[str]:
         """Those of the installed version that give wrong results, each with the way around it."""
         return iter(())
-
-    def rehearsal(self) -> Rehearsal | None:
-        """Its cells for the selftest."""
-        return None
 
     # The guard and the status.
 

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 from ..core.errors import DeviceError
 
+ALIGNMENT = 64  # JAX shares host memory only at this alignment
+
 
 class HostBufferSemantics(enum.Enum):
     """What the caller promises about an array given to `to_device`. The names are PJRT's."""
@@ -54,9 +56,15 @@ def _reopen(array: Any) -> None:
         base.flags.writeable = False
 
 
-def aligned_copy(array: Any) -> Any:
-    from .libraries.numpy import aligned_bytes
+def aligned_bytes(nbytes: int) -> Any:
+    import numpy as np
 
+    padded: Any = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -padded.ctypes.data % ALIGNMENT
+    return padded[start : start + nbytes]
+
+
+def aligned_copy(array: Any) -> Any:
     copy = aligned_bytes(array.nbytes).view(array.dtype.newbyteorder("=")).reshape(array.shape)
     copy[...] = array
     return copy

@@ -17,7 +17,7 @@ from ..core.status import Place
 from ..core.target import Target
 from ..frameworks import ADAPTERS
 from ..frameworks.adapter import Adapter
-from ..frameworks.libraries import cudf_pandas
+from ..frameworks.library_settings import cudf_pandas
 from ..selection.preferences import Preferences
 from ..selection.settings import ENVIRONMENT_SETTINGS, SETTINGS
 from . import judge, spelling

@@ -14,7 +14,7 @@ _QUESTION = {"ask": "accelerator"}
 
 def visible(env: Mapping[str, str], *, wait: bool) -> list[Device]:
     """The devices that it sees under `env`. Without `wait`, only what an earlier probe found."""
-    if frameworks.EXPLICIT.folder() is None:
+    if frameworks.TORCH.folder() is None:
         return []
     key = cache.key(_QUESTION, env)
     answer = cache.recall(key)
@@ -24,7 +24,7 @@ def visible(env: Mapping[str, str], *, wait: bool) -> list[Device]:
         if "error" not in answer:
             cache.remember(key, answer, on_disk=True)
     if answer is None:
-        build = frameworks.EXPLICIT.built_for()
+        build = frameworks.TORCH.built_for()
         return [Device(build, f"{build} device (not checked yet)")] if build and build != "cuda" else []
     devices = [Device(**entry) for entry in answer.get("devices", [])]
     return devices if wait else [replace(device, memory_free=None) for device in devices]

@@ -27,7 +27,7 @@ class Amd(Vendor):
         return dict.fromkeys(self._MASKS, masks.narrowed(masks.at_launch(*self._MASKS), indices))
 
     def hide(self) -> dict[str, str | None]:
-        return dict.fromkeys(self._MASKS, "-1") if frameworks.EXPLICIT.built_for() == self.kind else {}
+        return dict.fromkeys(self._MASKS, "-1") if frameworks.TORCH.built_for() == self.kind else {}
 
 
 class Intel(Vendor):
@@ -42,7 +42,7 @@ class Intel(Vendor):
         return {self.mask: masks.narrowed(entries, indices)}
 
     def hide(self) -> dict[str, str | None]:
-        return {"ONEAPI_DEVICE_SELECTOR": "*:cpu"} if frameworks.EXPLICIT.built_for() == self.kind else {}
+        return {"ONEAPI_DEVICE_SELECTOR": "*:cpu"} if frameworks.TORCH.built_for() == self.kind else {}
 
 
 class Apple(Vendor):

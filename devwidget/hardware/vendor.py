@@ -47,7 +47,7 @@ class Vendor:
 
     def why_absent(self) -> str | None:
         """What rules its devices out, without looking for them."""
-        explicit = frameworks.EXPLICIT
+        explicit = frameworks.TORCH
         return (
             None
             if explicit.built_for() == self.kind

@@ -80,7 +80,7 @@ def _counts(devices: Sequence[Device], *, has_chips: bool) -> Iterator[Entry]:
 
 def _whole_notebook(devices: Sequence[Device]) -> Iterator[Entry]:
     """Only for the frameworks whose code would otherwise have to name the device."""
-    explicit = {frameworks.EXPLICIT.name, frameworks.XLA.name}
+    explicit = {frameworks.TORCH.name, frameworks.XLA.name}
     for device in devices:
         if device.usable and device.spec not in ("cpu", "interpreter") and explicit & {*device.frameworks}:
             detail = f"whole notebook on {device.spec}, with no code change"

@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .. import frameworks, hardware
-from ..compat import survey
+from ..compat import private_names, survey
 from ..core import secret_values
 from ..core.errors import DeviceError
 from ..core.platform import machine
 from ..core.status import Finding, Status
 from ..core.text import some
-from ..frameworks import builds, private_names
+from ..frameworks import builds
 from ..frameworks.adapter import Adapter
 from ..hardware.device import Device
 from . import inventory

@@ -172,7 +172,7 @@ def _cards(spec: Spec, preferences: Preferences) -> Target:
 def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
     usual = hardware.USUAL.kind
     if kind in (usual, "gpu"):
-        may_be_another = kind == "gpu" and frameworks.EXPLICIT.built_for() != usual
+        may_be_another = kind == "gpu" and frameworks.TORCH.built_for() != usual
         found = inventory.gpus(preferences, wait=may_be_another or machine.is_tegra())
         if kind == usual != found[0].kind:
             raise DeviceError(f"this machine's accelerator is {found[0].kind}, not an NVIDIA card")
@@ -190,7 +190,7 @@ def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
     if found and found[0].kind == kind:
         return found
     if kind in KINDS:
-        raise DeviceError(f"{frameworks.EXPLICIT.name} finds no {kind} device")
+        raise DeviceError(f"{frameworks.TORCH.name} finds no {kind} device")
     if kind[:-1] in KINDS and kind[-1].isdigit():
         guess = f"{kind[:-1]}:{kind[-1]}"
     raise DeviceError("there is no such device or group" + (f". Did you mean {guess}?" if guess else ""))

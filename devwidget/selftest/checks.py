@@ -9,10 +9,10 @@ import psutil
 from .. import frameworks, hardware
 from ..core.target import device_type
 from ..core.text import size
-from ..frameworks.rehearsal import BALLAST_BYTES
 from ..hardware.device import Device
 from ..selection import inventory
 from ..selection.preferences import Preferences
+from .cells.scenes import BALLAST_BYTES
 from .notebook import Notebook, require
 
 _SPARE_SECONDS = 90
@@ -116,8 +116,8 @@ def save_and_load(notebook: Notebook) -> str:
 
 
 def device_side_assert(notebook: Notebook) -> str:
-    name, target = frameworks.EXPLICIT.name, notebook.target
-    if name not in notebook.rehearsals or not frameworks.EXPLICIT.has_card(target):
+    name, target = frameworks.TORCH.name, notebook.target
+    if name not in notebook.rehearsals or not frameworks.TORCH.has_card(target):
         raise Skipped(f"{name} has none on {device_type(target.device(name))}")
     kernel = notebook.settle()
     require(kernel.attempt(notebook.rehearsals[name].poison).error, "an index out of range gave no error")

@@ -7,11 +7,14 @@ from pathlib import Path
 from .. import frameworks
 from ..core import environment
 from ..core.target import Target, device_type
-from ..frameworks.rehearsal import Rehearsal
 from ..selection import inventory
 from ..selection.preferences import Preferences
+from .cells.jax import JAX_CELLS
+from .cells.scenes import Rehearsal
+from .cells.torch import TORCH_CELLS
 from .kernel import CheckFailed, Kernel
 
+_CELLS = {"jax": JAX_CELLS, "torch": TORCH_CELLS}
 _SHARE_OF_ONE_CELL = 0.4  # so that the checks after one that hangs have time too
 
 
@@ -92,7 +95,7 @@ def rehearsals_for(target: Target) -> dict[str, Rehearsal]:
         for one in installed
         if target.device(one.name) != "cpu" or (target.on_cpu and one.name not in target.unable)
     )
-    return {one.name: rehearsal for one in able if (rehearsal := one.rehearsal())}
+    return {one.name: _CELLS[one.name] for one in able if one.name in _CELLS}
 
 
 def _own_environment(target: Target, folder: Path) -> dict[str, str]:

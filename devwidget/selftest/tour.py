@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..frameworks.rehearsal import Scene
+from .cells.scenes import Scene
 from .kernel import CheckFailed
 from .notebook import Notebook, require
 from .results import REACHED, Progress, Result

@@ -136,7 +136,7 @@ class Host:
             self.relay.session.hear(event, self._kernel.get_parent("shell"))
 
     def show_panel(self, output: "CellOutput") -> None:
-        from ..carry.widgets import staying_in_host
+        from ..carriers.ipython.widgets import staying_in_host
         from .panel import Panel
 
         if self._panel is None:

@@ -174,7 +174,7 @@ class DeviceMagic:
             self._show(render.device_table(found))
 
     def _where(self, words: Sequence[str]) -> None:
-        from ..carry.where import locate
+        from ..carry.devices.where import locate
         from . import render
 
         _options("where", words)

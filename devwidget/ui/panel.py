@@ -6,7 +6,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from ..carry.where import Location
+from ..carry.devices.where import Location
 from ..core.notices import banner
 from ..core.protocol import Json
 from ..core.status import Status

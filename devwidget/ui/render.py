@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from ..carry.where import Location
+from ..carry.devices.where import Location
 from ..core.status import FrameworkStatus, Status
 from ..core.text import MimeBundle, duration, moment, size, some, table
 from ..hardware.device import Device

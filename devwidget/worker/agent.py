@@ -9,8 +9,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..carry import exit_handlers, hidden, options
+from ..bridge.control import Bridging
+from ..bridge.notices import unselected_cards
+from ..carriers import watches
+from ..carry import framework_options, front_end_names
 from ..carry.modules import fresh_copy, sources
+from ..carry.ownership import exit_handlers
 from ..core import debugger, tracebacks
 from ..core.environment import working_folder
 from ..core.errors import DeviceWarning
@@ -18,8 +22,6 @@ from ..core.notices import Notice
 from ..core.patches import Patches
 from ..core.status import FrameworkStatus, Place, Status
 from ..core.target import Target
-from ..frameworks import unselected_cards
-from ..frameworks.bridge.control import Bridging
 from ..guard import cell_text
 from ..guard.cells import Cell, Cells
 from ..guard.guard import Guard
@@ -99,13 +101,14 @@ class Agent:
             return
         self.installed = True
         self.guard.install(self.patches)
-        options.track(self.patches, untouched=False)
+        watches.install(self.patches, untouched=False)
+        framework_options.track(self.patches, untouched=False)
         if self.shell is not None:
             fresh_copy.watch(self.patches, is_untouched=self.is_worker or sources.only_imports(self.shell))
             exit_handlers.watch(self.patches)
             self._follow_cells()
             if not (self.is_worker or "notebook" in vars(self)):  # which a save may have given any names
-                hidden.hide_earlier(self.shell)
+                front_end_names.hide_earlier(self.shell)
             if self.cells.current:  # the request that loads devwidget
                 self._background.begin()
 

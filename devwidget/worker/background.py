@@ -4,7 +4,7 @@ import threading
 import weakref
 from typing import Any
 
-from ..carry import hidden
+from ..carry import front_end_names
 from ..core.notices import Notice
 from ..core.protocol import Json
 
@@ -34,7 +34,7 @@ class Background:
         """At the start of any request that runs code."""
         self.is_latest = self._is_request_theirs() is True
         self._earlier_threads = set(threading.enumerate()) if self.is_latest else None
-        self._users_names = hidden.private_variables(self._shell) if self.is_latest else set()
+        self._users_names = front_end_names.private_variables(self._shell) if self.is_latest else set()
 
     def _request(self) -> Json:
         kernel: Any = getattr(self._shell, "kernel", None)
@@ -53,7 +53,7 @@ class Background:
         if earlier is not None:
             self._threads.update(set(threading.enumerate()) - earlier)
             code = self._request().get("content", {}).get("code", "")
-            hidden.hide_made_by(self._shell, code, self._users_names)
+            front_end_names.hide_made_by(self._shell, code, self._users_names)
 
     @property
     def is_running(self) -> bool:

@@ -4,7 +4,7 @@ import types
 from collections.abc import Mapping
 
 from .. import frameworks, hardware
-from ..carry.where import locate
+from ..carry.devices.where import locate
 from ..core.target import device_type
 from ..guard.timeline import Timeline
 

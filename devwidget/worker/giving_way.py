@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from ..carry import pace
+from ..carry import switch_interval
 from ..core.errors import DeviceError
 from ..core.modules import frames_outwards, is_users, module_of
 from ..core.platform import processes
@@ -62,7 +62,7 @@ def giving_way(kernel: Any, after_seconds: float | None = None) -> Iterator[None
     requests = (
         internals.watching_requests(kernel) if after_seconds is None else contextlib.nullcontext(is_late)
     )
-    with pace.quick_turns(), requests as has_come:
+    with switch_interval.quick_turns(), requests as has_come:
         before = signal.signal(processes.NUDGE, stop)
         watcher = threading.Thread(target=watch, args=(has_come,), name="devwidget watcher", daemon=True)
         watcher.start()

@@ -16,16 +16,16 @@ import cloudpickle.cloudpickle
 import tables
 from in_process import CPU, quiet_shell
 
-from devwidget.carry import keeping
-from devwidget.carry.device_names import Retargeting
+from devwidget.carry.api import Purpose
+from devwidget.carry.devices.device_names import Retargeting
+from devwidget.carry.lasting import preparation
+from devwidget.carry.lasting.secrets import Secrets
 from devwidget.carry.modules import own
 from devwidget.carry.notebook import Notebook
-from devwidget.carry.pickler import StandIns
-from devwidget.carry.saving import Saving
-from devwidget.carry.secrets import Secrets
+from devwidget.carry.notebook_snapshot import Saving
+from devwidget.carry.pickling.pickler import StandIns
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.core.errors import UnmovableVariables, describe
-from devwidget.frameworks.carrier import Purpose
 from devwidget.host.session import summary
 
 TABLES = dict.fromkeys(("test_new_pythons.py", "test_standard_library.py"), (3, 11)) | {
@@ -61,7 +61,7 @@ def save(shell, case):
         shell.run_cell(cell, silent=True).raise_error()
     moving, left = notebook.sort_out((), (), salvage=False)
     snapshot = notebook.saving(CPU, (), Purpose.SAVE).pack(moving, left, StandIns.FOR_ALIVE)
-    keeping.prepare_save(snapshot, shell, Secrets(shell, moving, []))
+    preparation.prepare_save(snapshot, shell, Secrets(shell, moving, []))
     return snapshot.to_bytes()
 
 

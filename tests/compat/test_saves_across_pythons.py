@@ -10,7 +10,7 @@ import pytest
 from environments import python_of
 from kernels import clean_env
 
-from devwidget.carry import standard_fields
+from devwidget.carry.lasting import standard_fields
 from devwidget.carry.snapshot.culprits import TolerantUnpickler
 from devwidget.compat.survey import tested_versions as versions
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 from kernels import needs
 
-from devwidget.carry import carriers
+from devwidget import carriers
 from devwidget.carry.modules import baseline
-from devwidget.carry.saving import Saving
+from devwidget.carry.notebook_snapshot import Saving
 from devwidget.compat import (
     exit_table,
     fields,
@@ -259,7 +259,7 @@ def test_without_its_origin_a_lazy_import_stops_the_switch(fail, notebook):
 def test_without_the_registry_only_a_pytree_class_stops_the_switch(fail, notebook):
     import jax
 
-    from devwidget.frameworks.jax import pytrees
+    from devwidget.carriers.jax import pytrees
 
     if not hasattr(jax.tree_util, "is_tree_node"):
         pytest.skip("this JAX has no other way to tell a pytree class")

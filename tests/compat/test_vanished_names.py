@@ -7,11 +7,12 @@ import types
 import pytest
 from kernels import needs
 
-from devwidget.carry import carriers, options
-from devwidget.carry.saving import Saving
+from devwidget import carriers
+from devwidget.carry import framework_options
+from devwidget.carry.notebook_snapshot import Saving
+from devwidget.compat import private_names
 from devwidget.core.errors import DeviceError
 from devwidget.core.patches import Patches
-from devwidget.frameworks import private_names
 from devwidget.worker import hardening
 
 
@@ -63,9 +64,9 @@ def test_an_option_of_torch_that_cannot_be_read_is_named(notebook, monkeypatch):
 def test_an_option_that_only_the_old_process_could_read_is_named(monkeypatch):
     import torch
 
-    saved, remarks = {"torch": options.capture()["torch"]}, []
+    saved, remarks = {"torch": framework_options.capture()["torch"]}, []
     monkeypatch.delattr(torch._C, "_check_sparse_tensor_invariants")
-    options.apply(saved, (), remarks.append)
+    framework_options.apply(saved, (), remarks.append)
     assert [remark.partition(" (")[0] for remark in remarks] == ["not carried: torch's option sparse_checks"]
 
 

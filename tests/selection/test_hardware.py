@@ -6,7 +6,7 @@ from machines import GIB, STAND_INS, card, nvidia_machine, python, with_libcuda
 
 from devwidget import DeviceError, frameworks
 from devwidget.core.platform import machine as this_machine
-from devwidget.frameworks import EXPLICIT, builds
+from devwidget.frameworks import TORCH, builds
 from devwidget.selection import inventory, resolve
 from devwidget.selection.preferences import Preferences
 from devwidget.selection.request import Request
@@ -217,7 +217,7 @@ def test_the_cards_of_other_vendors_are_listed_and_chosen(
     monkeypatch.setattr(nvidia, "all_cards", list)
     monkeypatch.setattr(cache, "recall", lambda key: None)
     monkeypatch.setattr(cache, "remember", lambda *arguments, **options: None)
-    monkeypatch.setattr(EXPLICIT, "built_for", lambda: kind)
+    monkeypatch.setattr(TORCH, "built_for", lambda: kind)
     monkeypatch.setattr(builds, "folder", lambda name, marker="": name == "torch" or None)
     target = resolve.resolve(Request(request_spec), Preferences())
     assert (target.hardware, target.device("torch")) == (
@@ -320,7 +320,7 @@ def test_a_jetson_without_nvml_is_listed_by_the_framework(monkeypatch, tmp_path)
     monkeypatch.setattr(this_machine, "TEGRA_RELEASE", tmp_path / "release")
     monkeypatch.setattr(nvml, "all_cards", no_library)
     monkeypatch.setattr(accelerator, "visible", lambda env, wait: [Device("cuda:0", "Xavier")])
-    monkeypatch.setattr(EXPLICIT, "built_for", lambda: "cuda")
+    monkeypatch.setattr(TORCH, "built_for", lambda: "cuda")
     monkeypatch.setattr(builds, "folder", lambda name, marker="": name == "torch" or None)
     target = resolve.resolve(Request("cuda"), Preferences())
     assert (target.device("torch"), target.env["CUDA_VISIBLE_DEVICES"], target.unified) == (

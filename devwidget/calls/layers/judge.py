@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from ...frameworks.layers import Contents, Layers
 from ..differences import Leaf, compare_leaf
+from .torch_modules import Contents, Layers
 
 _PIECE_BYTES = 4 << 20  # comparing takes some twenty times the memory of what is compared
 

@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from ...core.modules import frames_outwards, is_users, module_of
-from ...frameworks.layers import Layers
+from .torch_modules import Layers
 
 
 def _is_users_code(module: str) -> bool:

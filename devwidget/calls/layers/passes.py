@@ -42,7 +42,7 @@ def compare_layers(
             return [_failed(reference, error)]
         if not nbytes:
             note = (
-                f"There are no layers to compare: the code called no {frameworks.EXPLICIT.name} module on "
+                f"There are no layers to compare: the code called no {frameworks.TORCH.name} module on "
                 f"{reference}. Call one as in model(x), not model.forward(x), and on the main thread."
             )
             return [LayerReport(reference, notes=[note])]
@@ -50,7 +50,7 @@ def compare_layers(
         for label, new_caller in others:
             try:
                 caller = new_caller()
-                judge = Judge(label, device_type(caller.target.device(frameworks.EXPLICIT.name)), rtol, atol)
+                judge = Judge(label, device_type(caller.target.device(frameworks.TORCH.name)), rtol, atol)
                 reports.append(_replay(job, caller, judge, spool, nbytes))
             except Exception as error:
                 reports.append(_failed(label, error))

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import xxhash
 
-from ...frameworks.layers import Contents
+from .torch_modules import Contents
 from .tracer import Tracer, Values
 
 _OFFSET_BYTES = 8

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ...frameworks.layers import Layers
 from ..differences import leaves
 from .names import Names
+from .torch_modules import Layers
 
 OUTPUT = "output"
 Values = dict[str, Any]

@@ -18,8 +18,8 @@ from ...compat import module_loading
 from ...core.installation import is_installed
 from ...core.modules import is_library, is_users
 from ...core.patches import Patches
-from ..collector import without_collections
-from ..instances import is_native
+from ..garbage_collector import without_collections
+from ..pickling.instances import is_native
 from .holders import Change, Holder, sides
 from .sources import MISSING, Address
 

@@ -12,13 +12,13 @@ from typing import Any
 from ...core.errors import DeviceError
 from ...core.modules import is_users
 from ...core.text import some
+from ...core.unreadable import Unreadable
 from ...core.walk import ATOMS
-from ...frameworks.carrier import Call, Carrier, Unreadable, rebuilder
-from ...frameworks.libraries.known_state import SESSIONS
-from .. import front_end
-from ..pickler import Rules
-from . import baseline, fresh_copy, own, sources, verdicts
+from ..api import Call, Carrier, rebuilder
+from ..pickling.pickler import Rules
+from . import baseline, by_hand, fresh_copy, own, sources, verdicts
 from .holders import Change, Holder, identity
+from .known_state import SESSIONS
 from .patches import users_objects
 from .sources import MISSING, Address, Code
 
@@ -189,7 +189,7 @@ def _assignments(assigned: Iterable[Address]) -> Iterator[_Step]:
 def _import_system(codes: Sequence[Code], variables: Mapping[str, object]) -> Iterator[_Step]:
     names = {name for code in codes for one in code.uses for name in one.listed_modules} & sys.modules.keys()
     if names:
-        made = front_end.made_modules(variables)
+        made = by_hand.made_modules(variables)
         rows = [(True, name, made.get(name, sys.modules[name])) for name in sorted(names)]
         yield Address("sys", ("modules",)), "merge", rows
     if finders := [(True, one) for one in sys.meta_path if is_users(getattr(one, "__module__", None))]:

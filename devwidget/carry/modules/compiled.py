@@ -14,8 +14,8 @@ from typing import Any
 
 from ...core.errors import DeviceError, describe
 from ...core.walk import own_dict
-from ...frameworks.carrier import rebuilder
-from .. import clean_up
+from ..api import rebuilder
+from ..ownership import clean_up
 from . import own
 from .own import ModuleFile, Modules
 

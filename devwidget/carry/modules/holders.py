@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ...core.walk import ATOMS, attributes, members, own_dict
-from ..instances import can_copy, native_base
+from ..pickling.instances import can_copy, native_base
 from .sources import MISSING, Address
 
 WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)

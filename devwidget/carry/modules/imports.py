@@ -15,8 +15,9 @@ from ...core import cache
 from ...core.errors import DeviceError
 from ...core.modules import is_library, is_users, users_modules
 from ...core.walk import ATOMS, own_dict
-from ...frameworks.carrier import LOADING, Call, rebuilder
-from .. import definitions, handles
+from ..api import LOADING, Call, rebuilder
+from ..ownership import handles
+from ..pickling import definitions
 from . import compiled, own
 from .sources import Address, Code
 

@@ -13,13 +13,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from ... import frameworks
+from ... import carriers, frameworks
 from ...core.installation import is_installed
 from ...core.modules import users_modules
 from ...core.patches import Patches
 from ...core.walk import reachable_by_code
-from ...frameworks.carrier import rebuilder
-from .. import carriers, definitions
+from ..api import rebuilder
+from ..pickling import definitions
 
 Modules = dict[str, types.ModuleType]
 """By their key, which is the name in `sys.modules` for those that are listed there."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..pickler import Rules
+from ..pickling.pickler import Rules
 from ..snapshot.writer import Snapshot
 from . import compiled, own
 from .own import ModuleFile, Modules

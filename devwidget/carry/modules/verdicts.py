@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from ... import frameworks
+from ... import carriers, frameworks
 from ...core.modules import library_names
 from ...core.walk import ATOMS, attributes, is_plumbing, members
-from ...frameworks.libraries.known_state import CARRIED, DEVICE_WORDS, SESSIONS
-from .. import carriers
-from ..cached_functions import is_device_object
+from ..pickling.cached_functions import is_device_object
 from .baseline import HOLDERS, home_of
 from .holders import WEAK, Change, identity
+from .known_state import CARRIED, DEVICE_WORDS, SESSIONS
 from .patches import parts_of, users_objects
 from .sources import MISSING, Address, Code, asks_for_pid, imported_packages, names_by_package, stored
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 
-from ...frameworks.carrier import Item, Receiver
+from ..api import Item, Receiver
 from . import blocks
 from .blocks import File
 

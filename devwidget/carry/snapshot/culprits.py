@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.errors import describe
-from ...frameworks.carrier import Gone, Packing
-from .. import identities, paths, whole_objects
-from ..pickler import Rules, StandIns
-from ..placeholders import placeholder
+from .. import paths, whole_objects
+from ..api import Gone, Packing
+from ..pickling import identities
+from ..pickling.pickler import Rules, StandIns
+from ..pickling.placeholders import placeholder
 from .groups import Groups
 
 _MAX_PATHS = 50

@@ -11,12 +11,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from ... import carriers
 from ...core.errors import DeviceError
-from ...frameworks.carrier import Item, Purpose
-from .. import carriers
+from ..api import Item, Purpose
+from ..devices.placement import DeviceMap, belongs_on_accelerator
 from ..modules.own import ModuleFile
 from ..modules.sources import Uses
-from ..placement import DeviceMap, belongs_on_accelerator
 from ..setup import Setup
 from . import blocks
 from .blocks import File

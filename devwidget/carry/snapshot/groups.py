@@ -13,11 +13,11 @@ from typing import Any
 from ...compat import references
 from ...core.errors import ShortOfMemory, describe
 from ...core.walk import with_pauses
-from ...frameworks.carrier import Packing
-from .. import identities
-from ..pickler import ExactPickler, Pickler, Rules, any_hashed_by_state, is_too_deep
-from ..sets import SETS
-from ..stepwise import StepwisePickler
+from ..api import Packing
+from ..checks.set_order import SETS
+from ..pickling import identities
+from ..pickling.pickler import ExactPickler, Pickler, Rules, any_hashed_by_state, is_too_deep
+from ..pickling.stepwise import StepwisePickler
 
 _LARGE_TRIAL = 10_000
 _SHORT_TEXT = 64  # Python promises no identity for a string, and a copy of a short one costs little

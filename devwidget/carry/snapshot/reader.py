@@ -14,14 +14,19 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from ... import carriers
 from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
-from ...frameworks.carrier import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose, Receiver
-from .. import carriers, clean_up, identities, paths, placement, standard_fields, whole_objects
+from .. import paths, whole_objects
+from ..api import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose, Receiver
+from ..devices import placement
+from ..devices.placement import DeviceMap
+from ..lasting import standard_fields
 from ..modules import compiled, own
-from ..placement import DeviceMap
+from ..ownership import clean_up
+from ..pickling import identities
 from . import batches, blocks, culprits
 from .blocks import File
 from .format import Entry, Record, read_manifest

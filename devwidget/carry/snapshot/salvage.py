@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.walk import is_plumbing, reachable
 from .. import paths, whole_objects
-from ..placeholders import Placeholder
+from ..pickling.placeholders import Placeholder
 from .culprits import TolerantUnpickler, by_path
 
 

@@ -17,8 +17,8 @@ from ...core.errors import DeviceError, ShortOfMemory
 from ...core.platform import files
 from ...core.platform.memory import host_memory
 from ...core.text import size
-from .. import placement
-from ..placement import DeviceMap
+from ..devices import placement
+from ..devices.placement import DeviceMap
 from . import blocks
 from .format import Manifest
 

@@ -14,18 +14,19 @@ from ...core.meter import METER
 from ...core.platform import processes
 from ...core.platform.maps import writable_maps
 from ...core.target import device_type
-from ...frameworks import EXPLICIT
-from ...frameworks.carrier import LOADERS_MODEL, Item, Memory, Packing, Purpose, memory_at
-from .. import addresses, check, clean_up, sets
+from ...frameworks import TORCH
+from ..api import LOADERS_MODEL, Item, Memory, Packing, Purpose, memory_at
+from ..checks import arrival, object_ids, set_order
+from ..devices.placement import DeviceMap
 from ..modules import compiled, own
 from ..modules.own import ModuleFile
-from ..pickler import Pickler, Rules, StandIns
-from ..placement import DeviceMap
+from ..ownership import clean_up
+from ..pickling.pickler import Pickler, Rules, StandIns
 from . import blocks, culprits
 from .blocks import Sink
 from .format import Block, Entry, Manifest, Record, body_bytes
 from .groups import Groups
-from .tape import Tape
+from .record_buffer import Tape
 
 _COPIED = "Copied, so writes no longer reach the mapped file"
 _STACK_PER_LEVEL = 512  # with more levels than the stack holds, the process would die instead of raising
@@ -225,8 +226,8 @@ def _pickle(
         members: dict[str, dict[str, object]] = {first: {} for first in picklers}
         for name, value in checked.items():
             members[groups.first_of(name)][name] = value
-        addresses.note_holders([(picklers[first], members[first]) for first in picklers], packing)
-    orders, with_sets = sets.Orders(packing), set(map(groups.first_of, groups.with_sets))
+        object_ids.note_holders([(picklers[first], members[first]) for first in picklers], packing)
+    orders, with_sets = set_order.Orders(packing), set(map(groups.first_of, groups.with_sets))
     for first, pickler in picklers.items():
         packing.variable = first
         pickler.add_finalizers_of_sets()
@@ -234,7 +235,7 @@ def _pickle(
             orders.note(pickler.held())
     if checked:
         written = (pickler.held() for pickler in picklers.values())
-        check.Notes(checked, packing, rules.handled).note(rules.samples, written)
+        arrival.Notes(checked, packing, rules.handled).note(rules.samples, written)
     follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
     for one in packing.follow_ups:  # pickling one may add others
         dump(one.variable, (one.subject, *one.step))
@@ -250,10 +251,10 @@ def _pickle(
 
 def _as_used(source: DeviceMap, items: Sequence[Item]) -> DeviceMap:
     """If no device was selected, the tensors tell which one is in use."""
-    used = next((one.origin for one in items if one.framework == EXPLICIT.name and one.origin != "cpu"), None)
+    used = next((one.origin for one in items if one.framework == TORCH.name and one.origin != "cpu"), None)
     if source.name or used is None:
         return source
-    return DeviceMap({**source.devices, EXPLICIT.name: f"{device_type(used)}:0"})
+    return DeviceMap({**source.devices, TORCH.name: f"{device_type(used)}:0"})
 
 
 def _annotate(packing: Packing, kept: Iterable[Hashable]) -> None:

@@ -21,7 +21,6 @@ from ...core.target import Target, device_type
 from .. import builds, cuda_wheels, xla_flags
 from ..adapter import Adapter, Listener, check
 from ..host_buffers import HostBufferSemantics
-from ..rehearsal import Rehearsal
 from . import buffers
 from .settings import OPTIONS, PLATFORMS, ROWS, START
 
@@ -114,11 +113,6 @@ class Jax(Adapter):
         if why := PLATFORMS.pitfall(platforms):
             fix = f"set JAX_PLATFORMS={kind} in its place, or run: %device gpu"
             yield Finding("mask", f"JAX_PLATFORMS={platforms} will not work: {why}", fix)
-
-    def rehearsal(self) -> Rehearsal:
-        from .rehearsal import REHEARSAL
-
-        return REHEARSAL
 
     def wheel_findings(self) -> Iterator[Finding]:
         return cuda_wheels.mixture()

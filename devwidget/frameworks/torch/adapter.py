@@ -17,7 +17,6 @@ from ...core.target import Target, device_type
 from .. import builds, cuda_driver, cuda_wheels
 from ..adapter import Adapter, check
 from ..host_buffers import HostBufferSemantics
-from ..rehearsal import Rehearsal
 from . import buffers, options, tpu
 from .device_types import NO_CARDS
 from .settings import ROWS, START
@@ -169,11 +168,6 @@ class Torch(Adapter):
     def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
         if kind == tpu.KIND and not tpu.is_installed() and builds.folder("torch_xla"):
             yield Finding("ok", "it reaches the TPU through torch_xla")
-
-    def rehearsal(self) -> Rehearsal:
-        from .rehearsal import REHEARSAL
-
-        return REHEARSAL
 
     def wheel_findings(self) -> Iterator[Finding]:
         return cuda_wheels.mixture()

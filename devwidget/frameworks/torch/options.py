@@ -7,7 +7,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from ..carrier import Unreadable, read_each
+from ...core.unreadable import Unreadable, read_each
 
 _FUNCTIONS = {
     "num_threads": ("get_num_threads", "set_num_threads"),

@@ -30,8 +30,6 @@ def is_on() -> bool:
 
 
 def turn_on(patches: Patches) -> None:
-    from . import repeated_operands
-
     torch_xla = importlib.import_module("torch_xla")
     experimental = torch_xla.experimental
     if torch_xla._XLAC._xla_runtime_is_initialized():
@@ -45,4 +43,3 @@ def turn_on(patches: Patches) -> None:
     if not is_on():
         set_mode(True)
         patches.later(lambda: set_mode(False))
-    repeated_operands.keep_apart(patches)

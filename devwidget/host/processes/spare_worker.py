@@ -37,7 +37,7 @@ class Start:
         cls, target: Target, preferences: Preferences, folder: str | None, imports: Imports | None
     ) -> "Start":
         if imports:
-            modules = frameworks.EXPLICIT.with_backend(imports.modules, target)
+            modules = frameworks.TORCH.with_backend(imports.modules, target)
             if preferences.setup_cells:  # they run before the imports, perhaps for a reason
                 modules = [name for name in modules if name in frameworks.PRELOADABLE]
             imports = msgspec.structs.replace(imports, modules=modules)
@@ -102,7 +102,7 @@ class Spare:
             and self._settings_read.isdisjoint(
                 environment.difference(own.seen_by_libraries, start.seen_by_libraries)
             )
-            and not (self._has_arrays and frameworks.EXPLICIT.makes_on_device(start.target))
+            and not (self._has_arrays and frameworks.TORCH.makes_on_device(start.target))
         )
 
     def becomes(self, start: Start, progress: Progress) -> bool:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...carry import widgets
+from ...carriers.ipython import widgets
 from ...core.protocol import Json
 from ..processes.link import Message
 from ..view import TARGET

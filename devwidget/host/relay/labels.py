@@ -5,7 +5,7 @@ import contextlib
 import re
 from typing import Any
 
-from ...carry import hidden
+from ...carry import front_end_names
 from ...core.errors import WorkerDied
 from ...worker.requests.labels import SetLabels
 from ..session.session import Session
@@ -15,7 +15,7 @@ _ASSIGNMENT = re.compile(r"""(?m)^(__\w+__) *= *('.*'|".*") *$""")
 
 class Labels:
     def __init__(self, session: Session, shell: Any) -> None:
-        self._session, self._known = session, hidden.labels(shell)
+        self._session, self._known = session, front_end_names.labels(shell)
         self._newer: dict[str, str] = {}
 
     @property

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ...carry.saves.format import Index
-from ...carry.saves.writer import SaveWriter
-from ...carry.secrets import REASON
+from ...carry.lasting.secrets import REASON
+from ...carry.snapshot.file.format import Index
+from ...carry.snapshot.file.writer import SaveWriter
 from ...core.errors import DeviceError, NoData, WorkerDied, describe
 from ...core.platform import files
 from ...core.protocol import Json

@@ -101,7 +101,7 @@ class Foresight:
             *([self._named] if self._named and not self._named.kernel else []),
             *([Request("auto")] if has_accelerator else []),
             _CPU,
-            *([Request("xla")] if frameworks.EXPLICIT.name in in_use else []),
+            *([Request("xla")] if frameworks.TORCH.name in in_use else []),
         ]
         likely = self._targets(guesses, preferences)[:2]
         aims = list(likely) if imports.modules else likely[:1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from ...carry.device_names import Retargeting
+from ...carry.devices.device_names import Retargeting
 from ...carry.notebook import REPLACED
 from ...carry.report import Report
 from ...carry.setup import Setup

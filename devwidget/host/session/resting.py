@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ...carry.saves.format import About, Index, Settings
-from ...carry.saves.writer import SaveWriter
 from ...carry.setup import Setup
+from ...carry.snapshot.file.format import About, Index, Settings
+from ...carry.snapshot.file.writer import SaveWriter
 from ...carry.snapshot.spool import Spool
 from ...core import secret_values
 from ...core.errors import DeviceError

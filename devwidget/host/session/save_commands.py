@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ...carry.saves.format import SUFFIX
+from ...carry.snapshot.file.format import SUFFIX
 from ...core.errors import DeviceError, Refused, describe
 from ...core.status import Place
 from ...core.text import and_then

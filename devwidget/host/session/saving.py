@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from ... import frameworks
-from ...carry import mapped_files
-from ...carry.saves.format import MAGIC, About
-from ...carry.saves.reader import SaveFile, index_of
-from ...carry.saves.writer import SaveWriter
+from ...carry.lasting import mapped_files
 from ...carry.setup import Setup
+from ...carry.snapshot.file.format import MAGIC, About
+from ...carry.snapshot.file.reader import SaveFile, index_of
+from ...carry.snapshot.file.writer import SaveWriter
 from ...carry.snapshot.format import Manifest, read_manifest
 from ...carry.snapshot.spool import Size
 from ...core import environment, interrupts

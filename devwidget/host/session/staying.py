@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ... import frameworks
-from ...carry.where import Location
+from ...carry.devices.where import Location
 from ...core.errors import UnmovableVariables
 from ...core.notices import Notice, unused_device
 from ...core.target import Target, device_type
@@ -29,7 +29,7 @@ def left_on_cpu(origin: Origin, target: Target) -> Notice | str | None:
         moving = [name for entry in moved for name in entry.names]
         nbytes = sum(entry.nbytes for entry in moved)
     except UnmovableVariables:  # the move will name the obstacle, and the way round it
-        movable = [row for row in on_cpu if row.framework == frameworks.EXPLICIT.name]
+        movable = [row for row in on_cpu if row.framework == frameworks.TORCH.name]
         moving, nbytes = [row.name for row in movable], sum(row.nbytes for row in movable)
     # An optimizer keeps its step counts on the CPU, so only a variable that is wholly there is news.
     on_device = {row.name for row in rows if device_type(row.device) != "cpu"}

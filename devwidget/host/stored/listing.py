@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ...carry.saves.reader import index_of
+from ...carry.snapshot.file.reader import index_of
 from ...core.platform import command_lines
 from ...core.text import MimeBundle, duration, size, table
 from .offers import largest

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...carry.saves.format import About
+from ...carry.snapshot.file.format import About
 from ...core.text import moment, plural, size, some
 from .series import Series, all_in
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from jupyter_core.paths import jupyter_runtime_dir
 
-from ...carry.saves.format import About
+from ...carry.snapshot.file.format import About
 from ...core import children
 from ...core.platform import processes
 from .place import make_private

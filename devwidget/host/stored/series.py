@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...carry.saves.format import EARLIER_FILE, SUFFIX, Index, Piece
-from ...carry.saves.reader import index_of
-from ...carry.saves.writer import SaveWriter
+from ...carry.snapshot.file.format import EARLIER_FILE, SUFFIX, Index, Piece
+from ...carry.snapshot.file.reader import index_of
+from ...carry.snapshot.file.writer import SaveWriter
 from . import owners
 from .place import CHECKPOINTS, make_private
 

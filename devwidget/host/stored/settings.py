@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...carry.saves.format import Settings
+from ...carry.snapshot.file.format import Settings
 from ...core import environment, secret_values
 from ...selection.preferences import GUARD_MODES, Preferences
 from ...selection.settings import CHOOSERS

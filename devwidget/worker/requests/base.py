@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Generic, TypeVar, get_type_hints
 
 from msgspec import Struct
 
+from ...carry.ownership.threads import Watch
 from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.spool import Spool
 from ...carry.snapshot.stream import StreamSource
 from ...carry.snapshot.writer import Snapshot
-from ...carry.threads import Watch
 from ...core.status import Place
 from ..agent import Agent
 from ..lease import Lease

@@ -15,17 +15,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from ... import frameworks
-from ...carry import carriers, retarget
-from ...carry import shell as shell_state
-from ...carry.placement import DeviceMap
+from ... import carriers, frameworks
+from ...bridge.control import SwitchEffects
+from ...carry import source_texts
+from ...carry.api import RANDOM_STATE
+from ...carry.devices import retarget
+from ...carry.devices.placement import DeviceMap
 from ...carry.report import moved_variables
 from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.writer import Snapshot
 from ...core.errors import DeviceError, DeviceWarning, UnmovableVariables, describe
 from ...core.target import Target, device_type
-from ...frameworks.bridge.control import SwitchEffects
-from ...frameworks.carrier import RANDOM_STATE
 from .base import WorkerRequest, Workspace
 
 
@@ -114,7 +114,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
             warning = f"{name} cannot use {target.label} ({why}), so its arrays are on the CPU in this call"
             warnings.warn(warning, DeviceWarning, stacklevel=1)
     workspace.sent |= sent
-    shell_state.restore_sources(reader.manifest.notes.sources, agent.shell)
+    source_texts.restore_sources(reader.manifest.notes.sources, agent.shell)
     modules = [*manifest.modules, *manifest.imported]
     retarget.for_call(modules, reader.device_holders, manifest.source, reader.devices)
     if not agent.bridging.is_on and (moved := moved_variables(reader.manifest, reader.landings)):

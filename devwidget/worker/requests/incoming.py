@@ -6,16 +6,17 @@ import os
 from dataclasses import replace
 
 from ... import frameworks
-from ...carry import clean_up, options
-from ...carry import shell as shell_state
-from ...carry.collector import without_collections
-from ...carry.device_names import Retargeting
+from ...carriers import watches
+from ...carry import framework_options, shell_setup
+from ...carry.devices.device_names import Retargeting
+from ...carry.devices.placement import DeviceMap
+from ...carry.garbage_collector import without_collections
 from ...carry.modules import imports, own
-from ...carry.placement import DeviceMap
+from ...carry.ownership import clean_up
 from ...carry.report import Report
-from ...carry.saves.reader import open_snapshot
 from ...carry.setup import SearchPath, Setup, search_working_folder
 from ...carry.snapshot import blocks
+from ...carry.snapshot.file.reader import open_snapshot
 from ...carry.snapshot.reader import SnapshotReader
 from ...carry.snapshot.spool import Size
 from ...carry.snapshot.stream import Endpoint, StreamBroken, StreamedSnapshot
@@ -79,7 +80,8 @@ class Adopt(WorkerRequest[None], frozen=True):
             agent.guard.target = self.target if self.target.is_selected else None
             agent.bridging.start(agent.target)
         agent.guard.preferences = self.preferences
-        options.track(agent.patches, untouched=True)
+        watches.install(agent.patches, untouched=True)
+        framework_options.track(agent.patches, untouched=True)
         if self.history:
             self.history.give_to(agent.shell)
 
@@ -130,7 +132,7 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
             if setup:
                 # Another machine has its own number of cores.
                 cores = ["OMP_NUM_THREADS"] if setup.path.is_foreign else []
-                options.apply(setup.options, [*self.overruled, *cores], remarks.append)
+                framework_options.apply(setup.options, [*self.overruled, *cores], remarks.append)
             agent.notebook.setup_cells.run_again(
                 agent.preferences.setup_cells.values(), can_mend=self.can_mend_cells
             )
@@ -147,7 +149,7 @@ def _import(setup: Setup, agent: Agent) -> list[str]:
     remarks = []
     if again := own.find(()).keys() - before.keys():
         remarks.append(f"run again, since a library imports them: your modules {some(sorted(again))}")
-    if missing := setup.shell and shell_state.set_up_shell(setup.shell, agent.shell):
+    if missing := setup.shell and shell_setup.apply(setup.shell, agent.shell):
         remarks.append(f"not loaded: the extension {', '.join(missing)}")
     if (setup.is_saved or setup.path.is_foreign) and (changes := setup.version_differences()):
         remarks.append(
@@ -234,7 +236,7 @@ class Load(WorkerRequest[Report], frozen=True):
 def _check_hardware(target: Target) -> None:
     for adapter in frameworks.imported():
         # The guard speaks of the explicit framework, whose tensors may all be meant to stay on the CPU.
-        is_expected = adapter.name in target.frameworks and adapter is not frameworks.EXPLICIT
+        is_expected = adapter.name in target.frameworks and adapter is not frameworks.TORCH
         if is_expected and adapter.started() and adapter.hardware() != target.hardware:
             raise DeviceError(f"{adapter.name} started on {adapter.hardware()} instead")
 

@@ -8,18 +8,20 @@ from typing import ClassVar
 import psutil
 from msgspec import Struct, structs
 
-from ...carry import clean_up, exit_handlers, keeping, mapped_files, secrets, threads, widgets
-from ...carry.collector import without_collections
-from ...carry.pickler import StandIns
+from ...carriers.ipython import widgets
+from ...carry.api import Purpose
+from ...carry.garbage_collector import without_collections
+from ...carry.lasting import mapped_files, preparation, secrets
+from ...carry.outputs import is_result
+from ...carry.ownership import clean_up, exit_handlers, threads
+from ...carry.pickling.pickler import StandIns
 from ...carry.report import Report, at_rest
-from ...carry.saves.writer import Cut, Cutter
-from ...carry.shell import is_result
+from ...carry.snapshot.file.writer import Cut, Cutter
 from ...carry.snapshot.writer import Snapshot
 from ...core.errors import DeviceError, NoData
 from ...core.meter import METER
 from ...core.platform import processes
 from ...core.text import size, some
-from ...frameworks.carrier import Purpose
 from ..agent import Agent
 from ..giving_way import GaveWay, giving_way
 from .base import WorkerRequest, Workspace
@@ -74,7 +76,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
                 found = secrets.Secrets(agent.shell, agent.notebook.variables(), self.typed_secrets)
                 with METER.counting(None):
                     snapshot = self._pack(agent, found)
-                remarks = keeping.prepare_save(snapshot, agent.shell, found)
+                remarks = preparation.prepare_save(snapshot, agent.shell, found)
                 remaining = found.remaining(snapshot, agent.preferences.setup_cells.values())
                 mapped = mapped_files.fingerprints(snapshot)
                 if self.room is not None and snapshot.nbytes > self.room:
@@ -88,7 +90,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
         report = at_rest(snapshot.manifest)
         report.remarks |= remarks
         report.remarks["Not in it, and temporary, although it needs them"] = mapped_files.temporary(snapshot)
-        largest = keeping.largest_variables(snapshot.manifest, agent.notebook.definitions())
+        largest = preparation.largest_variables(snapshot.manifest, agent.notebook.definitions())
         return Stored(cutter.cuts, cutter.written, report, largest, mapped, list(found.masked), remaining)
 
 

@@ -5,10 +5,11 @@ import types
 
 from msgspec import Struct
 
-from ...carry import clean_up, widgets
-from ...carry.collector import without_collections
+from ...carriers.ipython import widgets
+from ...carry.checks.old_copies import ReplacedParts
+from ...carry.garbage_collector import without_collections
 from ...carry.modules import own
-from ...carry.old_copies import ReplacedParts
+from ...carry.ownership import clean_up
 from ...core.text import some
 from .base import WorkerRequest, Workspace
 

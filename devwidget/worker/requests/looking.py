@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ...carry import where
+from ...carry.devices import where
 from ...core.meter import METER, Reading
 from ...hardware.device import Device
 from ...selection import inventory

@@ -6,23 +6,25 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...carry import device_names, paths, threads
-from ...carry.collector import without_collections
-from ...carry.device_names import Retargeting
+from ...bridge.control import is_wanted
+from ...carry import paths
+from ...carry.api import Purpose
+from ...carry.devices import device_names
+from ...carry.devices.device_names import Retargeting
+from ...carry.devices.placement import DeviceMap
+from ...carry.garbage_collector import without_collections
 from ...carry.modules import changes, imports
-from ...carry.pickler import StandIns
-from ...carry.placement import DeviceMap
+from ...carry.ownership import threads
+from ...carry.pickling.pickler import StandIns
 from ...carry.report import Report, at_rest
 from ...carry.setup import Setup
-from ...carry.shell import module_sources
 from ...carry.snapshot.spool import Places, Size, no_room
 from ...carry.snapshot.stream import Endpoint, StreamSource
 from ...carry.snapshot.writer import Snapshot
+from ...carry.source_texts import module_sources
 from ...core.errors import UnmovableVariables
 from ...core.meter import METER
 from ...core.target import Target
-from ...frameworks.bridge.control import is_wanted
-from ...frameworks.carrier import Purpose
 from ...selection.verify import require_owners
 from ..agent import Agent
 from .base import WorkerRequest, Workspace

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ...carry import clean_up, exit_handlers, handles
 from ...carry.modules import imports, own
-from ...carry.needed_files import NeededFiles
+from ...carry.ownership import clean_up, exit_handlers, handles
+from ...carry.ownership.needed_files import NeededFiles
 from ...carry.snapshot.format import Notes
 from ...core import debugger
 from ...core.platform import processes

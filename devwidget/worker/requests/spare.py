@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ... import frameworks
-from ...carry import carriers, options
-from ...carry.options import Options
+from ... import carriers, frameworks
+from ...carry import framework_options
+from ...carry.framework_options import Options
 from ...carry.setup import Setup
 from ...core import cache, environment
 from ...core.meter import METER
@@ -43,7 +43,7 @@ class ListImports(WorkerRequest[Imports], frozen=True):
         agent = workspace.agent
         carriers.present()  # which a switch would otherwise have to import
         modules = agent.notebook.note_libraries(agent.guard.timeline.starters())
-        return Imports(modules, list(map(os.fspath, sys.path)), options.capture(), len(sys.modules))
+        return Imports(modules, list(map(os.fspath, sys.path)), framework_options.capture(), len(sys.modules))
 
 
 class Preloaded(Struct, frozen=True):
@@ -75,7 +75,9 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
             for adapter in frameworks.ADAPTERS.values():
                 adapter.before_import(self.target)
             environment.apply(passing)
-            cancel = options.apply(self.imports.options, (), lambda remark: None)  # the switch will say it
+            cancel = framework_options.apply(
+                self.imports.options, (), lambda remark: None
+            )  # the switch will say it
             culprit = preloading.run(self.imports.modules, lambda: agent.status().frozen)
             cancel()
             environment.apply(before)
@@ -88,7 +90,7 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
         workspace.preloaded = {
             file: known.get(file) or cache.stamp(file) for file in paths if isinstance(file, str)
         }
-        has_arrays = frameworks.EXPLICIT.is_among(gc.get_objects())
+        has_arrays = frameworks.TORCH.is_among(gc.get_objects())
         # The libraries' objects live for good, and searching them would slow the next switch.
         gc.freeze()
         return Preloaded(sorted(preloading.settings_read), has_arrays)

@@ -5,12 +5,12 @@ import types
 
 import pytest
 
-from devwidget.carry.placement import DeviceMap
+from devwidget.carry.api import Purpose
+from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.snapshot import batches
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot
 from devwidget.core.errors import UnmovableVariables
-from devwidget.frameworks.carrier import Purpose
 
 torch = pytest.importorskip("torch")
 CPU = DeviceMap(name="cpu")

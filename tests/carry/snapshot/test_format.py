@@ -13,16 +13,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devwidget import DeviceError
-from devwidget.carry import carriers
-from devwidget.carry.placement import DeviceMap
+from devwidget import DeviceError, carriers
+from devwidget.carry.api import REBUILDERS
+from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.snapshot import spool
 from devwidget.carry.snapshot.format import read_manifest
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot
 from devwidget.compat import pickler_memo as memo
 from devwidget.core.errors import UnmovableVariables
-from devwidget.frameworks.carrier import REBUILDERS
 
 CPU = DeviceMap(name="cpu")
 

@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from devwidget import DeviceError
-from devwidget.carry.placement import DeviceMap
-from devwidget.carry.snapshot import tape
+from devwidget.carry.devices.placement import DeviceMap
+from devwidget.carry.snapshot import record_buffer
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.spool import Size
 from devwidget.carry.snapshot.writer import Snapshot
@@ -96,7 +96,7 @@ def test_many_instances_arrive_as_a_few_would():
 
 @pytest.mark.parametrize("disk", ["has room", "is full", "is missing"])
 def test_large_records_wait_on_the_disk_if_they_can(monkeypatch, tmp_path, disk):
-    monkeypatch.setattr(tape.files, "free_bytes", lambda folder: 0 if disk == "is full" else 1 << 40)
+    monkeypatch.setattr(record_buffer.files, "free_bytes", lambda folder: 0 if disk == "is full" else 1 << 40)
     monkeypatch.setenv("DEVWIDGET_SPOOL", str(tmp_path / "absent" if disk == "is missing" else tmp_path))
     texts = [f"{number:4000}" for number in range(20_000)]
     tracemalloc.start()
@@ -111,6 +111,6 @@ def test_large_records_wait_on_the_disk_if_they_can(monkeypatch, tmp_path, disk)
 
 
 def test_pickling_stops_before_it_runs_out_of_memory(monkeypatch):
-    monkeypatch.setattr(tape, "host_memory", lambda: (1 << 20, 1 << 30))
+    monkeypatch.setattr(record_buffer, "host_memory", lambda: (1 << 20, 1 << 30))
     with pytest.raises(DeviceError, match=r"saving the rest of the variables needs .* and 1\.0 MiB is free"):
         Snapshot({"texts": [f"{number:4000}" for number in range(10_000)]}, CPU)

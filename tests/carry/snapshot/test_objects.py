@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devwidget.carry.placement import NARROWER, DeviceMap, landings
+from devwidget.carry.api import HOST, Item
+from devwidget.carry.devices.placement import NARROWER, DeviceMap, landings
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot
 from devwidget.core.errors import UnmovableVariables
-from devwidget.frameworks.carrier import HOST, Item
 
 torch = pytest.importorskip("torch")
 CPU, CUDA = DeviceMap(name="cpu"), DeviceMap({"torch": "cuda:0", "jax": "cuda"}, "cuda", "cuda")

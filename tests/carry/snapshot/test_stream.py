@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from devwidget.carry.placement import DeviceMap
+from devwidget.carry.api import Memory
+from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.snapshot import blocks
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.stream import Endpoint, StreamBroken, StreamedSnapshot, StreamSource
 from devwidget.carry.snapshot.writer import Snapshot
 from devwidget.core import children
 from devwidget.core.platform import files, pipes
-from devwidget.frameworks.carrier import Memory
 
 CPU = DeviceMap()
 

@@ -35,9 +35,9 @@ def after(kind, name, addition):
 
 
 def plant_in_worker():
+    from devwidget.bridge.control import Bridging
     from devwidget.core.import_hooks import when_imported
-    from devwidget.frameworks import EXPLICIT
-    from devwidget.frameworks.bridge.control import Bridging
+    from devwidget.frameworks import TORCH
     from devwidget.guard.guard import Guard
     from devwidget.worker.requests.incoming import Load, TakeOver
 
@@ -50,7 +50,7 @@ def plant_in_worker():
                 exec(code, variables)
 
     def forget_random_states():
-        from devwidget.frameworks.torch.random_states import RandomStates
+        from devwidget.carriers.torch.random_states import RandomStates
 
         RandomStates.write = nothing
 
@@ -60,8 +60,8 @@ def plant_in_worker():
     if "random states" in FAULTS:
         when_imported("torch", forget_random_states)
     for fault, owner, name in (
-        ("options", EXPLICIT, "set_option"),
-        ("fatal errors", EXPLICIT, "fatal_cause"),
+        ("options", TORCH, "set_option"),
+        ("fatal errors", TORCH, "fatal_cause"),
         ("bridge", Bridging, "start"),
         ("notices", Guard, "say"),
     ):

@@ -1,0 +1,1 @@
+"""The notices about where torch code really computes."""

@@ -1,0 +1,1 @@
+"""The carrier of JAX: arrays, meshes, pytrees and traced programs."""

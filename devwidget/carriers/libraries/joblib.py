@@ -1,0 +1,38 @@
+"""The settings that `joblib.parallel_config` has made outside a `with`."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ...carry.api import Carrier, Packing, Reducer, rebuilder
+from ...core.modules import library_names
+
+
+class JoblibCarrier(Carrier):
+    is_pure = True
+
+    def reducer(self, kind: type) -> Reducer | None:
+        return _reduce_default if "joblib._Sentinel" in library_names(kind) else None
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        return {"joblib's settings": dict(vars(sys.modules["joblib.parallel"]._backend))}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        settings = vars(sys.modules["joblib.parallel"]._backend)
+        settings.clear()
+        settings.update(state)
+
+
+CARRIER = JoblibCarrier()
+
+
+def _reduce_default(default: object, packing: Packing) -> Any:
+    """joblib tells by identity that a setting was not made."""
+    defaults = sys.modules["joblib.parallel"].default_parallel_config
+    return next(((_default, (name,)) for name, one in defaults.items() if one is default), NotImplemented)
+
+
+@rebuilder("joblib.default")
+def _default(name: str) -> object:
+    return importlib.import_module("joblib.parallel").default_parallel_config[name]

@@ -1,0 +1,19 @@
+"""nest_asyncio's patches. They hold the running event loop, so copies of them would stop the next one."""
+
+import asyncio
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ...carry.api import Carrier
+
+
+class NestAsyncioCarrier(Carrier):
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        return {"nest_asyncio's patches": None} if hasattr(asyncio, "_nest_patched") else {}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        sys.modules["nest_asyncio"].apply()
+
+
+CARRIER = NestAsyncioCarrier()

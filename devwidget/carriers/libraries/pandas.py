@@ -1,0 +1,77 @@
+"""pandas' options, and its objects that share memory under copy-on-write.
+
+The sharing comes along with their arrays. Without pandas' own record of it, a write to one would show in all.
+"""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ...carry.api import LOADING, Carrier, Packing, Reducer, rebuilder
+from ...carry.reducer_helpers import set_attributes
+
+
+class PandasCarrier(Carrier):
+    def reducer(self, kind: type) -> Reducer | None:
+        pandas = sys.modules["pandas"]
+        return _note_sharing if issubclass(kind, pandas.DataFrame | pandas.Series | pandas.Index) else None
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        return {"pandas' options": _options()}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        for name, value in _options().items():
+            if state.get(name, value) != value:
+                with warnings.catch_warnings(action="ignore"):
+                    sys.modules["pandas"].set_option(name, state[name])
+
+
+CARRIER = PandasCarrier()
+
+
+def _options() -> dict[str, Any]:
+    config = sys.modules["pandas._config.config"]
+    with warnings.catch_warnings(action="ignore"):  # reading a deprecated option warns
+        return {name: config.get_option(name) for name in config._registered_options}
+
+
+def _note_sharing(value: Any, packing: Packing) -> Any:
+    if hasattr(value, "_mgr"):
+        records = {place: getattr(block, "refs", None) for place, block in enumerate(value._mgr.blocks)}
+    else:
+        records = {None: vars(value).get("_references")}  # type: ignore[dict-item]
+    shared = {place: id(record) for place, record in records.items() if record and record.has_reference()}
+    # Its own pickling forgets an attribute such as `frame.name`.
+    added = {
+        name: one for name, one in vars(value).items() if name[0] != "_" and not hasattr(type(value), name)
+    }
+    for name in [name for name, one in added.items() if _declines_pickling(one)]:
+        packing.remark(f"Without the attribute {name} of a frame, which cannot be saved")
+        del added[name]
+    if added:
+        packing.after_load(set_attributes, value, added)
+    if shared:
+        packing.after_load(_link, value, shared)
+    return NotImplemented
+
+
+def _declines_pickling(value: object) -> bool:
+    """As the note does that patsy leaves on the frames inside a model with a formula."""
+    try:
+        value.__reduce_ex__(5)
+    except Exception as error:
+        return isinstance(error, NotImplementedError)
+    return False
+
+
+@rebuilder("pandas.link")
+def _link(value: Any, shared: dict[int | None, int]) -> None:
+    for place, key in shared.items():
+        record = LOADING.get().once(("pandas", key), sys.modules["pandas._libs.internals"].BlockValuesRefs)
+        if place is None:
+            value._references = record
+            record.add_index_reference(value)
+        else:
+            value._mgr.blocks[place].refs = record
+            record.add_reference(value._mgr.blocks[place])

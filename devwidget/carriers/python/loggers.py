@@ -1,0 +1,113 @@
+"""Loggers: their levels, filters and handlers."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ... import frameworks
+from ...carry.api import Carrier, Packing, Reducer, rebuilder
+from ...carry.modules.patches import holding_users_objects
+from ...core.modules import is_library, is_users
+
+_LEVELS = "the levels of the loggers"
+_KERNELS = ("IPKernelApp", "ipykernel", "traitlets", "tornado", "devwidget", "Comm")
+
+
+class LoggingCarrier(Carrier):
+    is_pure = True
+
+    def reducer(self, kind: type) -> Reducer | None:
+        if issubclass(kind, logging.Handler):
+            return _reduce_handler
+        return (
+            (lambda manager, _: (getattr, (logging.Logger, "manager"))) if kind is logging.Manager else None
+        )
+
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        levels, pieces = {}, dict[str, object]()
+        for name, logger in {"root": logging.root, **logging.root.manager.loggerDict}.items():
+            if isinstance(logger, logging.Logger) and name.partition(".")[0] not in _KERNELS:
+                if not _is_frameworks(logger) or logger.level not in (logging.NOTSET, logging.WARNING):
+                    levels[name] = (logger.level, logger.propagate, logger.disabled)
+                if any(attached := (_handlers(logger), _filters(logger))) or logger is logging.root:
+                    pieces[f"the handlers of the logger {name}"] = (name, *attached)
+        return {_LEVELS: (levels, logging.root.manager.disable), **pieces}
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        if label == _LEVELS:
+            _set_levels(*state)
+            return
+        name, handlers, filters = state
+        logger = logging.getLogger(name)
+        replaced = [*_handlers(logger), *_filters(logger)]
+        handlers = [_counterpart(one, logger) for one in handlers]
+        logger.handlers = [*(one for one in logger.handlers if one not in replaced), *handlers]
+        logger.filters = [*(one for one in logger.filters if one not in replaced), *filters]
+
+
+CARRIER = LoggingCarrier()
+
+
+def _is_frameworks(logger: logging.Logger) -> bool:
+    """They set up many loggers from the environment, which a switch may change."""
+    return logger.name.partition(".")[0] in frameworks.PACKAGES
+
+
+def _handlers(logger: logging.Logger) -> list[logging.Handler]:
+    return [
+        one
+        for one in logger.handlers
+        if is_users(type(one).__module__)
+        or isinstance(one, logging.FileHandler)
+        or not (_is_frameworks(logger) or isinstance(one, logging.NullHandler))
+    ]
+
+
+def _filters(logger: logging.Logger) -> list[Any]:
+    users = holding_users_objects(logger.filters, 2)
+    return [one for one in logger.filters if id(one) in users or type(one) is logging.Filter]
+
+
+def _counterpart(handler: logging.Handler, logger: logging.Logger) -> logging.Handler:
+    """A library keeps its own handler in a global too, so the one that it has made here stays."""
+    library = sys.modules.get(logger.name.partition(".")[0])
+    if library and is_library(library.__name__) and not isinstance(handler, logging.FileHandler):
+        for one in logger.handlers:
+            if type(one) is type(handler) and getattr(one, "stream", None) is getattr(
+                handler, "stream", None
+            ):
+                one.level, one.formatter, one.filters = handler.level, handler.formatter, handler.filters
+                return one
+    return handler
+
+
+def _set_levels(levels: Mapping[str, tuple[int, bool, bool]], threshold: int) -> None:
+    for name, (level, propagate, disabled) in levels.items():
+        # Making a logger before its library does would give it the wrong class.
+        if name in logging.root.manager.loggerDict or name == "root" or level or disabled or not propagate:
+            logger = logging.getLogger(name)
+            logger.level, logger.propagate, logger.disabled = level, propagate, disabled
+    logging.disable(threshold)  # which also clears what the loggers have cached
+
+
+def _reduce_handler(handler: Any, packing: Packing) -> Any:
+    if packing.is_call and isinstance(handler, logging.FileHandler):
+        # The file stays the caller's, so a call's lines come back as its output.
+        return logging.StreamHandler, (), {"level": handler.level, "formatter": handler.formatter}
+    state = {name: value for name, value in vars(handler).items() if name != "lock"}
+    return _handler, (type(handler),), state, None, None, _set_handler_state
+
+
+@rebuilder("logging.handler")
+def _handler(kind: type[logging.Handler]) -> logging.Handler:
+    handler = object.__new__(kind)
+    logging.Handler.__init__(handler)  # for its lock, and so that it is flushed at the end
+    return handler
+
+
+@rebuilder("logging.set_handler_state")
+def _set_handler_state(handler: logging.Handler, state: dict[str, Any]) -> None:
+    vars(handler).update(state)
+    if handler.name:
+        handler.set_name(handler.name)

@@ -1,0 +1,120 @@
+"""The settings of the process itself, and of the parts of the standard library that keep theirs in C."""
+
+import contextlib
+import gc
+import locale
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...carry import garbage_collector, switch_interval
+from ...carry.api import Carrier
+from ...carry.modules.patches import holding_users_objects
+from ...core.platform import machine, processes
+
+
+def _umask(_: object) -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _signal_handlers(_: object) -> dict[int, Any]:
+    """The user's. The kernel sets the one for interrupts anew for each cell."""
+    handlers = {int(one): signal.getsignal(one) for one in signal.valid_signals() if one != signal.SIGINT}
+    users = holding_users_objects(list(handlers.values()), 2)
+    return {number: one for number, one in handlers.items() if id(one) in users or one is signal.SIG_IGN}
+
+
+def _set_signal_handlers(_: object, handlers: Mapping[int, Any]) -> None:
+    unset = {number: signal.SIG_DFL for number, one in _signal_handlers(None).items() if callable(one)}
+    for number, handler in (unset | dict(handlers)).items():
+        if number in signal.valid_signals():  # a save may come from another system
+            signal.signal(number, handler)
+
+
+def _dialects(csv: Any) -> dict[str, dict[str, Any]]:
+    dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()}
+    return {
+        name: {one: getattr(found, one) for one in dir(found) if one[0] != "_"}
+        for name, found in dialects.items()
+    }
+
+
+def _set_dialects(csv: Any, dialects: Mapping[str, Mapping[str, Any]]) -> None:
+    for name, options in dialects.items():
+        csv.register_dialect(name, **options)
+
+
+def _set_collector(_: object, thresholds: tuple[int, ...]) -> None:
+    gc.set_threshold(*thresholds)
+
+
+def _accessors(getter: str, setter: str) -> tuple[Callable[[Any], Any], Callable[[Any, Any], object]]:
+    return (lambda module: getattr(module, getter)()), (lambda module, value: getattr(module, setter)(value))
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], object]]] = {
+    "the umask": ("os", _umask, lambda _, mask: os.umask(mask)),
+    "the locale": (
+        "locale",
+        lambda _: locale.setlocale(locale.LC_ALL),
+        lambda _, name: locale.setlocale(locale.LC_ALL, name),
+    ),
+    "the time zone": ("time", lambda _: time.tzname, lambda *_: machine.read_time_zone()),
+    "the signal handlers": ("signal", _signal_handlers, _set_signal_handlers),
+    "the resource limits": (
+        "os",
+        lambda _: processes.soft_limits(),
+        lambda _, limits: processes.set_soft_limits(limits),
+    ),
+    "the recursion limit": ("sys", *_accessors("getrecursionlimit", "setrecursionlimit")),
+    "the limit on digits": ("sys", *_accessors("get_int_max_str_digits", "set_int_max_str_digits")),
+    "the switch interval": (
+        "sys",
+        lambda _: switch_interval.users_interval(),
+        lambda _, one: sys.setswitchinterval(one),
+    ),
+    "whether the collector is on": (
+        "gc",
+        lambda _: garbage_collector.is_on(),
+        lambda _, on: garbage_collector.turn(on),
+    ),
+    "the collector's thresholds": ("gc", lambda _: gc.get_threshold(), _set_collector),
+    "the sockets' timeout": ("socket", *_accessors("getdefaulttimeout", "setdefaulttimeout")),
+    "the decimal context": ("decimal", *_accessors("getcontext", "setcontext")),
+    "the csv field limit": ("csv", *_accessors("field_size_limit", "field_size_limit")),
+    "the csv dialects": ("csv", _dialects, _set_dialects),
+    "the start method of processes": (
+        "multiprocessing",
+        lambda one: one.get_start_method(allow_none=True),
+        lambda one, method: one.set_start_method(method, force=True),
+    ),
+}
+"""For each, its module, and how to read and write it."""
+
+
+class ProcessCarrier(Carrier):
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+        return {
+            label: read(sys.modules[module])
+            for label, (module, read, _) in _SETTINGS.items()
+            if module in sys.modules
+        }
+
+    def restore(self, label: str, state: Any, shell: Any) -> None:
+        name, read, write = _SETTINGS[label]
+        module = __import__(name)
+        if read(module) != state:
+            write(module, state)
+
+    def release(self) -> list[str]:
+        with contextlib.suppress(ValueError):  # only the main thread may
+            _set_signal_handlers(None, {})
+        return []
+
+
+CARRIER = ProcessCarrier()

@@ -1,0 +1,14 @@
+"""The carrier of the resources that any kernel may hold."""
+
+from ...carry.reducer_helpers import TableCarrier, reduce_staying
+from . import archives, files, finished, formats, locks, tasks
+
+CARRIER = TableCarrier(
+    {"devwidget.Stays": reduce_staying}
+    | files.REDUCERS
+    | archives.REDUCERS
+    | formats.REDUCERS
+    | locks.REDUCERS
+    | tasks.REDUCERS
+    | finished.REDUCERS
+)

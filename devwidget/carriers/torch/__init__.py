@@ -1,0 +1,1 @@
+"""The carrier of torch: tensors, models, optimizers, loaders and global state."""

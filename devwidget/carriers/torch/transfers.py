@@ -1,0 +1,72 @@
+"""A storage's bytes on their way to or from a snapshot.
+
+A card's pass piece by piece through pinned memory, which torch keeps for the next piece. A whole copy on the
+host would need fresh pages, and those take far longer than the bus.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ...carry.api import memory_at
+from ...core.platform import files
+from ...frameworks.torch.adapter import started_backend
+
+SMALLEST_STAGED = 1 << 20
+
+
+def fetch_part(whole: Any, offset: int, nbytes: int) -> memoryview:
+    """Copy a stretch of a card's tensor of bytes to the host."""
+    _wait_for(whole.device)
+    return memoryview(_staging(nbytes).copy_(whole[offset : offset + nbytes]).numpy())
+
+
+def fetch(tensor: Any) -> memoryview:
+    """Copy all of a tensor to the host."""
+    _wait_for(tensor.device)
+    storage = tensor.detach().cpu().contiguous().untyped_storage()
+    return memoryview(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy())
+
+
+def _wait_for(device: Any) -> None:
+    """A copy waits only for the current stream."""
+    if (found := started_backend(torch)) and found[0] == device.type:
+        found[1].synchronize(device)
+
+
+def _staging(nbytes: int) -> Any:
+    with contextlib.suppress(RuntimeError):  # pinning takes some of the card's memory, which may be full
+        return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=nbytes >= SMALLEST_STAGED)
+    return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
+
+
+class OnHost:
+    """Receives bytes in a new tensor on the CPU."""
+
+    def __init__(self, nbytes: int, *, is_pinned: bool = False) -> None:
+        self.nbytes = nbytes
+        self.array = torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
+        self._memory = memory_at(self.array.data_ptr(), nbytes)
+        files.ask_for_huge_pages(self._memory)
+
+    def part(self, offset: int, nbytes: int) -> contextlib.AbstractContextManager[memoryview]:
+        return contextlib.nullcontext(self._memory[offset : offset + nbytes])
+
+
+class OnCard:
+    """Receives bytes in a new tensor on a card."""
+
+    def __init__(self, nbytes: int, device: str) -> None:
+        self.nbytes = nbytes
+        self.array = torch.empty(nbytes, dtype=torch.uint8, device=device)
+        # The reading threads are not in inference mode, even if a setup cell has entered it.
+        self._is_inference = self.array.is_inference()
+
+    @contextlib.contextmanager
+    def part(self, offset: int, nbytes: int) -> Iterator[memoryview]:
+        staging = _staging(nbytes)
+        yield memory_at(staging.data_ptr(), nbytes)
+        with torch.inference_mode(self._is_inference):
+            self.array[offset : offset + nbytes].copy_(staging)

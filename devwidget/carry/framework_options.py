@@ -1,0 +1,103 @@
+"""The frameworks' global options, such as a default dtype, which must be set before anything is imported."""
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from .. import frameworks
+from ..core.errors import describe
+from ..core.import_hooks import when_imported
+from ..core.patches import Patches
+from ..core.unreadable import Unreadable
+from ..frameworks.adapter import Adapter
+
+_at_import: dict[str, dict[str, Any]] = {}
+
+
+class Options(Struct, frozen=True):
+    values: dict[str, Any]
+    """All but those that are as the environment has set them, which is the next process's own business."""
+    changed: list[str]
+    """Those that the user has set. If the import was not seen, that may be any."""
+    unreadable: dict[str, str] = {}
+    """Why each of some options cannot follow, under a label for a message."""
+
+
+def track(patches: Patches, *, untouched: bool) -> None:
+    """Note each framework's options at its import. `untouched` vouches for those imported already."""
+
+    def note(adapter: Adapter) -> None:
+        if adapter.module:  # a spare has noted them before its other libraries came
+            _at_import.setdefault(adapter.name, _read(adapter)[0])
+
+    for adapter in frameworks.ADAPTERS.values():
+        if untouched or not adapter.module:
+            patches.later(when_imported(adapter.name, functools.partial(note, adapter)))
+
+
+def _read(adapter: Adapter) -> tuple[dict[str, Any], dict[str, str]]:
+    """A framework's options, and by its label why each other one cannot be read in this version."""
+    try:
+        found = adapter.options()
+    except (AttributeError, KeyError) as error:
+        return {}, {f"{adapter.name}'s options": describe(error)}
+    return {name: value for name, value in found.items() if type(value) is not Unreadable}, {
+        f"{adapter.name}'s option {name}": describe(value.error)
+        for name, value in found.items()
+        if type(value) is Unreadable
+    }
+
+
+def _is_changed(adapter: Adapter, name: str, value: object) -> bool:
+    before = _at_import.get(adapter.name)
+    return not before or before.get(name) != value
+
+
+def capture() -> dict[str, Options]:
+    found = {}
+    for adapter in frameworks.imported():
+        values, (readable, unreadable) = {}, _read(adapter)
+        for name, value in readable.items():
+            is_from_environment = any(one in os.environ for one in adapter.option_variables(name))
+            if not is_from_environment or (adapter.name in _at_import and _is_changed(adapter, name, value)):
+                values[name] = value
+        changed = [name for name in values if _is_changed(adapter, name, values[name])]
+        found[adapter.name] = Options(values, changed, unreadable)
+    return found
+
+
+def losses(options: Mapping[str, Options]) -> dict[str, str]:
+    return {label: why for found in options.values() for label, why in found.unreadable.items()}
+
+
+def apply(
+    options: Mapping[str, Options], overruled: Collection[str], say: Callable[[str], object]
+) -> Callable[[], None]:
+    """`overruled` names the variables that were set for this very switch, and so have the last word.
+
+    `say` gets a remark on each option that only the other process could read. Returns a function that cancels
+    what still waits for an import.
+    """
+
+    def set_all(adapter: Adapter) -> None:
+        (current, unreadable), theirs = _read(adapter) if adapter.module else ({}, {}), options[adapter.name]
+        for label in sorted(unreadable.keys() - theirs.unreadable.keys()):
+            say(f"not carried: {label} ({unreadable[label]})")
+        for name, value in theirs.values.items():
+            if current.get(name, value) == value or set(adapter.option_variables(name)) & set(overruled):
+                continue
+            # Another version has other defaults. But a host may hold a change that has been undone since.
+            if name in theirs.changed or _is_changed(adapter, name, current[name]):
+                # A host whose runtime has started keeps its own.
+                with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+                    adapter.set_option(name, value)
+
+    waiting = Patches()
+    for name in options:
+        waiting.later(when_imported(name, functools.partial(set_all, frameworks.ADAPTERS[name])))
+    return waiting.undo

@@ -1,0 +1,1 @@
+"""What a snapshot needs if it is to outlive its kernel, as a save or a checkpoint does."""

@@ -1,0 +1,162 @@
+"""Keeping secrets out of a save: out of the cells' text, and for a checkpoint out of the variables."""
+
+import ast
+import contextlib
+import gc
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from ...core import secret_values
+from ...core.errors import DeviceError
+from ...core.walk import is_plumbing, reachable
+from .. import paths
+from ..modules import changes, sources
+from ..snapshot.writer import Snapshot
+
+REASON = "a secret"
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_PROMPT = re.compile(r"(?m)^\s*(\w+) *= *(?:\w+\.)?getpass\(")
+_LONGEST_TOKEN = 500
+
+
+class Secrets:
+    """A notebook's secrets. A known one may be left out of the data, and a suspected one is only named."""
+
+    def __init__(self, shell: Any, variables: Mapping[str, object], typed: Collection[str]) -> None:
+        self._shell, self._variables, cells = shell, variables, sources.notebooks_texts(shell)
+        texts = {name: text for name, text in variables.items() if type(text) is str}
+        short = (text for text in texts.values() if len(text) < _LONGEST_TOKEN)
+        self._known = secret_values.known(os.environ, typed, [*cells, *short])
+        # A prompt may have been answered before devwidget was loaded.
+        asked = {texts[name]: name for cell in cells for name in _PROMPT.findall(cell) if texts.get(name)}
+        self._all = {**secret_values.suspected(os.environ, cells), **asked, **self._known}
+        self.masked: dict[str, None] = {}
+        """The labels of those that `mask` has removed."""
+        self._staying: dict[str, None] = {}
+
+    def mask(self, source: str) -> str:
+        """The source without secrets, but for the lines of its functions and classes, which must run."""
+        if not any(value in source for value in self._all):
+            return source
+        lines = source.split("\n")
+        try:
+            nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, _DEFINITIONS)]
+        except (SyntaxError, ValueError):
+            nodes = []
+        running = {number for node in nodes for number in _lines_of(node)}
+        for number, line in enumerate(lines):
+            for value, label in self._all.items():
+                if value not in line or secret_values.masked(line, {value: label}) == line:
+                    continue
+                if number not in running:
+                    lines[number] = secret_values.masked(lines[number], {value: label})
+                    self.masked[label] = None
+                elif not secret_values.is_plain(value):
+                    self._staying[label] = None
+        return "\n".join(lines)
+
+    def without_any(self, text: str) -> str:
+        """The text without secrets even in its functions, for what only reads it."""
+        return secret_values.masked(text, self._all)
+
+    def remaining(self, snapshot: Snapshot, setup_cells: Collection[str]) -> list[str]:
+        """The labels of those that the save has all the same."""
+        # A plain word is in most data by chance, so it counts only as a variable's whole value.
+        saved = [self._variables.get(name) for name in snapshot.manifest.variables]
+        whole = {value for value in saved if type(value) is str}
+        found = [
+            label
+            for value, label in self._all.items()
+            if value in whole
+            or any(secret_values.masked(cell, {value: label}) != cell for cell in setup_cells)
+            or (not secret_values.is_plain(value) and snapshot.has_text(value))
+        ]
+        return list(dict.fromkeys([*found, *self._staying]))
+
+    def variables(self) -> list[str]:
+        """The variables whose whole value has a known secret."""
+        return [name for name, value in self._variables.items() if self._has_secret(value)]
+
+    def pieces(self, snapshot: Snapshot) -> list[str]:
+        """The labels of the changes to libraries that have a known secret."""
+        records = {entry.record for entry in snapshot.manifest.entries if changes.has_piece(entry.name)}
+        if not self._records_with_secrets(snapshot, records):
+            return []
+        found = changes.CARRIER.capture(self._shell, self._variables).items()
+        return [
+            label
+            for label, piece in found
+            if changes.has_piece(label) and any(map(self._has_secret, _with_parts(piece)))
+        ]
+
+    def _records_with_secrets(self, snapshot: Snapshot, among: Iterable[int]) -> set[int]:
+        texts = [value.encode(errors="surrogatepass") for value in self._known]
+        return {number for number in among if texts and snapshot.tapes[number].has_any(*texts)}
+
+    def places(self, snapshot: Snapshot) -> list[paths.Place]:
+        """The places inside the snapshot's values that have a known secret, and can take a placeholder."""
+        records = self._records_with_secrets(snapshot, range(len(snapshot.tapes)))
+        found: list[paths.Place] = []
+        for entry in snapshot.manifest.entries:
+            if entry.record in records and not entry.carrier:
+                with contextlib.suppress(DeviceError):  # no path leads to it
+                    start = paths.resolve(entry.name, self._variables)
+                    wanted = set(map(id, filter(self._has_secret, _with_parts(start.value))))
+                    found += paths.find([start], wanted) if wanted else ()
+        whole = {id(self._variables[name]) for name in self.variables()}
+        certain = []
+        for place in found:
+            # A password that is a word may also be in a vocabulary, which must stay whole.
+            is_setting = place.step and isinstance(place.step.key, str)
+            if secret_values.is_plain(place.value) and not (is_setting or id(place.value) in whole):
+                self._staying[str(place)] = None
+            elif place.holder and place.cuttable() is place:
+                certain.append(place)
+        return certain
+
+    def _has_secret(self, text: object) -> bool:
+        """Also as a part, as in a header or a URL. A long text is data, whatever is in it."""
+        if type(text) is not str or not self._known:
+            return False
+        return text in self._known or (
+            len(text) < _LONGEST_TOKEN
+            and any(value in text and not secret_values.is_plain(value) for value in self._known)
+        )
+
+
+def _lines_of(node: Any) -> Iterable[int]:
+    """Of a definition with its decorators, counted from 0."""
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    return range(first - 1, node.end_lineno)
+
+
+def _with_parts(value: object) -> Iterator[object]:
+    """The value, and all that it holds, with the strings that a walk passes over."""
+    yield value
+    for holder in reachable(
+        list(vars(value).values()) if isinstance(value, type) else value, skip=is_plumbing
+    ):
+        yield from gc.get_referents(holder)
+
+
+@contextlib.contextmanager
+def hidden(places: Iterable[paths.Place], variables: dict[str, Any]) -> Iterator[None]:
+    """Put a placeholder in each of the places, for the time of this block."""
+    restorers = []
+    try:
+        for place in places:
+            restorers.append(paths.cut(place, REASON, variables))
+        yield
+    finally:
+        try:
+            _restore(restorers)
+        except BaseException:  # a checkpoint may give way at any point, but only once
+            _restore(restorers)
+            raise
+
+
+def _restore(restorers: list[Callable[[], object]]) -> None:
+    for restore in reversed(restorers):
+        restore()

@@ -1,0 +1,1 @@
+"""What only one process may own at a time: clean-up, exit handlers, threads, handles and files."""

@@ -1,0 +1,116 @@
+"""The handlers of `atexit`, which itself tells neither whose they are nor their arguments."""
+
+import atexit
+import contextlib
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from ...compat import exit_table
+from ...core.modules import frames_outwards, is_users, module_of
+from ...core.patches import Patches
+
+_KERNELS_PACKAGES = ("ipykernel", "IPython", "zmq", "debugpy", "jupyter_client")
+
+
+@dataclass(eq=False)
+class ExitHandler:
+    """One of the user's. It is registered in the place of its function."""
+
+    function: Callable[..., object]
+    arguments: tuple[Any, ...] | None
+    keywords: dict[str, Any]
+    on_withdrawal: Callable[[], object] | None = None
+    is_from_import: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(getattr(unwrapped(self.function), "__name__", type(self.function).__name__))
+
+    def __call__(self) -> None:
+        self.function(*self.arguments or (), **self.keywords)
+
+    def __eq__(self, other: object) -> bool:
+        """So that `atexit.unregister(function)` finds it."""
+        return NotImplemented if isinstance(other, exit_table.Matcher) else self.function == other
+
+    def register_once(self) -> None:
+        """The import of one of the user's modules may have registered it here already."""
+        if not any(self._is_repeated_by(other) for other in users()):
+            atexit.register(self)
+
+    def _is_repeated_by(self, other: "ExitHandler") -> bool:
+        with contextlib.suppress(Exception):  # arrays refuse to be compared so
+            same = (self.function, self.arguments, self.keywords) == (
+                other.function,
+                other.arguments,
+                other.keywords,
+            )
+            return other.is_from_import and same
+        return False
+
+    def withdraw(self) -> None:
+        if self.on_withdrawal:
+            self.on_withdrawal()
+        exit_table.unregister(lambda one: one is self)
+
+
+def unwrapped(function: Any) -> Any:
+    return unwrapped(function.func) if type(function) is functools.partial else function
+
+
+def watch(patches: Patches) -> None:
+    register: Callable[..., Any] = atexit.register
+
+    @functools.wraps(register)
+    def watched(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        caller = sys._getframe(1)
+        if callable(function) and is_users(module_of(caller)):
+            register(ExitHandler(function, arguments, keywords, is_from_import=_is_importing(caller)))
+        else:
+            register(function, *arguments, **keywords)
+        return function
+
+    patches.set(atexit, "register", watched)
+
+
+def _is_importing(frame: FrameType) -> bool:
+    return "importlib._bootstrap" in map(module_of, frames_outwards(frame))
+
+
+def users() -> list[ExitHandler]:
+    """In the order of their registration."""
+    return [
+        one if isinstance(one, ExitHandler) else _seen_late(one)
+        for one in exit_table.handlers()
+        if isinstance(one, ExitHandler) or is_users(getattr(unwrapped(one), "__module__", None))
+    ]
+
+
+def _seen_late(function: Callable[..., object]) -> ExitHandler:
+    arguments = None if inspect.signature(function).parameters else ()
+    return ExitHandler(function, arguments, {}, lambda: exit_table.unregister(lambda one: one is function))
+
+
+def run_users() -> None:
+    for handler in reversed(users()):
+        if handler.arguments is not None:
+            handler.withdraw()
+            try:
+                handler()
+            except Exception:
+                traceback.print_exc()
+
+
+def run_all_but_kernels() -> None:
+    """The kernel's own would close the sockets on which it has yet to reply."""
+    exit_table.unregister(
+        lambda one: str(getattr(unwrapped(one), "__module__", "")).startswith(_KERNELS_PACKAGES)
+    )
+    atexit._run_exitfuncs()

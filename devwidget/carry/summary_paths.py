@@ -1,0 +1,65 @@
+"""Paths for the summary: where the placeholders are, and which sets have changed their order."""
+
+import itertools
+import sys
+from collections.abc import Collection, Mapping
+
+from ..core.modules import is_library
+from . import paths
+from .api import StandIn
+
+CAN_GIVE_WAY = True  # see worker/giving_way.py
+
+_MAX_WALKED = 100_000  # beyond that, naming the variable will do
+_MAX_PER_VARIABLE = 20
+_DATA = (dict, list, tuple, set, frozenset)
+
+
+def placeholders(
+    stand_ins: Mapping[str, Mapping[int, StandIn]], values: Mapping[str, object]
+) -> dict[str, str]:
+    """What was at each path."""
+    whats = {key: one.what for found in stand_ins.values() for key, one in found.items()}
+    named = {name: whats[id(value)] for name, value in values.items() if id(value) in whats} if whats else {}
+    for name, found in stand_ins.items():
+        some = list(found)[:_MAX_PER_VARIABLE]
+        places = (
+            paths.first_places([paths.named(name, values[name])], set(some), _MAX_WALKED)
+            if name in values
+            else {}
+        )
+        for key in some:
+            place = places.get(key)
+            is_exact = place is not None and place.nameable() is place
+            named[str(place) if is_exact else f"a part of {place or name}"] = whats[key]
+        if len(found) > len(some):
+            named[f"{len(found) - len(some):,} more parts of {name}"] = found[list(found)[-1]].what
+    return named
+
+
+def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[str]:
+    """The paths of sets in variables that share objects, but for the sets that a library keeps to itself."""
+    starts = [paths.named(*entry) for entry in values.items()]
+    wanted = set(map(id, itertools.islice(sets, _MAX_PER_VARIABLE)))
+    places = paths.first_places(starts, wanted, _MAX_WALKED // 50).values()
+    shown = [place for place in places if not any(map(_is_private, place.outwards()))]
+    if len(shown) > 3 or (shown and len(sets) > len(wanted)):
+        return list(dict.fromkeys(f"sets in {paths.root_of(str(place))}" for place in shown))
+    if places:
+        return list(map(str, shown))
+    own = (
+        name
+        for name, value in values.items()
+        if not is_library(type(value).__module__) or type(value) in _DATA
+    )
+    return [f"sets in {name}" for name in own]
+
+
+def _is_private(place: paths.Place) -> bool:
+    """Whether an object of an installed library holds it, or Python does, as in `__abstractmethods__`."""
+    if str(place.step).startswith(".__"):
+        return True
+    kind = type(place.holder and place.holder.value)
+    packages = {str(cls.__module__).partition(".")[0] for cls in kind.__mro__} - sys.stdlib_module_names
+    is_hidden = place.step is None or str(place.step).startswith("._")
+    return any(map(is_library, packages)) and (is_hidden or is_library(str(kind.__module__)))

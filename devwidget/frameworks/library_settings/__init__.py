@@ -1,0 +1,1 @@
+"""The settings that libraries without a runtime of their own read only once."""

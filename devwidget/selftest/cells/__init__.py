@@ -1,0 +1,1 @@
+"""The cells that the selftest runs for each framework."""
