@@ -1,1 +1,1 @@
-"""Plain data and helpers that every other layer shares. Standard library only."""
+"""Plain data and helpers that every other layer shares. Nothing here imports a framework."""

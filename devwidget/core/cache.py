@@ -29,7 +29,7 @@ def stamp(path: str) -> int:
 
 
 def installation(env: Mapping[str, str]) -> list[tuple[str, int]]:
-    """Changes whenever a package is installed, upgraded or removed."""
+    """Return a value that changes whenever a package is installed, upgraded or removed."""
     folders = [
         *site.getsitepackages(),
         site.getusersitepackages(),
@@ -44,17 +44,17 @@ def key(question: Mapping[str, Any], env: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
-def recall(name: str) -> dict[str, Any] | None:
-    if name not in _remembered:
+def recall(cache_key: str) -> dict[str, Any] | None:
+    if cache_key not in _remembered:
         with contextlib.suppress(OSError, ValueError):
-            stored = json.loads((_folder() / name).read_text())
+            stored = json.loads((_folder() / cache_key).read_text())
             if isinstance(stored, dict):
-                _remembered[name] = stored
-    return _remembered.get(name)
+                _remembered[cache_key] = stored
+    return _remembered.get(cache_key)
 
 
-def remember(name: str, answer: dict[str, Any], *, on_disk: bool) -> None:
-    _remembered[name] = answer
+def remember(cache_key: str, answer: dict[str, Any], *, on_disk: bool) -> None:
+    _remembered[cache_key] = answer
     if not on_disk:
         return
     with contextlib.suppress(OSError):  # a read-only home only costs time
@@ -62,10 +62,10 @@ def remember(name: str, answer: dict[str, Any], *, on_disk: bool) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
             json.dump(answer, file)
-        os.replace(file.name, folder / name)
-        for old in folder.iterdir():
-            if old.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                old.unlink()
+        os.replace(file.name, folder / cache_key)
+        for entry in folder.iterdir():
+            if entry.stat().st_mtime < time.time() - _KEEP_SECONDS:
+                entry.unlink()
 
 
 def _folder() -> Path:

@@ -18,6 +18,8 @@ _PACKAGE_ROOT = str(Path(__file__).parents[2])
 
 
 class _Reaper:
+    """The reaper process, started on demand, and the groups and paths that it is to clean up."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
@@ -29,12 +31,12 @@ class _Reaper:
             if self._parent != os.getpid():
                 self._parent, self._process, self._owned = os.getpid(), None, set()
             (self._owned.add if keep else self._owned.discard)(item)
-            news = [(keep, item)]
+            messages = [(keep, item)]
             if self._process is None or self._process.poll() is not None:
                 self._process = processes.start_reaper()
-                news = [(True, owned) for owned in self._owned]
+                messages = [(True, owned) for owned in self._owned]
             assert self._process.stdin
-            self._process.stdin.write("".join(json.dumps(line) + "\n" for line in news).encode())
+            self._process.stdin.write("".join(json.dumps(message) + "\n" for message in messages).encode())
 
     def dismiss(self) -> None:
         with self._lock:
@@ -52,7 +54,10 @@ def dismiss_reaper() -> None:
 
 
 def own_group(leader: int) -> None:
-    """For a child of `start_group`, or one that was launched with `GROUP_OPTIONS`."""
+    """Make a child's process group end with this process.
+
+    The child must come from `start_group`, or have been launched with `GROUP_OPTIONS`.
+    """
     processes.form_group(leader)
     _REAPER.tell(True, leader)
 
@@ -67,7 +72,7 @@ def end_group(leader: int, patience: float = 0) -> None:
 
 
 def private_folder(parent: str | None = None) -> Path:
-    """A folder that only this user can open. By default it is short enough to hold Unix sockets."""
+    """Create a folder that only this user can open. By default its path is short enough for Unix sockets."""
     folder = tempfile.mkdtemp(prefix="devwidget-", dir=parent or files.socket_parent())
     remove_at_end(Removal("shutil.rmtree", folder))
     return Path(folder)
@@ -93,19 +98,19 @@ def remove_at_end(removal: Removal) -> None:
 
 
 def _forget_if_gone(removal: Removal) -> None:
-    """Windows removes no file that another process has open."""
+    """Cancel a removal if its path is gone. Windows removes no file that another process has open."""
     if not os.path.lexists(removal.path):
         _REAPER.tell(False, removal)
 
 
 def python_command(module: str) -> list[str]:
-    """Run one of our modules, even if this process found devwidget only through its own `sys.path`."""
+    """Return the command that runs one of our modules, even if only this `sys.path` leads to devwidget."""
     # -P keeps a user's random.py in the working folder from shadowing the real one.
-    start = (
+    bootstrap = (
         "import runpy, sys; root = sys.argv.pop(1); sys.path.count(root) or sys.path.append(root); "
         "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
     )
-    return [sys.executable, "-P", "-c", start, _PACKAGE_ROOT, module]
+    return [sys.executable, "-P", "-c", bootstrap, _PACKAGE_ROOT, module]
 
 
 def last_words(output: str, env: Mapping[str, str]) -> str:

@@ -1,7 +1,7 @@
 """Keeping devwidget out of the way of debugpy, whose engine is pydevd.
 
-Left alone, it would stop in our code and in the libraries that this calls, and have each Python process that
-we start wait for a debugger that never comes.
+Left alone, debugpy would stop in our code and in the libraries that we call, and have each Python process
+that we start wait for a debugger that never comes.
 """
 
 import contextlib
@@ -26,20 +26,20 @@ _thread = threading.local()
 
 
 def _pydevd() -> Any:
-    """ipykernel imports it at its start, whether or not anyone debugs."""
+    """Return pydevd if it is imported. ipykernel imports it at its start, whether or not anyone debugs."""
     return sys.modules.get("pydevd")
 
 
 def engine() -> Any:
-    """None until a debugger is first turned on. After that it stays, and goes on tracing."""
+    """Return pydevd's debugger, or None until one is first turned on. After that it stays and traces on."""
     return pydevd.get_global_debugger() if (pydevd := _pydevd()) else None
 
 
 def hide_frames(patches: Patches) -> None:
-    """Our frames count as the debugger's own: it neither stops in them nor lists them."""
+    """Make our frames count as the debugger's own, so that it neither stops in them nor lists them."""
 
-    def file_type(original: Any, own: Any, frame: FrameType, *rest: Any, **named: Any) -> Any:
-        return own.PYDEV_FILE if _is_ours(frame) else original(own, frame, *rest, **named)
+    def file_type(original: Any, debugger: Any, frame: FrameType, *args: Any, **kwargs: Any) -> Any:
+        return debugger.PYDEV_FILE if _is_ours(frame) else original(debugger, frame, *args, **kwargs)
 
     if pydevd := _pydevd():
         patches.wrap(pydevd.PyDB, "get_file_type", file_type)
@@ -48,14 +48,14 @@ def hide_frames(patches: Patches) -> None:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    """A worker starts with `python -c`, so the bottom of its stack has no file."""
-    name = frame.f_code.co_filename
-    return name.startswith(_PACKAGE) or (name == "<string>" and frame.f_back is None)
+    """Whether a frame is devwidget's. A worker starts with `python -c`, so its bottom frame has no file."""
+    filename = frame.f_code.co_filename
+    return filename.startswith(_PACKAGE) or (filename == "<string>" and frame.f_back is None)
 
 
 @contextlib.contextmanager
 def unseen() -> Iterator[None]:
-    """For our own work on this thread. Nothing that it calls is traced, nor any process that it starts."""
+    """Hide this thread's work from the debugger: no call is traced, nor any process that is started."""
     pydevd = _pydevd()
     if pydevd is None or getattr(_thread, "is_unseen", False):
         yield
@@ -74,7 +74,7 @@ def unseen() -> Iterator[None]:
 
 
 def unseen_thread(name: str, work: Callable[..., object], *args: object) -> threading.Thread:
-    """A started daemon thread that, like ipykernel's own, goes on while the user's are at a breakpoint."""
+    """Start a daemon thread that, like ipykernel's own, goes on while the user's are at a breakpoint."""
     thread = threading.Thread(target=unseen()(work), args=args, name=name, daemon=True)
     vars(thread).update(pydev_do_not_trace=True, is_pydev_daemon_thread=True)
     thread.start()

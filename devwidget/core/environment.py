@@ -11,12 +11,12 @@ Changes = Mapping[str, str | None]
 
 
 LAUNCH = machine.launch_environment()
-"""Its device masks are a ceiling. A local worker takes over its host's."""
+"""The environment at launch, whose device masks are a ceiling. A local worker takes over its host's."""
 HASH_SETTING = "PYTHONHASHSEED"
 HASH_SEED = (
     given if (given := LAUNCH.get(HASH_SETTING, "")).isdigit() else str(secrets.randbelow(2**32 - 1) + 1)
 )
-"""For this process's workers, so that a string has one hash in all of them."""
+"""The hash seed of this process's workers, so that a string has the same hash in all of them."""
 
 
 def inherit(launch: Mapping[str, str]) -> None:

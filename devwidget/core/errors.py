@@ -43,9 +43,9 @@ class UnmovableVariables(DeviceError):
         super().__init__("; ".join(f"{name}: {reason}" for name, reason in reasons.items()))
         self.reasons = dict(reasons)
         self.too_large = list(too_large)
-        """Those for which the device had no room, and which could stay on the CPU instead."""
+        """The variables for which the device had no room, and which could stay on the CPU instead."""
         self.versions = list(versions)
-        """Each library that has another version where they were to load, with both versions."""
+        """Each library that has another version where the variables were to load, with both versions."""
 
 
 class ShortOfMemory(DeviceError):
@@ -79,7 +79,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """One line about any exception."""
+    """Describe any exception in one line."""
     text = str(error).strip()
     if isinstance(error, DeviceError):
         return text

@@ -15,6 +15,8 @@ failures: dict[str, str] = {}
 
 
 class _Finder:
+    """An import finder that wraps the loaders of the modules for which callbacks wait."""
+
     def __init__(self) -> None:
         self.waiting: dict[str, list[Callable[[], object]]] = {}
         self.single_files: set[str] = set()
@@ -45,6 +47,8 @@ class _Finder:
 
 
 class _Loader:
+    """A loader that runs the original one, and then the callbacks that wait for the module."""
+
     def __init__(self, original: Any) -> None:
         self._original = original
 

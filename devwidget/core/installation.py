@@ -32,10 +32,10 @@ def _is_recorded(file: Path) -> bool:
 def _folders() -> tuple[str, ...]:
     """The folders of the standard library and of the installed packages, each with its closing separator."""
     paths = sysconfig.get_paths()
-    found = {paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")}
-    found |= {*site.getsitepackages(), site.getusersitepackages(), os.path.join(sys.base_prefix, "DLLs")}
-    found.discard(sys.prefix)  # Windows lists it, and it may be the project's own folder
-    spellings = (spell(folder) for folder in found for spell in (os.path.normpath, os.path.realpath))
+    folders = {paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+    folders |= {*site.getsitepackages(), site.getusersitepackages(), os.path.join(sys.base_prefix, "DLLs")}
+    folders.discard(sys.prefix)  # Windows lists it, and it may be the project's own folder
+    spellings = (spell(folder) for folder in folders for spell in (os.path.normpath, os.path.realpath))
     return tuple({os.path.join(os.path.normcase(spelling), "") for spelling in spellings})
 
 
@@ -48,17 +48,20 @@ def _recorded_in(folder: Path) -> frozenset[str]:
 
 
 @functools.cache
-def _read_records(folder: Path, changed: int) -> frozenset[str]:
-    """A folder of data is slow to list, so it is listed again only once it has `changed`."""
+def _read_records(folder: Path, mtime_ns: int) -> frozenset[str]:
+    """Return the top-level names in a folder's installation records.
+
+    A folder of data is slow to list, so the result is cached until `mtime_ns` changes.
+    """
     records = (record for pattern in _RECORDS for record in folder.glob(pattern))
-    return frozenset().union(*map(_first_names, records))
+    return frozenset().union(*map(_top_level_names, records))
 
 
-def _first_names(record: Path) -> frozenset[str]:
+def _top_level_names(record: Path) -> frozenset[str]:
     try:
         rows = record.read_text(errors="replace").replace("\\", "/").splitlines()
     except OSError:
         return frozenset()
     # The older kind of record gives each path from its own folder.
-    start = "../" if record.parent.suffix == ".egg-info" else ""
-    return frozenset(re.split(r"[,/.]", row.removeprefix(start))[0] for row in rows) - {""}
+    prefix = "../" if record.parent.suffix == ".egg-info" else ""
+    return frozenset(re.split(r"[,/.]", row.removeprefix(prefix))[0] for row in rows) - {""}

@@ -1,4 +1,4 @@
-"""Who takes an interrupt."""
+"""Deciding what a keyboard interrupt does at each moment: raise, wait or be ignored."""
 
 import contextlib
 import math
@@ -13,7 +13,10 @@ _STEP_SECONDS = 0.1
 
 
 def give_to(handler: Any) -> Any:
-    """Returns the previous one. A cell does this a dozen times, and `signal.signal` is slow to name that."""
+    """Set the handler of SIGINT, and return the previous one.
+
+    A cell does this a dozen times, and `signal.signal` is slow, as it converts its result to an enum.
+    """
     return sys.modules["_signal"].signal(signal.SIGINT, handler)
 
 
@@ -30,12 +33,12 @@ def handled_by(handler: Any) -> Iterator[None]:
 
 
 def ignore(number: int, frame: object) -> None:
-    """Unlike SIG_IGN, this is not inherited by a process started meanwhile."""
+    """A signal handler that does nothing. Unlike SIG_IGN, it is not inherited by a new process."""
 
 
 @contextlib.contextmanager
 def first_only() -> Iterator[None]:
-    """An interrupt starts the way back, which a second one must not break off."""
+    """Raise only the first interrupt: it starts the rollback, which a second one must not break off."""
 
     def interrupt(number: int, frame: object) -> None:
         give_to(ignore)
@@ -53,17 +56,20 @@ def too_late() -> None:
 
 @contextlib.contextmanager
 def postponed() -> Iterator[None]:
-    """For a step that must not be left half done."""
-    came: list[object] = []
-    with handled_by(lambda number, frame: came.append(number)):
+    """Hold back interrupts until the block ends, for a step that must not be left half done."""
+    received: list[object] = []
+    with handled_by(lambda number, frame: received.append(number)):
         yield
-    if came:
+    if received:
         too_late()
         raise KeyboardInterrupt
 
 
 def wait(has_come: Callable[[float], object], timeout: float | None = None) -> bool:
-    """`has_come` waits for some seconds. In short steps, since on Windows no interrupt ends a wait."""
+    """Wait for an event, and return whether it came in time. `has_come` waits for the given seconds.
+
+    The wait is in short steps, since on Windows no interrupt ends one.
+    """
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     while not has_come(min(_STEP_SECONDS, max(deadline - time.monotonic(), 0))):
         if time.monotonic() >= deadline:

@@ -52,7 +52,7 @@ def _users_among(modules: tuple[str, ...]) -> list[str]:
 
 
 def current_shell() -> Any:
-    """None in a script. It does not import IPython."""
+    """Return the IPython shell, or None in a script, without importing IPython."""
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 

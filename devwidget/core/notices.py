@@ -23,7 +23,7 @@ TITLES = {
 
 @dataclass(frozen=True)
 class Cure:
-    """A button, and what follows `%device` to do the same."""
+    """A remedy for a notice: its button's label, and the words after `%device` that do the same."""
 
     label: str
     spec: str
@@ -43,7 +43,7 @@ class Notice:
     leads_to: str | None = None
     """The device that the advice names, which this machine may lack."""
     is_dead_end: bool = False
-    """It does lack it."""
+    """Whether this machine does lack that device."""
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.advice}"
@@ -68,7 +68,7 @@ class Notice:
 
 
 def unused_device(target: Target, message: str, advice: str) -> Notice:
-    """The notice `unused`. Its `advice` is completed by the line that moves what is on the CPU."""
+    """Build the notice `unused`. `advice` is completed by the command that moves what is on the CPU."""
     spec = WHOLE_NOTEBOOK.spec if target.flags else f"{target.label} --default-device"
     return Notice(
         "unused", "--default-device", message, f"{advice}, run: %device {spec}", cure=WHOLE_NOTEBOOK

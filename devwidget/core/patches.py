@@ -10,6 +10,8 @@ _INHERITED = object()
 
 
 class Patches:
+    """A series of replacements that can be undone together, last first."""
+
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
 
@@ -60,7 +62,7 @@ class Patches:
 
 
 def _require(owner: object, name: str) -> None:
-    """Nobody would call the replacement of a name that has vanished."""
+    """Raise if an attribute has vanished, since nobody would call its replacement."""
     if not hasattr(owner, name):
         label = getattr(owner, "__name__", type(owner).__name__)
         raise VanishedName(f"this version of {label} has no {name}. For the tested ones, run: %device doctor")

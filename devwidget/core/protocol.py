@@ -33,7 +33,7 @@ def decode(kind: Any, content: Json, buffers: Sequence[Any] = ()) -> Any:
 
 
 def _checksum(buffers: Iterable[Any]) -> str:
-    """Jupyter signs a message's content but not its buffers, so the content carries this."""
+    """Return a checksum for the content to carry: Jupyter signs a message's content but not its buffers."""
     digest = hashlib.sha256()
     for buffer in buffers:
         digest.update(buffer)
@@ -50,6 +50,12 @@ def encode_error(error: BaseException) -> Json:
 def decode_error(content: Json) -> BaseException:
     if "reasons" in content:
         return errors.UnmovableVariables(content["reasons"], content["too_large"], content["versions"])
-    known = (errors.FrozenError, errors.DeviceTimeout, errors.NoData, errors.ShortOfMemory, KeyboardInterrupt)
-    kinds = {kind.__name__: kind for kind in known}
+    error_types = (
+        errors.FrozenError,
+        errors.DeviceTimeout,
+        errors.NoData,
+        errors.ShortOfMemory,
+        KeyboardInterrupt,
+    )
+    kinds = {error_type.__name__: error_type for error_type in error_types}
     return kinds.get(content["ename"], errors.DeviceError)(content["evalue"])

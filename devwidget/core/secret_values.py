@@ -54,7 +54,7 @@ def _looks_secret(name: str, value: str) -> bool:
 
 
 def is_plain(value: str) -> bool:
-    """Whether a longer text may well have this one in it by chance, as a word, a name or a number."""
+    """Whether a value may well occur in a longer text by chance, as a word, a name or a number."""
     return (
         len(value) < _SHORTEST
         or value.isdigit()
@@ -68,7 +68,7 @@ def known(env: Changes, typed: Iterable[str], texts: Iterable[str]) -> dict[str,
     `texts` are searched for the well-known forms of tokens, and for passwords in URLs.
     """
     in_env = {value: name for name, value in _values(env.items()) if _is_sure(name, value)}
-    tokens = {found: _label(found) for text in texts for found in _IN_TEXT.findall(text)}
+    tokens = {token: _label(token) for text in texts for token in _IN_TEXT.findall(text)}
     return {**tokens, **dict.fromkeys(filter(None, typed), "a typed password"), **in_env}
 
 
@@ -93,8 +93,8 @@ def _values(pairs: Iterable[tuple[str, str | None]]) -> Iterator[tuple[str, str]
             yield name, value
 
 
-def _label(found: str) -> str:
-    return "a password in a URL" if ":" in found else f"a token ({found[:3]}\u2026)"
+def _label(secret: str) -> str:
+    return "a password in a URL" if ":" in secret else f"a token ({secret[:3]}\u2026)"
 
 
 def masked(text: str, secrets: Mapping[str, str]) -> str:

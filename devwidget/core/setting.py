@@ -18,29 +18,29 @@ class Setting:
     deadlines: tuple[str, ...]
     values: Values = values.TEXT
     chooses_device: bool = False
-    """A spec decides it, whatever the user wrote."""
+    """Whether a spec decides the value, whatever the user wrote."""
     sets_count: bool = False
-    """`--count` decides it, when given."""
+    """Whether `--count` decides the value, when given."""
     live_route: str = ""
     """Code that still has the effect after the deadline; `{}` stands for the value."""
     early_key: tuple[str, str] | None = None
     """A part of the value that is read at an earlier deadline, and that deadline."""
     warm: bool = False
-    """A process that has imported the frameworks, but started none, can still take it."""
+    """Whether a process that has imported the frameworks, but started none, can still take the setting."""
     masks: str = ""
-    """The kind of card that it hides."""
+    """The kind of card that the setting hides."""
     specs: Mapping[str, str] = field(default_factory=dict)
     """The spec that a value asks for, where the two differ."""
     read_in_python_by: str = ""
-    """Who reads it through os.environ, which a bare os.putenv passes by."""
+    """Who reads the setting through os.environ, which a bare os.putenv passes by."""
     guesses: tuple[str, ...] = ()
-    """Plausible names for it that are too far off to count as slips."""
+    """Plausible names for the setting that are too far off to count as typing slips."""
     route: str = "%env {name}={value}"
-    """Code that writes it."""
+    """Code that writes the setting."""
     pitfalls: Mapping[str, str] = field(default_factory=dict)
-    """Why each of some entries fails, although its meaning is clear."""
+    """Why certain entries of the value fail, although their meaning is clear."""
     in_force: Callable[[], str | None] = lambda: None
-    """The value that its reader has taken, where that is no framework."""
+    """A function that returns the value which the setting's reader has taken, if that is no framework."""
     caution: str = ""
     """What else a notebook's late write leads to; `{}` stands for the value in force."""
 
@@ -59,4 +59,5 @@ class Setting:
 def chooser(
     name: str, deadline: str, kind: Values, masks: str = "", specs: Mapping[str, str] | None = None
 ) -> Setting:
+    """Return a setting that chooses the device."""
     return Setting(name, (deadline,), kind, chooses_device=True, warm=True, masks=masks, specs=specs or {})

@@ -69,26 +69,32 @@ class Status:
     why_not_parked: str | None = None
     autosave: bool = False
     checkpoint: Mapping[str, Any] | None = None
-    """The last one's `cell`, `time` and `size`, and the paths that it is `without`."""
+    """The last checkpoint's `cell`, `time` and `size`, and the paths that it is `without`."""
     why_no_checkpoint: str | None = "autosave is off"
-    """Or why none has been written since."""
+    """Why there is no checkpoint, or why none has been written since the last."""
     held_by_host: str | None = None
-    """A sentence, if the cells have left the host kernel and that still holds an accelerator."""
+    """A warning, if the cells have left the host kernel and it still holds an accelerator."""
     retargeted: Mapping[str, str] = field(default_factory=dict)
-    """Each place whose device name a switch has changed, with the last device that one has put in."""
+    """Each place whose device name a switch has changed, with the last device that was put there."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "frameworks": {name: one.to_dict() for name, one in self.frameworks.items()}}
+        return {
+            **asdict(self),
+            "frameworks": {name: framework.to_dict() for name, framework in self.frameworks.items()},
+        }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Status":
-        frameworks = {name: FrameworkStatus.from_dict(one) for name, one in data["frameworks"].items()}
+        frameworks = {name: FrameworkStatus.from_dict(fields) for name, fields in data["frameworks"].items()}
         return cls(**{**data, "frameworks": frameworks})
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`link` is hardware, driver, mask, wheel, plugin, device or runtime; `ok` if none is broken."""
+    """A result of the doctor's.
+
+    `link` is the broken link (hardware, driver, mask, wheel, plugin, device or runtime), or `ok` if none is.
+    """
 
     link: str
     message: str

@@ -17,17 +17,17 @@ class Target:
     env: dict[str, str | None] = field(default_factory=dict)
     """The settings that choose the device. None unsets."""
     frameworks: list[str] = field(default_factory=list)
-    """The frameworks that may be able to use it."""
+    """The frameworks that may be able to use the device."""
     unable: dict[str, str] = field(default_factory=dict)
-    """Installed frameworks that cannot, and why."""
+    """The installed frameworks that cannot use the device, and why."""
     devices: dict[str, str] = field(default_factory=dict)
     """Where each framework keeps its arrays, in its own terms."""
     cards: list[str] = field(default_factory=list)
     first_card: int = 0
-    """Its number inside the worker, which is 0 unless the vendor has no mask."""
+    """The first card's number inside the worker, which is 0 unless the vendor has no mask."""
     exclusive: bool = False
     unified: bool = False
-    """Its cards' memory is the machine's own."""
+    """Whether the cards' memory is the machine's own."""
     is_plugin: bool = False
     plugin_path: str | None = None
     default_device: bool = False
@@ -35,7 +35,7 @@ class Target:
     note: str = ""
     strict: bool = False
     gathers: bool = False
-    """The move that leads here takes along what is on the CPU, even if --default-device was on before."""
+    """Whether the move here takes along what is on the CPU, even if --default-device was on before."""
 
     @property
     def is_selected(self) -> bool:
@@ -55,7 +55,7 @@ class Target:
         return self.name.partition(":")[0] == "xla"
 
     def why_left_on_cpu(self, framework: str) -> str | None:
-        """For a framework that cannot use the accelerator which this is."""
+        """Say why a framework cannot use this accelerator, or return None if it can."""
         if self.on_cpu or self.device(framework) != "cpu":
             return None
         return self.unable.get(framework, "it has no backend for it")
@@ -68,7 +68,7 @@ class Target:
 
     @property
     def label(self) -> str:
-        """The spec with the options that tell two workers on it apart."""
+        """The spec, with the options that tell two workers on the same device apart."""
         count = f" --count {self.count}" if self.count else ""
         kernel = f" --kernel {self.kernel}" if self.kernel else ""
         return self.name + count + kernel if self.is_selected else "no selected device"

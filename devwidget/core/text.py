@@ -33,7 +33,7 @@ def time_left(seconds: float) -> str:
 
 
 def moment(timestamp: float) -> str:
-    """For a text that stays on screen, where an age would go out of date."""
+    """Format a time for a text that stays on screen, where an age would go out of date."""
     try:
         return time.strftime("%H:%M:%S %Z on %d %b %Y", time.localtime(timestamp))
     except (OverflowError, OSError, ValueError):
@@ -45,6 +45,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def some(names: Iterable[str], limit: int = 6) -> str:
+    """List the first few names, and count the rest."""
     names = list(names)
     if len(names) <= limit:
         return ", ".join(names)
@@ -94,6 +95,6 @@ def escape(text: str) -> str:
 
 
 def and_then(clause: str, sentence: str) -> str:
-    """No full stop may follow a command, which the reader will copy."""
+    """Join a clause and a sentence. No full stop may follow a command, which the reader will copy."""
     ends_in_command = "\n" in clause or ": %" in clause or "--" in clause[-20:]
     return clause + ("\n" if ends_in_command else " " if clause.endswith(("?", ".")) else ". ") + sentence

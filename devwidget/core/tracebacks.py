@@ -7,7 +7,10 @@ from .modules import module_of
 
 
 def drop_wrappers(error: BaseException | None) -> None:
-    """IPython counts hidden frames aloud, and shows the last of them. Our other frames stay."""
+    """Remove the frames of our wrappers from an error's traceback. Our other frames stay.
+
+    Hiding them is not enough: IPython reports how many frames it hides, and shows the last of them.
+    """
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -16,7 +19,7 @@ def drop_wrappers(error: BaseException | None) -> None:
         while entry:
             if not (kept and _is_wrapper(entry)):
                 kept.append(entry)
-            else:  # Python takes out those of an import only if they lead straight to the module
+            else:  # Python takes out an import's frames only if they lead straight to the module
                 while len(kept) > 1 and module_of(kept[-1].tb_frame) == "importlib._bootstrap":
                     kept.pop()
             entry = entry.tb_next

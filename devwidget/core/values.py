@@ -15,7 +15,7 @@ class Values:
     expected: str = ""
     pattern: str = r"(?s).*"
     meaning: Callable[[str | None], object] = lambda value: (value or "").strip()
-    """Equal for values that have the same effect. None stands for unset."""
+    """A function whose results are equal for values with the same effect. None stands for unset."""
     dash: str = "-"
     """What a typographic dash stands for."""
     in_capitals: bool = False

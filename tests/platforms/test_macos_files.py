@@ -10,10 +10,10 @@ from machines import STAND_INS, build_library
 LIKE_A_MAC = """
 import os, pathlib
 from devwidget.core.platform import descriptors, maps
-maps.IS_MACOS, descriptors._OWN = True, pathlib.Path("without-fdinfo")
-if not descriptors._OWN.exists():  # in place of F_GETPATH
-    descriptors._OWN.mkdir()
-    (descriptors._OWN / "fd").symlink_to("/proc/self/fd")
+maps.IS_MACOS, descriptors._PROC_SELF = True, pathlib.Path("without-fdinfo")
+if not descriptors._PROC_SELF.exists():  # in place of F_GETPATH
+    descriptors._PROC_SELF.mkdir()
+    (descriptors._PROC_SELF / "fd").symlink_to("/proc/self/fd")
 """
 LOCKS = """
 import fcntl

@@ -1,4 +1,4 @@
-"""When a file was made, which tells it from an earlier one that had the same inode."""
+"""A file's creation time, which tells it from an earlier file that had the same inode."""
 
 import ctypes
 import os
@@ -12,11 +12,12 @@ _STATX = struct.Struct("I76xqI164x")  # of `struct statx`: the mask, and the bir
 def birth_time(path: str) -> float | None:
     """The time at which the file was made, or None where the file system does not record that."""
     if sys.platform == "linux":  # whose `os.stat` lacks it
-        statx, facts = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(_STATX.size)
-        if not statx or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, facts):
+        statx = getattr(ctypes.CDLL(None), "statx", None)
+        buffer = ctypes.create_string_buffer(_STATX.size)
+        if not statx or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, buffer):
             return None
-        mask, seconds, nanoseconds = _STATX.unpack(facts)
+        mask, seconds, nanoseconds = _STATX.unpack(buffer)
         return seconds + nanoseconds / 1e9 if mask & _STATX_BTIME and seconds else None
     else:
-        found = os.stat(path)
-        return getattr(found, "st_birthtime", found.st_ctime if sys.platform == "win32" else None)
+        file_stat = os.stat(path)
+        return getattr(file_stat, "st_birthtime", file_stat.st_ctime if sys.platform == "win32" else None)

@@ -1,4 +1,4 @@
-"""Words as people type them here. On Windows a backslash belongs to a path, and escapes nothing."""
+"""Splitting and joining command lines. On Windows a backslash belongs to a path, and escapes nothing."""
 
 import shlex
 import subprocess
@@ -21,4 +21,5 @@ def for_shell(words: Sequence[str]) -> str:
 
 
 def removing(folder: Path) -> str:
+    """Return the shell command that removes a folder."""
     return for_shell([*(["rmdir", "/s", "/q"] if IS_WINDOWS else ["rm", "-r"]), str(folder)])

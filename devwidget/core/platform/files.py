@@ -18,9 +18,9 @@ from pathlib import Path
 from . import machine
 
 Identity = tuple[str, int, int, int, int]
-"""The machine, the device, the inode, the size and the time of the last change."""
+"""A file's identity: its machine, device, inode, size and time of last change."""
 FileLock = tuple[bool, bool, int, int]
-"""Whether it is `flock`'s, whether it is exclusive, its start and its length."""
+"""A lock on a file: whether it is `flock`'s, whether it is exclusive, its start and its length."""
 PROC = Path("/proc")
 ACCESS = os.O_WRONLY | os.O_RDWR
 """The flags that tell reading from writing."""
@@ -32,15 +32,24 @@ _position_lock = threading.Lock()
 
 
 def identity(file: int | str) -> Identity:
-    found = os.stat(file)
-    return " ".join(machine.identity()), found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+    file_stat = os.stat(file)
+    return (
+        " ".join(machine.identity()),
+        file_stat.st_dev,
+        file_stat.st_ino,
+        file_stat.st_size,
+        file_stat.st_mtime_ns,
+    )
 
 
-def is_same(one: Identity, other: Identity) -> bool:
-    """Two machines number a shared file system differently, so there the file must also be unchanged."""
-    if not (one[2] and other[2]):  # Windows tells no number of some files
-        return one[3:] == other[3:]
-    return one[:3] == other[:3] if one[0] == other[0] else one[2:] == other[2:]
+def is_same(first: Identity, second: Identity) -> bool:
+    """Whether two identities are those of the same file.
+
+    Two machines number a shared file system differently, so there the file must also be unchanged.
+    """
+    if not (first[2] and second[2]):  # Windows tells no number of some files
+        return first[3:] == second[3:]
+    return first[:3] == second[:3] if first[0] == second[0] else first[2:] == second[2:]
 
 
 def nameless_file() -> int:
@@ -62,7 +71,7 @@ def private_transport(path: Path) -> dict[str, str]:
 
 
 def private_address(folder: Path) -> str:
-    """For a `multiprocessing` connection: a socket in this private folder, or on Windows a named pipe."""
+    """Return a `multiprocessing` address: a socket in this private folder, or on Windows a named pipe."""
     return rf"\\.\pipe\{folder.name}" if machine.IS_WINDOWS else str(folder / "stream")
 
 
@@ -77,7 +86,7 @@ def memory_file() -> tuple[io.FileIO, str] | None:
 
 
 def read_at(file: io.RawIOBase, start: int, into: memoryview) -> int:
-    """Several threads may do this at once. Returns the number of bytes read."""
+    """Read from an offset, and return the number of bytes read. Several threads may do this at once."""
     if sys.platform != "win32":
         return os.preadv(file.fileno(), [into], start)
     with _position_lock:
@@ -90,7 +99,7 @@ def read_at(file: io.RawIOBase, start: int, into: memoryview) -> int:
 
 
 def replace(source: str, destination: Path) -> None:
-    """Windows refuses while either is open, as a new file is for a moment in a virus scanner."""
+    """Rename over a file. Windows refuses while either is open, as in a virus scanner, so this retries."""
     deadline = time.monotonic() + _SCAN_SECONDS
     while machine.IS_WINDOWS and time.monotonic() < deadline:
         with contextlib.suppress(PermissionError):
@@ -100,7 +109,7 @@ def replace(source: str, destination: Path) -> None:
 
 
 def sync(descriptor: int) -> None:
-    """A mount that cannot do this is still of use. A failure to write is an error."""
+    """Flush a file to disk, unless its mount does not support that. A failure to write is an error."""
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -109,7 +118,10 @@ def sync(descriptor: int) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """So that a new name outlasts a power cut. Many network folders refuse, and see to that themselves."""
+    """Flush a folder, so that a new name outlasts a power cut.
+
+    Many network folders refuse, and see to that themselves.
+    """
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -119,7 +131,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def free_bytes(folder: Path) -> int | None:
-    """None for a mount that does not tell."""
+    """Return the free space in a folder, or None for a mount that does not tell."""
     with contextlib.suppress(OSError):
         usage = shutil.disk_usage(folder)
         return usage.free if usage.total else None
@@ -127,7 +139,7 @@ def free_bytes(folder: Path) -> int | None:
 
 
 def ask_for_huge_pages(memory: memoryview) -> None:
-    """As NumPy does for its own large arrays. Only Linux has them."""
+    """Ask for huge pages behind a large buffer, as NumPy does for its arrays. Only Linux has them."""
     if sys.platform == "linux" and memory.nbytes >= 4 << 20:
         address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         skipped = -address % mmap.PAGESIZE
@@ -136,7 +148,7 @@ def ask_for_huge_pages(memory: memoryview) -> None:
 
 
 def open_pipe_of(pid: int, descriptor: int) -> io.FileIO | None:
-    """Another process's pipe, for reading without waiting."""
+    """Open another process's pipe for reading without waiting."""
     try:
         return io.FileIO(os.open(PROC / str(pid) / "fd" / str(descriptor), os.O_RDONLY | WITHOUT_WAITING))
     except OSError:
@@ -144,10 +156,12 @@ def open_pipe_of(pid: int, descriptor: int) -> io.FileIO | None:
 
 
 class LoggedPipe:
-    """What comes from a pipe. It reaches the log without the GIL. Where it cannot, nothing comes."""
+    """A pipe's output, spliced into a log file without the GIL. Where that cannot be done, it is empty."""
 
     def __init__(self, pipe: int, path: Path) -> None:
-        self._pipe, self._log, self._end = pipe, os.open(path, os.O_RDWR | os.O_CREAT, 0o600), 0
+        self._pipe = pipe
+        self._log = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._end = 0
 
     def __iter__(self) -> Iterator[bytes]:
         if sys.platform != "linux":
@@ -166,10 +180,10 @@ class LoggedPipe:
 
 
 def processes_holding(*prefixes: str) -> list[int]:
-    """The processes, among those that this user may inspect, that have such a file open."""
-    found = []
+    """The processes, of those that this user may inspect, that have a file open under these prefixes."""
+    pids = []
     for descriptors in PROC.glob("[0-9]*/fd"):
         with contextlib.suppress(OSError):
             if any(os.readlink(fd).startswith(prefixes) for fd in descriptors.iterdir()):
-                found.append(int(descriptors.parent.name))
-    return found
+                pids.append(int(descriptors.parent.name))
+    return pids

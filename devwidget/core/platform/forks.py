@@ -1,4 +1,4 @@
-"""Copies of this process. In one, we can look ahead at what could be read here only by using it up."""
+"""Running a function in a fork, to look ahead at what could be read here only by using it up."""
 
 import gc
 import os
@@ -22,7 +22,10 @@ def after_fork(in_child: Callable[[], object]) -> None:
 
 @debugger.unseen()
 def in_fork(function: Callable[[], T]) -> T:
-    """Raises `ChildProcessError` if it fails or takes too long. The copy shares this process's open files."""
+    """Return a function's result from a fork, which shares this process's open files.
+
+    Raises `ChildProcessError` if the function fails or takes too long.
+    """
     if sys.platform == "win32":
         raise ChildProcessError("Windows has no fork")
     reading, writing = os.pipe()

@@ -19,14 +19,14 @@ import psutil
 IS_WINDOWS = sys.platform == "win32"
 IS_MACOS = sys.platform == "darwin"
 KEEPS_EMPTY_VARIABLES = not IS_WINDOWS
-"""Elsewhere, setting one to the empty string removes it for all but Python."""
+"""Whether an environment variable can be empty. On Windows that removes it for all but Python."""
 BASIC_VARIABLES = (
     "SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT TEMP TMP USERNAME USERPROFILE HOMEDRIVE HOMEPATH APPDATA "
     "LOCALAPPDATA PROGRAMDATA PROGRAMFILES PROCESSOR_ARCHITECTURE NUMBER_OF_PROCESSORS"
     if IS_WINDOWS
     else "USER LOGNAME SHELL TMPDIR"
 ).split()
-"""What programs need on this system in particular."""
+"""The environment variables that programs need on this system in particular."""
 CUDA_DRIVER = "nvcuda.dll" if IS_WINDOWS else "libcuda.so.1"
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
@@ -34,7 +34,7 @@ _BOOT_KEY = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management
 
 
 def launch_environment() -> dict[str, str]:
-    """As it was before any write of the notebook's."""
+    """Return the environment as it was before any write of the notebook's."""
     if sys.platform == "win32":  # the system has only the present one, and `os.environ` is a copy of this
         return {name.upper(): value for name, value in sys.modules["nt"].environ.items()}
     with contextlib.suppress(psutil.Error, OSError):
@@ -44,7 +44,7 @@ def launch_environment() -> dict[str, str]:
 
 
 def identity() -> list[str]:
-    """Changes with the machine, and where that can be seen, with each boot."""
+    """Return a value that changes with the machine and, where that can be seen, with each boot."""
     boot = ""
     if sys.platform == "win32":
         import winreg
@@ -58,7 +58,7 @@ def identity() -> list[str]:
 
 
 def read_time_zone() -> None:
-    """Again, from TZ. Windows cannot."""
+    """Read the time zone from TZ again. Windows cannot."""
     if sys.platform != "win32":
         time.tzset()
 
@@ -68,7 +68,7 @@ def is_apple_silicon() -> bool:
 
 
 def is_tegra() -> bool:
-    """A Jetson, or another board with an NVIDIA system on a chip."""
+    """Whether this is a Jetson, or another board with an NVIDIA system on a chip."""
     return TEGRA_RELEASE.exists()
 
 
@@ -99,7 +99,7 @@ def _dlopen() -> Callable[[bytes, int], int | None]:
 
 
 def library_behind(extension: ModuleType, name: str) -> ctypes.CDLL:
-    """The one that an extension module links to. Windows does not show its functions through the module."""
+    """Return a library that an extension links to. Windows does not show its functions through the module."""
     linked = loaded_library(f"{name}.dll") if IS_WINDOWS else None
     return linked or ctypes.CDLL(getattr(extension, "__file__", None))
 
@@ -112,7 +112,7 @@ def libpython() -> Path | None:
 
 
 def preload_libpython() -> None:
-    """For an extension that links to it: beside some interpreters, the loader does not find it."""
+    """Load libpython for an extension that links to it: beside some interpreters, the loader misses it."""
     if sys.platform != "win32" and (library := libpython()) is not None:
         with contextlib.suppress(OSError):
             ctypes.CDLL(str(library), mode=os.RTLD_LOCAL | os.RTLD_LAZY)

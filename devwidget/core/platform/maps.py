@@ -23,15 +23,15 @@ _REGION = struct.Struct("I4xI68xQQ152x1024s")
 
 
 def _is_mapped_for_writing(address: int) -> bool:
-    """By how the map was made. A private page, too, shows as writable once it has been written to."""
-    facts = ctypes.create_string_buffer(64)
+    """Whether a map was made for writing. A private page, too, shows as writable once it is written to."""
+    buffer = ctypes.create_string_buffer(64)
     if sys.platform == "win32":
-        ctypes.windll.kernel32.VirtualQuery(ctypes.c_void_p(address), facts, ctypes.c_size_t(len(facts)))
-    return bool(struct.unpack_from("PPI", facts)[2] == _PAGE_READWRITE)
+        ctypes.windll.kernel32.VirtualQuery(ctypes.c_void_p(address), buffer, ctypes.c_size_t(len(buffer)))
+    return bool(struct.unpack_from("PPI", buffer)[2] == _PAGE_READWRITE)
 
 
 def windows_views() -> list[View]:
-    """Those of data, not of programs."""
+    """Return the maps of data files on Windows, without those of programs."""
     return [
         (start := int(view.addr, 16), start + view.rss, view.path, _is_mapped_for_writing(start))
         for view in psutil.Process().memory_maps(grouped=False)
@@ -40,10 +40,14 @@ def windows_views() -> list[View]:
 
 
 def _macos_views() -> Iterator[View]:
-    """psutil lists none there. Each call tells of the first region from an address on."""
-    ask, facts, end = ctypes.CDLL(None).proc_pidinfo, ctypes.create_string_buffer(_REGION.size), 0
-    while ask(os.getpid(), _PROC_PIDREGIONPATHINFO, ctypes.c_uint64(end), facts, len(facts)) == len(facts):
-        protection, inheritance, start, size, name = _REGION.unpack(facts)
+    """Yield the maps of files on macOS, where psutil lists none. Each call gives the next region."""
+    proc_pidinfo = ctypes.CDLL(None).proc_pidinfo
+    buffer = ctypes.create_string_buffer(_REGION.size)
+    end = 0
+    while proc_pidinfo(
+        os.getpid(), _PROC_PIDREGIONPATHINFO, ctypes.c_uint64(end), buffer, len(buffer)
+    ) == len(buffer):
+        protection, inheritance, start, size, name = _REGION.unpack(buffer)
         if start + size <= end:
             return
         end, path = start + size, os.fsdecode(name.partition(b"\0")[0])
@@ -116,5 +120,5 @@ def named_maps() -> list[tuple[int, int, str]] | None:
 
 
 def _bytes_beyond(path: str, mapped: int) -> int:
-    """At most, since a map's size is rounded up to pages."""
+    """Return at most how many bytes of a file lie outside a map, whose size is rounded up to pages."""
     return Path(path).stat().st_size - mapped + mmap.PAGESIZE - 1

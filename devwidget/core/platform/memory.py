@@ -33,7 +33,7 @@ def resident(pid: int) -> int | None:
 
 
 def own_bytes(pid: int) -> int | None:
-    """Without the libraries' files, where the system tells those apart: every process shares them."""
+    """Return a process's resident memory, less the libraries' shared files where the system tells them."""
     try:
         used = psutil.Process(pid).memory_info()
     except psutil.Error:
@@ -47,6 +47,6 @@ def _control_groups() -> set[Path]:
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, path = line.split(":", 2)
             if controller in ("", "memory"):
-                own = Path(path.lstrip("/"))
-                folders.update(CGROUP / controller / part for part in (own, *own.parents))
+                group = Path(path.lstrip("/"))
+                folders.update(CGROUP / controller / part for part in (group, *group.parents))
     return folders

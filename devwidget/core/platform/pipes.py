@@ -13,7 +13,7 @@ _PIPE_BYTES = 1 << 20  # the most that needs no privilege
 
 
 class Plain:
-    """Through the connection itself, which works everywhere."""
+    """A channel for bytes through the connection itself, which works everywhere."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -31,7 +31,7 @@ class Plain:
 
 
 class _Lending(Plain):
-    """Linux lends a pipe the sender's pages, which must not change until the receiver has copied them."""
+    """A channel through a Linux pipe that borrows the sender's pages, which must not change until copied."""
 
     def __init__(self, connection: Any, pipe: int) -> None:
         super().__init__(connection)
@@ -73,7 +73,10 @@ def for_receiving(connection: Any) -> Plain:
 
 
 def _lend(pipe: int, data: memoryview) -> int:
-    """Returns the number of bytes. A sandbox may forbid it, and a device's mapped pages cannot be lent."""
+    """Lend memory to a pipe, and return the number of bytes sent.
+
+    A sandbox may forbid lending, and a device's mapped pages cannot be lent. Then the bytes are written.
+    """
     view = _Buffer()
     _GET_BUFFER(data, ctypes.byref(view), 0)
     _RELEASE_BUFFER(ctypes.byref(view))  # `data` keeps it where it is

@@ -50,8 +50,8 @@ def fingerprint(path: str) -> str:
     digest = hashlib.sha256()
     for entry in sorted([path, *below]):
         with contextlib.suppress(OSError):
-            found = os.lstat(entry)
-            digest.update(ascii((entry, found.st_size, found.st_mtime_ns)).encode())
+            entry_stat = os.lstat(entry)
+            digest.update(ascii((entry, entry_stat.st_size, entry_stat.st_mtime_ns)).encode())
     return digest.hexdigest()
 
 

@@ -17,15 +17,15 @@ from ..forks import in_fork
 
 assert sys.platform != "win32"
 
-_OWN = PROC / "self"
+_PROC_SELF = PROC / "self"
 
 
 def kind_of_stream(descriptor: int) -> str | None:
-    """None for what can be opened again."""
-    found = os.fstat(descriptor)
-    if stat.S_ISREG(found.st_mode) or os.path.samestat(found, os.stat(os.devnull)):
+    """Name the kind of stream behind a descriptor, or return None for a file that can be opened again."""
+    file_stat = os.fstat(descriptor)
+    if stat.S_ISREG(file_stat.st_mode) or os.path.samestat(file_stat, os.stat(os.devnull)):
         return None
-    return {stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket"}.get(stat.S_IFMT(found.st_mode), "device file")
+    return {stat.S_IFIFO: "pipe", stat.S_IFSOCK: "socket"}.get(stat.S_IFMT(file_stat.st_mode), "device file")
 
 
 def path_of(descriptor: int) -> str | None:
@@ -34,23 +34,23 @@ def path_of(descriptor: int) -> str | None:
         if command := getattr(fcntl, "F_GETPATH", None):
             path = os.fsdecode(fcntl.fcntl(descriptor, command, bytes(1024)).rstrip(b"\0"))
         else:
-            path = os.readlink(_OWN / "fd" / str(descriptor))
+            path = os.readlink(_PROC_SELF / "fd" / str(descriptor))
         if os.path.samestat(os.stat(path), os.fstat(descriptor)):
             return path
     return None
 
 
 def passing_name_of(descriptor: int) -> str | None:
-    """Closing a file never takes its name away."""
+    """Return None, since here closing a file never takes its name away."""
     return None
 
 
 def give_name(descriptor: int, name: str) -> None:
-    """A name from Windows means nothing here."""
+    """Do nothing, since a temporary file's name from Windows means nothing here."""
 
 
 def flags_of(file: io.FileIO) -> int:
-    """None of these creates or empties a file."""
+    """Return the flags that open a file again, none of which creates or empties it."""
     return fcntl.fcntl(file, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_SYNC)
 
 
@@ -59,17 +59,17 @@ def open_existing(path: str, flags: int) -> int:
 
 
 def descriptors_of(inode: int) -> list[int]:
-    found = []
+    descriptors = []
     for descriptor in map(int, os.listdir("/dev/fd")):
         with contextlib.suppress(OSError):
             if os.fstat(descriptor).st_ino == inode:
-                found.append(descriptor)
-    return found
+                descriptors.append(descriptor)
+    return descriptors
 
 
 def reopen(descriptor: int, flags: int) -> int:
-    """With a position of its own, where the system can give one."""
-    return os.open(_OWN / "fd" / str(descriptor), flags) if _OWN.is_dir() else os.dup(descriptor)
+    """Open a descriptor's file again, with a position of its own where the system can give one."""
+    return os.open(_PROC_SELF / "fd" / str(descriptor), flags) if _PROC_SELF.is_dir() else os.dup(descriptor)
 
 
 def content_of(descriptor: int) -> mmap.mmap | bytes:
@@ -78,20 +78,22 @@ def content_of(descriptor: int) -> mmap.mmap | bytes:
 
 
 def mapping_at(address: int) -> tuple[io.FileIO | None, bool]:
-    """The file that is mapped there, if any, and whether writes reach that file."""
-    for line in (_OWN / "maps").read_bytes().splitlines():
+    """The file that is mapped at an address, if any, and whether writes reach that file."""
+    for line in (_PROC_SELF / "maps").read_bytes().splitlines():
         span, permissions, _, _, inode = line.split()[:5]
-        start, end = (int(one, 16) for one in span.split(b"-"))
+        start, end = (int(bound, 16) for bound in span.split(b"-"))
         if start <= address < end:
-            found = descriptors_of(int(inode)) if int(inode) else []
-            return (io.FileIO(found[0], closefd=False) if found else None), permissions.endswith(b"s")
+            descriptors = descriptors_of(int(inode)) if int(inode) else []
+            return (io.FileIO(descriptors[0], closefd=False) if descriptors else None), permissions.endswith(
+                b"s"
+            )
     return None, False
 
 
 def locks_on(descriptor: int) -> list[FileLock] | None:
-    """Only Linux tells. Elsewhere, None if there may be some."""
+    """Return the locks on a file. Only Linux tells them; elsewhere, None means that there may be some."""
     try:
-        lines = (_OWN / "fdinfo" / str(descriptor)).read_text().splitlines()
+        lines = (_PROC_SELF / "fdinfo" / str(descriptor)).read_text().splitlines()
     except OSError:
         return None if _is_locked(descriptor) else []
     rows = [line.split() for line in lines if line.startswith("lock:")]
@@ -102,16 +104,19 @@ def locks_on(descriptor: int) -> list[FileLock] | None:
 
 
 def _is_locked(descriptor: int) -> bool:
-    """Asked from another process: this one neither sees its record locks, nor keeps them past a `close`."""
+    """Ask a fork whether a file is locked.
+
+    This process neither sees its own record locks, nor keeps them past a `close`.
+    """
     path = path_of(descriptor)
     if not (path and os.path.isfile(path)):
         return False
 
     def refuses_a_lock() -> bool:
-        other = os.open(path, fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE)
+        reopened = os.open(path, fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE)
         try:
-            os.lockf(other, os.F_TEST, 0)  # first, since on macOS it would see the next one
-            fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.lockf(reopened, os.F_TEST, 0)  # first, since on macOS it would see the next one
+            fcntl.flock(reopened, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             return error.errno in (errno.EAGAIN, errno.EACCES)
         return False
@@ -132,13 +137,13 @@ def take_lock(descriptor: int, lock: FileLock) -> None:
 
 def peek(pipe: int) -> bytes | None:
     """What waits in a pipe, which stays there. None if that cannot be had."""
-    waiting, library = ctypes.c_int(), ctypes.CDLL(None)
+    waiting, libc = ctypes.c_int(), ctypes.CDLL(None)
     fcntl.ioctl(pipe, termios.FIONREAD, waiting)
-    if not waiting.value or not hasattr(library, "tee"):
+    if not waiting.value or not hasattr(libc, "tee"):
         return None if waiting.value else b""
     reading, writing = os.pipe()
     try:
-        count = library.tee(pipe, writing, ctypes.c_size_t(waiting.value), 0)
+        count = libc.tee(pipe, writing, ctypes.c_size_t(waiting.value), 0)
         return os.read(reading, count) if count == waiting.value else None
     finally:
         os.close(reading)
@@ -147,5 +152,8 @@ def peek(pipe: int) -> bytes | None:
 
 def is_only_read(path: Path | str) -> bool:
     """Whether this process has the file open, and nowhere for writing."""
-    modes = {fcntl.fcntl(one, fcntl.F_GETFL) & os.O_ACCMODE for one in descriptors_of(os.stat(path).st_ino)}
+    modes = {
+        fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+        for descriptor in descriptors_of(os.stat(path).st_ino)
+    }
     return modes == {os.O_RDONLY}

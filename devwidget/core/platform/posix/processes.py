@@ -21,9 +21,9 @@ assert sys.platform != "win32"
 
 _CAP_SYS_NICE = 23
 NUDGE = signal.SIGURG
-"""Without a handler it does nothing, so one that comes too late does no harm."""
+"""The signal that wakes the main thread. Without a handler it does nothing, so a late one is harmless."""
 GROUP_OPTIONS: Mapping[str, Any] = {}
-"""For Jupyter's launcher, which makes a group anyway."""
+"""The options for Jupyter's launcher: none, since it makes a group anyway."""
 
 
 @debugger.unseen()
@@ -36,11 +36,11 @@ def start_reaper() -> "subprocess.Popen[bytes]":
 
 
 def form_group(leader: int) -> None:
-    """It has had one from its start."""
+    """Do nothing, since the child has led a group from its start."""
 
 
 def forget_group(leader: int) -> None:
-    """It goes with its last member."""
+    """Do nothing, since a group goes with its last member."""
 
 
 def _signal_group(leader: int, number: int) -> None:
@@ -65,7 +65,7 @@ def pause_group(leader: int, pause: bool) -> None:
 
 
 def terminate_children(patience: float) -> None:
-    """Those that have left this process's group were meant to outlive it."""
+    """Terminate the children in this process's group. Those that have left it were meant to outlive it."""
     children = []
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error, ProcessLookupError):
@@ -80,34 +80,34 @@ def nudge_main_thread() -> None:
 
 
 def wake_for_signals(loop: Any) -> Callable[[], None]:
-    """A signal ends any wait by itself."""
+    """Do nothing, since here a signal ends any wait by itself."""
     return lambda: None
 
 
 def others_in_group() -> list[psutil.Process]:
     """The living processes that would end with this one, also those whose parent has ended."""
-    own = {os.getpid(), *(one.pid for one in psutil.Process().parents())}
-    return [one for one in _members(os.getpgrp()) if one.pid not in own]
+    lineage = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    return [member for member in _members(os.getpgrp()) if member.pid not in lineage]
 
 
 def wait_for_group(leader: int, patience: float) -> None:
-    """A killed process holds its device until it has ended, and so does each child that it has forked."""
+    """Wait until a group is empty: a killed process, or a fork of it, holds its device until it ends."""
     deadline = time.monotonic() + patience
     while _members(leader) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
 def _members(group: int) -> list[psutil.Process]:
-    found = []
+    members = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                found.append(psutil.Process(pid))
-    return found
+                members.append(psutil.Process(pid))
+    return members
 
 
 def start_mark(process: psutil.Process) -> int:
-    """Tells it from a later process with its id. No correction of the clock changes this."""
+    """Return a number that tells a process from a later one with its id, even if the clock is corrected."""
     return round(process.create_time() - psutil.boot_time())
 
 
@@ -122,26 +122,26 @@ def ending(code: int) -> str:
 
 def set_background(pid: int, background: bool) -> None:
     """Lower the priority only in ways that this user can take back."""
-    own = os.getpriority(os.PRIO_PROCESS, 0)
+    own_priority = os.getpriority(os.PRIO_PROCESS, 0)
     limit: Any = resource.getrlimit(resource.RLIMIT_NICE)[0] if hasattr(resource, "RLIMIT_NICE") else 0
     with contextlib.suppress(OSError, psutil.Error):
         for thread in psutil.Process(pid).threads() if hasattr(os, "SCHED_BATCH") else ():
             os.sched_setscheduler(
                 thread.id, os.SCHED_BATCH if background else os.SCHED_OTHER, os.sched_param(0)
             )
-            if limit == resource.RLIM_INFINITY or limit >= 20 - own or _may_raise_priority():
-                os.setpriority(os.PRIO_PROCESS, thread.id, 19 if background else own)
+            if limit == resource.RLIM_INFINITY or limit >= 20 - own_priority or _may_raise_priority():
+                os.setpriority(os.PRIO_PROCESS, thread.id, 19 if background else own_priority)
 
 
 def set_expendable(pid: int, expendable: bool) -> None:
-    """Whether Linux ends it first when memory runs out."""
+    """Set whether Linux ends a process first when memory runs out."""
     with contextlib.suppress(OSError):
-        own = Path("/proc/self/oom_score_adj").read_text()
-        Path(f"/proc/{pid}/oom_score_adj").write_text("1000" if expendable else own)
+        own_score = Path("/proc/self/oom_score_adj").read_text()
+        Path(f"/proc/{pid}/oom_score_adj").write_text("1000" if expendable else own_score)
 
 
 def _may_raise_priority() -> bool:
-    """Root in a container usually may not."""
+    """Whether this process may raise a priority. Root in a container usually may not."""
     with open("/proc/self/status") as status:
         capabilities = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff"))
     return bool(capabilities >> _CAP_SYS_NICE & 1)
@@ -158,7 +158,7 @@ def stack_bytes() -> int:
 
 
 def soft_limits() -> dict[str, int]:
-    """On open files and on core dumps. One on memory may suit only the old device."""
+    """Return the limits on open files and core dumps. A limit on memory may suit only the old device."""
     return {name: resource.getrlimit(getattr(resource, name))[0] for name in ("RLIMIT_NOFILE", "RLIMIT_CORE")}
 
 
@@ -170,7 +170,7 @@ def set_soft_limits(limits: Mapping[str, int]) -> None:
 
 
 def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    """The command takes this process's place, and with it its signals and its exit status."""
+    """Replace this process with a command, which takes over its signals and its exit status."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(command[0], list(command), env)

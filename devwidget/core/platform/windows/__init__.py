@@ -1,4 +1,4 @@
-"""Windows, which has no signals, process groups or forks."""
+"""The implementations for Windows, which has no signals, process groups or forks."""
 
 import importlib.util
 import site

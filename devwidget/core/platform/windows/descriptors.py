@@ -24,8 +24,8 @@ _READING, _WRITING = 0x1, 0x6
 _WHOLE_FILE, _LOCK_VIOLATION = 0x7FFFFFFF, 33
 
 
-def _ask(function: str, descriptor: int, topic: int) -> int:
-    """The first number in the answer."""
+def _query(function: str, descriptor: int, topic: int) -> int:
+    """Call one of ntdll's query functions on a file, and return the first number in its answer."""
     status, answer = (ctypes.c_size_t * 2)(), (ctypes.c_uint32 * 2)()
     handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
     if failure := getattr(ctypes.windll.ntdll, function)(
@@ -36,7 +36,7 @@ def _ask(function: str, descriptor: int, topic: int) -> int:
 
 
 def _access(descriptor: int) -> int:
-    return _ask("NtQueryInformationFile", descriptor, _ACCESS_INFORMATION)
+    return _query("NtQueryInformationFile", descriptor, _ACCESS_INFORMATION)
 
 
 def _is_regular(descriptor: int) -> bool:
@@ -44,23 +44,23 @@ def _is_regular(descriptor: int) -> bool:
 
 
 def kind_of_stream(descriptor: int) -> str | None:
-    """None for what can be opened again."""
+    """Name the kind of stream behind a descriptor, or return None for a file that can be opened again."""
     if _is_regular(descriptor):
         return None
     if stat.S_ISFIFO(os.fstat(descriptor).st_mode):
         return "pipe"
-    is_null = _ask("NtQueryVolumeInformationFile", descriptor, _DEVICE_INFORMATION) == _NULL_DEVICE
+    is_null = _query("NtQueryVolumeInformationFile", descriptor, _DEVICE_INFORMATION) == _NULL_DEVICE
     return None if is_null else "device file"
 
 
 def _name_of(descriptor: int) -> str:
-    """An open file always has one."""
+    """Return the path of an open file, which here always has one."""
     long_form = win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(descriptor), 0)
     return str(long_form.replace("\\\\?\\UNC", "\\").removeprefix("\\\\?\\"))
 
 
 def _goes_when_closed(descriptor: int) -> bool:
-    """Only `O_TEMPORARY` makes Python ask for the right to delete."""
+    """Whether a file is temporary. Only `O_TEMPORARY` makes Python ask for the right to delete."""
     return _is_regular(descriptor) and bool(_access(descriptor) & win32con.DELETE)
 
 
@@ -77,7 +77,7 @@ def passing_name_of(descriptor: int) -> str | None:
 
 
 def give_name(descriptor: int, name: str) -> None:
-    """To a copy of such a file, unless the original is still there."""
+    """Give a temporary file's name to its copy, unless the original is still there."""
     if not os.path.exists(name):
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_TEMPORARY | os.O_BINARY
         with io.FileIO(os.open(name, flags), "r+") as named:
@@ -87,24 +87,27 @@ def give_name(descriptor: int, name: str) -> None:
 
 
 def flags_of(file: io.FileIO) -> int:
-    """None of these creates or empties a file. Only the C library knows of appending, and does not tell."""
+    """Return the flags that open a file again, none of which creates or empties it.
+
+    Only the C library knows of appending, and does not tell.
+    """
     access = _access(file.fileno())
     use = os.O_RDONLY if not access & _WRITING else os.O_RDWR if access & _READING else os.O_WRONLY
     return use | (os.O_APPEND if "a" in file.mode else 0)
 
 
 def open_existing(path: str, flags: int) -> int:
-    """Opening a file as text would cut off a final Ctrl+Z."""
+    """Open a file in binary mode, since text mode would cut off a final Ctrl+Z."""
     return os.open(path, flags & (ACCESS | os.O_APPEND) | os.O_BINARY)
 
 
 def reopen(descriptor: int, flags: int) -> int:
-    """It shares the position, since closing any other kind of handle would delete a temporary file."""
+    """Duplicate a descriptor, position and all: closing any other handle would delete a temporary file."""
     return os.dup(descriptor)
 
 
 def content_of(descriptor: int) -> bytes:
-    """A copy, since a map would move the position, and keep the file in being."""
+    """Return a copy of a file's content. A map would move the position, and keep the file in being."""
     with io.FileIO(descriptor, closefd=False) as file:
         position = file.tell()
         try:
@@ -115,7 +118,7 @@ def content_of(descriptor: int) -> bytes:
 
 
 def mapping_at(address: int) -> tuple[io.FileIO | None, bool]:
-    """The file that is mapped there, if any, and whether writes reach that file."""
+    """The file that is mapped at an address, if any, and whether writes reach that file."""
     for start, end, path, is_shared in maps.windows_views():
         if start <= address < end:
             return io.FileIO(path), is_shared
@@ -123,7 +126,7 @@ def mapping_at(address: int) -> tuple[io.FileIO | None, bool]:
 
 
 def locks_on(descriptor: int) -> list[FileLock] | None:
-    """None if there are some. The system does not say which, but refuses a further one."""
+    """Return None if a file has locks, or else []. The system does not list them, but refuses another."""
     if _is_regular(descriptor):
         handle, start = msvcrt.get_osfhandle(descriptor), pywintypes.OVERLAPPED()
         at_once = win32con.LOCKFILE_EXCLUSIVE_LOCK | win32con.LOCKFILE_FAIL_IMMEDIATELY

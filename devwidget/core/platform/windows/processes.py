@@ -27,9 +27,12 @@ from .. import reaper
 assert sys.platform == "win32"
 
 NUDGE = signal.SIGBREAK
-"""It is only simulated, so one that comes too late does no harm."""
+"""The signal that wakes the main thread. It is only simulated, so a late one is harmless."""
 GROUP_OPTIONS: Mapping[str, Any] = {"creationflags": win32con.CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW}
-"""It waits for `form_group`, so that no child is born outside. Nor does the server's Ctrl+C reach it."""
+"""The options that suspend a child until `form_group`, so that none of its children is born outside.
+
+They also keep the server's Ctrl+C from reaching it.
+"""
 _CRASHES = {
     0xC0000005: "an access violation",
     0xC0000017: "a lack of memory",
@@ -58,7 +61,7 @@ def _job_name(leader: int) -> str:
 
 
 def form_group(leader: int) -> None:
-    """Of a child that was started with `GROUP_OPTIONS`."""
+    """Put a child that was started with `GROUP_OPTIONS` into a new job, and let it run."""
     _jobs[leader] = job = win32job.CreateJobObject(None, _job_name(leader))
     limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
     # No child may break away: a virtual environment's launcher has them all do so where they can.
@@ -74,7 +77,7 @@ def forget_group(leader: int) -> None:
 
 
 def interrupt_group(leader: "subprocess.Popen[bytes]") -> None:
-    """For a kernel, by the event that its launcher has made."""
+    """Interrupt a kernel by the event that its launcher has made."""
     send_interrupt(vars(leader)["win32_interrupt_event"])
 
 
@@ -105,7 +108,10 @@ def nudge_main_thread() -> None:
 
 
 def wake_for_signals(loop: Any) -> Callable[[], None]:
-    """A handler runs only once the main thread stops waiting. Returns what undoes this."""
+    """Wake a loop regularly, and return a function that stops this.
+
+    A signal's handler runs only once the main thread stops waiting.
+    """
     waking = PeriodicCallback(lambda: None, _WAKE_MS)
     loop.add_callback(waking.start)
     return lambda: loop.add_callback(waking.stop)
@@ -113,16 +119,16 @@ def wake_for_signals(loop: Any) -> Callable[[], None]:
 
 def others_in_group() -> list[psutil.Process]:
     """The living processes that would end with this one, also those whose parent has ended."""
-    own = [os.getpid(), *(one.pid for one in psutil.Process().parents())]
-    for leader in own:  # a virtual environment's python.exe starts the real one as its child
+    lineage = [os.getpid(), *(parent.pid for parent in psutil.Process().parents())]
+    for leader in lineage:  # a virtual environment's python.exe starts the real one as its child
         with contextlib.suppress(pywintypes.error):
             job = win32job.OpenJobObject(win32job.JOB_OBJECT_QUERY, False, _job_name(leader))
-            return [one for one in _members(job) if one.pid not in own]
+            return [member for member in _members(job) if member.pid not in lineage]
     return []
 
 
 def wait_for_group(leader: int, patience: float) -> None:
-    """A killed process holds its device and its files until it has ended."""
+    """Wait until a job is empty: a killed process holds its device and its files until it has ended."""
     deadline = time.monotonic() + patience
     while _pids(_jobs.get(leader)) and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -133,17 +139,17 @@ def _pids(job: Any) -> Sequence[int]:
 
 
 def _members(job: Any) -> list[psutil.Process]:
-    found = []
+    members = []
     for pid in _pids(job):
         with contextlib.suppress(psutil.Error, OSError):
             member = psutil.Process(pid)
             if "conhost.exe" not in "".join(member.cmdline()[:1]).lower():  # the hidden console
-                found.append(member)
-    return found
+                members.append(member)
+    return members
 
 
 def start_mark(process: psutil.Process) -> int:
-    """Tells it from a later process with its id. The time of the boot, unlike this, wavers."""
+    """Return a number that tells a process from a later one with its id. The boot time wavers here."""
     return round(process.create_time())
 
 
@@ -162,11 +168,11 @@ def set_background(pid: int, background: bool) -> None:
 
 
 def set_expendable(pid: int, expendable: bool) -> None:
-    """Here an allocation fails when memory runs out, and no process is ended."""
+    """Do nothing: here an allocation fails when memory runs out, and no process is ended."""
 
 
 def forgo_core_dumps() -> None:
-    """Here a crash would open a dialog, and wait for a click."""
+    """Keep a crash from opening a dialog and waiting for a click."""
     win32api.SetErrorMode(win32con.SEM_FAILCRITICALERRORS | win32con.SEM_NOGPFAULTERRORBOX)
 
 
@@ -182,11 +188,11 @@ def soft_limits() -> dict[str, int]:
 
 
 def set_soft_limits(limits: Mapping[str, int]) -> None:
-    """Those in a save from another system mean nothing here."""
+    """Do nothing, since the limits in a save from another system mean nothing here."""
 
 
 def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    """Nothing can take a process's place, so this one waits, and passes on the exit status."""
+    """Run a command and exit with its status, since here nothing can take a process's place."""
     if (program := shutil.which(command[0], path=env.get("PATH"))) is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     child = subprocess.Popen([program, *command[1:]], env=env, creationflags=win32con.CREATE_SUSPENDED)
