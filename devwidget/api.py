@@ -1,4 +1,4 @@
-"""The functions about this process and this machine."""
+"""The public functions that ask about this machine's devices, or set up this process."""
 
 import os
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from .core.status import Status
 from .core.target import Target, device_type
 from .frameworks.selection import select
 from .guard import judge
-from .hardware import accelerator
+from .hardware import probed_devices
 from .hardware.device import Device
 from .selection import inventory
 from .selection.request import request_for
@@ -68,14 +68,14 @@ def _inferred_device() -> str:
     users = [name for chips in inventory.tpus() for name in chips.frameworks]
     if frameworks.TORCH.name in users:
         return hardware.TPU.kind
-    # XLA is not counted among those. Its launcher gives each process a device of its own.
+    # XLA is not among torch's accelerators. Its launcher gives each process a device of its own.
     on_tpu = frameworks.XLA.name in users
     return "xla" if on_tpu and os.environ.get(frameworks.XLA.device_setting, "TPU") == "TPU" else "cpu"
 
 
 def _probed_accelerators() -> tuple[str, int]:
-    found = accelerator.visible(os.environ, wait=True)
-    return (frameworks.TORCH.device_type_for(found[0].kind), len(found)) if found else ("cpu", 0)
+    visible = probed_devices.visible(os.environ, wait=True)
+    return (frameworks.TORCH.device_type_for(visible[0].kind), len(visible)) if visible else ("cpu", 0)
 
 
 def init(spec: object, count: int | None = None, env: Mapping[str, object] | None = None) -> Status:
@@ -94,7 +94,9 @@ def init(spec: object, count: int | None = None, env: Mapping[str, object] | Non
             return agent.status()
         _refuse_if_late(target, request.env)
         target = Verification(
-            target, agent.preferences.worker_env(request.env), [one.name for one in frameworks.imported()]
+            target,
+            agent.preferences.worker_env(request.env),
+            [adapter.name for adapter in frameworks.imported()],
         ).result()
     except FrozenError:
         raise

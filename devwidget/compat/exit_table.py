@@ -8,6 +8,8 @@ from .tricks import self_test
 
 
 class Matcher:
+    """An object that equals each handler which a predicate accepts."""
+
     def __init__(self, matches: Callable[[Any], object]) -> None:
         self._matches = matches
 
@@ -21,10 +23,10 @@ def unregister(matches: Callable[[Any], object]) -> None:
 
 
 def handlers() -> list[Any]:
-    """In the order of their registration."""
-    found: list[Any] = []
-    unregister(found.append)
-    return found
+    """Return the exit handlers in the order of their registration."""
+    registered: list[Any] = []
+    unregister(registered.append)
+    return registered
 
 
 @self_test("the exit handlers", otherwise="yours stay behind, which the summary says")

@@ -1,4 +1,4 @@
-"""The fields of an object's C structure, read in a way that no other layout can make a crash of.
+"""The fields of an object's C structure, read so that an unexpected layout cannot cause a crash.
 
 Nothing beyond the object's own memory is read, and no pointer is followed: a field yields an object only if
 the collector lists one at that address.
@@ -10,7 +10,7 @@ from typing import Any
 
 WORD = ctypes.sizeof(ctypes.c_void_p)
 EMPTY: Any = object()
-"""Stands for a null pointer."""
+"""The stand-in for a null pointer."""
 
 
 def words(value: object) -> list[int]:
@@ -36,9 +36,9 @@ def object_in(holder: object, word: int) -> Any:
 
 
 def place_of(part: object, holder: object) -> int:
-    """The number of the only word of a sample that points to `part`."""
-    (place,) = (place for place, word in enumerate(words(holder)) if address_in(word) == id(part))
-    return place
+    """Return the index of the only word in `holder` that points to `part`."""
+    (index,) = (index for index, word in enumerate(words(holder)) if address_in(word) == id(part))
+    return index
 
 
 def leading(kind: Any, word: int) -> int:

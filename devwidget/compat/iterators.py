@@ -1,7 +1,7 @@
 """The state of itertools' iterators, which Python 3.12 warns against pickling and 3.14 no longer can.
 
-Each is described by a call that makes an iterator of its class, and by the steps that bring it to the same
-place. Those steps take nothing from an iterator that it wraps.
+A recipe describes each by a call that makes an iterator of its class, and by the steps that bring it to the
+same place. Those steps take nothing from an iterator that it wraps.
 """
 
 import collections
@@ -32,7 +32,7 @@ class Recipe:
 
 
 def follow(name: str, recipe: Recipe) -> Iterator[Any]:
-    """Make an iterator of the class with this name."""
+    """Make an iterator of the named class from a recipe."""
     make, arguments, steps = getattr(itertools, name), list(recipe.arguments), recipe.steps
     if recipe.earlier:
         arguments[0] = itertools.chain(recipe.earlier, arguments[0])
@@ -47,7 +47,7 @@ def follow(name: str, recipe: Recipe) -> Iterator[Any]:
 
 
 def recipe_of(iterator: Iterator[Any]) -> Recipe | None:
-    """None if its state cannot be told exactly."""
+    """Return an iterator's recipe, or None if its state cannot be told exactly."""
     return _DESCRIBERS[type(iterator).__name__](iterator, fields.words(iterator))
 
 
@@ -72,9 +72,8 @@ def _cycle(iterator: object, words: _Words) -> Recipe | None:
     source, saved = _objects(iterator, words[:2])
     if source is EMPTY:
         return Recipe((saved[words[2] :] + saved[: words[2]],))
-    was_unpickled = words[3:] and fields.leading(
-        ctypes.c_int, words[3]
-    )  # then `saved` has items that are yet to come
+    # In an unpickled cycle, `saved` has items that are yet to come.
+    was_unpickled = words[3:] and fields.leading(ctypes.c_int, words[3])
     return None if was_unpickled else Recipe((source,), steps=len(saved), earlier=list(saved))
 
 
@@ -87,7 +86,8 @@ def _chain(iterator: object, words: _Words) -> Recipe:
 
 
 def _islice(iterator: object, words: _Words) -> Recipe:
-    (source,), (following, stop, step, taken) = _objects(iterator, words[:1]), words[1:5]
+    (source,) = _objects(iterator, words[:1])
+    following, stop, step, taken = words[1:5]
     if source is EMPTY:
         return Recipe(((), 0))
     return Recipe((source, following - taken, None if stop < 0 else max(stop - taken, 0), step))
@@ -106,8 +106,8 @@ def _accumulate(iterator: object, words: _Words) -> Recipe:
 def _zip_longest(iterator: object, words: _Words) -> Recipe:
     sources, _, filler = _objects(iterator, words[2:5])
     # The tuple has a null pointer for each source that has ended.
-    left = _objects(sources, fields.words(sources)[-words[0] :]) if words[1] else []
-    return Recipe([() if source is EMPTY else source for source in left], {"fillvalue": filler})
+    remaining = _objects(sources, fields.words(sources)[-words[0] :]) if words[1] else []
+    return Recipe([() if source is EMPTY else source for source in remaining], {"fillvalue": filler})
 
 
 def _of_two_objects(iterator: object, words: _Words) -> Recipe:
@@ -119,8 +119,8 @@ def _takewhile(iterator: object, words: _Words) -> Recipe:
 
 
 def _dropwhile(iterator: object, words: _Words) -> Recipe:
-    test, source = _objects(iterator, words[:2])
-    return Recipe((_NEVER if words[2] else test, source))
+    predicate, source = _objects(iterator, words[:2])
+    return Recipe((_NEVER if words[2] else predicate, source))
 
 
 def _pairwise(iterator: object, words: _Words) -> Recipe:
@@ -143,7 +143,8 @@ def _product(iterator: object, words: _Words) -> Recipe | None:
 
 def _selections(iterator: object, words: _Words) -> Recipe | None:
     """Describe permutations or combinations, whose last fields are the same."""
-    (pool, last), size = _objects(iterator, [words[0], words[-3]]), words[-2]
+    pool, last = _objects(iterator, [words[0], words[-3]])
+    size = words[-2]
     if fields.leading(ctypes.c_int, words[-1]):
         return Recipe(((), 1))
     return _combinatoric((pool,), [pool] * size, last, {"r": size})
@@ -152,7 +153,10 @@ def _selections(iterator: object, words: _Words) -> Recipe | None:
 def _combinatoric(
     arguments: Sequence[Any], pools: Sequence[Any], last: Any, keywords: dict[str, Any]
 ) -> Recipe | None:
-    """Its indices lie behind a pointer, but its last result tells them, unless a pool has an object twice."""
+    """Describe a combinatoric iterator by its last result, unless a pool has an object twice.
+
+    The indices themselves lie behind a pointer.
+    """
     if last is EMPTY:
         return Recipe(arguments, keywords)
     matches = [

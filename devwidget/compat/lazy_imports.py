@@ -24,6 +24,7 @@ def statement_of(lazy: Any) -> tuple[str, str]:
 
 
 def made_by(statement: str, name: str) -> Any:
+    """Run an import statement, and return what it assigns to `name`."""
     scope: dict[str, Any] = {}
     exec(statement, scope)
     return scope[name]

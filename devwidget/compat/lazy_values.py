@@ -1,5 +1,6 @@
-"""What Python evaluates only when it is asked: annotations, the values of aliases and the bounds of type
-parameters. Reading one would run the user's expression, so these functions tell whether that has happened.
+"""Python's lazy values: annotations, the values of aliases and the bounds of type parameters.
+
+Reading one would run the user's expression, so these functions tell whether that has happened.
 """
 
 import dis
@@ -29,8 +30,8 @@ _SINCE = {"__default__": (3, 13), "__annotations__": (3, 14)}
 
 @functools.cache
 def _places() -> dict[tuple[str, str], tuple[int, int]]:
-    """By class and attribute, the fields that have the function and its result. They are found by trial."""
-    found = {}
+    """Find by trial, for each class and attribute, the fields that hold the function and its result."""
+    places = {}
     for key, text in _SAMPLES.items():
         kind, _, attribute = key.partition(".")
         if sys.version_info >= _SINCE.get(attribute, (3, 12)):
@@ -41,8 +42,8 @@ def _places() -> dict[tuple[str, str], tuple[int, int]]:
             result = fields.place_of(getattr(sample, attribute), sample)
             if before[result]:
                 raise LookupError(f"{key} is not lazy")
-            found[kind, attribute] = fields.place_of(function, sample), result
-    return found
+            places[kind, attribute] = fields.place_of(function, sample), result
+    return places
 
 
 @self_test(
@@ -67,12 +68,18 @@ def with_type_parameters(statement: types.CodeType, parameters: tuple[Any, ...])
 
     Python's own ways make new parameters, or need the value at once. The statement loads None in their place.
     """
-    steps = [step for step in dis.get_instructions(statement) if step.opname != "RESUME"]
-    name, slot = steps[:2]
-    last = next(place for place, step in enumerate(steps) if step.argrepr == "INTRINSIC_TYPEALIAS")
-    packing = steps[last - 1]
-    found = type(name.argval), slot.argrepr, steps[2].offset - slot.offset, packing.opname, packing.arg
-    if found != (str, "None", 2, "BUILD_TUPLE", 3):
+    instructions = [
+        instruction for instruction in dis.get_instructions(statement) if instruction.opname != "RESUME"
+    ]
+    name, slot = instructions[:2]
+    last = next(
+        index
+        for index, instruction in enumerate(instructions)
+        if instruction.argrepr == "INTRINSIC_TYPEALIAS"
+    )
+    packing = instructions[last - 1]
+    shape = type(name.argval), slot.argrepr, instructions[2].offset - slot.offset, packing.opname, packing.arg
+    if shape != (str, "None", 2, "BUILD_TUPLE", 3):
         raise LookupError("a type statement is not compiled as expected")
     code = bytearray(statement.co_code)
     code[slot.offset : slot.offset + 2] = dis.opmap["LOAD_CONST"], len(statement.co_consts)

@@ -22,13 +22,14 @@ def LOADING() -> bool:
 def surround(
     patches: Patches, context: Callable[[ModuleSpec], contextlib.AbstractContextManager[Any]]
 ) -> None:
+    """Run the loading of every module within `context`."""
     original = _BOOTSTRAP._load_unlocked
 
     def load(spec: ModuleSpec) -> Any:
         with context(spec):
             return original(spec)
 
-    # Tracebacks and a warning's `stacklevel` pass over the frames of that file.
+    # Tracebacks and a warning's `stacklevel` pass over the frames of importlib's file.
     load.__code__ = load.__code__.replace(
         co_filename=sys.intern(_BOOTSTRAP._handle_fromlist.__code__.co_filename)
     )

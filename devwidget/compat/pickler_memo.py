@@ -22,12 +22,12 @@ def objects_in(pickler: pickle.Pickler) -> list[Any]:
 
 
 def _head_of_table(pickler: pickle.Pickler) -> list[int]:
-    """The mask, the number of entries, the number of slots, and the address of those."""
+    """Return the memo table's mask, number of entries, number of slots, and the address of the slots."""
     return list((ctypes.c_size_t * 4).from_address(fields.address_in(fields.words(pickler)[0])))
 
 
 def _addresses_in_table(pickler: pickle.Pickler) -> "array.array[int]":
-    """Each slot has an object and its number."""
+    """Return the addresses of the memo's objects. Each slot has an object and its number."""
     _, _, slots, table = _head_of_table(pickler)
     words = memoryview((ctypes.c_char * (2 * slots * fields.WORD)).from_address(table)).cast("B").cast("P")
     return array.array("Q" if fields.WORD == 8 else "I", filter(None, words[::2]))
@@ -57,8 +57,6 @@ def MEMO() -> bool:
     if changed != [0]:
         return False
     mask, count, slots, _ = _head_of_table(pickler)
-    is_as_expected = (mask + 1, count) == (
-        slots,
-        len(written),
-    ) and 2 * slots * fields.WORD < pickler.__sizeof__()
-    return is_as_expected and set(_addresses_in_table(pickler)) == written
+    has_expected_counts = mask + 1 == slots and count == len(written)
+    fits_in_pickler = 2 * slots * fields.WORD < pickler.__sizeof__()
+    return has_expected_counts and fits_in_pickler and set(_addresses_in_table(pickler)) == written

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class PrivateName:
     subject: str
-    """What does not follow a switch without it."""
+    """What does not follow a switch if the name is gone."""
     module: str
     owner: str
-    """The path within the module of what has the name. A function has those that its code mentions."""
+    """The dotted path, within the module, of the name's owner. A function owns the names in its code."""
     name: str
 
     def has_vanished(self) -> bool:
@@ -66,7 +66,7 @@ NAMES = (
 
 
 def vanished() -> dict[str, str]:
-    """Why each of some things cannot follow, among those of the libraries that are imported."""
+    """Say what cannot follow a switch, and why, for each vanished name of an imported library."""
     return {
         private.subject: f"this version of {private.module} has no {private.name}"
         for private in NAMES

@@ -1,4 +1,4 @@
-"""What some built-in objects show only to the garbage collector, which lists it in an order of their own."""
+"""The contents that some built-in objects show only to the garbage collector, in an order of their own."""
 
 import functools
 import gc
@@ -11,31 +11,37 @@ from typing import Any
 from .tricks import self_test
 
 CacheEntry = tuple[tuple[Any, ...], dict[str, Any], object]
-"""The arguments, the keywords and the result."""
+"""A cached call's arguments, keywords and result."""
 
 
 def cache_entries(wrapper: Any) -> list[CacheEntry]:
     """The entries of an `lru_cache`, oldest first. A bounded one lists each result after its key."""
-    count, held = wrapper.cache_info().currsize, gc.get_referents(wrapper)
+    count = wrapper.cache_info().currsize
+    referents = gc.get_referents(wrapper)
     if not count:
         return []
     tables = [
-        part for part in held if type(part) is dict and len(part) == count and part is not vars(wrapper)
+        part for part in referents if type(part) is dict and len(part) == count and part is not vars(wrapper)
     ]
-    keywords_mark = [part for part in held if type(part) is object][-1]
+    keywords_mark = [part for part in referents if type(part) is object][-1]
     pairs = list(tables[-1].items())
     if wrapper.cache_parameters()["maxsize"] is not None:
-        waiting, pairs, rest = set(map(id, tables[-1])), [], iter(held)
+        unseen_keys = set(map(id, tables[-1]))
+        pairs = []
+        rest = iter(referents)
         for key in rest:
-            if id(key) in waiting:
-                waiting.remove(id(key))
+            if id(key) in unseen_keys:
+                unseen_keys.remove(id(key))
                 pairs.append((key, next(rest)))
     is_typed = wrapper.cache_parameters()["typed"]
     return [(*_call_of(key, keywords_mark, is_typed), result) for key, result in pairs]
 
 
 def _call_of(key: Any, keywords_mark: object, is_typed: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A key has the arguments, then a mark and each keyword with its value, then the types of all values."""
+    """Split a cache key into the arguments and keywords of its call.
+
+    A key has the arguments, then a mark and each keyword with its value, then the types of all values.
+    """
     parts = key if type(key) is tuple else (key,)
     mark = next((place for place, part in enumerate(parts) if part is keywords_mark), None)
     if mark is None:
@@ -56,11 +62,11 @@ def CACHES() -> bool:
     return True
 
 
-def queued_items(waiting: Any) -> list[Any]:
+def queued_items(simple_queue: Any) -> list[Any]:
     """The items of a `SimpleQueue`. Before Python 3.13 they are in a list, after those that were taken."""
-    held = [part for part in gc.get_referents(waiting) if part is not type(waiting)]
-    items: list[Any] = held[-1] if sys.version_info < (3, 13) else held
-    return items[len(items) - waiting.qsize() :]
+    referents = [part for part in gc.get_referents(simple_queue) if part is not type(simple_queue)]
+    items: list[Any] = referents[-1] if sys.version_info < (3, 13) else referents
+    return items[len(items) - simple_queue.qsize() :]
 
 
 @self_test("the items of a SimpleQueue", otherwise="one that has items stops a switch")
@@ -75,9 +81,9 @@ def QUEUES() -> bool:
 
 def arguments_of_local(local: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments with which a subclass of `threading.local` sets up each thread."""
-    held = gc.get_referents(local)
-    arguments = next((part for part in held if type(part) is tuple), ())
-    tables = [part for part in held if type(part) is dict and part is not vars(local)]
+    referents = gc.get_referents(local)
+    arguments = next((part for part in referents if type(part) is tuple), ())
+    tables = [part for part in referents if type(part) is dict and part is not vars(local)]
     return arguments, next((table for table in tables if set(map(type, table)) == {str}), {})
 
 
@@ -90,9 +96,9 @@ def LOCALS() -> bool:
     return [arguments_of_local(Sample(1, b=2)), arguments_of_local(Sample())] == [((1,), {"b": 2}), ((), {})]
 
 
-def csv_stream(table: Any) -> Any:
+def csv_stream(reader_or_writer: Any) -> Any:
     """The iterator that a csv reader reads from, or the method that a writer writes with."""
-    return gc.get_referents(table)[1]
+    return gc.get_referents(reader_or_writer)[1]
 
 
 @self_test("the file of a csv reader or writer", otherwise="those become placeholders")

@@ -14,7 +14,7 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 _SMALLEST_TABLE = 8
 _LINEAR_PROBES = 9
 _MASK, _TABLE = 2, 3
-"""The places of these fields, which follow two counts."""
+"""The indices of these two words in a set, which follow two counts."""
 
 Layout = tuple[int, list[int], list[int]]
 """The size of a set's table, the slots of its elements, and those that removals have marked."""
@@ -64,7 +64,7 @@ def arrange(elements: set[Any], order: Sequence[Any], layout: Layout) -> None:
 
 
 class _Filler:
-    """Takes a slot, and is removed again."""
+    """An element that takes a slot and is removed again, which leaves the slot marked."""
 
     def __init__(self, slot: int) -> None:
         self._slot = slot
@@ -74,6 +74,8 @@ class _Filler:
 
 
 class _Brake(_Filler):
+    """A key that stops `set.update` by raising when it is compared."""
+
     __hash__ = _Filler.__hash__
 
     def __eq__(self, other: object) -> bool:
@@ -81,7 +83,7 @@ class _Brake(_Filler):
 
 
 def _grow(elements: set[Any], size: int) -> None:
-    """`update` makes room for a whole dict before it adds a key, and the first key stops it."""
+    """Grow a set's table: `update` makes room for a whole dict, and then the first key stops it."""
     if size > _SMALLEST_TABLE:
         (first,) = elements
         keys = dict.fromkeys([_Brake(hash(first)), *(object() for _ in range(size // 2 - 3))])
@@ -92,19 +94,19 @@ def _grow(elements: set[Any], size: int) -> None:
 def _insertions(wanted: list[tuple[Any, int]], size: int) -> list[Any] | None:
     """An order in which each element lands in its slot. There is none if the hashes have changed."""
     taken: set[int] = set()
-    found = []
+    order = []
     while wanted:
         waiting = []
         for element, slot in wanted:
             if next(probe for probe in _probes(hash(element), size - 1) if probe not in taken) == slot:
                 taken.add(slot)
-                found.append(element)
+                order.append(element)
             else:
                 waiting.append((element, slot))
         if len(waiting) == len(wanted):
             return None
         wanted = waiting
-    return found
+    return order
 
 
 def _probes(hashed: int, mask: int) -> Iterator[int]:

@@ -102,12 +102,12 @@ def is_read_only(connection: sqlite3.Connection, schema: str, path: str) -> bool
 
 
 def may_have_written(connection: sqlite3.Connection, schema: str) -> bool:
-    """Within the open transaction."""
+    """Whether the open transaction may have written to a schema."""
     return connection.in_transaction and _call("txn_state", connection, schema.encode()) in (None, _WRITING)
 
 
 def storage(connection: sqlite3.Connection, schema: str) -> int | None:
-    """The same for connections that share a database in memory."""
+    """Return the address of a schema's storage, which connections to one database in memory share."""
     address = ctypes.c_void_p()
     _call("file_control", connection, schema.encode(), _FILE_POINTER, ctypes.byref(address))
     return address.value

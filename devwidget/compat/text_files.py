@@ -54,14 +54,19 @@ def TEXT_FIELDS() -> bool:
     content = "é\nabc\n"
     sample = io.TextIOWrapper(io.BytesIO(content.encode()), "utf-8", newline="\n")
     sample.readline()
-    found = fields_of(sample)
+    text_fields = fields_of(sample)
     names = ("buffer", "errors", "readnl", "decoded_chars", "snapshot", "encoder", "decoder")
-    *plain, encoder, decoder = (fields.object_in(sample, getattr(found, name)) for name in names)
-    numbers = found.telling, found.decoded_chars_used, found.b2cratio, found.chunk_size
+    *plain, encoder, decoder = (fields.object_in(sample, getattr(text_fields, name)) for name in names)
+    numbers = (
+        text_fields.telling,
+        text_fields.decoded_chars_used,
+        text_fields.b2cratio,
+        text_fields.chunk_size,
+    )
     next(sample)
     return (
         plain == [sample.buffer, sample.errors, "\n", content, (0, content.encode())]
         and (encoder.encode("é"), decoder.decode(b"a")) == ("é".encode(), "a")
         and numbers == (True, 2, 7 / 6, sample._CHUNK_SIZE)  # type: ignore[attr-defined]
-        and not found.telling
+        and not text_fields.telling
     )

@@ -8,6 +8,8 @@ from ..core.errors import DeviceError
 
 @dataclass
 class Trick:
+    """A use of CPython's or a library's internals, with the self-test that must pass first."""
+
     subject: str
     otherwise: str
     """What the user can expect where the self-test fails."""
@@ -18,7 +20,7 @@ class Trick:
         if self.has_passed is None:
             try:
                 self.has_passed = bool(self.check())
-            except (RecursionError, MemoryError):  # these tell of the moment, and not of the layout
+            except (RecursionError, MemoryError):  # these may pass, and say nothing of the layout
                 raise
             except Exception:
                 self.has_passed = False
@@ -31,7 +33,7 @@ class Trick:
 
 
 TRICKS: list[Trick] = []
-"""Those of the modules that have been imported."""
+"""The tricks of the modules that have been imported."""
 
 
 def self_test(subject: str, *, otherwise: str) -> Callable[[Callable[[], bool]], Trick]:

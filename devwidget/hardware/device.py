@@ -1,4 +1,4 @@
-"""One entry of the inventory."""
+"""A device, as one entry of the inventory."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -22,10 +22,10 @@ class Device:
     processes: list[Holder] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)
     reason: str | None = None
-    """Why it cannot be used, if it cannot."""
+    """Why the device cannot be used, or None if it can."""
     exclusive: bool = False
     unified: bool = False
-    """Its memory is the machine's own."""
+    """Whether the device's memory is the machine's own."""
 
     @property
     def usable(self) -> bool:
@@ -41,4 +41,4 @@ class Device:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Device":
         fields = {name: value for name, value in data.items() if name != "usable"}
-        return cls(**{**fields, "processes": [Holder(**one) for one in data["processes"]]})
+        return cls(**{**fields, "processes": [Holder(**holder) for holder in data["processes"]]})

@@ -20,7 +20,7 @@ from .vendor import Vendor
 
 _START = "cuda:start"
 _ORDER = values.Values(
-    "PCI_BUS_ID or FASTEST_FIRST", "PCI_BUS_ID|FASTEST_FIRST", lambda v: v or "FASTEST_FIRST"
+    "PCI_BUS_ID or FASTEST_FIRST", "PCI_BUS_ID|FASTEST_FIRST", lambda value: value or "FASTEST_FIRST"
 )
 _GUESSES = (
     *("CUDA_VISIBLE_GPUS", "CUDA_VISIBLE_GPU", "CUDA_DEVICES_VISIBLE"),
@@ -42,13 +42,13 @@ class Nvidia(Vendor):
     )
 
     def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
-        """Without a card, one unusable entry that says why."""
+        """Return the visible cards, or else one unusable entry that says why there are none."""
         try:
             return nvml.visible(env)
         except DeviceError as reason:
             # Older Jetsons have no NVML.
-            found = super().devices(env, wait=wait) if machine.is_tegra() else []
-            return [replace(one, unified=True) for one in found] or [
+            probed = super().devices(env, wait=wait) if machine.is_tegra() else []
+            return [replace(device, unified=True) for device in probed] or [
                 Device(self.kind, "NVIDIA GPU", reason=str(reason))
             ]
 
@@ -59,7 +59,7 @@ class Nvidia(Vendor):
     def choose(
         self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
     ) -> dict[str, str | None]:
-        """By number wherever that is certain, since much code parses the mask with `int`."""
+        """Return the settings that choose cards, by number where that is certain: much code calls `int`."""
         try:
             cards = nvml.all_cards()
         except DeviceError:
@@ -69,13 +69,19 @@ class Nvidia(Vendor):
         if order is None:
             return {self.mask: ",".join(uuids)}
         numbers = [order.index(uuid) for uuid in uuids]
-        given = str(_ORDER.meaning(env.get(self.order)))
+        given_order = str(_ORDER.meaning(env.get(self.order)))
         as_on_the_bus = [cards[number].device.uuid for number in numbers] == uuids
-        is_either_order = nvml.are_alike(cards) or (as_on_the_bus and given != "PCI_BUS_ID")
-        return {self.mask: ",".join(map(str, numbers)), **({} if is_either_order else {self.order: given})}
+        is_either_order = nvml.are_alike(cards) or (as_on_the_bus and given_order != "PCI_BUS_ID")
+        return {
+            self.mask: ",".join(map(str, numbers)),
+            **({} if is_either_order else {self.order: given_order}),
+        }
 
     def _has_plain_numbers(self, cards: Sequence[nvml.Card], env: Mapping[str, str]) -> bool:
-        """MIG, a lost card and the Multi-Process Service renumber cards. A launcher's UUIDs stay too."""
+        """Whether a mask may use numbers.
+
+        MIG, a lost card and the Multi-Process Service renumber cards. A launcher's UUIDs stay too.
+        """
         return not (
             any(card.slices or card.device.reason for card in cards)
             or os.path.exists(os.path.join(env.get("CUDA_MPS_PIPE_DIRECTORY", _MPS_FOLDER), "control"))
@@ -95,11 +101,11 @@ class Nvidia(Vendor):
         if values.MASK.meaning(value) == "":
             return None
         try:
-            found = nvml.all_cards()
+            all_cards = nvml.all_cards()
         except DeviceError:
-            found = []
-        cards = [card.device.uuid or "" for card in found]
-        slices = [one.uuid or "" for card in found for one in card.slices]
+            all_cards = []
+        cards = [card.device.uuid or "" for card in all_cards]
+        slices = [mig_slice.uuid or "" for card in all_cards for mig_slice in card.slices]
         wanted = masks.cuda_visible(value, cards, slices)
         entries = (value or "").rstrip(", ").partition(",-1")[0].split(",")
         # "0" is everyone's way of saying "the first card, if there is one".
@@ -112,9 +118,10 @@ class Nvidia(Vendor):
             )
             message = f"{shown} will not work: {why}."
             return Notice("malformed", self.mask, message, "To see the cards, run: %device list")
-        if not set(wanted) <= set(masks.cuda_visible(LAUNCH.get(self.mask), [*cards], slices)) | (
-            set() if self.mask in LAUNCH else set(slices)
-        ):
+        allowed = set(masks.cuda_visible(LAUNCH.get(self.mask), cards, slices))
+        if self.mask not in LAUNCH:
+            allowed.update(slices)
+        if not set(wanted) <= allowed:
             message = (
                 f"{shown} leaves the cards that this kernel was given "
                 f"({self.mask}={LAUNCH[self.mask]}); the others may be someone else's."
@@ -123,8 +130,8 @@ class Nvidia(Vendor):
         return None
 
     def leaves(self, value: str | None, cards: Sequence[str]) -> bool:
-        found = self.devices(environment.changed(os.environ, {self.mask: value}), wait=False)
-        return [one.uuid for one in found] == list(cards)
+        visible = self.devices(environment.changed(os.environ, {self.mask: value}), wait=False)
+        return [device.uuid for device in visible] == list(cards)
 
     def mask_finding(self, fix: str) -> Finding | None:
         if self.devices(os.environ, wait=False)[0].spec != self.kind:
@@ -132,7 +139,7 @@ class Nvidia(Vendor):
         return Finding("mask", f"{self.mask}={os.environ.get(self.mask)!r} leaves no card", fix)
 
     def absence_finding(self, env: Mapping[str, str]) -> Finding | None:
-        """For the doctor, on a machine without a usable accelerator."""
+        """Tell the doctor why this machine has no usable accelerator."""
         try:
             nvml.visible(env)
         except nvml.AllMasked as error:
@@ -142,7 +149,10 @@ class Nvidia(Vendor):
         except nvml.NoAnswer as error:
             return Finding("driver", str(error), "nvidia-smi (after a driver update, reboot)")
         except DeviceError as error:
-            if any(one.startswith(_DISPLAY_CLASS) for one in machine.pci_devices(_PCI_VENDOR, "class")):
+            if any(
+                pci_class.startswith(_DISPLAY_CLASS)
+                for pci_class in machine.pci_devices(_PCI_VENDOR, "class")
+            ):
                 fix = "install the driver; for a container: docker run --gpus all"
                 return Finding("driver", f"an NVIDIA card is there, but {error}", fix)
             message = f"no accelerator was found on this machine ({error}), so it runs on the CPU"

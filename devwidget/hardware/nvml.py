@@ -17,7 +17,7 @@ _DRIVER_SECONDS = 30
 
 
 class NoCards(DeviceError):
-    """The message is a clause that says why no card is there."""
+    """No card can be used. The message is a clause that says why."""
 
 
 class NoAnswer(NoCards):
@@ -48,7 +48,7 @@ def visible(env: Mapping[str, str]) -> list[Device]:
     """The cards and MIG slices that the mask in `env` leaves, numbered as CUDA numbers them."""
     mask = env.get("CUDA_VISIBLE_DEVICES")
     cards = {card.device.uuid or "": card for card in all_cards()}
-    slices = {one.uuid or "": one for card in cards.values() for one in card.slices}
+    slices = {mig_slice.uuid or "": mig_slice for card in cards.values() for mig_slice in card.slices}
     is_numeric = mask and re.match(r"\s*\d", mask)
     order = (is_numeric and driver_order(list(cards.values()), env)) or list(cards)
     devices: list[Device] = []
@@ -147,7 +147,7 @@ def _device(nvml: Any, handle: Any) -> Device:
 
 
 def _optional(nvml: Any, query: Callable[[], T]) -> T | None:
-    """Many queries are unsupported or forbidden on some cards and in some containers."""
+    """Return a query's result, or None: many are unsupported or forbidden on some cards and containers."""
     try:
         return query()
     except nvml.NVMLError:

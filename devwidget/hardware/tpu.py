@@ -26,7 +26,11 @@ _GENERATIONS = {
 
 def _chips() -> list[str]:
     """The generation of each chip."""
-    return [_GENERATIONS[one] for one in machine.pci_devices(_GOOGLE, "device") if one in _GENERATIONS]
+    return [
+        _GENERATIONS[device_id]
+        for device_id in machine.pci_devices(_GOOGLE, "device")
+        if device_id in _GENERATIONS
+    ]
 
 
 class Tpu(Vendor):
@@ -36,21 +40,12 @@ class Tpu(Vendor):
     )
 
     def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
-        """One for all the chips."""
+        """Return one device for all the chips."""
         if not (chips := _chips()):
             return []
         holders = list(map(Holder, files.processes_holding("/dev/accel", "/dev/vfio/")))
-        return [
-            Device(
-                "tpu",
-                f"TPU {chips[0]}, {plural(len(chips), 'chip')}",
-                None,
-                None,
-                None,
-                holders,
-                exclusive=True,
-            )
-        ]
+        name = f"TPU {chips[0]}, {plural(len(chips), 'chip')}"
+        return [Device("tpu", name, processes=holders, exclusive=True)]
 
     def hide(self) -> dict[str, str | None]:
         return {} if _chips() else {"TPU_SKIP_MDS_QUERY": "1"}

@@ -6,21 +6,21 @@ from .. import frameworks
 from ..core.notices import Notice
 from ..core.setting import Setting
 from ..core.status import Finding
-from . import accelerator, masks
+from . import masks, probed_devices
 from .device import Device
 
 
 class Vendor:
-    """As it stands, this is a vendor whose devices are known through a framework's probe."""
+    """A vendor of accelerators. By default its devices are known through a framework's probe."""
 
     kind = ""
     driver = ""
-    """Its name in messages."""
+    """The driver's name in messages."""
     mask: str | None = None
-    """The variable that hides its devices."""
+    """The environment variable that hides the vendor's devices."""
     settings: tuple[Setting, ...] = ()
     tool = "%device list"
-    """A command that shows the state of its devices."""
+    """A command that shows the state of the vendor's devices."""
     has_indices = True
     reserves_name = True
     """Whether `kind` is a spec even on a machine without it, so that no group or plugin can be named so."""
@@ -29,8 +29,8 @@ class Vendor:
         self.kind = kind or self.kind
 
     def devices(self, env: Mapping[str, str], *, wait: bool) -> list[Device]:
-        """Those that the masks in `env` leave, with their memory. With `wait`, a probe may be started."""
-        return [one for one in accelerator.visible(env, wait=wait) if one.kind == self.kind]
+        """Return the devices that the masks in `env` leave. With `wait`, a probe may be started."""
+        return [device for device in probed_devices.visible(env, wait=wait) if device.kind == self.kind]
 
     def import_bindings(self) -> None:
         """Import what `devices` would, and ask the driver nothing."""
@@ -46,20 +46,18 @@ class Vendor:
         return {}
 
     def why_absent(self) -> str | None:
-        """What rules its devices out, without looking for them."""
-        explicit = frameworks.TORCH
+        """Say what rules the vendor's devices out, without looking for them."""
+        torch = frameworks.TORCH
         return (
-            None
-            if explicit.built_for() == self.kind
-            else f"no {self.kind} build of {explicit.name} is installed"
+            None if torch.built_for() == self.kind else f"no {self.kind} build of {torch.name} is installed"
         )
 
     def started(self) -> bool:
-        """Whether its driver has started in this process, if that shows without a framework."""
+        """Whether the driver has started in this process, if that shows without a framework."""
         return False
 
     def judge_mask(self, value: str | None, shown: str) -> Notice | None:
-        """For a mask that names a card which is not there, or not the kernel's to use."""
+        """Return a notice if a mask names a card that is not there, or not the kernel's to use."""
         return None
 
     def leaves(self, value: str | None, cards: Sequence[str]) -> bool:
@@ -67,7 +65,7 @@ class Vendor:
         return False
 
     def mask_finding(self, fix: str) -> Finding | None:
-        """For the doctor, if this process's mask leaves no card."""
+        """Return a finding for the doctor if this process's mask leaves no card."""
         return None
 
     def versions(self) -> dict[str, str]:

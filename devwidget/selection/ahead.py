@@ -10,7 +10,10 @@ from .verify import Verification
 
 
 class CheckAhead:
-    """A success goes into the cache. A failure is found again, and told, by the switch that meets it."""
+    """A verification that runs in the background.
+
+    A success goes into the cache. A failure is found again, and told, by the switch that meets it.
+    """
 
     def __init__(self, verification: Verification, *, is_on_cpu: bool) -> None:
         self._verification, self.keys = verification, verification.open_keys
@@ -32,13 +35,13 @@ class CheckAhead:
             processes.set_background(group, background)
 
     def pause(self, pause: bool) -> None:
-        """Not one on a card, which it would then hold for as long as the cell runs."""
+        """Pause or resume the probes, but not on a card, which they would hold while the cell runs."""
         for group in self._verification.groups if pause != self._is_paused and self._is_on_cpu else ():
             processes.pause_group(group, pause)
         self._is_paused = pause
 
     def hurry(self) -> None:
-        """A switch is about to need it."""
+        """Let the probes run at full speed, since a switch is about to need their answer."""
         self.pause(False)
         self._set_background(False)
 

@@ -15,7 +15,7 @@ from .settings import SETTINGS
 from .syntax import options_of
 
 SAME_AS_BEFORE = "@same"
-"""In a suggested line, it stands for a value of --env that may be secret."""
+"""What stands in a suggested line for a value of --env that may be secret."""
 _ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "never", "0")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = r"(\d{1,9}(?:[.,]\d{1,9})?|\.\d{1,9}) ?((?:second|sec|minute|min|hour|hr|day)s?|[smhd]) ?"
@@ -46,7 +46,7 @@ class _Switch(Struct, frozen=True, tag=True):
 
 
 def _quoted(word: str) -> str:
-    """shlex would make cfg['log'] hard to read."""
+    """Quote a word for a command line. shlex alone would make cfg['log'] hard to read."""
     return f'"{word}"' if "'" in word and not set(word) & set('"\\') else shlex.quote(word)
 
 
@@ -89,12 +89,12 @@ class Park(_Switch, frozen=True):
 
 class SetAutosave(Struct, frozen=True, tag=True):
     on: bool | None
-    """None only asks."""
+    """The new state, or None only to ask for the present one."""
 
 
 class SetIdle(Struct, frozen=True, tag=True):
     seconds: float | None
-    """0 turns it off, and None only asks."""
+    """The idle time before parking. 0 turns parking off, and None only asks."""
 
 
 class ShowSaves(Struct, frozen=True, tag=True):
@@ -102,11 +102,11 @@ class ShowSaves(Struct, frozen=True, tag=True):
 
 
 Moving = Switch | SaveTo | LoadFrom | Recover | Park
-Keeping = SaveTo | LoadFrom | Recover | Park | SetAutosave | SetIdle | ShowSaves
+StorageCommand = SaveTo | LoadFrom | Recover | Park | SetAutosave | SetIdle | ShowSaves
 
 
 class NameGroups(Struct, frozen=True, tag=True):
-    """The names count only if the notebook reaches their default."""
+    """Name groups of devices. The names count only if the notebook reaches their default."""
 
     groups: dict[str, str]
     default: str
@@ -114,13 +114,13 @@ class NameGroups(Struct, frozen=True, tag=True):
 
 
 class ShowDevices(Struct, frozen=True, tag=True):
-    """For a worker in another kernel: only the host knows the notebook's kernelspecs."""
+    """List a kernel's devices for a worker in another: only the host knows the notebook's kernelspecs."""
 
     kernel: str
     as_json: bool
 
 
-Command = Switch | Keeping | NameGroups | ShowDevices
+Command = Switch | StorageCommand | NameGroups | ShowDevices
 
 
 def switch_for(request: Request, preferences: Preferences) -> Switch:
@@ -137,7 +137,7 @@ def parse_switch(words: Sequence[str], preferences: Preferences) -> Switch:
     return switch_for(parse_request(words), preferences)
 
 
-def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | Keeping:
+def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | StorageCommand:
     word, rest = words[0].lower() if words else "", words[1:]
     if word not in LATER_COMMANDS or preferences.has_named(word):
         return parse_switch(words, preferences)
@@ -149,13 +149,13 @@ def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | Ke
     request = request_with(options)
     if word in ("save", "load"):
         return (SaveTo if word == "save" else LoadFrom)(request, " ".join(plain))
-    _without_path(word, plain)
+    _refuse_arguments(word, plain)
     if word == "saves":
         return ShowSaves()
     return Recover(request) if word == "recover" else Park(request)
 
 
-def _without_path(word: str, plain: Sequence[str]) -> None:
+def _refuse_arguments(word: str, plain: Sequence[str]) -> None:
     advice = {
         "recover": "To load one checkpoint of several, run: %device load PATH",
         "park": "To park after some idle time, run: %device idle 30m",
@@ -173,7 +173,7 @@ def _on_or_off(text: str) -> bool | None:
 
 
 def parse_duration(text: str, example: str) -> float:
-    """Seconds, from `30m`, `1 h 30 min` or `off`. The advice in an error begins with `example`."""
+    """Read `30m`, `1 h 30 min` or `off` as seconds. The advice in an error begins with `example`."""
     cleaned = text.strip().lower()
     if cleaned in _OFF:
         return 0

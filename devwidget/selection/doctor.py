@@ -1,4 +1,4 @@
-"""Why am I on the CPU? For each framework, the first broken link from the hardware to the runtime."""
+"""The doctor, which finds for each framework the first broken link from the hardware to the runtime."""
 
 import functools
 import os
@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from .. import frameworks, hardware
-from ..compat import private_names, survey
+from ..compat import private_names, support_checks
 from ..core import secret_values
 from ..core.errors import DeviceError
 from ..core.platform import machine
@@ -35,7 +35,7 @@ class Report:
     settings: dict[str, str]
     frameworks: dict[str, Finding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    tested: dict[str, list[str]] = field(default_factory=survey.tested_versions)
+    tested: dict[str, list[str]] = field(default_factory=support_checks.tested_versions)
     failed_checks: dict[str, str] = field(default_factory=dict)
     """What follows from each self-test that has failed, and each private name that has vanished."""
 
@@ -62,7 +62,7 @@ class Report:
 
 
 def versions() -> dict[str, str | None]:
-    distributions = (name for one in frameworks.ADAPTERS.values() for name in one.distributions)
+    distributions = (name for adapter in frameworks.ADAPTERS.values() for name in adapter.distributions)
     return {
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -70,29 +70,35 @@ def versions() -> dict[str, str | None]:
             name: builds.version(name)
             for name in ("devwidget", "ipykernel", "ipython", "cloudpickle", *distributions)
         },
-        **{name: one for vendor in hardware.VENDORS.values() for name, one in vendor.versions().items()},
+        **{
+            name: version
+            for vendor in hardware.VENDORS.values()
+            for name, version in vendor.versions().items()
+        },
     }
 
 
-def versions_line(found: Mapping[str, str | None], tested: Mapping[str, list[str]] = {}) -> str:
+def versions_line(installed: Mapping[str, str | None], tested: Mapping[str, list[str]] = {}) -> str:
     def described(name: str, version: str) -> str:
         if name not in tested:
             return f"{name} {version}"
-        verdict = "tested" if survey.is_among(version, tested[name]) else "UNTESTED; tested"
+        verdict = "tested" if support_checks.is_among(version, tested[name]) else "UNTESTED; tested"
         return f"{name} {version} ({verdict}: {', '.join(tested[name])})"
 
-    return "Versions: " + ", ".join(described(name, version) for name, version in found.items() if version)
+    return "Versions: " + ", ".join(
+        described(name, version) for name, version in installed.items() if version
+    )
 
 
 def examine(status: Status, preferences: Preferences) -> Report:
     unshown = {"LD_LIBRARY_PATH", *secret_values.among(os.environ)}  # an address may have a password in it
     shown = (name for name in ENVIRONMENT_SETTINGS if name in os.environ and name not in unshown)
     report = Report(versions(), status.device, {name: os.environ[name] for name in shown})
-    found = [*inventory.tpus(), *inventory.gpus(preferences, wait=True)]
+    devices = [*inventory.tpus(), *inventory.gpus(preferences, wait=True)]
     for adapter in frameworks.ADAPTERS.values():
-        check = functools.partial(_runtime, adapter, preferences, report.versions)
-        report.frameworks[adapter.name] = next(_links(adapter, found, status, preferences, check))
-    report.failed_checks = survey.failed_tricks() | private_names.vanished()
+        check = functools.partial(_runtime_findings, adapter, preferences, report.versions)
+        report.frameworks[adapter.name] = next(_links(adapter, devices, status, preferences, check))
+    report.failed_checks = support_checks.failed_tricks() | private_names.vanished()
     if status.pending:
         report.notes.append(f"These settings came too late: {', '.join(status.pending)}. Run: %device apply")
     report.notes += filter(None, [status.memory_policy, status.held_by_host])
@@ -101,10 +107,11 @@ def examine(status: Status, preferences: Preferences) -> Report:
 
 
 def _links(
-    adapter: Adapter, found: list[Device], status: Status, preferences: Preferences, check: Check
+    adapter: Adapter, devices: list[Device], status: Status, preferences: Preferences, check: Check
 ) -> Iterator[Finding]:
-    """The broken links in order, then what holds if none is."""
-    state, device = status.frameworks[adapter.name], next((one for one in found if one.usable), found[0])
+    """Yield the broken links in order, then what holds if none is. Only the first is reported."""
+    state = status.frameworks[adapter.name]
+    device = next((candidate for candidate in devices if candidate.usable), devices[0])
     if not adapter.folder():
         yield Finding("wheel", "not installed", adapter.install_command)
     yield from adapter.wheel_findings()
@@ -112,7 +119,7 @@ def _links(
     others = [holder.pid for holder in device.processes if holder.pid != os.getpid()]
     nearly_full = device.memory_free is not None and device.memory_free < (device.memory_total or 0) / 20
     is_taken = device.exclusive or nearly_full
-    kinds = {one.partition(":")[0].lower() for one in state.devices or ()}
+    kinds = {name.partition(":")[0].lower() for name in state.devices or ()}
     # In a container the holders' ids are the machine's, so any of them may be this process.
     is_ours = len(others) < len(device.processes) or bool(kinds - {"cpu"})
     has_room_for_probe = not (is_taken and is_ours)
@@ -138,7 +145,7 @@ def _links(
         yield from check(device.spec)
     if kinds - {"cpu"}:
         yield Finding("ok", f"running on {some(state.devices or ())}")
-    yield from _own_settings(adapter, device, status)
+    yield from _setting_findings(adapter, device, status)
     if kinds:
         yield Finding(
             "runtime",
@@ -150,7 +157,7 @@ def _links(
     )
 
 
-def _runtime(
+def _runtime_findings(
     adapter: Adapter, preferences: Preferences, installed: Mapping[str, str | None], spec: str
 ) -> Iterator[Finding]:
     name = adapter.name
@@ -170,7 +177,7 @@ def _runtime(
         yield Finding("runtime", problem, adapter.mend_runtime(installed))
 
 
-def _own_settings(adapter: Adapter, device: Device, status: Status) -> Iterator[Finding]:
+def _setting_findings(adapter: Adapter, device: Device, status: Status) -> Iterator[Finding]:
     fix = f"%device {device.spec}"
     if status.device in ("cpu", "xla:cpu", "interpreter"):
         yield Finding(

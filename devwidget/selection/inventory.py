@@ -8,14 +8,14 @@ from ..core.errors import DeviceError
 from ..core.platform.memory import host_memory
 from ..core.target import Target
 from ..core.text import plural
-from ..hardware import accelerator
+from ..hardware import probed_devices
 from ..hardware.device import Device
 from .preferences import Preferences
 from .spec import Spec, parse_spec
 
 
 def devices(preferences: Preferences, *, wait: bool = True) -> list[Device]:
-    """With `wait`, a probe process may import a framework to look for accelerators of other vendors."""
+    """List the devices. With `wait`, a probe may import a framework to find other vendors' accelerators."""
     installed = frameworks.installed()
     free, total = host_memory()
     cpu = Device(
@@ -33,20 +33,20 @@ def devices(preferences: Preferences, *, wait: bool = True) -> list[Device]:
 
 def gpus(preferences: Preferences, *, wait: bool) -> list[Device]:
     """The usual vendor's cards or else another's; with neither, one unusable entry that says why."""
-    found = hardware.USUAL.devices(preferences.ceiling(), wait=wait)
-    if found[0].spec == hardware.USUAL.kind:
-        return other_accelerators(preferences, wait=wait) or found
-    return _with_frameworks(found)
+    cards = hardware.USUAL.devices(preferences.ceiling(), wait=wait)
+    if cards[0].spec == hardware.USUAL.kind:
+        return other_accelerators(preferences, wait=wait) or cards
+    return _with_frameworks(cards)
 
 
 def other_accelerators(preferences: Preferences, *, wait: bool) -> list[Device]:
-    found = accelerator.visible(preferences.ceiling(), wait=wait)
-    return _with_frameworks([one for one in found if one.kind != hardware.USUAL.kind])
+    visible = probed_devices.visible(preferences.ceiling(), wait=wait)
+    return _with_frameworks([device for device in visible if device.kind != hardware.USUAL.kind])
 
 
 def tpus() -> list[Device]:
-    found = _with_frameworks(hardware.TPU.devices({}, wait=False))
-    return [replace(chips, frameworks=on_tpu(chips.frameworks, as_xla=False)) for chips in found]
+    devices = _with_frameworks(hardware.TPU.devices({}, wait=False))
+    return [replace(chips, frameworks=on_tpu(chips.frameworks, as_xla=False)) for chips in devices]
 
 
 def on_tpu(able: list[str], *, as_xla: bool) -> list[str]:
@@ -62,32 +62,34 @@ def on_tpu(able: list[str], *, as_xla: bool) -> list[str]:
 
 def cards_of(target: Target, preferences: Preferences, *, wait: bool) -> list[Device]:
     """A target's own cards."""
-    found = (
+    cards = (
         hardware.vendor_of(target.hardware).devices(preferences.ceiling(), wait=wait) if target.cards else []
     )
-    return [one for one in found if (one.uuid or one.spec) in target.cards]
+    return [card for card in cards if (card.uuid or card.spec) in target.cards]
 
 
 def plugins(preferences: Preferences) -> list[Device]:
     takers = [adapter for adapter in frameworks.ADAPTERS.values() if adapter.takes_plugins]
     installed = [adapter.name for adapter in takers if adapter.folder()]
-    found: dict[str, Device] = {}
+    by_name: dict[str, Device] = {}
     for adapter in takers:
         for name in adapter.plugins():
-            plugin = found.setdefault(name, Device(name, "PJRT plugin (installed)"))
+            plugin = by_name.setdefault(name, Device(name, "PJRT plugin (installed)"))
             if adapter.name in installed:
                 plugin.frameworks.append(adapter.name)
     for name, path in preferences.plugins.items():
         reason = None if os.path.isfile(path) else f"there is no file {path}"
-        found[name] = Device(
+        by_name[name] = Device(
             name, f"PJRT plugin {os.path.basename(path)}", frameworks=installed, reason=reason
         )
-    nobody = f"a PJRT plugin needs {' or '.join(one.name for one in takers)}, which is not installed"
-    return [one if one.frameworks else replace(one, reason=nobody) for one in found.values()]
+    nobody = f"a PJRT plugin needs {' or '.join(adapter.name for adapter in takers)}, which is not installed"
+    return [device if device.frameworks else replace(device, reason=nobody) for device in by_name.values()]
 
 
 def usable_here(preferences: Preferences) -> str:
-    return ", ".join(dict.fromkeys(one.kind for one in devices(preferences, wait=False) if one.usable))
+    return ", ".join(
+        dict.fromkeys(device.kind for device in devices(preferences, wait=False) if device.usable)
+    )
 
 
 def caution(line: str, preferences: Preferences) -> str | None:
@@ -104,20 +106,24 @@ def _why_lacking(spec: Spec, preferences: Preferences) -> str | None:
     if spec.kind == "auto":
         return None
     listed = gpus(preferences, wait=False) if spec.kind == "gpu" else devices(preferences, wait=False)
-    found = [one for one in listed if spec.kind in ("gpu", one.kind)]
-    if not found:
+    matches = [device for device in listed if spec.kind in ("gpu", device.kind)]
+    if not matches:
         return "this machine has no such device"
-    if not any(one.usable for one in found):
-        return found[0].reason
-    is_counted = found[0].spec != found[0].kind
-    if is_counted and any(one.isdigit() and int(one) >= len(found) for one in spec.selectors):
-        return f"there is only {', '.join(one.spec for one in found)}"
+    if not any(device.usable for device in matches):
+        return matches[0].reason
+    is_counted = matches[0].spec != matches[0].kind
+    if is_counted and any(
+        selector.isdigit() and int(selector) >= len(matches) for selector in spec.selectors
+    ):
+        return f"there is only {', '.join(device.spec for device in matches)}"
     return None
 
 
-def _with_frameworks(found: list[Device]) -> list[Device]:
-    if not found:
+def _with_frameworks(cards: list[Device]) -> list[Device]:
+    if not cards:
         return []
-    able, unable = frameworks.able(found[0].kind)
+    able, unable = frameworks.able(cards[0].kind)
     reason = None if able else frameworks.why_none(unable)
-    return [replace(one, frameworks=[] if one.reason else able, reason=one.reason or reason) for one in found]
+    return [
+        replace(card, frameworks=[] if card.reason else able, reason=card.reason or reason) for card in cards
+    ]

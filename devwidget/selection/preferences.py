@@ -19,23 +19,23 @@ COMMANDS = (
     *("guard", "plugin", "groups", "compare", "help"),
 )
 LATER_COMMANDS = ("save", "load", "saves", "autosave", "recover", "park", "idle")
-"""Notebooks may have given these names to groups or plugins, which win."""
+"""The commands whose names a notebook may have given to groups or plugins, which then win."""
 
 
 @dataclass(frozen=True)
 class Preferences:
-    """The guard of the process that runs the cells holds the present ones."""
+    """The user's lasting choices. The guard of the process that runs the cells holds the present ones."""
 
     env: dict[str, str | None] | None = None
-    """None while nothing watches the writes."""
+    """The user's writes to the environment, or None while nothing watches them."""
     guard: str = "warn"
     plugins: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     default_group: str | None = None
     hash_seed: str | None = None
-    """From --env. A cell's write does not count, as it does not in a plain kernel."""
+    """The seed from --env. A cell's write does not count, as it does not in a plain kernel."""
     setup_cells: dict[str, str] = field(default_factory=dict)
-    """The text of each, by its id."""
+    """The text of each setup cell, by its id."""
 
     def has_named(self, word: str) -> bool:
         return word in self.groups or word in self.plugins
@@ -49,8 +49,9 @@ class Preferences:
         return replace(self, env={**self.user_env(), **changes})
 
     def merged_with_foreign(self, theirs: "Preferences") -> "Preferences":
-        """Another environment was sent only some of the user's writes, so it cannot know them all."""
-        writes = {  # but a search path that was extended there is of no use anywhere else
+        """Merge in another environment's preferences, which have only some of the user's writes."""
+        # A search path that was extended there is of no use anywhere else.
+        writes = {
             name: value
             for name, value in theirs.user_env().items()
             if not (name.endswith("PATH") and os.pathsep in (value or ""))

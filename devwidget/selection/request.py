@@ -14,7 +14,7 @@ from .syntax import SWITCH_OPTIONS, Option
 
 MAX_COUNT = 256
 OWN_ENVIRONMENT = "local"
-"""For --kernel: the environment of the notebook's own kernel."""
+"""The value of --kernel that names the environment of the notebook's own kernel."""
 PATH_OPTIONS = ("drop", "keep", "retarget")
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)\#|[^\#])*""")
 
@@ -38,7 +38,7 @@ class Request:
     no_setup: bool = False
     retarget: Sequence[str] = ()
     is_return: bool = False
-    """Whether it ends a `%%device` cell."""
+    """Whether the request ends a `%%device` cell."""
 
     def __post_init__(self) -> None:
         if self.count is not None and (type(self.count) is not int or not 1 <= self.count <= MAX_COUNT):
@@ -76,10 +76,10 @@ def split_words(line: str) -> list[str]:
     return words
 
 
-def take_options(words: Sequence[str], known: Sequence[Option]) -> tuple[list[str], dict[str, list[str]]]:
+def take_options(words: Sequence[str], allowed: Sequence[Option]) -> tuple[list[str], dict[str, list[str]]]:
     """Separate plain words from options. Each option maps to the values it was given."""
-    switches = [option.name for option in known if not option.value]
-    valued = [option.name for option in known if option.value]
+    switches = [option.name for option in allowed if not option.value]
+    valued = [option.name for option in allowed if option.value]
     plain: list[str] = []
     options: dict[str, list[str]] = {}
     remaining = iter(words)
@@ -113,7 +113,7 @@ def parse_request(words: Sequence[str]) -> Request:
 
 
 def request_with(options: Mapping[str, Sequence[str]], spec: str | None = None) -> Request:
-    """From what `take_options` has found."""
+    """Make a request from the options that `take_options` has found."""
     values: dict[str, Any] = {name[2:].replace("-", "_"): True for name in options if not options[name]}
     for name in PATH_OPTIONS:
         listed = ",".join(options.get(f"--{name}", []))
@@ -136,11 +136,11 @@ def request_for(
     request = parse_request(split_words(str(spec)))
     if not request.spec:
         raise DeviceError("No device was named. Try cpu, cuda, cuda:1 or xla.")
-    given = {name: None if value in (None, "") else str(value) for name, value in (env or {}).items()}
+    given_env = {name: None if value in (None, "") else str(value) for name, value in (env or {}).items()}
     return replace(
         request,
         count=request.count if count is None else count,
-        env={**request.env, **given},
+        env={**request.env, **given_env},
         kernel=request.kernel if kernel is None else kernel,
     )
 

@@ -19,11 +19,13 @@ from .spec import KINDS, Spec, parse_spec
 
 
 def resolve(request: Request, preferences: Preferences) -> Target:
-    """Raises a DeviceError whose message is a clause, for the caller to put in a sentence."""
+    """Resolve a request, or raise a DeviceError whose message is a clause for the caller's sentence."""
     request = preferences.expand(request)
     if request.spec == UNSELECTED:
         return _unselected(request.inherited, preferences)
-    spec, note, env = parse_spec(request.spec), "", preferences.worker_env(request.env)
+    spec = parse_spec(request.spec)
+    env = preferences.worker_env(request.env)
+    note = ""
     if spec.kind == "auto":
         spec, note = _best(env, preferences)
     target = _target(spec, preferences)
@@ -37,7 +39,9 @@ def resolve(request: Request, preferences: Preferences) -> Target:
 
 
 def _check_count(target: Target, spec: Spec) -> None:
-    counter = next((one for one in frameworks.ADAPTERS.values() if one.counts_devices(target.name)), None)
+    counter = next(
+        (adapter for adapter in frameworks.ADAPTERS.values() if adapter.counts_devices(target.name)), None
+    )
     if counter is None:
         raise DeviceError(f"--count makes virtual CPU devices, so it goes with cpu or xla:cpu, not {spec}")
     if counter.name not in target.frameworks:
@@ -90,14 +94,19 @@ def _target(spec: Spec, preferences: Preferences) -> Target:
 
 
 def _unselected(env: Mapping[str, str | None], preferences: Preferences) -> Target:
-    """It lists all cards, since the old worker may have to let go of any of them first."""
-    found = [one for one in (*inventory.tpus(), *inventory.gpus(preferences, wait=False)) if one.usable]
+    """Return the target of a restart without a device.
+
+    It lists all cards, since the old worker may have to let go of any of them first.
+    """
+    usable = [
+        device for device in (*inventory.tpus(), *inventory.gpus(preferences, wait=False)) if device.usable
+    ]
     return Target(
         UNSELECTED,
-        found[0].kind if found else "cpu",
+        usable[0].kind if usable else "cpu",
         env=dict(env),
-        cards=[one.uuid or one.spec for one in found],
-        exclusive=any(one.exclusive or one.kind == "tpu" for one in found),
+        cards=[device.uuid or device.spec for device in usable],
+        exclusive=any(device.exclusive or device.kind == "tpu" for device in usable),
     )
 
 
@@ -110,13 +119,15 @@ def _hiding_all_but(kind: str) -> dict[str, str | None]:
 
 
 def _tpu(name: str) -> Target:
-    found = inventory.tpus()
-    if not found:
+    tpus = inventory.tpus()
+    if not tpus:
         raise DeviceError("this machine has no TPU chips")
-    _require(found[0])
+    _require(tpus[0])
     able, unable = frameworks.able("tpu")
     chosen = inventory.on_tpu(able, as_xla=name == "xla")
-    unable |= {other: "it gets the TPU only under %device xla" for other in able if other not in chosen}
+    unable |= {
+        framework: "it gets the TPU only under %device xla" for framework in able if framework not in chosen
+    }
     served = [frameworks.ADAPTERS[framework].serves for framework in chosen]
     unable = {framework: why for framework, why in unable.items() if framework not in served}
     return Target(name, "tpu", None, _hiding_all_but("tpu"), chosen, unable, cards=["tpu"], exclusive=True)
@@ -126,28 +137,28 @@ def _plugin(plugin: Device, path: str | None) -> Target:
     _require(plugin)
     name = plugin.spec
     unable = {
-        one: "the plugin does not register with it"
-        for one in frameworks.installed()
-        if frameworks.ADAPTERS[one].takes_plugins and one not in plugin.frameworks
+        framework: "the plugin does not register with it"
+        for framework in frameworks.installed()
+        if frameworks.ADAPTERS[framework].takes_plugins and framework not in plugin.frameworks
     }
     env = _hiding_all_but(name)
     return Target(name, name, None, env, plugin.frameworks, unable, is_plugin=True, plugin_path=path)
 
 
 def _cards(spec: Spec, preferences: Preferences) -> Target:
-    found = _cards_of_kind(spec.kind, preferences)
-    kind = found[0].kind
+    cards = _cards_of_kind(spec.kind, preferences)
+    kind = cards[0].kind
     if spec.selectors:
-        chosen = [_select(found, selector) for selector in spec.selectors]
-        if len({one.spec for one in chosen}) < len(chosen):
+        chosen = [_select(cards, selector) for selector in spec.selectors]
+        if len({card.spec for card in chosen}) < len(chosen):
             raise DeviceError("it names a card twice")
     else:
-        chosen = [one for one in found if one.usable] or found
-        if any((one.uuid or "").startswith("MIG-") for one in chosen):
+        chosen = [card for card in cards if card.usable] or cards
+        if any((card.uuid or "").startswith("MIG-") for card in chosen):
             chosen = chosen[:1]  # a process cannot rely on seeing more than one slice
     for device in chosen:
         _require(device)
-    indices = [found.index(device) for device in chosen]
+    indices = [cards.index(device) for device in chosen]
     mask = hardware.vendor_of(kind).choose(chosen, indices, preferences.ceiling())
     first = 0 if mask else indices[0]  # without a mask, the worker sees them all
     name = Spec(kind, tuple(map(str, indices)) if spec.selectors else ())
@@ -173,12 +184,12 @@ def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
     usual = hardware.USUAL.kind
     if kind in (usual, "gpu"):
         may_be_another = kind == "gpu" and frameworks.TORCH.built_for() != usual
-        found = inventory.gpus(preferences, wait=may_be_another or machine.is_tegra())
-        if kind == usual != found[0].kind:
-            raise DeviceError(f"this machine's accelerator is {found[0].kind}, not an NVIDIA card")
-        if found[0].spec == usual:  # the entry that says why there is none
-            _require(found[0])
-        return found
+        cards = inventory.gpus(preferences, wait=may_be_another or machine.is_tegra())
+        if kind == usual != cards[0].kind:
+            raise DeviceError(f"this machine's accelerator is {cards[0].kind}, not an NVIDIA card")
+        if cards[0].spec == usual:  # the entry that says why there is none
+            _require(cards[0])
+        return cards
     if kind in KINDS:
         if reason := hardware.vendor_of(kind).why_absent():
             raise DeviceError(reason)
@@ -186,9 +197,9 @@ def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
     else:
         guess = closest(kind, [*KINDS, *COMMANDS, *LATER_COMMANDS, *preferences.groups, *preferences.plugins])
     # Real types such as npu and hpu are one letter from cpu, so a near miss is checked too.
-    found = inventory.other_accelerators(preferences, wait=guess is None or kind.endswith("pu"))
-    if found and found[0].kind == kind:
-        return found
+    cards = inventory.other_accelerators(preferences, wait=guess is None or kind.endswith("pu"))
+    if cards and cards[0].kind == kind:
+        return cards
     if kind in KINDS:
         raise DeviceError(f"{frameworks.TORCH.name} finds no {kind} device")
     if kind[:-1] in KINDS and kind[-1].isdigit():
@@ -196,23 +207,23 @@ def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
     raise DeviceError("there is no such device or group" + (f". Did you mean {guess}?" if guess else ""))
 
 
-def _select(found: Sequence[Device], selector: str) -> Device:
+def _select(cards: Sequence[Device], selector: str) -> Device:
     if selector.isdigit():
-        matches = list(found[int(selector) :][:1])
+        matches = list(cards[int(selector) :][:1])
     else:
-        uuids = masks.with_prefix(selector, [device.uuid or "" for device in found])
-        matches = [device for device in found if device.uuid in uuids]
+        uuids = masks.with_prefix(selector, [device.uuid or "" for device in cards])
+        matches = [device for device in cards if device.uuid in uuids]
     if len(matches) == 1:
         return matches[0]
     if matches:
         raise DeviceError(f"{selector} fits {len(matches)} cards; give more of the UUID")
-    variable = hardware.vendor_of(found[0].kind).mask or ""
+    variable = hardware.vendor_of(cards[0].kind).mask or ""
     where = (
         f"the kernel's launch mask, {variable}={LAUNCH[variable]}, leaves"
         if variable in LAUNCH
         else "there is"
     )
-    raise DeviceError(f"{where} only {', '.join(device.spec for device in found)}")
+    raise DeviceError(f"{where} only {', '.join(device.spec for device in cards)}")
 
 
 def _require(device: Device) -> None:
@@ -223,13 +234,13 @@ def _require(device: Device) -> None:
 def _best(env: Mapping[str, str], preferences: Preferences) -> tuple[Spec, str]:
     if any(chip.usable for chip in inventory.tpus()):
         return Spec("tpu"), "chosen because this machine has TPU chips"
-    found = inventory.gpus(preferences, wait=True)
-    usable = [device for device in found if device.usable]
+    cards = inventory.gpus(preferences, wait=True)
+    usable = [device for device in cards if device.usable]
     if not usable:
-        return Spec("cpu"), f"chosen because no accelerator is usable: {found[0].reason}"
-    rank = local_rank(env, usable[0].kind, len(found))
+        return Spec("cpu"), f"chosen because no accelerator is usable: {cards[0].reason}"
+    rank = local_rank(env, usable[0].kind, len(cards))
     if rank is not None:
-        return parse_spec(found[rank].spec), f"chosen by LOCAL_RANK={rank}"
+        return parse_spec(cards[rank].spec), f"chosen by LOCAL_RANK={rank}"
     idle = [device for device in usable if not (device.exclusive and device.processes)] or usable
     best = max(idle, key=lambda device: device.memory_free or 0)
     if len(usable) == 1 or best.memory_free is None:

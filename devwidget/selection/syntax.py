@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class Option:
     name: str
     value: str
-    """What stands for its value in the help. Empty if it takes none."""
+    """What stands for the option's value in the help. Empty if it takes none."""
     effect: str
     repeats: bool = False
 
@@ -43,15 +43,17 @@ class Form:
     """One way to write the magic."""
 
     word: str
-    """Empty if a device stands in its place."""
+    """The command's word, which is empty if a device stands in its place."""
     arguments: str
     effect: str
     options: tuple[Option, ...] = ()
     is_cell: bool = False
+    needs_variables: bool = True
+    """False if a parked notebook can answer it without waking."""
 
     @property
     def choices(self) -> list[str]:
-        """Those of an argument that is written `on|off`."""
+        """The choices of an argument that is written `on|off`."""
         return self.arguments.strip("[]").split("|") if self.arguments.islower() else []
 
     def __str__(self) -> str:
@@ -63,16 +65,16 @@ VISIT = Form(
     "",
     "SPEC",
     "switch, run this cell, switch back",
-    tuple(one for one in SWITCH_OPTIONS if one not in (FRESH, DRY_RUN)),
+    tuple(option for option in SWITCH_OPTIONS if option not in (FRESH, DRY_RUN)),
     is_cell=True,
 )
 FORMS = (
     SWITCH,
     VISIT,
-    Form("status", "", "the device, and what froze each framework", (JSON,)),
-    Form("list", "", "the devices, with their memory", (JSON, KERNEL)),
+    Form("status", "", "the device, and what froze each framework", (JSON,), needs_variables=False),
+    Form("list", "", "the devices, with their memory", (JSON, KERNEL), needs_variables=False),
     Form("where", "", "each variable's device and size"),
-    Form("doctor", "", "why am I on the CPU?", (JSON,)),
+    Form("doctor", "", "why am I on the CPU?", (JSON,), needs_variables=False),
     Form("restart", "", "a new worker on the same device", SWITCH_OPTIONS),
     Form("apply", "", "restart with the settings that came too late", SWITCH_OPTIONS),
     Form("off", "", "bring the variables back to the host kernel", (*_LOAD_OPTIONS, DRY_RUN)),
@@ -87,11 +89,11 @@ FORMS = (
     Form(
         "load", "[PATH]", "bring a save onto the current device. It runs code from that file", _LOAD_OPTIONS
     ),
-    Form("saves", "", "what is stored for this notebook"),
-    Form("autosave", "[on|off]", "keep a checkpoint between cells"),
+    Form("saves", "", "what is stored for this notebook", needs_variables=False),
+    Form("autosave", "[on|off]", "keep a checkpoint between cells", needs_variables=False),
     Form("recover", "", "load the last checkpoint", _LOAD_OPTIONS),
-    Form("park", "", "give the device back until the next cell", (DROP,)),
-    Form("idle", "[30m|off]", "park after that much idle time"),
+    Form("park", "", "give the device back until the next cell", (DROP,), needs_variables=False),
+    Form("idle", "[30m|off]", "park after that much idle time", needs_variables=False),
     Form("guard", "[warn|error|off]", "what a late write does"),
     Form("plugin", "NAME PATH", "declare a PJRT plugin"),
     Form("groups", "[NAME=SPEC ... default=NAME]", "name devices, and switch to the default"),

@@ -14,15 +14,15 @@ from .resolve import without
 from .settings import SETTINGS
 
 UnderWay = Callable[[str], Callable[[], None] | None]
-"""For the key of a check that has been begun ahead, how to wait for it."""
+"""A function that says how to wait for the check with a given key, if that has been begun ahead."""
 _COUNTS = [name for name, setting in SETTINGS.items() if setting.sets_count]
 _MOST_ALIKE_COUNT = 16  # a runtime that heeds one count heeds another, until threads run out
 
 
 class Verification:
-    """One probe for each framework. `in_use` names those that the notebook has imported.
+    """The check of a target, with one probe for each framework. `in_use` names those that are imported.
 
-    They start at once, unless the device takes only one process. Then they take turns, in `result`.
+    The probes start at once, unless the device takes only one process. Then they take turns, in `result`.
     """
 
     def __init__(
@@ -35,25 +35,25 @@ class Verification:
         begins: bool = True,
         under_way: UnderWay = lambda _: None,
     ) -> None:
-        """With `afresh`, that an accelerator has worked before counts for nothing."""
+        """With `afresh`, an accelerator is checked even if it has worked before."""
         self._target, self._in_use, self._users_env = target, in_use, env
         self._env = self._env_for(target)
         self._timeout = environment.start_timeout(self._env)
         self._probes: dict[str, Probe] = {}
         self._keys = {name: self._key(name) for name in self._frameworks()}
-        trusts = target.on_cpu or not afresh
-        self._open = [name for name, key in self._keys.items() if not (trusts and cache.recall(key))]
-        self._elsewhere = {name: wait for name in self._open if (wait := under_way(self._keys[name]))}
+        trusts_cache = target.on_cpu or not afresh
+        self._open = [name for name, key in self._keys.items() if not (trusts_cache and cache.recall(key))]
+        self._begun_ahead = {name: wait for name in self._open if (wait := under_way(self._keys[name]))}
         if begins:
             self.begin()
 
     def _env_for(self, target: Target) -> dict[str, str]:
         return environment.changed(
-            self._users_env, target.env, *(one.frugal_env for one in ADAPTERS.values())
+            self._users_env, target.env, *(adapter.frugal_env for adapter in ADAPTERS.values())
         )
 
     def _key(self, name: str) -> str:
-        """One check answers for all specs that mean the same to this framework."""
+        """Return a framework's cache key, which all specs that mean the same to that framework share."""
         target = self._target
         if target.cards and not target.is_xla:
             target = replace(target, name=target.hardware)
@@ -68,12 +68,12 @@ class Verification:
 
     @property
     def groups(self) -> list[int]:
-        """Of the probes that are running."""
+        """The process groups of the probes that are running."""
         return [group for probe in list(self._probes.values()) if (group := probe.group)]
 
     def begin(self) -> None:
         for name in () if self._target.exclusive else self._open:
-            if name not in self._elsewhere:
+            if name not in self._begun_ahead:
                 self._probe(name)
 
     def _probe(self, name: str) -> Probe:
@@ -102,7 +102,7 @@ class Verification:
             self.cancel()
 
     def _failure(self, name: str) -> str | None:
-        if wait := self._elsewhere.get(name):
+        if wait := self._begun_ahead.get(name):
             wait()
             if cache.recall(self._keys[name]):
                 return None

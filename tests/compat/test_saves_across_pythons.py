@@ -12,7 +12,7 @@ from kernels import clean_env
 
 from devwidget.carry.lasting import standard_fields
 from devwidget.carry.snapshot.culprits import TolerantUnpickler
-from devwidget.compat.survey import tested_versions as versions
+from devwidget.compat.support_checks import tested_versions as versions
 
 PYTHONS = versions()["python"]
 PROGRAM = Path(__file__).with_name("across_pythons.py")

@@ -24,7 +24,7 @@ from devwidget.compat import (
     referents,
     set_tables,
     sqlite,
-    survey,
+    support_checks,
     text_files,
 )
 from devwidget.core.errors import UnmovableVariables
@@ -59,7 +59,7 @@ def fail(monkeypatch):
 
 
 def test_every_self_test_passes_on_this_python():
-    assert survey.failed_tricks() == {}
+    assert support_checks.failed_tricks() == {}
 
 
 def test_a_self_test_that_ran_out_of_stack_is_tried_again(monkeypatch):

@@ -5,13 +5,13 @@ import tomllib
 
 from environments import ROOT
 
-from devwidget.compat import referents, survey
+from devwidget.compat import referents, support_checks
 from devwidget.selection import doctor
 
 
 def test_the_package_admits_just_the_tested_pythons():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    pythons = survey.tested_versions()["python"]
+    pythons = support_checks.tested_versions()["python"]
     classified = [line.rpartition(" ")[2] for line in project["classifiers"] if "Python :: 3." in line]
     assert classified == pythons
     assert project["requires-python"] == f">={pythons[0]},<3.{int(pythons[-1][2:]) + 1}"
@@ -26,7 +26,7 @@ def test_the_doctor_marks_a_version_that_is_not_tested():
 
 def test_a_failed_self_test_is_listed_with_its_fallback(monkeypatch):
     monkeypatch.setattr(referents.CACHES, "has_passed", False)
-    report = doctor.Report({}, None, {}, failed_checks=survey.failed_tricks())
+    report = doctor.Report({}, None, {}, failed_checks=support_checks.failed_tricks())
     assert "Failed check: the entries of an lru_cache: the cache arrives empty, and is named" in str(report)
 
 

@@ -203,8 +203,8 @@ def test_the_cards_of_other_vendors_are_listed_and_chosen(
     monkeypatch, kind, specs, request_spec, torch_device, mask
 ):
     from devwidget.core import cache
-    from devwidget.hardware import accelerator
     from devwidget.hardware import nvml as nvidia
+    from devwidget.hardware import probed_devices
 
     class Probe:
         def __init__(self, *arguments):
@@ -213,7 +213,7 @@ def test_the_cards_of_other_vendors_are_listed_and_chosen(
         def answer(self, timeout):
             return {"devices": [{"spec": spec, "name": "card"} for spec in specs]}
 
-    monkeypatch.setattr(accelerator, "Probe", Probe)
+    monkeypatch.setattr(probed_devices, "Probe", Probe)
     monkeypatch.setattr(nvidia, "all_cards", list)
     monkeypatch.setattr(cache, "recall", lambda key: None)
     monkeypatch.setattr(cache, "remember", lambda *arguments, **options: None)
@@ -310,7 +310,7 @@ def test_a_jetson_is_known_by_its_bare_uuid_and_shares_its_memory(tmp_path):
 
 
 def test_a_jetson_without_nvml_is_listed_by_the_framework(monkeypatch, tmp_path):
-    from devwidget.hardware import accelerator, nvml
+    from devwidget.hardware import nvml, probed_devices
     from devwidget.hardware.device import Device
 
     def no_library():
@@ -319,7 +319,7 @@ def test_a_jetson_without_nvml_is_listed_by_the_framework(monkeypatch, tmp_path)
     (tmp_path / "release").touch()
     monkeypatch.setattr(this_machine, "TEGRA_RELEASE", tmp_path / "release")
     monkeypatch.setattr(nvml, "all_cards", no_library)
-    monkeypatch.setattr(accelerator, "visible", lambda env, wait: [Device("cuda:0", "Xavier")])
+    monkeypatch.setattr(probed_devices, "visible", lambda env, wait: [Device("cuda:0", "Xavier")])
     monkeypatch.setattr(TORCH, "built_for", lambda: "cuda")
     monkeypatch.setattr(builds, "folder", lambda name, marker="": name == "torch" or None)
     target = resolve.resolve(Request("cuda"), Preferences())

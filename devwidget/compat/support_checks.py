@@ -10,7 +10,7 @@ from .tricks import TRICKS
 
 
 def tested_versions() -> dict[str, list[str]]:
-    """By distribution, each as its first two numbers."""
+    """Return the tested versions of each distribution, as their first two numbers."""
     return tomllib.loads(Path(__file__).with_name("tested_versions.toml").read_text(encoding="utf-8"))
 
 
@@ -19,7 +19,7 @@ def is_among(version: str, tested: list[str]) -> bool:
 
 
 def failed_tricks() -> dict[str, str]:
-    """What happens instead of each. A framework's own count only once its carrier has been in use."""
+    """Say what happens instead of each failing trick. A framework's count once its carrier is imported."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         with contextlib.suppress(ModuleNotFoundError):  # a Python that was built without SQLite
             importlib.import_module(f".{module.name}", __package__)

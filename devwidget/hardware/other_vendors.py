@@ -13,7 +13,7 @@ from .vendor import Vendor
 
 
 class Amd(Vendor):
-    """On ROCm the CUDA variable is an alias, and the two must not disagree."""
+    """AMD's cards. On ROCm the CUDA variable is an alias, and the two masks must not disagree."""
 
     kind, driver, mask = "rocm", "ROCm", "HIP_VISIBLE_DEVICES"
     settings = tuple(
@@ -38,7 +38,9 @@ class Intel(Vendor):
         self, chosen: Sequence[Device], indices: Sequence[int], env: Mapping[str, str]
     ) -> dict[str, str | None]:
         # Level Zero keeps its own order, whatever the mask's.
-        entries = sorted(masks.at_launch(self.mask), key=lambda one: list(map(int, re.findall(r"\d+", one))))
+        entries = sorted(
+            masks.at_launch(self.mask), key=lambda entry: list(map(int, re.findall(r"\d+", entry)))
+        )
         return {self.mask: masks.narrowed(entries, indices)}
 
     def hide(self) -> dict[str, str | None]:

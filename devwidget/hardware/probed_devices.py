@@ -13,7 +13,7 @@ _QUESTION = {"ask": "accelerator"}
 
 
 def visible(env: Mapping[str, str], *, wait: bool) -> list[Device]:
-    """The devices that it sees under `env`. Without `wait`, only what an earlier probe found."""
+    """The devices that torch sees under `env`. Without `wait`, only what an earlier probe found."""
     if frameworks.TORCH.folder() is None:
         return []
     key = cache.key(_QUESTION, env)
