@@ -1,6 +1,7 @@
-"""The registry of frameworks. Their names, and every private API of theirs, stay in this package.
+"""The registry of frameworks, whose adapters choose a device for a runtime and watch it start.
 
-A new framework is one `Adapter` and one entry here. It may bring a `Carrier` for its objects.
+A new framework is one `Adapter` and one entry here. Its objects follow a switch through a `Carrier` in
+`devwidget.carriers`.
 """
 
 import re
@@ -21,7 +22,7 @@ TORCH = Torch()
 XLA = TorchXla()
 """The framework that the spec `xla` stands for."""
 DEFAULT = "jax"
-"""For `to_device`."""
+"""The framework that `to_device` uses unless it is told another."""
 ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (Jax(), TORCH, XLA)}
 
 ONLY_ON_CARDS = {"cupy": ("cuda", "rocm")}
@@ -41,7 +42,10 @@ LIBRARY_IMPORTS = {
 """The deadlines that pass with a module's import, besides the frameworks' own."""
 PACKAGES = tuple(package for adapter in ADAPTERS.values() for package in (adapter.name, *adapter.packages))
 _IN_COMPILERS_CACHE = re.compile(r"(?i)[/\\][a-z2-7]{52}[./\\][^/\\]+$")
-"""Inductor names a file by its digest, and Triton the file's folder. Their caches move as a process runs."""
+"""A file in a compiler's cache: Inductor names it by its digest, and Triton its folder.
+
+These caches move as a process runs.
+"""
 
 
 def is_generated(name: str) -> bool:
@@ -57,13 +61,15 @@ def imported() -> list[Adapter]:
 
 
 def asking_at_import() -> list[str]:
-    """Importing these asks about the accelerators, which starts a driver or fixes the answer for good."""
-    return ["torch_xla", *(name for name, one in ADAPTERS.items() if one.asks_at_import())]
+    """The packages whose import asks about accelerators, which starts a driver or fixes the answer."""
+    return ["torch_xla", *(name for name, adapter in ADAPTERS.items() if adapter.asks_at_import())]
 
 
 def for_libraries(target: Target, env: Mapping[str, str]) -> dict[str, str]:
     return {
-        name: value for one in ADAPTERS.values() for name, value in one.for_libraries(target, env).items()
+        name: value
+        for adapter in ADAPTERS.values()
+        for name, value in adapter.for_libraries(target, env).items()
     }
 
 

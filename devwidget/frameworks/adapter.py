@@ -22,17 +22,17 @@ class Listener(Protocol):
 
 
 class Adapter:
-    """Only what says so imports the framework or starts its runtime."""
+    """The base of a framework's adapter. A method imports or starts the framework only if it says so."""
 
     name: str
     title = ""
-    """Its name in prose, if that differs."""
+    """The framework's name in prose, if that differs."""
     marker: str
     """A submodule whose presence tells the framework from a user's file of the same name."""
     marker_file: str
-    """The same, among its installed files."""
+    """An installed file or folder that tells the framework from a user's folder of the same name."""
     packages: tuple[str, ...] = ()
-    """The other packages that are part of it."""
+    """The other packages that are part of the framework."""
     distributions: tuple[str, ...]
     install_command: str
     settings: tuple[Setting, ...]
@@ -50,9 +50,9 @@ class Adapter:
     too_early_errors: Mapping[str, str] = {}
     """Parts of error messages which mean that something has started too early, each with that milestone."""
     frugal_env: Mapping[str, str] = {}
-    """With these settings, it takes no more of a card than it needs."""
+    """The settings with which the framework takes no more of a card than it needs."""
     hands_off_env: Mapping[str, str] = {}
-    """With these, it tells which cards there are without starting their driver."""
+    """The settings with which the framework lists the cards without starting their driver."""
     has_arrays_without_runtime = False
 
     @property
@@ -73,7 +73,7 @@ class Adapter:
         raise NotImplementedError
 
     def plugins(self) -> list[str]:
-        """The specs of the PJRT plugins that installed packages register with it."""
+        """The specs of the PJRT plugins that installed packages register with the framework."""
         return []
 
     def aim(self, target: Target) -> Target:
@@ -89,7 +89,10 @@ class Adapter:
         return False
 
     def checks_on_cpu(self, target: Target, in_use: Collection[str]) -> bool:
-        """Each import costs seconds, so a framework that has nothing to do with a request is not checked."""
+        """Whether to check the framework for a target on the CPU.
+
+        Each import costs seconds, so a framework that has nothing to do with a request is not checked.
+        """
         raise NotImplementedError
 
     def is_required(self, target: Target, in_use: Collection[str]) -> bool:
@@ -97,7 +100,7 @@ class Adapter:
         return bool(target.count) and self.counts_devices(target.name)
 
     def nearest_spec(self, devices: list[str]) -> str:
-        """For a runtime that has started on these devices by itself."""
+        """Return the spec that best describes a runtime which has started on these devices by itself."""
         kinds = set(map(device_type, devices))
         return "tpu" if "tpu" in kinds else "gpu" if kinds - {"cpu"} else "cpu"
 
@@ -111,32 +114,32 @@ class Adapter:
         return iter(())
 
     def faulty_settings(self, kind: str) -> Iterator[Finding]:
-        """Those with which it cannot start, on a machine with this accelerator."""
+        """Report the settings with which the framework cannot start on a machine with this accelerator."""
         return iter(())
 
     def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
-        """What settles the matter on a machine with this accelerator. `check` tries the runtime on a spec."""
+        """Report what settles the matter on a machine with this accelerator. `check` tries a spec."""
         return iter(())
 
     def mend_build(self, kind: str, message: str) -> Finding:
-        """For an accelerator that the installed build cannot use."""
+        """Say how to mend an installed build that cannot use an accelerator."""
         return Finding("plugin", message, f'pip install "{self.name}[{kind}]"')
 
     def mend_runtime(self, versions: Mapping[str, str | None]) -> str:
-        """For a runtime that fails on the accelerator."""
+        """Say how to mend a runtime that fails on the accelerator."""
         return f"pip install --upgrade {self.name}, and compare the driver's version with what it needs"
 
     def setting_findings(self, fix: str) -> Iterator[Finding]:
         return iter(())
 
     def known_faults(self) -> Iterator[str]:
-        """Those of the installed version that give wrong results, each with the way around it."""
+        """Describe the installed version's bugs that give wrong results, each with the way around it."""
         return iter(())
 
     # The guard and the status.
 
     def agrees(self, setting: Setting, value: str | None, target: Target) -> bool:
-        """Whether a value of one of its device-choosing settings asks for the target."""
+        """Whether a value of one of the framework's device-choosing settings asks for the target."""
         return value == target.env.get(setting.name)
 
     def overruled_write(self, setting: Setting, value: str | None, target: Target) -> tuple[str, str] | None:
@@ -149,17 +152,20 @@ class Adapter:
         states: Mapping[str, FrameworkStatus],
         read: Callable[[str], str | None],
     ) -> str | None:
-        """How much of a card it takes, if that needs saying. `read` gives a setting's value in force."""
+        """Say how much of a card the framework takes, if need be. `read` gives a setting's value in force."""
         return None
 
     def expected_hardware(self, target: Target) -> str | None:
-        """None if another framework does its computing."""
+        """The hardware on which the framework should start, or None if another does its computing."""
         return target.hardware
 
     # The imported framework.
 
     def started(self) -> bool:
-        """Raises AttributeError or KeyError if this version lacks the private API that tells."""
+        """Whether the runtime has started.
+
+        Raises AttributeError or KeyError if this version lacks the private API that tells.
+        """
         raise NotImplementedError
 
     def devices(self) -> list[str]:
@@ -183,15 +189,15 @@ class Adapter:
         return False
 
     def backend_packages(self) -> list[str]:
-        """Those of other makers that have added a device to it."""
+        """The third-party packages that have added a device to the framework."""
         return []
 
     def note(self) -> str:
-        """Why it is not on the accelerator that it was built for, if it has said so."""
+        """Why the framework is not on the accelerator that it was built for, if it has said so."""
         return ""
 
     def holds_accelerator(self) -> bool:
-        """Whether other processes now have less of one, or none. Ask only after the start."""
+        """Whether the runtime takes some or all of an accelerator from others. Ask only after the start."""
         return self.hardware() != "cpu"
 
     def fatal_cause(self, error: BaseException) -> BaseException | None:
@@ -200,21 +206,21 @@ class Adapter:
         return error if is_fatal else None
 
     def has_ruined(self, device: str) -> bool:
-        """Whether its fatal error has left a device, of any framework, dead for the whole process."""
+        """Whether the runtime's fatal error has left a device, of any framework, dead in this process."""
         return False
 
     def before_arrays(self, devices: Mapping[str, str]) -> None:
-        """Runs before a snapshot is loaded, with the device of each framework that has arrays in it."""
+        """Prepare for loading a snapshot, given the device of each framework that has arrays in it."""
 
     def asked_for(self) -> str | None:
         """The hardware that the framework's own settings put first."""
         return None
 
     def watch(self, listener: Listener, patches: Patches) -> None:
-        """Report the routes to a setting other than the environment."""
+        """Tell the listener of changes to a setting by other routes than the environment."""
 
     def starters(self, *, has_accelerator: bool) -> list[tuple[Any, str]]:
-        """The functions through which it starts a runtime or a driver, each as its owner and its name."""
+        """The functions that start a runtime or a driver, each as its owner and its name."""
         return []
 
     def for_libraries(self, target: Target, env: Mapping[str, str]) -> dict[str, str]:
@@ -231,7 +237,7 @@ class Adapter:
         """Take the warm settings from `env`, although the framework is already imported."""
 
     def verify(self, target: Target) -> list[str]:
-        """Import it, compute on the target, and return the devices that did."""
+        """Import the framework, compute on the target, and return the devices that did the work."""
         raise NotImplementedError
 
     def owns_global(self, name: str) -> bool:
@@ -250,7 +256,7 @@ class Adapter:
         return (option.upper(),)
 
     def own_device(self) -> str | None:
-        """Where it keeps arrays if nobody chooses, if that is its own choice. Imports and starts it."""
+        """The device of arrays if nobody chooses, if the framework picks it. Imports and starts it."""
         return None
 
     def lacks_dtype(self, dtypes: set[str], device: str, hardware: str) -> bool:
@@ -260,7 +266,7 @@ class Adapter:
         """Wait for the work that produces `arrays`."""
 
     def to_device(self, array: Any, device: str, semantics: HostBufferSemantics) -> Any:
-        """Import it, and hand it a NumPy array."""
+        """Import the framework, and turn a NumPy array into one of its arrays on a device."""
         raise DeviceError(f"{self.name} has no arrays of its own.")
 
     def children(self, value: Any) -> list[tuple[str, Any]] | None:
@@ -268,7 +274,7 @@ class Adapter:
         return None
 
     def to_numpy(self, value: Any) -> tuple[Any, str] | None:
-        """An array that NumPy would not take as it is, and the name of its own dtype."""
+        """Convert an array that NumPy would not take as it is, and name its original dtype."""
         return None
 
 

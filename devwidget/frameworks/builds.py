@@ -11,13 +11,13 @@ from pathlib import Path
 
 
 def folder(package: str, marker: str = "") -> Path | None:
-    """`marker` is an entry that tells the package from a user's module or bare folder of that name."""
+    """Find a package's folder. `marker` is an entry that tells it from a user's module or bare folder."""
     try:
         spec = find_spec(package)
     except (ImportError, ValueError):
         spec = None
-    behind = (PathFinder.find_spec(package, [entry]) for entry in sys.path if entry)
-    for candidate in itertools.chain([spec], behind):
+    shadowed = (PathFinder.find_spec(package, [entry]) for entry in sys.path if entry)
+    for candidate in itertools.chain([spec], shadowed):
         for location in (candidate and candidate.submodule_search_locations) or ():
             if Path(location, marker).exists():
                 return Path(location)

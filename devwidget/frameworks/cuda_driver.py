@@ -10,7 +10,7 @@ _loaded: list[ctypes.CDLL] = []
 
 
 def device_count() -> int | None:
-    """None until something has started the driver. Neither loads nor starts it."""
+    """The number of cards, or None until something has started the driver. Neither loads nor starts it."""
     if not _loaded:
         if (driver := machine.loaded_library(machine.CUDA_DRIVER)) is None:
             return None
@@ -21,15 +21,15 @@ def device_count() -> int | None:
 
 
 def uuids_in_order() -> list[str]:
-    """Starts the driver, so this is for a probe process only."""
+    """List the cards' UUIDs in the driver's order. This starts it, so it is for a probe process only."""
     driver = ctypes.CDLL(machine.CUDA_DRIVER)
     count = ctypes.c_int()
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         return []
-    found = []
+    uuids = []
     for ordinal in range(count.value):
         device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
         if driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetUuid(raw, device):
             return []
-        found.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
-    return found
+        uuids.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+    return uuids

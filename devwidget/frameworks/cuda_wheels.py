@@ -16,23 +16,31 @@ def major_of_torch() -> int | None:
 
 
 def jax_extra() -> str:
-    """The one that shares torch's libraries. Without those, the one that most drivers can run."""
+    """Return JAX's extra that shares torch's libraries, or else the one that most drivers can run."""
     return f"cuda{max(major_of_torch() or 0, _MAJORS[0])}"
 
 
 def mixture() -> Iterator[Finding]:
-    both = [name for name in _OVERLAPPING if all(builds.version(f"nvidia-{name}-cu{one}") for one in _MAJORS)]
-    if not both:
+    """Report libraries that are installed for both CUDA versions, and the commands that mend this."""
+    doubled = [
+        name for name in _OVERLAPPING if all(builds.version(f"nvidia-{name}-cu{major}") for major in _MAJORS)
+    ]
+    if not doubled:
         return
     wanted = 13 if (major_of_torch() or 13) >= 13 else 12
-    other = next(one for one in _MAJORS if one != wanted)
-    plugin = [name for part in ("plugin", "pjrt") if builds.version(name := f"jax-cuda{other}-{part}")]
-    # Removing one takes the other's files along, so those are installed again.
-    again = [f"{name}=={builds.version(name)}" for name in (f"nvidia-{one}-cu{wanted}" for one in both)]
-    steps = [
-        "pip uninstall -y " + " ".join([*plugin, *(f"nvidia-{name}-cu{other}" for name in both)]),
-        "pip install --force-reinstall --no-deps " + " ".join(again),
-        *([f'pip install "jax[cuda{wanted}]"'] if plugin else []),
+    unwanted = next(major for major in _MAJORS if major != wanted)
+    plugin_packages = [
+        name for part in ("plugin", "pjrt") if builds.version(name := f"jax-cuda{unwanted}-{part}")
     ]
-    message = f"CUDA 12 and CUDA 13 are both installed, and overwrite each other's {', '.join(both)}"
+    # Removing one version takes the other's files along, so those are installed again.
+    reinstalls = [
+        f"{name}=={builds.version(name)}" for name in (f"nvidia-{library}-cu{wanted}" for library in doubled)
+    ]
+    steps = [
+        "pip uninstall -y "
+        + " ".join([*plugin_packages, *(f"nvidia-{name}-cu{unwanted}" for name in doubled)]),
+        "pip install --force-reinstall --no-deps " + " ".join(reinstalls),
+        *([f'pip install "jax[cuda{wanted}]"'] if plugin_packages else []),
+    ]
+    message = f"CUDA 12 and CUDA 13 are both installed, and overwrite each other's {', '.join(doubled)}"
     yield Finding("wheel", message, " && ".join(steps))

@@ -21,7 +21,7 @@ class HostBufferSemantics(enum.Enum):
 
 
 class ReadOnly:
-    """Makes an array, and those that it is a view of, read-only until every holder has let go."""
+    """A lock that keeps an array, and those that it is a view of, read-only until every holder lets go."""
 
     _lock = threading.RLock()
     holders: ClassVar[dict[int, int]] = {}
@@ -43,16 +43,16 @@ class ReadOnly:
                 self.holders[id(array)] -= 1
                 if not self.holders[id(array)]:
                     del self.holders[id(array)]
-                    _reopen(array)
+                    _make_writable(array)
 
 
-def _reopen(array: Any) -> None:
+def _make_writable(array: Any) -> None:
     base = array.base
-    closed = hasattr(base, "flags") and not base.flags.writeable
-    if closed:  # still shared through another view
+    base_is_locked = hasattr(base, "flags") and not base.flags.writeable
+    if base_is_locked:  # still shared through another view
         base.flags.writeable = True
     array.flags.writeable = True
-    if closed:
+    if base_is_locked:
         base.flags.writeable = False
 
 

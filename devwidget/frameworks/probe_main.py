@@ -30,7 +30,7 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Causes(logging.Handler):
-    """When a plugin fails, JAX only logs why, and then says that it knows no such backend."""
+    """Collects logged errors. When a plugin fails, JAX only logs why, then says it has no such backend."""
 
     def __init__(self) -> None:
         super().__init__(logging.ERROR)
@@ -46,8 +46,8 @@ def _in_one_line(error: BaseException) -> str:
     text = re.sub(
         r"(?s) \((set JAX_PLATFORMS|you may need).*|\n(Search for|CUDA kernel errors).*", "", str(error)
     )
-    words = textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...")
-    return type(error).__name__ + (f": {words}" if words else "")
+    summary = textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...")
+    return type(error).__name__ + (f": {summary}" if summary else "")
 
 
 def main(answer: Callable[[dict[str, Any]], dict[str, Any]]) -> None:

@@ -25,17 +25,17 @@ class Probe:
         self._what, self._env = what, env
         self._answer = tempfile.TemporaryFile()  # noqa: SIM115
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        with tempfile.TemporaryFile("w+") as asked:
-            json.dump(question, asked)
-            asked.seek(0)
+        with tempfile.TemporaryFile("w+") as question_file:
+            json.dump(question, question_file)
+            question_file.seek(0)
             self._process = processes.start_group(
-                python_command(main), stdin=asked, stdout=self._answer, stderr=self._log, env=env
+                python_command(main), stdin=question_file, stdout=self._answer, stderr=self._log, env=env
             )
         own_group(self._process.pid)
 
     @property
     def group(self) -> int | None:
-        """None once it has ended."""
+        """The probe's process group, or None once it has ended."""
         return self._process.pid if self._process.returncode is None else None
 
     def answer(self, timeout: float) -> dict[str, Any]:

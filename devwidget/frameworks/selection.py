@@ -11,7 +11,7 @@ from .adapter import Adapter
 
 
 def select(target: Target) -> None:
-    """No runtime may have started yet. Frameworks may be imported already, or later."""
+    """Put this process on a target. No runtime may have started; frameworks may be imported any time."""
     environment.apply(target.env)
     environment.apply(for_libraries(target, os.environ))
     for adapter in ADAPTERS.values():

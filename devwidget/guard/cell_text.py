@@ -20,14 +20,15 @@ _HARMLESS = ("echo", "printenv", "env", "printf", "set", "grep", "true", hardwar
 
 
 def ineffective(text: str, transform: Callable[[str], str]) -> list[Notice]:
+    """Return a notice for each setting that a cell assigns in a passing shell, or as a Python variable."""
     if not _MENTION.search(text):
         return []
     try:
         tree = ast.parse(transform(text))
     except (SyntaxError, ValueError):
         return []
-    found = [(*pair, "it is set in a shell that ends with the command") for pair in _in_shells(tree)]
-    found += [
+    assignments = [(*pair, "it is set in a shell that ends with the command") for pair in _in_shells(tree)]
+    assignments += [
         (*pair, "it is a Python variable, not an environment variable") for pair in _in_python(tree, text)
     ]
     return [
@@ -38,7 +39,7 @@ def ineffective(text: str, transform: Callable[[str], str]) -> list[Notice]:
             f"To set it, run: %env {name}={value}",
             leads_to=device_asked_for(SETTINGS[name], value),
         )
-        for name, value, why in found
+        for name, value, why in assignments
         if name in ENVIRONMENT_SETTINGS and os.environ.get(name) != value
     ]
 
@@ -87,10 +88,8 @@ def _in_python(tree: ast.Module, text: str) -> Iterator[tuple[str, str]]:
                 # A second mention may be the code that passes it on.
                 if isinstance(target, ast.Name) and len(re.findall(rf"\b{target.id}\b", text)) == 1:
                     values = node.value.elts if isinstance(node.value, ast.Tuple | ast.List) else [node.value]
-                    yield (
-                        target.id,
-                        ",".join(
-                            str(one.value) if isinstance(one, ast.Constant) else f"{{{target.id}}}"
-                            for one in values
-                        ),
+                    texts = (
+                        str(value.value) if isinstance(value, ast.Constant) else f"{{{target.id}}}"
+                        for value in values
                     )
+                    yield target.id, ",".join(texts)

@@ -18,7 +18,7 @@ from ..core.text import shortened
 _TRACE_BUDGET = 4000
 _SHELL_PACKAGES = ("devwidget", "IPython", "ipykernel", "decorator")
 LineCheck = Callable[[], Callable[[], bool] | None]
-"""Gives a function to call at each line of a compound statement, until it returns True."""
+"""A source of functions to call at each line of a compound statement, until one returns True."""
 
 
 @dataclass
@@ -28,15 +28,15 @@ class Cell:
     cell_id: str | None = None
     statement: CodeType | None = None
     abandoned: bool = False
-    """Its remaining statements run elsewhere."""
+    """Whether the cell's remaining statements run elsewhere."""
     refusal: Exception | None = None
     """The last error of the magic."""
     swallowed_refusal: bool = False
-    """Another magic has caught that error, as %%capture does. It ends this cell all the same."""
+    """Whether another magic has caught that error, as %%capture does. The cell ends all the same."""
 
 
 class Cells:
-    """Follows the shell's main thread from one top-level statement to the next."""
+    """The running cell, followed on the shell's main thread from one top-level statement to the next."""
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -53,7 +53,8 @@ class Cells:
                 return False
             if cell is None or not self.outermost:
                 return await run_code(code, *args, **kwargs)
-            cell.statement, tracer = code, None
+            cell.statement = code
+            tracer = None
             try:
                 self._depth = 1
                 if not debugger.engine():  # there can be only one tracer
@@ -81,7 +82,7 @@ class Cells:
 
     @property
     def is_in_statement(self) -> bool:
-        """Also true in the statement that has loaded devwidget, which nothing has seen begin."""
+        """Whether a top-level statement is running, even the one that loaded devwidget and began unseen."""
         return bool(self._statement_frames())
 
     def begin(self, text: str = "", cell_id: str | None = None) -> None:
@@ -115,7 +116,7 @@ class Cells:
         return frames[::-1]
 
     def _is_shells_own(self, frame: FrameType) -> bool:
-        """A subclass of the shell is part of it. In `__main__`, the user's code is that class's neighbour."""
+        """Whether a frame is the shell's or a subclass's, and not the user's code beside it in `__main__`."""
         hook = getattr(self._shell.run_cell, "__func__", self._shell.run_cell)  # a front end may replace it
         if frame.f_code is getattr(hook, "__code__", None):
             return True
@@ -131,16 +132,19 @@ class Cells:
     @staticmethod
     def _statement_frames() -> list[FrameType]:
         """The frames of top-level statements on this thread's stack, innermost first."""
-        found = []
+        frames = []
         frame = sys._getframe()
         while caller := frame.f_back:
             if is_top_level(frame.f_code) and caller.f_code.co_name == "run_code":
-                found.append(frame)
+                frames.append(frame)
             frame = caller
-        return found
+        return frames
 
     def _trace_lines(self, code: CodeType, check: Callable[[], bool] | None) -> Any:
-        """Tracing is slow, so it lasts a few milliseconds at most, and only while someone asks for it."""
+        """Call `check` at each line of a statement, and return the tracer if one is set.
+
+        Tracing is slow, so it lasts a few milliseconds at most, and only while someone asks for it.
+        """
         if check is None or sys.gettrace() or len(_lines(code)) < 2:
             return None
         budget, previous = _TRACE_BUDGET, None
@@ -161,14 +165,14 @@ class Cells:
 
 
 def is_top_level(code: CodeType) -> bool:
-    """Of a module or a cell. Some versions of IPython rename `<module>`, to `<cell line: 3>`."""
+    """Whether code is a module's or a cell's. Some versions of IPython call it `<cell line: 3>`."""
     return code.co_name.startswith("<") and not code.co_flags & inspect.CO_OPTIMIZED
 
 
 def _is_caught_by_ipython(error: Exception | None) -> bool:
-    """IPython 7's %time shows an error, and returns as if there had been none."""
-    trace = error.__traceback__ if error else None
-    return trace is not None and str(trace.tb_frame.f_globals.get("__name__")).startswith("IPython.")
+    """Whether IPython has caught an error. Version 7's %time shows it, and returns as if all were well."""
+    traceback = error.__traceback__ if error else None
+    return traceback is not None and str(traceback.tb_frame.f_globals.get("__name__")).startswith("IPython.")
 
 
 def _on_main_thread() -> bool:

@@ -26,7 +26,7 @@ from .timeline import Timeline
 from .writes import Write, watch_environment
 
 PLUGIN = "register_plugin"
-_OF_ONE_CELL = "IPYKERNEL_CELL_NAME"  # as a setting of the notebook, it would give all cells one name
+_CELL_NAME_VARIABLE = "IPYKERNEL_CELL_NAME"  # as a setting of the notebook, it would give all cells one name
 
 
 class Guard:
@@ -58,7 +58,7 @@ class Guard:
 
     def install(self, patches: Patches) -> None:
         unseen = environment.difference(self._last_seen, os.environ)
-        unseen.pop(_OF_ONE_CELL, None)
+        unseen.pop(_CELL_NAME_VARIABLE, None)
         self.preferences = replace(self.preferences, env={**(self.preferences.env or {}), **unseen})
         with self.standing_in(None):
             pass  # what came before has no known place
@@ -73,7 +73,7 @@ class Guard:
         patches.later(self._uninstalled)
 
     def _judge_unseen(self, setting: Setting, value: str) -> None:
-        """Only the runtime can tell whether a write that nobody saw was in time."""
+        """Judge a write from before the guard came. Only the runtime can tell whether it was in time."""
         if not self.timeline.missed(setting, value):
             return
         has_taken = judge.has_taken(setting, value)
@@ -99,7 +99,7 @@ class Guard:
 
     @contextlib.contextmanager
     def muted(self) -> Iterator[None]:
-        """For devwidget's own writes."""
+        """Ignore this thread's writes meanwhile, which are devwidget's own."""
         before, self._muted_thread = self._muted_thread, threading.get_ident()
         try:
             yield
@@ -147,7 +147,7 @@ class Guard:
             self._show(judge.with_what_is_lacking(notice, self.preferences))
 
     def still_holds(self, notice: Notice) -> bool:
-        """Of one that has had to wait. A late write may have been taken back meanwhile."""
+        """Whether a notice that has had to wait is still true. A late write may have been taken back."""
         return notice.kind != "late" or notice.setting not in SETTINGS or notice.setting in self.pending
 
     def option_written(self, name: str, old: str | None, new: str | None) -> None:
@@ -155,7 +155,7 @@ class Guard:
             self._written(SETTINGS[name], old, new)
 
     def forget_what_came_true(self) -> None:
-        """A live route, such as a framework's own option, may have done what a late write could not."""
+        """Drop the pending writes whose effect has come by a live route, such as a framework's own option."""
         for name, value in list(self.pending.items()):
             if SETTINGS[name].live_route and judge.already_so(SETTINGS[name], value):
                 del self.pending[name]
@@ -183,7 +183,7 @@ class Guard:
     def _environment_written(self, write: Write) -> None:
         __tracebackhide__ = True
         name, value = write.name, write.value
-        if write.by_framework or name == _OF_ONE_CELL or not self._listening:
+        if write.by_framework or name == _CELL_NAME_VARIABLE or not self._listening:
             return
         old = self._bare_writes.get(name, os.environ.get(name))
         if write.clearing:
@@ -209,7 +209,7 @@ class Guard:
         self._note_write(write, old)
 
     def _may_be_for_children(self, write: Write) -> bool:
-        """Whether it is a library's late write whose verdict can wait for the end of the statement."""
+        """Whether a write is a library's late one, whose verdict can wait for the end of the statement."""
         if not (write.by_library and write.reaches_python) or write.in_library_import:
             return False
         # A script has no statements to wait for, and a refusal must come before the write.
@@ -222,7 +222,7 @@ class Guard:
         return bool(self.timeline.missed(SETTINGS[write.name], write.value))
 
     def _inherited(self, held: Held) -> None:
-        """A write for a child process has changed nothing here, so the next worker must not get it either."""
+        """Keep a write for a child process from the next worker, since it has changed nothing here."""
         self._in_force.setdefault(held.write.name, held.old)
 
     def _note_write(self, write: Write, old: str | None) -> None:
@@ -261,7 +261,7 @@ class Guard:
     def _judge(
         self, setting: Setting, old: str | None, value: str | None, *, may_refuse: bool
     ) -> Notice | None:
-        """Keeps `pending` up to date, unless it refuses the write."""
+        """Return the notice that a write deserves, and update `pending` unless the write is refused."""
         __tracebackhide__ = True
         name, meaning = setting.name, setting.values.meaning
         notice = judge.malformed(setting, value)

@@ -21,7 +21,7 @@ class Held(NamedTuple):
 
 
 class HeldWrites:
-    """Starts of processes are watched only while a write is held."""
+    """The writes that await a verdict. Starts of processes are watched only while there are any."""
 
     def __init__(self, on_inherited: Callable[[Held], None]) -> None:
         self._on_inherited = on_inherited
@@ -31,7 +31,7 @@ class HeldWrites:
     def hold(self, write: Write, old: str | None) -> None:
         self._held[write.name] = Held(write, old)
         if self._patches is None:
-            # Once that is imported, logging calls it, and the debugger stops there after each cell.
+            # Imported late: once it is there, logging calls it, and the debugger stops in it after each cell.
             import multiprocessing.process
 
             self._patches = Patches()

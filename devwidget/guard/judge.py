@@ -60,8 +60,8 @@ def has_taken(setting: Setting, value: str) -> bool | None:
 def _sees_hidden_cards(adapter: Adapter, setting: Setting, value: str) -> bool:
     if setting.values is not values.MASK or value.strip() == "all":
         return False
-    left = [one for one in str(values.MASK.meaning(value)).split(",") if one]
-    return sum(device_type(one) == setting.masks for one in adapter.devices()) > len(left)
+    unmasked = [entry for entry in str(values.MASK.meaning(value)).split(",") if entry]
+    return sum(device_type(device) == setting.masks for device in adapter.devices()) > len(unmasked)
 
 
 def device_asked_for(setting: Setting, value: str | None) -> str | None:
@@ -69,6 +69,7 @@ def device_asked_for(setting: Setting, value: str | None) -> str | None:
 
 
 def with_what_is_lacking(notice: Notice, preferences: Preferences) -> Notice:
+    """Add a caution to a notice whose advice names a device that this machine lacks."""
     caution = inventory.caution(notice.leads_to, preferences) if notice.leads_to else None
     return replace(notice, advice=f"{notice.advice}\n{caution}", is_dead_end=True) if caution else notice
 
@@ -119,7 +120,7 @@ def late(
     missed = timeline.missed(setting, value)
     owners = {deadline.partition(":")[0] for deadline in missed}
     still_open = [name for name in setting.deadlines if name.partition(":")[0] not in owners]
-    # It is still in time for the others.
+    # The write is still in time for the setting's other readers.
     scope = f" on {' or '.join(sorted(owners))}" if still_open else ""
     message = f"{shown(setting.name, value)} has no effect{scope}: {timeline.story(missed[0])}."
     if not (setting.chooses_device and missed[0].endswith("start") and runtime_value(setting)):

@@ -23,40 +23,43 @@ class Timeline:
         """For each framework of which a private name has vanished, why its settings may be misjudged."""
         self._failures: dict[str, tuple[str, Place | None]] = {}
         self._failed_starts: dict[str, tuple[str, Place | None]] = {}
-        """Unlike a failure, these can be tried again."""
+        """The failed starts, which unlike the fatal `_failures` can be tried again."""
         self.imports_behind: dict[str, list[str]] = {}
         """For each start that an import has brought about, the packages that may be to blame."""
         self.strays: dict[str, FrameworkStatus] = {}
-        """Of the frameworks that have used an unselected device, although they have started no runtime."""
+        """The status of each framework that has used an unselected device without starting a runtime."""
 
     def note_unseen(self, framework: str, error: Exception) -> None:
         self._unseen[framework] = f"some settings of this version cannot be watched ({describe(error)})"
 
     def poll(self, imported: str | None = None) -> bool:
         """Look for milestones passed since the last look, perhaps by an import. True if there are any."""
-        now = [PROCESS_START, *(f"{name}:start" for name in self._failures)]
-        now += [name for name, module in frameworks.LIBRARY_IMPORTS.items() if module in sys.modules]
+        reached = [PROCESS_START, *(f"{name}:start" for name in self._failures)]
+        reached += [name for name, module in frameworks.LIBRARY_IMPORTS.items() if module in sys.modules]
         just_started = []
         for adapter in frameworks.imported():
-            now.append(f"{adapter.name}:import")
+            reached.append(f"{adapter.name}:import")
             try:
                 if adapter.started():
-                    now += adapter.milestones()
-                    just_started += [] if adapter.name in self._started else [adapter]
+                    reached += adapter.milestones()
+                    if adapter.name not in self._started:
+                        just_started.append(adapter)
                 else:
                     self._started.pop(adapter.name, None)  # it has cleared its backends
                 self._unreadable.pop(adapter.name, None)
             except (AttributeError, KeyError) as error:
                 self._unreadable[adapter.name] = describe(error)
-        now += [f"{kind}:start" for kind, vendor in hardware.VENDORS.items() if vendor.started()]
-        if not just_started and self.passed.keys() == set(now):
+        reached += [f"{kind}:start" for kind, vendor in hardware.VENDORS.items() if vendor.started()]
+        if not just_started and self.passed.keys() == set(reached):
             return False
         here = self.here()
         if blamed := [imported.partition(".")[0]] if imported else _packages_imported_at(here):
             self.imports_behind |= {
-                one: blamed for one in now if one.endswith(":start") and one not in self.passed
+                milestone: blamed
+                for milestone in reached
+                if milestone.endswith(":start") and milestone not in self.passed
             }
-        self.passed = {name: self.passed.get(name, here) for name in dict.fromkeys(now)}
+        self.passed = {milestone: self.passed.get(milestone, here) for milestone in dict.fromkeys(reached)}
         for adapter in just_started:
             self._started[adapter.name] = self.passed.get(f"{adapter.name}:start", here)
             self._on_start(adapter)
@@ -94,7 +97,7 @@ class Timeline:
                 self._failures.setdefault(adapter.name, (describe(cause), self.here()))
 
     def note_start(self, framework: str, error: BaseException | None) -> bool:
-        """Returns whether that is news."""
+        """Record how a framework's start has ended, and return whether that is news."""
         had_failed = self._failed_starts.pop(framework, None) is not None
         if error:
             self._failed_starts[framework] = (describe(error), self.here())
@@ -103,7 +106,11 @@ class Timeline:
     def holders(self) -> dict[str, str]:
         """The story of each framework that holds an accelerator."""
         started = (frameworks.ADAPTERS[name] for name in list(self._started))
-        return {one.name: self.story(f"{one.name}:start") for one in started if one.holds_accelerator()}
+        return {
+            adapter.name: self.story(f"{adapter.name}:start")
+            for adapter in started
+            if adapter.holds_accelerator()
+        }
 
     @property
     def broken(self) -> bool:
@@ -116,7 +123,9 @@ class Timeline:
         )
 
     def waiting_for_silent_start(self) -> bool:
-        return any(one.starts_silently and one.name not in self._started for one in frameworks.imported())
+        return any(
+            adapter.starts_silently and adapter.name not in self._started for adapter in frameworks.imported()
+        )
 
     def framework(self, name: str, *, installed: bool) -> FrameworkStatus:
         adapter = frameworks.ADAPTERS[name]

@@ -28,15 +28,15 @@ class Write:
     name: str
     value: str | None
     package: str = ""
-    """Of the code that writes."""
+    """The package of the code that writes."""
     by_framework: bool = False
     by_library: bool = False
-    """By an installed package's function. Python's own and the shell's only do what the user says."""
+    """Whether an installed package writes. Python's and the shell's functions only do what the user says."""
     in_library_import: bool = False
     reaches_python: bool = True
     """False for a bare `os.putenv`, which `os.environ` does not reflect."""
     clearing: bool = False
-    """Part of `os.environ.clear()`, which is mostly followed by putting everything back."""
+    """Whether this is part of `os.environ.clear()`, after which everything is mostly put back."""
 
 
 def watch_environment(before_write: Callable[[Write], None], patches: Patches) -> None:

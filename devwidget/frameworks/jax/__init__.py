@@ -1,1 +1,1 @@
-"""JAX."""
+"""Choosing JAX's device, and watching its runtime."""

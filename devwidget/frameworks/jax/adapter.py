@@ -32,13 +32,13 @@ _CARDS = ("cuda", "rocm")
 
 def backends() -> dict[str, Any]:
     # The public test takes the lock that a starting runtime holds.
-    found: dict[str, Any] = sys.modules[_BRIDGE]._backends
-    return found
+    clients: dict[str, Any] = sys.modules[_BRIDGE]._backends
+    return clients
 
 
 def backend_name(client: object) -> str:
     """The name that a client was registered under. A plugin may call its own platform anything."""
-    return next(name for name, known in backends().items() if known is client)
+    return next(name for name, backend in backends().items() if backend is client)
 
 
 def _forced_count(setting: Setting, value: str | None) -> str | None:
@@ -73,8 +73,8 @@ class Jax(Adapter):
     def cannot_use(self, kind: str) -> str | None:
         if kind == "tpu":
             return None if builds.folder("libtpu") else "libtpu is not installed"
-        found = any(_backend_for(kind) in plugin.lower() for plugin in _plugin_modules())
-        return None if found else f"its {kind} plugin is not installed"
+        has_plugin = any(_backend_for(kind) in plugin.lower() for plugin in _plugin_modules())
+        return None if has_plugin else f"its {kind} plugin is not installed"
 
     def plugins(self) -> list[str]:
         return builds.plugin_specs(_plugin_modules())
@@ -217,7 +217,9 @@ class Jax(Adapter):
             __tracebackhide__ = True
             # A late count is the one change that JAX itself refuses.
             if name in OPTIONS and not (OPTIONS[name].sets_count and backends()):
-                old, new = (None if one in (None, -1) else str(one) for one in (config.values.get(name), val))
+                old, new = (
+                    None if value in (None, -1) else str(value) for value in (config.values.get(name), val)
+                )
                 listener.option_written(name, old, new)
             update(name, val)
 
@@ -303,4 +305,4 @@ class Jax(Adapter):
         trees = self.module.tree_util
         if value is None or trees.all_leaves([value]):
             return None
-        return [(trees.keystr(keys), one) for keys, one in trees.tree_leaves_with_path(value)]
+        return [(trees.keystr(keys), leaf) for keys, leaf in trees.tree_leaves_with_path(value)]

@@ -8,16 +8,19 @@ from ..host_buffers import HostBufferSemantics, ReadOnly, aligned_copy, refuse_s
 
 
 def to_device(jax: Any, array: Any, semantics: HostBufferSemantics) -> Any:
-    kept = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+    canonical_dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
     on_cpu = jax.default_backend() == "cpu"
     if semantics is HostBufferSemantics.ZERO_COPY:
-        for wrong, reason in (
+        for is_obstacle, reason in (
             (not on_cpu, f"JAX is on {jax.default_backend()}, which has memory of its own"),
-            (kept != array.dtype, f"JAX would convert its {array.dtype} values to {kept}"),
+            (
+                canonical_dtype != array.dtype,
+                f"JAX would convert its {array.dtype} values to {canonical_dtype}",
+            ),
             (not array.flags.c_contiguous, "it is not contiguous"),
             (array.ctypes.data % 64, "JAX needs it to start at a multiple of 64 bytes"),
         ):
-            if wrong:
+            if is_obstacle:
                 raise refuse_sharing(reason)
         lock = ReadOnly(array)
         result = jax.device_put(array, may_alias=True).block_until_ready()

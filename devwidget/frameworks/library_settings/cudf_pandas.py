@@ -34,7 +34,9 @@ def _variables_from_pandas() -> list[str]:
 
 def _is_from_pandas(value: object) -> bool:
     if type(value) is types.ModuleType:
-        home = vars(value).get("__name__")
+        module_name = vars(value).get("__name__")
     else:
-        home = (value if issubclass(type(value), type | types.FunctionType) else type(value)).__module__
-    return str(home).partition(".")[0] == "pandas"
+        module_name = (
+            value if issubclass(type(value), type | types.FunctionType) else type(value)
+        ).__module__
+    return str(module_name).partition(".")[0] == "pandas"

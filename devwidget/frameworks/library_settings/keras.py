@@ -5,7 +5,7 @@ import sys
 from ...core import values
 from ...core.setting import Setting
 
-# It outlives a failed import of Keras, so that a second one tries the same backend.
+# This module outlives a failed import of Keras, so that a second import tries the same backend.
 KERAS_CONFIG = "keras.src.backend.config"
 KERAS_BACKEND = Setting(
     "KERAS_BACKEND",

@@ -1,4 +1,4 @@
-"""The settings for the number of threads in libraries. Those that torch reads too are among its own."""
+"""The settings for the number of threads in libraries. Those that torch reads too are in its own list."""
 
 import sys
 

@@ -1,1 +1,1 @@
-"""torch."""
+"""Choosing torch's device, and watching its runtime."""

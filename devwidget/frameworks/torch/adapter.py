@@ -42,7 +42,7 @@ def accelerator_type(torch: Any) -> str | None:
 
 
 def backend_of(torch: Any, kind: str | None) -> Any:
-    """What stands for a type of device as `torch.cuda` does for its own, or None."""
+    """Return the counterpart of `torch.cuda` for a type of device, or None."""
     module = getattr(torch, kind or "", None)
     return tpu.backend(torch) if module and kind == tpu.KIND else module
 
@@ -76,12 +76,13 @@ def vendor(torch: Any, kind: str) -> str:
 
 
 def list_accelerators() -> list[dict[str, Any]]:
-    """Starts the vendor's driver, so this is for a probe process only."""
+    """Describe torch's accelerators. This starts their driver, so it is for a probe process only."""
     torch = importlib.import_module("torch")
     kind = accelerator_type(torch)
     if kind in (None, tpu.KIND) or not torch.accelerator.is_available():  # a TPU is found on the bus
         return []
-    backend, found = torch.get_device_module(kind), []
+    backend = torch.get_device_module(kind)
+    entries = []
     for index in range(torch.accelerator.device_count()):
         spec = kind if kind == "mps" else f"{vendor(torch, kind)}:{index}"
         entry: dict[str, Any] = {"spec": spec, "name": "Apple GPU" if kind == "mps" else f"{kind} device"}
@@ -95,8 +96,8 @@ def list_accelerators() -> list[dict[str, Any]]:
                 entry["memory_free"] = backend.mem_get_info(index)[0]
         except (AttributeError, RuntimeError):
             pass  # a backend need not offer any of these
-        found.append(entry)
-    return found
+        entries.append(entry)
+    return entries
 
 
 class Torch(Adapter):
@@ -141,13 +142,13 @@ class Torch(Adapter):
         return list(map(int, re.findall(r"\d+", hip))) >= [7, 14]  # its profiler reads the masks
 
     def cards_in(self, target: Target) -> int | None:
-        """How many devices it has there, if that is known beforehand."""
+        """How many devices torch has on a target, if that is known beforehand."""
         if device_type(target.device(self.name)) == "xla":
             return target.count
         return len(target.cards) if self.name in target.frameworks and target.cards else None
 
     def has_card(self, target: Target) -> bool:
-        """Whether it has a device there that works as CUDA's does, with streams and pinned memory."""
+        """Whether torch's device on a target works as CUDA's does, with streams and pinned memory."""
         return device_type(target.device(self.name)) not in NO_CARDS
 
     def cannot_use(self, kind: str) -> str | None:
@@ -192,12 +193,12 @@ class Torch(Adapter):
         return None if device_type(target.device(self.name)) == "xla" else target.hardware
 
     def make_usable(self, device: str) -> None:
-        """torch knows the name of XLA's device only once torch_xla is imported. This starts no runtime."""
+        """Have torch_xla imported along with torch, which otherwise lacks XLA's device. Starts no runtime."""
         if device_type(device) == "xla":
             when_imported("torch", functools.partial(importlib.import_module, "torch_xla"))
 
     def with_backend(self, modules: list[str], target: Target) -> list[str]:
-        """With what `configure` imports on this target."""
+        """Add to a list of modules what `configure` imports on this target."""
         if not (target.is_xla and self.name in modules) or "torch_xla" in modules:
             return modules
         after = modules.index(self.name) + 1
@@ -207,23 +208,23 @@ class Torch(Adapter):
         return target.default_device and target.device(self.name) != "cpu"
 
     def is_among(self, objects: Iterable[object]) -> bool:
-        """Whether one of them is a tensor."""
+        """Whether any of the objects is a tensor."""
         return bool(self.module) and any(
             issubclass(kind, self.module.Tensor) for kind in set(map(type, objects))
         )
 
     def starters(self, *, has_accelerator: bool) -> list[tuple[Any, str]]:
         torch, kind = self.module, accelerator_type(self.module)
-        found = [(getattr(torch, kind or "", None), "_lazy_init"), (torch._C, f"_{kind}_getDeviceCount")]
-        return [(owner, name) for owner, name in found if has_accelerator and hasattr(owner, name)]
+        candidates = [(getattr(torch, kind or "", None), "_lazy_init"), (torch._C, f"_{kind}_getDeviceCount")]
+        return [(owner, name) for owner, name in candidates if has_accelerator and hasattr(owner, name)]
 
     def classes(self) -> tuple[Any, Any]:
-        """Those of a device and a model. Without torch, nothing is an instance of them."""
+        """Return torch's classes of a device and a model. Without torch, nothing is an instance of them."""
         torch = self.module
         return (torch.device, torch.nn.Module) if torch else ((), ())
 
     def accelerators(self) -> tuple[str, int] | None:
-        """Their type and number. None if asking would import torch or start a driver."""
+        """Return the accelerators' type and number, or None if that would import torch or start a driver."""
         if not (torch := self.module):
             return None
         if (kind := accelerator_type(torch)) is None:
@@ -239,12 +240,13 @@ class Torch(Adapter):
         return started_backend(self.module) is not None or cuda_driver.device_count() is not None
 
     def devices(self) -> list[str]:
-        if found := started_backend(self.module):
-            return [f"{found[0]}:{index}" for index in range(found[1].device_count())]
+        if started := started_backend(self.module):
+            kind, backend = started
+            return [f"{kind}:{index}" for index in range(backend.device_count())]
         return [f"cuda:{index}" for index in range(self._cards_within_reach())] or ["cpu"]
 
     def _cards_within_reach(self) -> int:
-        """Something has started the driver, whose cards are torch's only if its own runtime finds them."""
+        """Count the cards that torch's own runtime finds, once something else has started the driver."""
         if accelerator_type(self.module) != "cuda" or self._failed_its_check:
             return 0
         # This takes no card, and the driver has already fixed the answer. torch gives its reason only once.
@@ -276,10 +278,11 @@ class Torch(Adapter):
         return kind == accelerator_type(self.module) and self._lasting_error(number) is not None
 
     def _lasting_error(self, card: int | None = None) -> BaseException | None:
-        """The fatal error that a card gives at any use. Without a number, the current one."""
-        if found := started_backend(self.module):
+        """The fatal error that a card gives at any use. Without a number, the current card is asked."""
+        if started := started_backend(self.module):
+            _, backend = started
             try:
-                found[1].synchronize(card)
+                backend.synchronize(card)
             except RuntimeError as error:
                 return super().fatal_cause(error)
         return None
@@ -288,8 +291,8 @@ class Torch(Adapter):
         return vendor(self.module, self.devices()[0].partition(":")[0])
 
     def milestones(self) -> list[str]:
-        found = started_backend(self.module)
-        return [START, f"{vendor(self.module, found[0])}:start"] if found else ["cuda:start"]
+        started = started_backend(self.module)
+        return [START, f"{vendor(self.module, started[0])}:start"] if started else ["cuda:start"]
 
     def configure(self, target: Target) -> None:
         self._failed_its_check = self.name in target.unable

@@ -31,17 +31,17 @@ _ATTRIBUTES = (
     *(f"cudnn.{name}" for name in ("enabled", "benchmark", "benchmark_limit", "deterministic", "allow_tf32")),
     *("mkldnn.enabled", "mkldnn.deterministic", "cuda.matmul.allow_fp16_accumulation"),
 )
-"""Under `torch.backends`."""
+"""The options that are attributes under `torch.backends`."""
 _REDUCTIONS = tuple(f"cuda.matmul.allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16"))
 _PRECISIONS = (
     ("generic", "all"),
     *((backend, work) for backend in ("cuda", "mkldnn") for work in ("all", "matmul", "conv", "rnn")),
 )
-"""Each inherits from one before it."""
+"""The keys of the float32 precisions, each of which inherits from one before it."""
 
 
 def read(torch: Any) -> dict[str, Any]:
-    """In the order in which they are to be set."""
+    """Read the options, in the order in which they are to be set."""
     readers: dict[str, Callable[[], Any]] = {
         "default_dtype": lambda: str(torch.get_default_dtype()).removeprefix("torch."),
         "deterministic": lambda: [
@@ -59,11 +59,11 @@ def read(torch: Any) -> dict[str, Any]:
     if not torch.version.hip:  # where the answer depends on the card
         readers["blas_library"] = lambda: torch.backends.cuda.preferred_blas_library().name.lower()
     with warnings.catch_warnings(action="ignore"):  # the old precision getters warn
-        found = read_each(readers)
-    # They also raise after the new setters, as others do in a build that lacks their backend.
+        options = read_each(readers)
+    # The old getters also raise after the new setters, as others do in a build that lacks their backend.
     return {
         name: value
-        for name, value in found.items()
+        for name, value in options.items()
         if not (type(value) is Unreadable and isinstance(value.error, RuntimeError))
     }
 
@@ -95,7 +95,7 @@ def _call(torch: Any, function: str, *arguments: Any) -> Any:
 
 
 def _read_reduction(torch: Any, name: str) -> bool | list[bool]:
-    """Newer versions have a second flag, which is set together with the first."""
+    """Read a reduced-precision option. Newer versions have a second flag, which is set with the first."""
     allowed: bool = attrgetter(name)(torch.backends)
     splits = getattr(torch.backends.cuda.matmul, name.rpartition(".")[2] + "_split_k", True)
     return allowed if splits else [allowed, splits]

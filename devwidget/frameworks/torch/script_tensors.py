@@ -9,16 +9,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _Path = tuple[str, ...]
 TensorsByPath = list[tuple[_Path, Any]]
-"""Not a dict, since one whose keys are tuples may be filled only at the end of a cycle."""
+"""Tensors with their paths. Not a dict: one with tuples as keys may be filled only at a cycle's end."""
 
 
 def tensors_in(value: object) -> list[Any]:
-    """An RNN, for one, runs on a list of its parameters."""
-    return [one for one in tree_leaves(value) if isinstance(one, torch.Tensor)]
+    """Return the tensors in an attribute, which may be a container: an RNN lists its parameters."""
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def _parts(native: Any) -> Iterator[tuple[str, Any]]:
-    """Of a native module, unless it saves itself in a way of its own."""
+    """Yield a native module's children and its attributes with tensors, unless it has `__getstate__`."""
     if not native._has_method("__getstate__"):
         listed = torch._C._jit_debug_module_iterators(native)
         yield from listed["named_children"]
@@ -26,15 +26,15 @@ def _parts(native: Any) -> Iterator[tuple[str, Any]]:
 
 
 def with_tensors(
-    native: Any, change: Callable[[Any], Any], found: TensorsByPath | None = None, path: _Path = ()
+    native: Any, change: Callable[[Any], Any], originals: TensorsByPath | None = None, path: _Path = ()
 ) -> Any:
-    """A copy of a native module with each tensor changed. The originals are put in `found`."""
+    """Return a copy of a native module with each tensor changed. The originals are put in `originals`."""
     twin = copy.copy(native)
     for name, part in _parts(native):
         if not tensors_in(part):
-            twin.setattr(name, with_tensors(part, change, found, (*path, name)))
+            twin.setattr(name, with_tensors(part, change, originals, (*path, name)))
             continue
-        if found is not None:
-            found.append(((*path, name), part))
+        if originals is not None:
+            originals.append(((*path, name), part))
         twin.setattr(name, tree_map_only(torch.Tensor, change, part))
     return twin

@@ -16,7 +16,7 @@ def is_installed() -> bool:
 
 
 def hide(torch: Any, patches: Patches) -> None:
-    """Have it count no chips. No mask does that, and `torch.manual_seed` takes a chip if it counts any."""
+    """Have torch count no chips. No mask does that, and `torch.manual_seed` takes one if it counts any."""
     if hasattr(torch, KIND):
         patches.set(torch.tpu, "device_count", lambda: 0)
 
@@ -42,14 +42,14 @@ class Backend:
         return self.device_count() > 0
 
     def device_count(self) -> int:
-        """It counts all chips, but a process can use only one."""
+        """Return at most 1: torch counts all chips, but a process can use only one."""
         return min(1, int(self._accelerator.device_count()))
 
     def current_device(self) -> int:
         return int(self._accelerator.current_device_index())
 
     def set_device(self, card: int) -> None:
-        """There is no other to choose."""
+        """Do nothing, since a process has only one chip."""
 
     def synchronize(self, device: object = None) -> None:
         self._accelerator.synchronize()

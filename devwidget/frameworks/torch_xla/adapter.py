@@ -63,7 +63,9 @@ class TorchXla(Adapter):
 
     def plugins(self) -> list[str]:
         entries = importlib.metadata.entry_points(group="torch_xla.plugins")
-        return builds.plugin_specs(one.name for one in entries if not one.value.startswith("torch_xla."))
+        return builds.plugin_specs(
+            entry.name for entry in entries if not entry.value.startswith("torch_xla.")
+        )
 
     def aim(self, target: Target) -> Target:
         has_runtime = target.is_plugin or target.hardware == "tpu"
@@ -124,7 +126,7 @@ class TorchXla(Adapter):
             )
 
     def for_libraries(self, target: Target, env: Mapping[str, str]) -> dict[str, str]:
-        """Wherever torch_xla is installed, they take it for the device, whichever was selected."""
+        """Tell libraries whether to use XLA, which they otherwise do wherever torch_xla is installed."""
         if not (target.is_selected and self.folder()):
             return {}
         # There are no hub kernels for XLA, and looking for them raises.
