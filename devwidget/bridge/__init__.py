@@ -1,5 +1,5 @@
 """Making torch code that was written for the CPU work beside tensors that devwidget has moved.
 
-Apart from `control`, these modules import torch, so they are imported only once the
-notebook has.
+`control` turns the bridge on and off, `mode` is the bridge itself, and `xla` adds what XLA needs. Most of
+these modules import torch, so `control` imports them only once the notebook has.
 """

@@ -17,12 +17,14 @@ _found_tensors = WeakIdKeyDictionary()
 
 
 class ArrayCopy:
-    """Passes on a write to such an array. It holds neither the array nor the device's memory."""
+    """A watch on such an array that passes writes on. It holds neither the array nor the device's memory."""
 
     def __init__(self, array: Any, source: Any, layout: tuple[Any, ...] | None, bridge: Any) -> None:
         """`layout` is the source's, as `as_strided` takes it under the `bridge`."""
-        self._values, self._checksum = array.base, _checksum(array)
-        self._storage, self._layout, self._bridge = StorageWeakRef(source.untyped_storage()), layout, bridge
+        self._values = array.base
+        self._checksum = _checksum(array)
+        self._storage = StorageWeakRef(source.untyped_storage())
+        self._layout, self._bridge = layout, bridge
 
     def source_is_gone(self) -> bool:
         return bool(self._storage.expired())

@@ -45,18 +45,19 @@ class SwitchEffects:
     """What switches, and not its own code, have done to a notebook."""
 
     moved: Sequence[str] = ()
-    """The variables that they have put on a kind of device where its code had not."""
+    """The variables that switches have put on a kind of device where the code had not."""
     held_back: Sequence[str] = ()
-    """Those that wait on the CPU, for --keep or for their dtype, while others are on the device."""
+    """The variables that wait on the CPU, for --keep or for their dtype, while others are on the device."""
     retargeted: bool = False
     """Whether a name means a kind of device that the code has not given it."""
     visited: Collection[str] = ()
-    """The types of device that it has been on."""
+    """The types of device that the notebook has been on."""
     ends_steps: bool = False
-    """Whether its code is written for XLA all the same."""
+    """Whether the notebook's code is written for XLA all the same."""
 
 
 def is_wanted(device: str, target: Target | None, effects: SwitchEffects) -> bool:
+    """Whether a notebook whose tensors are on this device needs the bridge."""
     if device == "cpu" or (target and target.strict):
         return False
     return bool(
@@ -65,21 +66,24 @@ def is_wanted(device: str, target: Target | None, effects: SwitchEffects) -> boo
 
 
 class Bridging:
+    """The switch that turns the bridge and its notices on and off in this process."""
+
     def __init__(self, notebook: Notebook) -> None:
         self._notebook = notebook
         self._patches = Patches()
         self._strict_advice = ""
         self._copies: CopyWatch | None = None
-        self._strays: mps_notice.StrayWatch | None = None
+        self._mps_watch: mps_notice.MpsWatch | None = None
         self._is_lazy_by_its_code = False
         self.is_on = False
 
     def start(
         self, target: Target | None, device: str | None = None, effects: SwitchEffects | None = None
     ) -> None:
-        """`device` is where the notebook's tensors are, by default the target's."""
+        """Set up for a target. `device` is where the notebook's tensors are, by default the target's."""
         self.stop()
-        device, effects = device or (target.device("torch") if target else "cpu"), effects or SwitchEffects()
+        device = device or (target.device("torch") if target else "cpu")
+        effects = effects or SwitchEffects()
         self.is_on = is_wanted(device, target, effects)
         self._is_lazy_by_its_code = effects.ends_steps and device_type(device) == "xla"
         if target and target.strict and device != "cpu":
@@ -91,14 +95,14 @@ class Bridging:
             return  # a file of the user's with that name
         notebook, kind = self._notebook, device_type(device)
         with notebook.own_writes():
-            if (left := set(effects.visited) - {kind, "cpu"}) and not (target and target.strict):
+            if (types_left := set(effects.visited) - {kind, "cpu"}) and not (target and target.strict):
                 from . import saved_files
 
-                saved_files.load_on_cpu(left, kind == "cpu", self._patches)
+                saved_files.load_on_cpu(types_left, kind == "cpu", self._patches)
             if kind != "cpu":
                 self._install_on_device(target, device, effects)
             if target and notebook.shell is not None:
-                self._watch_strays(target)
+                self._watch_mps(target)
                 if kind != "cpu":
                     self._patches.later(UnusedWatch(target, notebook.running_cell, notebook.say).stop)
 
@@ -106,7 +110,8 @@ class Bridging:
         from .install import install
         from .notices.copying import CopyWatch
 
-        notebook, is_default = self._notebook, bool(target and target.default_device)
+        notebook = self._notebook
+        is_default = bool(target and target.default_device)
         if self.is_on:
             self._copies = CopyWatch(notebook.shell, notebook.say, device, target, notebook.is_in_background)
         install(
@@ -135,21 +140,23 @@ class Bridging:
             modes.append("deterministic, so what the device cannot do that way runs on the CPU")
         return {"torch's mode": modes} if modes else {}
 
-    def _watch_strays(self, target: Target) -> None:
+    def _watch_mps(self, target: Target) -> None:
         if mps_notice.is_possible(TORCH.module, target):
-            found = functools.partial(self._notebook.note_stray, TORCH.name)
-            self._strays = mps_notice.StrayWatch(target, self._notebook.running_cell, found)
-            self._patches.later(self._strays.stop)
+            on_found = functools.partial(self._notebook.note_stray, TORCH.name)
+            self._mps_watch = mps_notice.MpsWatch(target, self._notebook.running_cell, on_found)
+            self._patches.later(self._mps_watch.stop)
 
     def after_cell(self) -> None:
-        if self._strays:
-            self._strays.after_cell(self._notebook.shell.user_ns)
+        if self._mps_watch:
+            self._mps_watch.after_cell(self._notebook.shell.user_ns)
         if self._copies:
             self._copies.pass_on_writes()
 
     def stop(self) -> None:
         self._patches.undo()
-        self.is_on, self._strict_advice, self._copies, self._strays = False, "", None, None
+        self.is_on = False
+        self._strict_advice = ""
+        self._copies = self._mps_watch = None
 
     def explain(self, error: BaseException | None) -> None:
         """Under --strict, add to torch's complaint about devices that a switch is behind it."""

@@ -15,7 +15,7 @@ def call(
     func: Any,
     args: Args,
     kwargs: Kwargs,
-    there: Any,
+    device: Any,
     finish: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Run a call on a device, and write what it changes in the copies back to their originals.
@@ -25,9 +25,9 @@ def call(
     pairs: list[tuple[Any, Any]] = []
 
     def brought(tensor: Any) -> Any:
-        if tensor.device.type == there.type:
+        if tensor.device.type == device.type:
             return tensor
-        pairs.append((tensor, _counting_copy(tensor, there)))
+        pairs.append((tensor, _counting_copy(tensor, device)))
         return pairs[-1][1]
 
     args, kwargs = replaced((args, kwargs), brought)
@@ -66,19 +66,21 @@ def _write_back(original: Any, copy: Any) -> None:
         (original if original.shape == copy.shape else original.resize_(copy.shape)).copy_(copy)
 
 
-def elsewhere(name: str, func: Any, args: Args, kwargs: Kwargs, there: Any, back: Any) -> Any:
+def elsewhere(name: str, func: Any, args: Args, kwargs: Kwargs, device: Any, home: Any) -> Any:
     """Run a call on another device than its tensors'. Its results come back, as far as they can."""
-    given = tensors((args, kwargs))
+    operands = tensors((args, kwargs))
 
     def brought_back(tensor: Any) -> Any:
-        return tensor if any(tensor is argument for argument in given) else _if_possible(tensor, back)
+        return (
+            tensor if any(tensor is argument for argument in operands) else _moved_if_possible(tensor, home)
+        )
 
-    return call(name, func, args, kwargs, there, brought_back)
+    return call(name, func, args, kwargs, device, brought_back)
 
 
-def fill(func: Any, args: Args, kwargs: Kwargs, target: Any, there: Any) -> Any:
-    """Like `elsewhere`, for a call that overwrites all of its target, which so need not be copied there."""
-    blank = torch.empty_like(target, device=there)
+def fill(func: Any, args: Args, kwargs: Kwargs, target: Any, device: Any) -> Any:
+    """Like `elsewhere`, for a call that overwrites all of its target, which therefore need not be copied."""
+    blank = torch.empty_like(target, device=device)
     args, kwargs = replaced((args, kwargs), lambda _: blank)
     func(*args, **kwargs)
     # nn.init writes to parameters without recording it.
@@ -87,7 +89,7 @@ def fill(func: Any, args: Args, kwargs: Kwargs, target: Any, there: Any) -> Any:
         return target.copy_(blank)
 
 
-def _if_possible(tensor: Any, device: Any) -> Any:
+def _moved_if_possible(tensor: Any, device: Any) -> Any:
     try:
         return tensor.to(device)
     except (NotImplementedError, TypeError):  # a layout or a dtype that the device lacks

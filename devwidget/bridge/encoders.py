@@ -16,20 +16,20 @@ from . import stack
 
 
 def keep_padding(patches: Patches) -> None:
-    plain, finish = torch.nn.TransformerEncoder.forward, _with_empty_padding
+    plain_forward, finish = torch.nn.TransformerEncoder.forward, _with_empty_padding
 
     def forward(
         self: Any, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
     ) -> Any:
         __tracebackhide__ = True
-        output = plain(self, src, mask, src_key_padding_mask, is_causal)
+        output = plain_forward(self, src, mask, src_key_padding_mask, is_causal)
         return finish(self, src, src_key_padding_mask, output) if mask is None else output
 
     # TorchScript reads the source of the wrapped function, and looks its names up in the wrapper's globals.
     wrapper = types.FunctionType(
-        forward.__code__, plain.__globals__, None, forward.__defaults__, forward.__closure__
+        forward.__code__, plain_forward.__globals__, None, forward.__defaults__, forward.__closure__
     )
-    patches.set(torch.nn.TransformerEncoder, "forward", functools.wraps(plain)(wrapper))
+    patches.set(torch.nn.TransformerEncoder, "forward", functools.wraps(plain_forward)(wrapper))
 
 
 def _with_empty_padding(encoder: Any, source: Any, padding: Any, output: Any) -> Any:

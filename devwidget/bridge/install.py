@@ -18,7 +18,10 @@ def install(
     changed: bool,
     ends_steps: bool = False,
 ) -> None:
-    """Without `listener` there is no bridge. `changed`: devwidget has put something on the device."""
+    """Install the bridge, unless there is no `listener`, and what data loaders need.
+
+    `changed` says that devwidget has put something on the device.
+    """
     kind, bridge = device_type(device), None
     if listener and kind == "xla":
         is_cpu_code = changed and not ends_steps

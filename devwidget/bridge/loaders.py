@@ -25,7 +25,7 @@ _loading = threading.local()
 
 
 class OnHost(TorchFunctionMode):  # type: ignore[misc]
-    """Puts host copies in the place of device tensors, and the CPU in the place of the device."""
+    """A function mode that replaces device tensors with host copies, and the device with the CPU."""
 
     def __init__(self, kind: str, copies: Copies) -> None:
         super().__init__()
@@ -60,7 +60,10 @@ class OnHost(TorchFunctionMode):  # type: ignore[misc]
 
 
 def protect_children(kind: str, patches: Patches, *, always: bool) -> None:
-    """Unless `always`, workers that can reach no device tensor run as in plain torch."""
+    """Keep child processes off the device.
+
+    Unless `always`, a loader's workers that can reach no device tensor run as in plain torch.
+    """
     in_child: list[OnHost] = [OnHost(kind, {})] if always else []
     patches.later(in_child.clear)
 
@@ -98,11 +101,12 @@ def _host_copies(loader: Any, kind: str) -> Copies:
     code = [loader.dataset, loader.collate_fn, loader.worker_init_fn]
     with torch._C.DisableTorchFunction():
         reached = reachable_by_code(code, skip=lambda value: issubclass(type(value), torch.optim.Optimizer))
-        tensors: list[Any] = [one for one in reached if issubclass(type(one), torch.Tensor)]
-        found = [tensor for tensor in tensors if tensor.device.type == kind]
+        tensors: list[Any] = [value for value in reached if issubclass(type(value), torch.Tensor)]
+        on_device = [tensor for tensor in tensors if tensor.device.type == kind]
         # A collator may hold a huge model and never touch its weights.
-        room, copies = psutil.virtual_memory().available // 2, {}
-        for tensor in sorted(found, key=torch.numel):
+        room = psutil.virtual_memory().available // 2
+        copies = {}
+        for tensor in sorted(on_device, key=torch.numel):
             room -= tensor.numel() * tensor.element_size()
             if room >= 0:
                 copies[id(tensor)] = (tensor, tensor.detach().cpu())

@@ -28,7 +28,7 @@ class CopyListener(Protocol):
 
 
 class Bridge(TorchFunctionMode):  # type: ignore[misc]
-    """Between the CPU and devices of one `kind`."""
+    """The bridge between the CPU and devices of one `kind`."""
 
     has_generators = True
     """Whether a draw that names the device can have the device's own numbers."""
@@ -39,7 +39,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
     """The errors of a call that the device cannot make, and the CPU may."""
 
     def __init__(self, kind: str, listener: CopyListener, is_default: bool, is_cpu_code: bool) -> None:
-        """`is_cpu_code`: the notebook was not written for this kind of device."""
+        """`is_cpu_code` says that the notebook was not written for this kind of device."""
         super().__init__()
         self.kind, self._listener, self.is_cpu_code = kind, listener, is_cpu_code
         self._repairs = self.repairs()
@@ -62,8 +62,12 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
                 return func(*args)
             try:
                 if kwargs:
-                    found = self.sides((*args, *kwargs.values()))
-                    if found != MIXED and name not in self.unusual and kwargs.get("generator") is None:
+                    operand_sides = self.sides((*args, *kwargs.values()))
+                    if (
+                        operand_sides != MIXED
+                        and name not in self.unusual
+                        and kwargs.get("generator") is None
+                    ):
                         return func(*args, **kwargs)
                 elif self.sides(args) != MIXED and name not in self.unusual:
                     return func(*args)
@@ -102,7 +106,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
             return result
         if not is_mixed:
             return func(*args, **kwargs)
-        lists = [one for one in args if isinstance(one, (list, tuple))]
+        lists = [argument for argument in args if isinstance(argument, (list, tuple))]
         if name.startswith("_foreach_") and self.sides(lists) == MIXED:
             return self._for_each(func, args, kwargs)
         if name in ("__getitem__", "__setitem__") and not args[0].is_cpu:  # host indices are welcome
@@ -132,23 +136,28 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
         return copies.call(name, func, args, kwargs, place)
 
     def _device_among(self, values: Any) -> Any:
-        """None if no tensor is on our kind of device, or if one is on a third kind, such as meta."""
-        away = [tensor.device for tensor in tensors(values) if not tensor.is_cpu]
-        return away[0] if away and all(device.type == self.kind for device in away) else None
+        """Return the tensors' device, or None if none is on our kind or one is on a third, such as meta."""
+        devices = [tensor.device for tensor in tensors(values) if not tensor.is_cpu]
+        return devices[0] if devices and all(device.type == self.kind for device in devices) else None
 
     def _brought(self, values: Any, place: Any) -> Any:
         self._copied("mixture")
-        return replaced(values, lambda one: one if one.device.type == place.type else one.to(place))
+        return replaced(
+            values, lambda tensor: tensor if tensor.device.type == place.type else tensor.to(place)
+        )
 
     def _copied(self, why: Copy) -> None:
         if not is_compiling():
             self._listener.copied(why)
 
     def _for_each(self, func: Any, args: Args, kwargs: Kwargs) -> Any:
-        """Each position of the lists is an operation of its own, on the device of the first list's tensor."""
+        """Run a `_foreach_` call position by position, each on the device of the first list's tensor."""
         results: list[Any] = []
         for position, leader in enumerate(args[0]):
-            parts = [one[position : position + 1] if isinstance(one, (list, tuple)) else one for one in args]
+            parts = [
+                argument[position : position + 1] if isinstance(argument, (list, tuple)) else argument
+                for argument in args
+            ]
             results += func(*moved(parts, leader.device), **kwargs) or ()
         self._copied("mixture")
         return tuple(results)
@@ -183,8 +192,8 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
         if name in rules.INITIALIZERS and rules.is_torchs_own(func):
             drawn = copies.fill(func, args, kwargs, operands[0], source)
         elif operands and name not in rules.DRAWS_LIKE:
-            there = {**kwargs, "device": source} if "device" in kwargs else kwargs
-            drawn = copies.elsewhere(name, func, args, there, source, place)
+            source_kwargs = {**kwargs, "device": source} if "device" in kwargs else kwargs
+            drawn = copies.elsewhere(name, func, args, source_kwargs, source, place)
         else:
             # Set before the move, requires_grad would leave the result no leaf.
             drawn = func(*args, **{**kwargs, "device": source, "requires_grad": False}).to(place)
@@ -202,7 +211,7 @@ class Bridge(TorchFunctionMode):  # type: ignore[misc]
 
 
 def _sides_unheard(values: Any) -> int:
-    """Otherwise torch's mode for a default device, which is below, would hear of every look."""
+    """Like `sides`, but hidden from torch's mode for a default device, which would handle every look."""
     if is_compiling():
         return sides(values)
     with torch._C.DisableTorchFunction():
@@ -215,7 +224,7 @@ def _default_device() -> Any:
 
 
 def _may_take_mixture(name: str, func: Any, args: Args, kwargs: Kwargs, place: Any) -> bool:
-    """Calls that work in plain torch must stay as they are, and only trying tells which those are."""
+    """Whether plain torch may accept a mixed call, which must then stay as it is. Only trying tells."""
     if is_compiling():
         return False
     if (name.startswith("_") and not name.startswith("__")) or rules.is_extension(func) or name == "__set__":

@@ -17,14 +17,14 @@ _LONG = 32
 
 
 def sides(values: Iterable[Any]) -> int:
-    """HOST, DEVICE, MIXED or 0. This runs for every operation."""
-    found = 0
+    """Tell where the tensors among some values are: HOST, DEVICE, MIXED or 0. Runs for every operation."""
+    flags = 0
     for value in values:
         if isinstance(value, Tensor):
-            found |= HOST if value.is_cpu else DEVICE
+            flags |= HOST if value.is_cpu else DEVICE
         elif isinstance(value, (list, tuple)) and (len(value) < _LONG or type(value[-1]) not in _NUMBERS):
-            found |= sides(value)
-    return found
+            flags |= sides(value)
+    return flags
 
 
 def tensors(value: Any) -> list[Any]:
@@ -54,5 +54,5 @@ def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def moved(value: Any, device: Any) -> Any:
-    """The copies are differentiable, so gradients find their way back."""
+    """Move each tensor in a value. The copies are differentiable, so gradients find their way back."""
     return replaced(value, lambda tensor: tensor.to(device))

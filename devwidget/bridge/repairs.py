@@ -19,7 +19,7 @@ _WITH_UNORDERED_BACKWARD = (
     *("fractional_max_pool2d", "fractional_max_pool3d", "interpolate", "pad", "grid_sample"),
     *("ctc_loss", "embedding_bag"),
 )
-"""Those whose backward pass on a card may have no deterministic form."""
+"""The functions whose backward pass on a card may have no deterministic form."""
 _backward_errors: dict[tuple[str, type], str] = {}
 
 
@@ -83,7 +83,9 @@ def _with_backward_tried(func: Callable[..., Any], *args: Any, **kwargs: Any) ->
 
 
 def _backward_error(func: Callable[..., Any], args: Args, kwargs: Kwargs) -> str:
-    args, kwargs = replaced((args, kwargs), lambda given: given.detach().requires_grad_(given.requires_grad))
+    args, kwargs = replaced(
+        (args, kwargs), lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad)
+    )
     try:
         # Activation checkpointing counts what a forward pass saves, so it must not see this one.
         with torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach):

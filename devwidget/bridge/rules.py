@@ -12,17 +12,17 @@ TAKE_ANY_DEVICES = frozenset(
         *("backward", "grad", "_foreach_copy_", "__setstate__"),
     )
 )
-"""They are made for tensors on different devices, or read nothing but the shape or dtype of one."""
+"""The functions that are made for tensors on different devices, or read only a shape or a dtype."""
 
 TO_NUMPY = frozenset(("numpy", "__array__"))
 ONLY_ON_HOST = TO_NUMPY | {"apply_", "map_", "map2_"}
 NO_OP_ON_DEVICE = frozenset(("pin_memory", "share_memory_"))
-"""They prepare host memory for a transfer, which a tensor that has arrived does not need."""
+"""The functions that prepare host memory for a transfer, which a tensor that has arrived does not need."""
 
 WITH_HOST_ARGUMENT = frozenset(
     ("_pack_padded_sequence", "_pad_packed_sequence", "tensor_split", "lstm", "gru", "rnn_tanh", "rnn_relu")
 )
-"""Their second argument, if it is a tensor of integers, holds lengths that torch reads on the host."""
+"""The functions whose second argument, if a tensor of integers, holds lengths that the host reads."""
 
 RANDOM_FACTORIES = frozenset(("rand", "randn", "randint", "randperm", "normal"))
 INITIALIZERS = frozenset(
@@ -31,7 +31,7 @@ INITIALIZERS = frozenset(
         *("exponential_", "log_normal_", "cauchy_", "geometric_"),
     )
 )
-"""They overwrite all of a tensor. `bernoulli_` is left out, since libraries make their dropout with it."""
+"""The draws that overwrite all of a tensor, but for `bernoulli_`, with which libraries make dropout."""
 DRAWS_LIKE = frozenset(("rand_like", "randn_like", "randint_like"))
 DRAWS_FROM_TENSORS = DRAWS_LIKE | {
     *("multinomial", "bernoulli", "normal", "poisson", "binomial", "gumbel_softmax"),
@@ -50,7 +50,7 @@ def holds_integers(value: Any) -> bool:
 
 
 def is_torchs_own(func: Any) -> bool:
-    """Whether the tables above are about this function. Another's may have the same name."""
+    """Whether the tables above are about this function. Another library's may have the same name."""
     module = getattr(func, "__module__", None) or "torch"  # a method of the native class has none
     return module.partition(".")[0] == "torch" and not is_extension(func)
 
@@ -64,10 +64,13 @@ def declared_writes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """The arguments that an operator's schema marks as changed. Only torch's own operators count writes."""
     if not (isinstance(func, (OpOverload, OpOverloadPacket)) and is_extension(func)):
         return []
-    return [args[position] if position < len(args) else kwargs.get(name) for position, name in _marked(func)]
+    return [
+        args[position] if position < len(args) else kwargs.get(name)
+        for position, name in _mutable_arguments(func)
+    ]
 
 
-def _marked(operator: Any) -> tuple[tuple[int, str], ...]:
+def _mutable_arguments(operator: Any) -> tuple[tuple[int, str], ...]:
     schemas = [operator._schema] if isinstance(operator, OpOverload) else operator._schemas.values()
     return tuple(
         (position, argument.name)
@@ -78,7 +81,7 @@ def _marked(operator: Any) -> tuple[tuple[int, str], ...]:
 
 
 # This is `torch.compiler.assume_constant_result`, which would import the compiler.
-vars(_marked)["_dynamo_marked_constant"] = True
+vars(_mutable_arguments)["_dynamo_marked_constant"] = True
 
 
 def is_in_place(name: str) -> bool:

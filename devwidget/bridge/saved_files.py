@@ -14,7 +14,7 @@ from ..core.target import device_type
 
 
 def load_on_cpu(left: Collection[str], is_on_cpu: bool, patches: Patches) -> None:
-    """`left` are the types of those devices."""
+    """Have tensors that were saved on the `left` types of device load on the CPU."""
 
     def place(location: Any) -> Any:
         return "cpu" if device_type(str(location)) in left else location
@@ -24,7 +24,7 @@ def load_on_cpu(left: Collection[str], is_on_cpu: bool, patches: Patches) -> Non
         return restore if map_location is not None else lambda storage, saved: restore(storage, place(saved))
 
     def for_tensors(locate: Callable[[Any], Any], saved: Any) -> Any:
-        """XLA's tensors, for one, have no storage, and are saved with their device."""
+        """Place a tensor that has no storage and is saved with its device, as XLA's are."""
         is_mapped = torch.serialization._serialization_tls.map_location is not None
         return locate(saved if is_mapped else place(saved))
 

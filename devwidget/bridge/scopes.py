@@ -29,7 +29,10 @@ def cover_threads(bridge: Bridge | None, default_device: str | None, patches: Pa
 
 
 def cover_backward(bridge: Bridge, patches: Patches) -> None:
-    """torch lifts a mode for the call that it handles, here for all hooks and recomputations in the pass."""
+    """Keep the bridge on during a backward pass.
+
+    torch lifts a mode for the call that it handles, here for all hooks and recomputations in the pass.
+    """
 
     def run_backward(run: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -45,7 +48,7 @@ def cover_backward(bridge: Bridge, patches: Patches) -> None:
             stack.pop()
 
     def custom_backward(apply: Callable[..., Any], node: Any, *args: Any) -> Any:
-        """A custom Function saw its inputs where they were, so its gradients must go there."""
+        """Put a custom Function's gradients where its inputs were, since it saw those unmoved."""
         __tracebackhide__ = True
         result = apply(node, *args)
         inputs = (edge for edge in node.next_functions if edge[0] is not None)
@@ -66,7 +69,7 @@ def _beside(gradient: Any, owner: Any) -> Any:
 
 
 def cover_autocast(kind: str, patches: Patches) -> None:
-    """An autocast of the CPU was meant for the tensors that have since left it."""
+    """Extend an autocast of the CPU to the device: it was meant for the tensors that have since left."""
 
     def enter(original: Callable[[Any], Any], context: Any) -> Any:
         if context.device == "cpu" and not is_compiling():
@@ -104,7 +107,7 @@ def cover_random_states(kind: str, patches: Patches) -> None:
 
 
 def cover_scripts(bridge: Bridge, patches: Patches) -> None:
-    """No mode sees what TorchScript runs, so a module's arguments are brought to its weights beforehand."""
+    """Bring a TorchScript module's arguments to its weights beforehand, since no mode sees what it runs."""
 
     def call(original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -135,7 +138,10 @@ def keep_parameters(kind: str, patches: Patches) -> None:
 
 
 def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
-    """Most of a small training step's calls are the optimizer's. With its state in place, none mixes."""
+    """Lift the bridge for an optimizer's calls, which are most of a small training step's.
+
+    Once its state is beside the parameters, none of them mixes devices.
+    """
 
     def unbridged(method: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -160,7 +166,7 @@ def spare_optimizers(bridge: Bridge, patches: Patches) -> None:
 
 
 def count_steps_on_host(patches: Patches) -> None:
-    """An optimizer makes its step counters on the default device, and then waits for it to read each."""
+    """Keep optimizers' step counters off the default device, for which each read would have to wait."""
 
     def make_state(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
@@ -174,20 +180,22 @@ def count_steps_on_host(patches: Patches) -> None:
 
 
 def _put_state_beside_parameters(optimizer: Any) -> None:
-    """`model.to(device)` leaves the optimizer's moments behind."""
+    """Move an optimizer's moments, which `model.to(device)` leaves behind."""
     with torch._C.DisableTorchFunction():
         for parameter, state in optimizer.state.items():
             if not isinstance(parameter, torch.Tensor):
                 continue
             for name, value in state.items():
-                apart = (
+                is_apart = (
                     name != "step" and isinstance(value, torch.Tensor) and value.is_cpu != parameter.is_cpu
                 )
-                if apart and value.dim() == parameter.dim():
+                if is_apart and value.dim() == parameter.dim():
                     state[name] = value.to(parameter.device)
 
 
 @functools.cache
 def built_in_optimizers() -> list[type]:
-    classes = [one for one in vars(torch.optim).values() if isinstance(one, type) and "step" in vars(one)]
-    return [one for one in classes if one is not torch.optim.Optimizer]
+    classes = [
+        value for value in vars(torch.optim).values() if isinstance(value, type) and "step" in vars(value)
+    ]
+    return [optimizer for optimizer in classes if optimizer is not torch.optim.Optimizer]

@@ -24,15 +24,15 @@ def set_modes(wanted: list[Any]) -> None:
 
 
 def add(mode: Any) -> None:
-    """Below the modes that `with` blocks will pop, but above a default device, which must be the lowest."""
-    found = modes()
+    """Insert a mode below those that `with` blocks will pop. A default device must stay the lowest."""
+    current = modes()
     default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
-    position = 1 if found and isinstance(found[0], DeviceContext) and found[0] is default else 0
-    set_modes([*found[:position], mode, *found[position:]])
+    position = 1 if current and isinstance(current[0], DeviceContext) and current[0] is default else 0
+    set_modes([*current[:position], mode, *current[position:]])
 
 
 def remove(mode: Any) -> None:
-    set_modes([other for other in modes() if other is not mode])
+    set_modes([entry for entry in modes() if entry is not mode])
 
 
 @contextlib.contextmanager

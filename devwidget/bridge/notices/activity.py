@@ -77,18 +77,21 @@ def work_in(frame: types.FrameType) -> Literal["cpu", "device"] | None:
     if values is None:
         return None
     with torch._C.DisableTorchFunction():
-        away = any(issubclass(type(one), torch.Tensor) and not (one.is_cpu or one.is_meta) for one in values)
-    return "device" if away else "cpu"
+        is_on_device = any(
+            issubclass(type(value), torch.Tensor) and not (value.is_cpu or value.is_meta) for value in values
+        )
+    return "device" if is_on_device else "cpu"
 
 
 def operands(frame: types.FrameType) -> list[Any] | None:
-    """Of the torch operation that a thread's innermost frame is in, if it is in one."""
+    """Return the operands of the torch operation that a thread's innermost frame is in, or else None."""
     torch = sys.modules["torch"]
-    stack = [one for one in frames_outwards(frame) if not module_of(one).startswith(_WRAPPERS)]
+    stack = [outer for outer in frames_outwards(frame) if not module_of(outer).startswith(_WRAPPERS)]
     if not stack:
         return None
     if any(
-        module_of(one).startswith(_NOT_COMPUTING) or one.f_code.co_name in _LOADING_METHODS for one in stack
+        module_of(outer).startswith(_NOT_COMPUTING) or outer.f_code.co_name in _LOADING_METHODS
+        for outer in stack
     ):
         return None
     frame = stack[0]
@@ -128,25 +131,29 @@ def _values(paths: list[list[str]], frame: types.FrameType) -> list[Any]:
 @functools.lru_cache(maxsize=256)
 def _names_in_expression(code: types.CodeType, offset: int) -> tuple[list[list[str]], bool]:
     """The dotted names within the source span of one instruction, and whether that is a call."""
-    before = [one for one in dis.get_instructions(code) if one.offset <= offset]
-    if not before or not before[-1].opname.startswith(_OPERATIONS):
+    instructions = [instruction for instruction in dis.get_instructions(code) if instruction.offset <= offset]
+    if not instructions or not instructions[-1].opname.startswith(_OPERATIONS):
         return [], False
-    start, end = _span(before[-1])
+    start, end = _span(instructions[-1])
     paths: list[list[str]] = []
-    for one in before:
-        if start <= _span(one)[0] and _span(one)[1] <= end:
-            if one.opname.startswith(("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")):
-                paths += [[name] for name in (one.argval if type(one.argval) is tuple else [one.argval])]
-            elif one.opname == "STORE_FAST_LOAD_FAST":
-                paths.append([one.argval[1]])
-            elif one.opname in ("LOAD_ATTR", "LOAD_METHOD") and paths:
-                paths[-1].append(one.argval)
-    return paths, "CALL" in before[-1].opname
+    for instruction in instructions:
+        if start <= _span(instruction)[0] and _span(instruction)[1] <= end:
+            if instruction.opname.startswith(("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")):
+                paths += [
+                    [name]
+                    for name in (
+                        instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
+                    )
+                ]
+            elif instruction.opname == "STORE_FAST_LOAD_FAST":
+                paths.append([instruction.argval[1]])
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and paths:
+                paths[-1].append(instruction.argval)
+    return paths, "CALL" in instructions[-1].opname
 
 
 def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
     place = instruction.positions or dis.Positions()
-    return (place.lineno or 0, place.col_offset or 0), (
-        place.end_lineno or 0,
-        place.end_col_offset or sys.maxsize,
-    )
+    start = (place.lineno or 0, place.col_offset or 0)
+    end = (place.end_lineno or 0, place.end_col_offset or sys.maxsize)
+    return start, end

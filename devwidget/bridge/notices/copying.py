@@ -20,6 +20,8 @@ Line = tuple[str, int]
 
 
 class CopyWatch:
+    """The bridge's listener, which counts copies by line and watches the arrays from `.numpy()`."""
+
     def __init__(
         self,
         shell: Any,
@@ -44,8 +46,8 @@ class CopyWatch:
         self._counts[line] += 1
         if self._counts[line] == _TOO_OFTEN:
             # The other lines of the same loop are about to get there, and one notice does for them all.
-            lines = [one for one, count in self._counts.most_common() if count >= _TOO_OFTEN // 2]
-            lines = [one for one in lines if one not in self._told]
+            lines = [frequent for frequent, count in self._counts.most_common() if count >= _TOO_OFTEN // 2]
+            lines = [frequent for frequent in lines if frequent not in self._told]
             self._told.update(lines)
             self._say(self._notice(lines, why))
 

@@ -11,6 +11,8 @@ from . import activity
 
 
 class TrainingWatch:
+    """A watch on optimizer steps and on the device's work, cell by cell."""
+
     def __init__(self, device: str, patches: Patches) -> None:
         self._device = device
         self._first_step_on_cpu: bool | None = None

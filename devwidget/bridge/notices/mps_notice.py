@@ -24,15 +24,15 @@ def is_possible(torch: Any, target: Target) -> bool:
     return target.hardware != _KIND and torch.backends.mps.is_built()
 
 
-class StrayWatch:
+class MpsWatch:
     def __init__(
         self,
         target: Target,
         running_cell: Callable[[], RunningCell | None],
-        found: Callable[[str, Notice], None],
+        on_found: Callable[[str, Notice], None],
     ) -> None:
-        """`found` gets the device and the notice, once."""
-        self._target, self._running_cell, self._found = target, running_cell, found
+        """`on_found` gets the device and the notice, once."""
+        self._target, self._running_cell, self._on_found = target, running_cell, on_found
         self._stopped, self._lock = threading.Event(), threading.Lock()
         unseen_thread("devwidget stray", self._watch)
 
@@ -41,12 +41,12 @@ class StrayWatch:
 
     def after_cell(self, namespace: Mapping[str, object]) -> None:
         cell = self._running_cell()
-        if cell and not self._stopped.is_set() and _holds_stray(reversed(list(namespace.values()))):
+        if cell and not self._stopped.is_set() and _holds_mps_tensor(reversed(list(namespace.values()))):
             self._tell(cell)
 
     def _watch(self) -> None:
         while not self._stopped.wait(_PAUSE_SECONDS):
-            if (cell := self._running_cell()) and _holds_stray(_values_in_use()):
+            if (cell := self._running_cell()) and _holds_mps_tensor(_values_in_use()):
                 self._tell(cell)
 
     def _tell(self, cell: RunningCell) -> None:
@@ -64,14 +64,14 @@ class StrayWatch:
             f"To use the GPU, run: %device {_KIND}"
         )
         cure = Cure("Move the notebook to Apple's GPU", _KIND)
-        self._found(f"{_KIND}:0", Notice("fallback", _KIND, message, advice, cure=cure))
+        self._on_found(f"{_KIND}:0", Notice("fallback", _KIND, message, advice, cure=cure))
 
 
 def _values_in_use() -> list[object]:
-    """By the main thread: the operands of what it computes, and the locals of the user's functions."""
+    """Return the operands of what the main thread computes, and the locals of the user's functions."""
     top = sys._current_frames()[threading.main_thread().ident or 0]
     return [*(activity.operands(top) or ()), *tensor_search.users_locals(top)]
 
 
-def _holds_stray(values: Iterable[object]) -> bool:
+def _holds_mps_tensor(values: Iterable[object]) -> bool:
     return tensor_search.finds_tensor(values, lambda tensor: tensor.is_mps)

@@ -20,7 +20,7 @@ from . import activity
 from .cpu_training import TrainingWatch
 
 _PAUSE_SECONDS = 0.2
-# Not every look at a training loop finds it inside torch, so this is reached after about ten.
+# Not every look at a training loop finds it inside torch, so this is reached after about ten seconds.
 _ENOUGH_SECONDS = 8
 _TRAINING_SECONDS = 2  # for the device to join in, unless the cell ends sooner
 
@@ -63,8 +63,9 @@ class UnusedWatch:
                     self._tell(notice)
 
     def _judge(self, cell: RunningCell) -> Notice | None:
-        """Returns as soon as it is clear whether the cell leaves the device unused, or the cell ends."""
-        work_count, computing, training = activity.work_count(self._device), 0.0, 0.0
+        """Watch a cell until it is clear whether it leaves the device unused, or until it ends."""
+        work_count = activity.work_count(self._device)
+        computing = training = 0.0  # seconds
         while computing < _ENOUGH_SECONDS:
             wall, busy = time.monotonic(), time.process_time()
             if self._is_over.wait(_PAUSE_SECONDS) or self._running_cell() is not cell:

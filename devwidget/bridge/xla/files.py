@@ -29,7 +29,7 @@ def adapt(patches: Patches) -> None:
 
 
 def _reduce_without_graph(reduce: Callable[..., Any], *args: Any) -> Any:
-    """A loss would otherwise be saved as a copy that needs a gradient, which torch cannot load."""
+    """Reduce a tensor without its graph. A loss would be saved as needing a gradient, and fail to load."""
     with torch.no_grad():
         return reduce(*args)
 
@@ -42,7 +42,7 @@ def _note_destination(restore: Callable[[Any, Any], Any], storage: Any, location
 
 
 def _load_and_move(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Tensors move at the end, since the older format fills their storages only then."""
+    """Load on the CPU, and move the tensors at the end: the older format fills their storages only then."""
     __tracebackhide__ = True
     loaded = load(*args, **kwargs)
     with torch._C.DisableTorchFunction():
@@ -77,7 +77,7 @@ def _load_script(
 
 
 def _convert_script(apply: Callable[..., Any], module: Any, convert: Any, *args: Any, **kwargs: Any) -> Any:
-    """`Module.to` cannot replace a script's parameters, which it must between the CPU and XLA."""
+    """Replace a script's parameters between the CPU and XLA, which `Module.to` cannot do."""
     __tracebackhide__ = True
     for name, weight in module._parameters.items():
         if weight is not None and (converted := convert(weight.detach())).is_xla != weight.is_xla:
@@ -86,7 +86,7 @@ def _convert_script(apply: Callable[..., Any], module: Any, convert: Any, *args:
 
 
 def _adapt_safetensors(patches: Patches) -> None:
-    """It tells tensors apart by their address, which XLA's do not have."""
+    """Have safetensors tell XLA's tensors apart by id, since they have no address."""
 
     def storage_ptr(address_of: Callable[[Any], int], tensor: Any) -> int:
         return id(tensor) if tensor.is_xla else address_of(tensor)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...frameworks.torch.autograd_graphs import nodes_behind
 from ..operands import tensors
 
 
@@ -26,13 +27,5 @@ def run_backward(run: Callable[..., Any], outputs: Any, *args: Any, **kwargs: An
 
 
 def _leaves(outputs: Any) -> Iterator[Any]:
-    waiting = [end.grad_fn for end in tensors(outputs) if end.grad_fn is not None]
-    seen = set(waiting)
-    while waiting:
-        node = waiting.pop()
-        if type(node) is torch._C._functions.AccumulateGrad:
-            yield node.variable
-        for earlier, _ in node.next_functions:
-            if earlier is not None and earlier not in seen:
-                seen.add(earlier)
-                waiting.append(earlier)
+    nodes = nodes_behind(tensors(outputs))
+    return (node.variable for node in nodes if type(node) is torch._C._functions.AccumulateGrad)

@@ -1,4 +1,4 @@
-"""Replacing XLA's own kernels, which also backward passes and writes through views end in."""
+"""Replacing XLA's own kernels, in which backward passes and writes through views end too."""
 
 import functools
 import warnings

@@ -49,18 +49,19 @@ def twin_of(tensor: Any) -> Any:
 
 def follow(func: Any, args: Args, kwargs: Kwargs, result: Any) -> Any:
     """Note the layouts of a call's results, and copy those that would be no alias on the CPU."""
-    name, made = func.__name__, [tensor for tensor in tensors(result) if tensor.is_xla]
+    name = func.__name__
+    results = [tensor for tensor in tensors(result) if tensor.is_xla]
     if name == "__set__" and func.__self__.__name__ == "data" and args[0].is_xla:
         note(args[0], twin_of(args[1]))
-    if not made or name in _NOT_REPEATED or not is_torchs_own(func):
+    if not results or name in _NOT_REPEATED or not is_torchs_own(func):
         return result
-    given = tensors((args, kwargs))
-    if not given or not (
-        _is_part(made[0], given[0]) or "memory_format" in kwargs or any(map(_is_laid_out, given))
+    operands = tensors((args, kwargs))
+    if not operands or not (
+        _is_part(results[0], operands[0]) or "memory_format" in kwargs or any(map(_is_laid_out, operands))
     ):
         return result
-    source, twins = given[0], None
-    # It fails if a shape depends on the values. The user's dispatch modes must not count the call twice.
+    source, twins = operands[0], None
+    # The call fails if a shape depends on values. The user's dispatch modes must not count it twice.
     with contextlib.suppress(Exception), torch.no_grad(), torch._C._DisableTorchDispatch():
         twin_args, twin_kwargs = replaced((args, kwargs), twin_of)
         source_twin = tensors((twin_args, twin_kwargs))[0]
@@ -91,12 +92,12 @@ def _is_laid_out(tensor: Any) -> bool:
 
 
 def _is_part(tensor: Any, source: Any) -> bool:
-    is_view = tensor is not source and (tensor._is_view() or source in _twins)  # a detached part is none
+    is_view = tensor is not source and (tensor._is_view() or source in _twins)  # a detached part is no view
     return bool(is_view and torch._C._is_alias_of(tensor, source))
 
 
 def _change_axes(func: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    """Afterwards the tensor would no longer have its twin's shape, so the two change together."""
+    """Change the axes of a tensor and of its twin together, so that the two keep the same shape."""
     if tensor.is_xla and not is_compiling():
         note(tensor, func(twin_of(tensor).detach(), *args, **kwargs))
     return func(tensor, *args, **kwargs)
@@ -109,7 +110,7 @@ def _ask_twin(func: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) 
 def _as_strided(
     func: Callable[..., Any], input: Any, size: Any, stride: Any, storage_offset: Any = None
 ) -> Any:
-    """XLA counts in the tensor's own elements, where the CPU counts in the memory of its base."""
+    """Count strides in the memory of the tensor's base, as the CPU does, and not in its own elements."""
     if not input.is_xla or is_compiling():
         return func(input, size, stride, storage_offset)
     base = input if input._base is None else input._base

@@ -1,4 +1,4 @@
-"""What code that was written for the CPU expects of torch, and torch_xla does not give it."""
+"""The bridge to XLA, and the patches that give code for the CPU what it expects of torch."""
 
 import contextlib
 import importlib
@@ -88,24 +88,26 @@ def adapt(patches: Patches, *, is_eager: bool) -> None:
 
 
 def _with_plain_indices(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Given indices straight from sort, topk or max, these functions abort the process."""
+    """Recompute integer indices first: straight from sort, topk or max, they abort the process."""
 
     def plain(value: Any) -> Any:
         return value + 0 if rules.holds_integers(value) and value.is_xla else value
 
     # The first argument is the one that is indexed, except for an embedding.
     first = 0 if func.__name__ == "embedding" else 1
-    return func(*args[:first], *map(plain, args[first:]), **{key: plain(one) for key, one in kwargs.items()})
+    return func(
+        *args[:first], *map(plain, args[first:]), **{key: plain(value) for key, value in kwargs.items()}
+    )
 
 
 def _packed_on_host(func: Callable[..., Any], padded: Any, *args: Any, **kwargs: Any) -> Any:
-    """XLA's own returns batch sizes that no other function can read."""
+    """Pack a sequence on the CPU, since XLA returns batch sizes that no other function can read."""
     data, batch_sizes = func(padded.cpu(), *args, **kwargs)
     return data.to(padded.device), batch_sizes
 
 
 def _on_host(func: Callable[..., Any], input: Any, *args: Any, **kwargs: Any) -> Any:
-    """For a function whose derivative on XLA is wrong."""
+    """Run on the CPU a function whose derivative on XLA is wrong."""
     return func(input.cpu(), *args, **kwargs).to(input.device)
 
 
@@ -118,7 +120,7 @@ def _on_host_if_dilated(func: Callable[..., Any], input: Any, *args: Any, **kwar
 def _without_inductor(
     compile_graph: Callable[..., Any], backend: Any, graph: Any, inputs: Any, **rest: Any
 ) -> Any:
-    """The default backend knows nothing of XLA, which compiles whatever it runs anyway."""
+    """Skip the default backend for a graph on XLA, which it does not know and which compiles anyway."""
     values = [node.meta.get("example_value") for node in graph.graph.nodes]
     if any(isinstance(value, torch.Tensor) and value.device.type == "xla" for value in values):
         return graph.forward
@@ -139,7 +141,7 @@ def _enter_no_grad(context: Any) -> None:
 
 
 def _device_module(torch_xla: Any) -> Any:
-    """Activation checkpointing looks here for the random state that it must replay."""
+    """Make `torch.xla`, where activation checkpointing looks for the random state that it must replay."""
     random = importlib.import_module("torch_xla.core.xla_model")
     return types.SimpleNamespace(
         _initialized=True,

@@ -19,9 +19,9 @@ from . import kernels
 _AMBIGUOUS = 3
 """The fewest operands that can repeat in more than one way."""
 _IN_EACH_STEP = ("addcmul", "addcdiv", "addmm")
-"""The bridge sees to these instead, which spares torch's optimizers and linear layers the cost.
+"""The operators that the bridge sees to instead, which spares torch's optimizers and linear layers the cost.
 
-Those repeat an operand in one way only, and one way is harmless.
+Those callers repeat an operand in one way only, and one way is harmless.
 """
 _LAST_USES = re.compile(r"ROOT=(\d+)")
 
@@ -52,7 +52,9 @@ def _without_repeats(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     __tracebackhide__ = True
     operands = tensors((args, kwargs))
     if not torch.compiler.is_compiling() and (repeats := _repeats(operands)):
-        distinct = (tensor * True if at in repeats else tensor for at, tensor in enumerate(operands))
+        distinct = (
+            tensor * True if position in repeats else tensor for position, tensor in enumerate(operands)
+        )
         args, kwargs = replaced((args, kwargs), lambda _: next(distinct))
     return kernel(*args, **kwargs)
 
@@ -64,5 +66,5 @@ def _repeats(operands: list[Any]) -> set[int]:
         return set()  # they can repeat in one way at most
     # XLA lists each input at its last place. In reverse, the first operand, which may be written to, stays.
     positions = list(reversed(on_xla))
-    graph = sys.modules["torch_xla"]._XLAC._get_xla_tensors_text([on_xla[at] for at in positions])
+    graph = sys.modules["torch_xla"]._XLAC._get_xla_tensors_text([on_xla[position] for position in positions])
     return on_xla.keys() - {positions[int(root)] for root in _LAST_USES.findall(graph)}

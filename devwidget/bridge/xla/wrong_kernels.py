@@ -17,40 +17,40 @@ from . import kernels
 Arguments = dict[str, Any]
 
 
-def _always(given: Arguments) -> bool:
+def _always(arguments: Arguments) -> bool:
     return True
 
 
-def _reduces_all(given: Arguments) -> bool:
-    """XLA takes an empty list of axes for none, where it means all."""
-    return not given.get("dim")
+def _reduces_all(arguments: Arguments) -> bool:
+    """Whether a call names no axes, which XLA takes for none where it means all."""
+    return not arguments.get("dim")
 
 
-def _is_unusual_norm(given: Arguments) -> bool:
-    return given.get("p") not in (None, 1, 2)
+def _is_unusual_norm(arguments: Arguments) -> bool:
+    return arguments.get("p") not in (None, 1, 2)
 
 
-def _has_uneven_scale(given: Arguments) -> bool:
-    return any(given.get(name) and given[name] % 1 for name in ("scales_h", "scales_w"))
+def _has_uneven_scale(arguments: Arguments) -> bool:
+    return any(arguments.get(name) and arguments[name] % 1 for name in ("scales_h", "scales_w"))
 
 
-def _is_unbatched(given: Arguments) -> bool:
-    return bool(given["self"].dim() == 1)
+def _is_unbatched(arguments: Arguments) -> bool:
+    return bool(arguments["self"].dim() == 1)
 
 
-def _has_gaps(given: Arguments) -> bool:
-    return not torch.empty_strided(given["size"], given["stride"], device="meta").is_contiguous()
+def _has_gaps(arguments: Arguments) -> bool:
+    return not torch.empty_strided(arguments["size"], arguments["stride"], device="meta").is_contiguous()
 
 
 _IS_WRONG: dict[str, Callable[[Arguments], bool]] = {
-    "abs": lambda given: given["self"].is_complex(),
+    "abs": lambda arguments: arguments["self"].is_complex(),
     "as_strided_scatter": _has_gaps,
-    "elu_backward": lambda given: not given["is_result"],
-    "native_batch_norm_backward": lambda given: not given["train"],
-    "sum.dim_IntList": lambda given: given["dim"] == [],
+    "elu_backward": lambda arguments: not arguments["is_result"],
+    "native_batch_norm_backward": lambda arguments: not arguments["train"],
+    "sum.dim_IntList": lambda arguments: arguments["dim"] == [],
     **dict.fromkeys(("amax", "amin"), _reduces_all),
-    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), lambda given: bool(given.get("divisor_override"))),
-    **dict.fromkeys(("diagonal_copy", "diagonal_scatter"), lambda given: given["self"].dim() > 2),
+    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), lambda arguments: bool(arguments.get("divisor_override"))),
+    **dict.fromkeys(("diagonal_copy", "diagonal_scatter"), lambda arguments: arguments["self"].dim() > 2),
     **dict.fromkeys(("nll_loss_forward", "nll_loss_backward"), _is_unbatched),
     **dict.fromkeys(("norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype"), _is_unusual_norm),
     **dict.fromkeys(("upsample_nearest2d", "upsample_nearest2d_backward"), _has_uneven_scale),
@@ -84,7 +84,7 @@ def _operator(name: str) -> tuple[Any, list[str]]:
 
 
 def _with_unbiased_variance(kernel: Callable[..., Any], *args: Any) -> Any:
-    """XLA's running variance of a batch norm takes in the biased one, which shows only in eval mode."""
+    """Correct a batch norm's running variance, for which XLA takes the biased one. Eval mode shows it."""
     __tracebackhide__ = True
     values, _, _, _, variance, is_training, *_ = args
     count = values.numel() // max(values.size(1), 1)
