@@ -25,14 +25,14 @@ class Skipped(Exception):
 
 def late_setting(notebook: Notebook) -> str:
     kernel, target = notebook.settle(), notebook.target
-    settings = dict(one.late_setting for one in notebook.rehearsals.values())
+    settings = dict(cells.late_setting for cells in notebook.framework_cells.values())
     if target.cards and (mask := hardware.vendor_of(target.hardware).mask):
         settings[mask] = "-1"
     kernel.run("import os; saved_environment = dict(os.environ)")
     for name, value in settings.items():
         output = kernel.run(f"%env {name}={value}")
-        found = [(notice["kind"], notice["setting"]) for notice in output.notices]
-        require(found == [("late", name)], f"{name} came too late, and the notices were {found}")
+        notices = [(notice["kind"], notice["setting"]) for notice in output.notices]
+        require(notices == [("late", name)], f"{name} came too late, and the notices were {notices}")
         old = f"saved_environment.get({name!r})"
         kernel.run(f"os.environ.pop({name!r}) if {old} is None else os.environ.update({name}={old});")
     kernel.run("del saved_environment")
@@ -55,20 +55,20 @@ def spare(notebook: Notebook) -> str:
     kernel = notebook.settle()
     notebook.switch(notebook.cpu, on_device=False)
     deadline = time.monotonic() + _SPARE_SECONDS
-    while (found := kernel.status().spare or {}).get("state") != "ready":
-        if found.get("reason") == "memory is short":
+    while (spare_status := kernel.status().spare or {}).get("state") != "ready":
+        if spare_status.get("reason") == "memory is short":
             raise Skipped("there is too little free memory for one")
-        require(time.monotonic() < deadline, f"no spare became ready: {found}")
+        require(time.monotonic() < deadline, f"no spare became ready: {spare_status}")
         time.sleep(2)  # it starts only while the notebook is idle
     holders = [holder.pid for card in _cards(notebook) for holder in card.processes]
-    require(set(found["pids"]).isdisjoint(holders), "a spare holds the device")
+    require(set(spare_status["pids"]).isdisjoint(holders), "a spare holds the device")
     listing = f"import sys; print(*(name for name in {frameworks.PRELOADABLE!r} if name in sys.modules))"
     notebook.libraries = kernel.run(listing).text.split()
     started = time.monotonic()
     kernel.run(f"%device {notebook.spec}\n{notebook.expectation(on_device=True)}\n{notebook.cells('verify')}")
     seconds = time.monotonic() - started
-    # Had it started a driver beside the CPU's worker, it would see no card now.
-    require(kernel.status().worker_pid in found["pids"], "the switch did not use the spare")
+    # Had the spare started a driver beside the CPU's worker, it would see no card now.
+    require(kernel.status().worker_pid in spare_status["pids"], "the switch did not use the spare")
     notebook.switch_seconds = seconds
     notebook.is_settled = True
     return "it was started beside the CPU's worker, and then computed on the device"
@@ -76,7 +76,7 @@ def spare(notebook: Notebook) -> str:
 
 def parking(notebook: Notebook) -> str:
     kernel = notebook.settle()
-    kernel.run(next(reversed(notebook.rehearsals.values())).ballast)
+    kernel.run(next(reversed(notebook.framework_cells.values())).ballast)
     pid, before = kernel.status().worker_pid, _cards(notebook)
     kernel.run("%device park")
     require(kernel.status().parked and not _is_running(pid), "the worker is still running")
@@ -87,6 +87,8 @@ def parking(notebook: Notebook) -> str:
 
 
 def _seen_free(notebook: Notebook, pid: int | None, before: list[Device]) -> str:
+    """Wait until a parked worker's cards are free, and say how that has shown."""
+
     def is_holder(cards: list[Device]) -> bool:
         return any(holder.pid == pid for card in cards for holder in card.processes)
 
@@ -117,10 +119,12 @@ def save_and_load(notebook: Notebook) -> str:
 
 def device_side_assert(notebook: Notebook) -> str:
     name, target = frameworks.TORCH.name, notebook.target
-    if name not in notebook.rehearsals or not frameworks.TORCH.has_card(target):
+    if name not in notebook.framework_cells or not frameworks.TORCH.has_card(target):
         raise Skipped(f"{name} has none on {device_type(target.device(name))}")
     kernel = notebook.settle()
-    require(kernel.attempt(notebook.rehearsals[name].poison).error, "an index out of range gave no error")
+    require(
+        kernel.attempt(notebook.framework_cells[name].poison).error, "an index out of range gave no error"
+    )
     state = kernel.status().frameworks[name].state
     if state != "failed" and not kernel.attempt("assert float(lost.sum()) == 2").error:
         raise Skipped("an index out of range is an ordinary error on this device")
@@ -134,7 +138,7 @@ def device_side_assert(notebook: Notebook) -> str:
 
 
 def switch_against_restart(notebook: Notebook) -> str:
-    """No time is too long: this only measures."""
+    """Time a new kernel against a switch. This only measures, so no time is too long."""
     notebook.close()
     select = (
         "from devwidget.frameworks.selection import select; from devwidget.core.target import Target\n"

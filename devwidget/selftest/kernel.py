@@ -35,16 +35,19 @@ class Kernel:
     def __init__(self, env: Mapping[str, str], folder: Path, deadline: float, patience: float) -> None:
         """No cell goes on past the `deadline`, or for longer than `patience`."""
         self._deadline, self._patience = deadline, patience
-        self._private, self.is_stuck = children.private_folder(), False
+        self._private_folder = children.private_folder()
+        self.is_stuck = False
         specs = OneSpec()
         specs.spec = KernelSpec(
             argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
             language="python",
             metadata={"kernel_provisioner": {"provisioner_name": LOCAL}, **transport.own_offer()},
         )
-        self._manager = KernelManager(kernel_spec_manager=specs, **transport.local_options(self._private))
-        self._manager.connection_file = str(self._private / "connection.json")
-        with (self._private / "log").open("ab") as log:
+        self._manager = KernelManager(
+            kernel_spec_manager=specs, **transport.local_options(self._private_folder)
+        )
+        self._manager.connection_file = str(self._private_folder / "connection.json")
+        with (self._private_folder / "log").open("ab") as log:
             self._manager.start_kernel(
                 env=dict(env), cwd=str(folder), stdout=log, stderr=log, **processes.GROUP_OPTIONS
             )
@@ -55,9 +58,9 @@ class Kernel:
         try:
             self._client.wait_for_ready(patience)
         except RuntimeError as error:
-            words = children.last_words((self._private / "log").read_text(errors="replace"), env)
+            last_output = children.last_words((self._private_folder / "log").read_text(errors="replace"), env)
             self.close()
-            raise CheckFailed(f"a kernel did not start: {error}\n{words}") from None
+            raise CheckFailed(f"a kernel did not start: {error}\n{last_output}") from None
 
     def attempt(self, code: str) -> Output:
         if self.is_stuck:
@@ -89,7 +92,7 @@ class Kernel:
         self._client.stop_channels()
         self._manager.shutdown_kernel(now=self.is_stuck or not self._manager.is_alive())
         children.end_group(self._pid)
-        children.remove_folder(self._private)
+        children.remove_folder(self._private_folder)
 
 
 def _collect(output: Output, message: Mapping[str, Any]) -> None:

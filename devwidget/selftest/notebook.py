@@ -10,7 +10,7 @@ from ..core.target import Target, device_type
 from ..selection import inventory
 from ..selection.preferences import Preferences
 from .cells.jax import JAX_CELLS
-from .cells.scenes import Rehearsal
+from .cells.scenes import FrameworkCells
 from .cells.torch import TORCH_CELLS
 from .kernel import CheckFailed, Kernel
 
@@ -28,13 +28,14 @@ class Notebook:
         self.spec, self.target, self.folder = target.label, target, folder
         # A switch to where the notebook is would do nothing.
         self.cpu = "cpu --strict" if target.label == "cpu" else "cpu"
-        self.rehearsals = rehearsals_for(target)
-        self.deadline, self._patience = time.monotonic() + seconds, seconds * _SHARE_OF_ONE_CELL
+        self.framework_cells = cells_for(target)
+        self.deadline = time.monotonic() + seconds
+        self._patience = seconds * _SHARE_OF_ONE_CELL
         self.env = _own_environment(target, folder)
         self.switch_seconds: float | None = None
-        """With a spare, up to the first result."""
+        """The time that a switch with a spare took, up to the first result."""
         self.libraries: list[str] = []
-        """The slow ones that this switch had to import."""
+        """The slow libraries that this switch had to import."""
         self._kernel: Kernel | None = None
         self.is_settled = False
 
@@ -56,17 +57,18 @@ class Notebook:
     def expectation(self, *, on_device: bool) -> str:
         """Code that tells the cells where they are."""
         kinds = {
-            name: device_type(self.target.device(name)) if on_device else "cpu" for name in self.rehearsals
+            name: device_type(self.target.device(name)) if on_device else "cpu"
+            for name in self.framework_cells
         }
         tolerance = 0.1 if self.target.hardware == "tpu" else 0.01  # which multiplies in bfloat16
         return f"expected, TOLERANCE = {kinds!r}, {tolerance}"
 
     def cells(self, *parts: str) -> str:
-        """Those of all frameworks, as one."""
-        return "\n".join(getattr(one, part) for part in parts for one in self.rehearsals.values())
+        """Join the named cells of all frameworks into one."""
+        return "\n".join(getattr(cells, part) for part in parts for cells in self.framework_cells.values())
 
     def open(self, *, on_device: bool) -> None:
-        """A new kernel, in which each framework has made an array."""
+        """Start a new kernel, and have each framework make an array in it."""
         self.start_kernel().run(f"%load_ext devwidget\n%device {self.spec if on_device else self.cpu}")
         self.kernel.run(self.expectation(on_device=on_device) + "\n" + self.cells("imports", "make"))
         self.is_settled = on_device
@@ -78,7 +80,7 @@ class Notebook:
         self.is_settled = on_device
 
     def settle(self) -> Kernel:
-        """On the device, with those arrays. It goes on from the last check, unless that has closed it."""
+        """Return a kernel on the device with those arrays: the last check's, unless that has closed it."""
         if not self.is_settled or self.kernel.is_stuck:
             self.open(on_device=True)
         return self.kernel
@@ -87,20 +89,23 @@ class Notebook:
         self.kernel.run(self.cells("verify"))
 
 
-def rehearsals_for(target: Target) -> dict[str, Rehearsal]:
-    """Of the frameworks that compute there. Arrays of the others would stop a switch to an accelerator."""
+def cells_for(target: Target) -> dict[str, FrameworkCells]:
+    """Return the cells of the frameworks that compute on a target.
+
+    Arrays of the other frameworks would stop a switch to an accelerator.
+    """
     installed = (frameworks.ADAPTERS[name] for name in frameworks.installed())
     able = (
-        one
-        for one in installed
-        if target.device(one.name) != "cpu" or (target.on_cpu and one.name not in target.unable)
+        adapter
+        for adapter in installed
+        if target.device(adapter.name) != "cpu" or (target.on_cpu and adapter.name not in target.unable)
     )
-    return {one.name: _CELLS[one.name] for one in able if one.name in _CELLS}
+    return {adapter.name: _CELLS[adapter.name] for adapter in able if adapter.name in _CELLS}
 
 
 def _own_environment(target: Target, folder: Path) -> dict[str, str]:
-    """The user's, without their start-up files and saves."""
-    own: dict[str, str | None] = {
+    """Return the user's environment, without their start-up files and saves."""
+    changes: dict[str, str | None] = {
         "IPYTHONDIR": str(folder / "ipython"),
         "DEVWIDGET_SAVES": str(folder / "saves"),
         **dict.fromkeys(("DEVWIDGET_SPARE", "DEVWIDGET_SPARE_IDLE", "DEVWIDGET_IDLE", "JPY_SESSION_NAME")),
@@ -110,5 +115,5 @@ def _own_environment(target: Target, folder: Path) -> dict[str, str]:
         card.processes for card in inventory.cards_of(target, Preferences(), wait=False)
     ):
         for adapter in frameworks.ADAPTERS.values():
-            own |= adapter.frugal_env
-    return environment.changed(os.environ, own)
+            changes |= adapter.frugal_env
+    return environment.changed(os.environ, changes)

@@ -28,12 +28,12 @@ class Report:
     checks: list[Result] = field(default_factory=list)
     seconds: float = 0
     doctor: str | None = None
-    """After a failure."""
+    """The doctor's report, after a failure."""
 
     @property
     def has_passed(self) -> bool:
-        is_reached = any(one.name == REACHED and one.result == "passed" for one in self.checks)
-        return is_reached and all(one.result != "failed" for one in self.checks)
+        is_reached = any(check.name == REACHED and check.result == "passed" for check in self.checks)
+        return is_reached and all(check.result != "failed" for check in self.checks)
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "passed": self.has_passed}
@@ -43,11 +43,13 @@ class Report:
             f"devwidget selftest on {self.device}" + (f" ({self.hardware})" if self.hardware else ""),
             "",
         ]
-        for one in self.checks:
-            mark = one.result.upper() if one.result == "failed" else one.result
-            lines.append(f"{mark:8}{one.name}: {textwrap.indent(one.detail, ' ' * 10).strip()}")
-        outcomes = [one.result for one in self.checks]
-        counts = ", ".join(f"{outcomes.count(one)} {one}" for one in ("passed", "failed", "skipped"))
+        for check in self.checks:
+            mark = check.result.upper() if check.result == "failed" else check.result
+            lines.append(f"{mark:8}{check.name}: {textwrap.indent(check.detail, ' ' * 10).strip()}")
+        outcomes = [check.result for check in self.checks]
+        counts = ", ".join(
+            f"{outcomes.count(outcome)} {outcome}" for outcome in ("passed", "failed", "skipped")
+        )
         verdict = "PASSED" if self.has_passed else "FAILED"
         lines += ["", f"{verdict}: {plural(len(outcomes), 'check')} in {self.seconds:.0f} s; {counts}."]
         if self.doctor:

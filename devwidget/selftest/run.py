@@ -17,7 +17,7 @@ from ..selection.resolve import resolve, without
 from ..selection.verify import Verification
 from .checks import CHECKS, Skipped
 from .kernel import CheckFailed
-from .notebook import Notebook, rehearsals_for
+from .notebook import Notebook, cells_for
 from .results import REACHED, Progress, Report, Result
 from .tour import tour
 
@@ -51,7 +51,7 @@ def _results(request: Request, report: Report, deadline: float, progress: Progre
         return
     yield _frameworks(target, failures)
     target = without(target, failures)
-    if not rehearsals_for(target) or any(ADAPTERS[name].is_required(target, ()) for name in failures):
+    if not cells_for(target) or any(ADAPTERS[name].is_required(target, ()) for name in failures):
         yield Result(REACHED, "failed", "no framework that it needs computes there")
         return
     folder = children.private_folder()

@@ -17,8 +17,11 @@ _STOPS = {
 
 
 def tour(notebook: Notebook, progress: Progress) -> Iterator[Result]:
-    """A scene that fails sits out the rest. A switch that fails ends all that have more to do."""
-    scenes = [(name, scene) for name, one in notebook.rehearsals.items() for scene in one.scenes]
+    """Play all scenes at each stop, and yield a result for each check.
+
+    A scene that fails sits out the rest. A switch that fails ends all scenes that have more to do.
+    """
+    scenes = [(name, scene) for name, cells in notebook.framework_cells.items() for scene in cells.scenes]
     skipped = {scene: why for _, scene in scenes if (why := scene.why_not(notebook.target))}
     playing = [scene for _, scene in scenes if scene not in skipped]
     failures: dict[Scene, str] = {}
@@ -30,7 +33,7 @@ def tour(notebook: Notebook, progress: Progress) -> Iterator[Result]:
             reached = reached or (_reached(notebook) if stop == "there" else None)
         except CheckFailed as error:
             unfinished = (
-                one for one in playing if any(getattr(one, later) for later in list(_STOPS)[number:])
+                scene for scene in playing if any(getattr(scene, later) for later in list(_STOPS)[number:])
             )
             failures = dict.fromkeys(unfinished, f"the tour ended before it was {where}") | failures
             yield Result(REACHED if reached is None else "switching", "failed", f"{where}: {error}")
@@ -44,13 +47,13 @@ def tour(notebook: Notebook, progress: Progress) -> Iterator[Result]:
     else:
         yield Result("switching", "passed", f"{notebook.cpu}, {notebook.spec}, a restart, and both once more")
     for check in dict.fromkeys(scene.check for _, scene in scenes):
-        own = [(name, scene) for name, scene in scenes if scene.check == check]
-        if reasons := [failures[scene] for _, scene in own if scene in failures]:
+        its_scenes = [(name, scene) for name, scene in scenes if scene.check == check]
+        if reasons := [failures[scene] for _, scene in its_scenes if scene in failures]:
             yield Result(check, "failed", "\n".join(dict.fromkeys(reasons)))
-        elif played := [name for name, scene in own if scene not in skipped]:
+        elif played := [name for name, scene in its_scenes if scene not in skipped]:
             yield Result(check, "passed", f"in {' and '.join(dict.fromkeys(played))}")
         else:
-            yield Result(check, "skipped", skipped[own[0][1]])
+            yield Result(check, "skipped", skipped[its_scenes[0][1]])
     if failures:
         notebook.close()  # the next check starts afresh
 
@@ -72,13 +75,13 @@ def _failure(notebook: Notebook, code: str) -> str | None:
 
 
 def _reached(notebook: Notebook) -> Result:
-    """The arrays have been seen there. The status has to agree."""
+    """Check that the status shows the device on which the arrays have been seen."""
     status, target = notebook.kernel.status(), notebook.target
     require(status.device == target.name, f"the status shows {status.device}")
-    started = {name: one.devices for name, one in status.frameworks.items() if one.devices}
+    started = {name: framework.devices for name, framework in status.frameworks.items() if framework.devices}
     for name, devices in started.items() if not target.on_cpu else ():
         is_on_cpu = devices[0].lower().startswith("cpu")
         require(not is_on_cpu or name not in target.frameworks, f"the status shows {name} on the CPU")
     return Result(
-        REACHED, "passed", "; ".join(f"{name} on {target.device(name)}" for name in notebook.rehearsals)
+        REACHED, "passed", "; ".join(f"{name} on {target.device(name)}" for name in notebook.framework_cells)
     )

@@ -1,6 +1,6 @@
 """The selftest's cells for JAX."""
 
-from .scenes import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, Rehearsal, Scene
+from .scenes import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, FrameworkCells, Scene
 
 _IMPORTS = """
 import jax, jax.numpy as jnp, numpy as np
@@ -52,7 +52,7 @@ assert_jax_placed(jax_key)
 assert jax.random.bits(jax_key, (4,)).tolist() == jax_bits, "JAX's key gives other numbers"
 """
 
-JAX_CELLS = Rehearsal(
+JAX_CELLS = FrameworkCells(
     imports=_IMPORTS,
     make="jax_kept = jnp.arange(4.0)",
     verify="assert_jax_placed(jax_kept); assert (jax_kept * 2).tolist() == [0, 2, 4, 6], jax_kept",

@@ -20,27 +20,29 @@ class Scene:
 
     check: str
     before: str = ""
-    """On the CPU."""
+    """The cell for the first stop, on the CPU."""
     there: str = ""
     restarted: str = ""
     back: str = ""
-    """On the CPU again."""
+    """The cell for when the tour is back on the CPU."""
     again: str = ""
-    """On the device again."""
+    """The cell for when the tour is on the device again."""
     why_not: Callable[[Target], str | None] = lambda _: None
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class FrameworkCells:
+    """All the cells with which the selftest tries one framework."""
+
     imports: str
     make: str
-    """Makes an array on the expected device."""
+    """A cell that makes an array on the expected device."""
     verify: str
-    """Computes with that array, and checks its place and its values."""
+    """A cell that computes with that array, and checks its place and its values."""
     ballast: str
-    """Takes BALLAST_BYTES of the device, in the variable `ballast`."""
+    """A cell that takes BALLAST_BYTES of the device, in the variable `ballast`."""
     late_setting: tuple[str, str]
-    """One that has been read by then, and a value that nobody has."""
+    """A setting that has been read by then, and a value for it that nobody uses."""
     scenes: tuple[Scene, ...]
     poison: str = ""
-    """Fails an assert on a card. It leaves `lost` there, and `safe`, a sequence of two ones, on the CPU."""
+    """A cell that fails an assert on a card. It leaves `lost` there, and `safe`, two ones, on the CPU."""

@@ -8,7 +8,7 @@ from ...core.target import Target, device_type
 from ...frameworks import builds
 from ...frameworks.torch.device_types import NO_CARDS
 from . import bridging
-from .scenes import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, Rehearsal, Scene
+from .scenes import BALLAST_BYTES, LAYERS, RANDOM, RESTART, TRAINING, FrameworkCells, Scene
 
 _IMPORTS = """
 import warnings, torch
@@ -17,9 +17,9 @@ if expected["torch"] == "xla":
 def assert_placed(*tensors):
     for tensor in tensors:
         assert tensor.device.type == expected["torch"], f"a tensor is on {tensor.device}, not on {expected['torch']}"
-def assert_near(found, wanted, what):
-    found, wanted = (torch.as_tensor(one).detach().cpu() for one in (found, wanted))
-    assert torch.allclose(found, wanted, TOLERANCE, TOLERANCE / 5), f"{what}: {found} instead of {wanted}"
+def assert_near(actual, wanted, what):
+    actual, wanted = (torch.as_tensor(values).detach().cpu() for values in (actual, wanted))
+    assert torch.allclose(actual, wanted, TOLERANCE, TOLERANCE / 5), f"{what}: {actual} instead of {wanted}"
 """
 
 _TRAINING = """
@@ -93,8 +93,8 @@ coming = {place: foresee(place) for place in ("cpu", *places)}
 """
 _OWN_GENERATOR = """
 generator, twin = (torch.Generator(expected["torch"]).manual_seed(5) for _ in range(2))
-def drawn_by(one):
-    return torch.rand(3, generator=one, device=expected["torch"]).tolist()
+def drawn_by(source):
+    return torch.rand(3, generator=source, device=expected["torch"]).tolist()
 drawn_by(generator)
 from_twin = [drawn_by(twin) for _ in range(3)]
 """
@@ -184,7 +184,7 @@ def _needs_triton(target: Target) -> str | None:
     return None if has_compiler and has_headers else "it needs a C compiler and Python's headers"
 
 
-TORCH_CELLS = Rehearsal(
+TORCH_CELLS = FrameworkCells(
     imports=_IMPORTS,
     make='kept = torch.arange(4.0, device=expected["torch"])',
     verify="assert_placed(kept); assert (kept * 2).tolist() == [0, 2, 4, 6], kept",
