@@ -59,7 +59,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def _watch(shell: Any) -> None:
-    """How the JupyterLab extension loads devwidget."""
+    """Load devwidget for the JupyterLab extension, which calls this."""
     importlib.import_module(f"{__name__}.extension").watch(shell)
 
 

@@ -45,11 +45,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "selftest":
             return _selftest(options.spec, as_json=options.json)
         if options.command == "list":
-            found = api.devices(options.kernel)
+            devices = api.devices(options.kernel)
             print(
-                json.dumps([one.to_dict() for one in found])
+                json.dumps([device.to_dict() for device in devices])
                 if options.json
-                else render.device_table(found)["text/plain"]
+                else render.device_table(devices)["text/plain"]
             )
         else:
             report = doctor.examine(api.status(), Preferences())
@@ -57,12 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except DeviceError as error:
-        print(
-            f"devwidget: {error}".replace("%device doctor", "devwidget doctor").replace(
-                "%device list", "devwidget list"
-            ),
-            file=sys.stderr,
-        )
+        message = str(error).replace("%device doctor", "devwidget doctor")
+        message = message.replace("%device list", "devwidget list")
+        print(f"devwidget: {message}", file=sys.stderr)
         return 2
     return 0
 
@@ -81,7 +78,8 @@ def _selftest(words: list[str], *, as_json: bool) -> int:
 
 def _run(words: list[str]) -> NoReturn:
     split = words.index("--") if "--" in words else len(words)
-    request, command = parse_request(words[:split] if split < len(words) else words[:1]), words[split + 1 :]
+    request = parse_request(words[:split] if split < len(words) else words[:1])
+    command = words[split + 1 :]
     if not (request.spec and command) or request != Request(request.spec, request.count, request.env):
         raise DeviceError(f"usage: {_RUN_USAGE}")
     preferences = Preferences()

@@ -42,7 +42,10 @@ def watch(shell: Any) -> None:
 
 
 def _allow_unloading(shell: Any) -> None:
-    """IPython is not told of a silent load, or the %load_ext that many notebooks begin with would grumble."""
+    """Have %unload_ext work after a silent load.
+
+    IPython is not told of such a load, or the %load_ext that many notebooks begin with would grumble.
+    """
     manager = shell.extension_manager
 
     def unload_extension(original: Any, name: str) -> Any:
@@ -53,7 +56,7 @@ def _allow_unloading(shell: Any) -> None:
 
 
 def unload(shell: Any) -> None:
-    """A worker goes on running the cells. Loading again brings the magic and the guard back."""
+    """Remove the magic and the guard until the next load. A worker goes on running the cells."""
     current_agent(shell).uninstall()
 
 

@@ -17,12 +17,12 @@ def to_device(
     """Put a NumPy array on this process's device, as an array of that framework."""
     import numpy as np
 
-    known = [name for name, adapter in frameworks.ADAPTERS.items() if not adapter.serves]
-    if framework not in known:
-        listed = " and ".join(f'"{name}"' for name in known)
+    supported = [name for name, adapter in frameworks.ADAPTERS.items() if not adapter.serves]
+    if framework not in supported:
+        listed = " and ".join(f'"{name}"' for name in supported)
         raise DeviceError(f"to_device knows the frameworks {listed}, not {framework!r}.")
     if not isinstance(semantics, HostBufferSemantics):
-        names = ", ".join(one.name for one in HostBufferSemantics)
+        names = ", ".join(member.name for member in HostBufferSemantics)
         raise DeviceError(f"{semantics!r} is not a devwidget.HostBufferSemantics. Choose from: {names}")
     if not isinstance(array, np.ndarray) or array.dtype.kind in "OSUMmT":
         what = f"dtype {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__

@@ -38,7 +38,7 @@ class RemoteTraceback(Exception):
 
 
 class _PrintedProgress(Progress):
-    """Only a long wait for another kernel is announced."""
+    """A progress display that announces only a long wait for another kernel."""
 
     _has_told = False
 
@@ -80,7 +80,7 @@ class Caller:
         raise DeviceError(f"Cannot start a worker on {self._destination.request.spec}: {cause}") from None
 
     def start(self, *, with_variables: bool = False) -> WorkerProcess:
-        """`with_variables`, the worker gets a copy of the notebook's."""
+        """Start the worker if need be. `with_variables` gives it a copy of the notebook's variables."""
         with self._lock:
             if self._closed:
                 raise DeviceError(f"This worker on {self.target.label} has ended. Make a new Worker.")

@@ -41,7 +41,7 @@ class Side:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """The last side is the reference."""
+    """The results of the same code on several devices. The last side is the reference."""
 
     sides: list[Side]
     leaves: list[Leaf]
@@ -204,7 +204,7 @@ def _compare(
                     "There is nothing to compare: the result is None. Return the values to check."
                 )
             label = caller.target.label
-            label = label if [one.target.label for one in callers].count(label) == 1 else str(spec)
+            label = label if [other.target.label for other in callers].count(label) == 1 else str(spec)
             sides.append(
                 Side(
                     label,
@@ -236,11 +236,10 @@ def _refuse_twins(specs: Sequence[object], callers: Sequence[Caller]) -> None:
     def identity(caller: Caller) -> tuple[Any, dict[str, str]]:
         return replace(caller.target, count=caller.target.count or 1), caller.env
 
-    for (first, one), (second, other) in itertools.combinations(
-        zip(specs, map(identity, callers), strict=True), 2
-    ):
-        if one[0].same_place(other[0]) and one[1] == other[1]:
+    pairs = itertools.combinations(zip(specs, map(identity, callers), strict=True), 2)
+    for (first, (target, env)), (second, (second_target, second_env)) in pairs:
+        if target.same_place(second_target) and env == second_env:
             raise DeviceError(
-                f"{first} and {second} are the same runtime with the same settings ({one[0].name}), so they "
+                f"{first} and {second} are the same runtime with the same settings ({target.name}), so they "
                 "would agree whatever the code does. Name two that differ, such as cpu and interpreter."
             )

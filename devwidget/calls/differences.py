@@ -69,25 +69,27 @@ def leaves(
     if is_leaf(value):
         pass
     elif isinstance(value, Mapping):
-        children = [(f"[{key!r}]", one) for key, one in value.items()]
+        children = [(f"[{key!r}]", part) for key, part in value.items()]
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
-        children = [(f".{name}", one) for name, one in zip(value._fields, value, strict=True)]
+        children = [(f".{name}", part) for name, part in zip(value._fields, value, strict=True)]
     elif isinstance(value, list | tuple | collections.deque):
-        children = [(f"[{index}]", one) for index, one in enumerate(value)]
+        children = [(f"[{index}]", part) for index, part in enumerate(value)]
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [(f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)]
-        children = [(name, one) for name, one in fields if not _is_code(one)]
+        children = [(name, part) for name, part in fields if not _is_code(part)]
     elif hasattr(value, "state_dict") and not isinstance(value, type):
-        children = [(f".{name}", one) for name, one in value.state_dict().items()]
-    elif known := next(filter(None, (one.children(value) for one in frameworks.imported())), None):
-        children = known
+        children = [(f".{name}", part) for name, part in value.state_dict().items()]
+    elif frameworks_children := next(
+        filter(None, (adapter.children(value) for adapter in frameworks.imported())), None
+    ):
+        children = frameworks_children
     elif hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
         children = [(f"[{name!r}]", column) for name, column in value.items()]
     elif hasattr(value, "index") and hasattr(value, "to_numpy"):  # a series
         children = [(".index", value.index.to_numpy()), (".values", value.to_numpy())]
     elif _numbers(value) is None and not _is_code(value) and path.count(".") < _MAX_DEPTH:
         attributes = getattr(value, "__dict__", {}) if not isinstance(value, enum.Enum) else {}
-        children = [(f".{name}", one) for name, one in attributes.items() if not _is_code(one)]
+        children = [(f".{name}", part) for name, part in attributes.items() if not _is_code(part)]
     if not children:
         yield path, value
     for step, child in children:
@@ -98,15 +100,15 @@ def differences(
     device: str, result: Any, reference: Any, rtol: float | None, atol: float | None
 ) -> list[Leaf]:
     actual, expected = dict(leaves(result)), dict(leaves(reference))
-    found = []
+    compared = []
     for path in {**expected, **actual}:
         if path in actual and path in expected:
-            found.append(compare_leaf(device, path, actual[path], expected[path], rtol, atol))
+            compared.append(compare_leaf(device, path, actual[path], expected[path], rtol, atol))
         else:
-            found.append(
+            compared.append(
                 Leaf(device, path, False, problem="missing" if path in expected else "not in the reference")
             )
-    return found
+    return compared
 
 
 def _numbers(value: Any) -> tuple[Any, str] | None:
@@ -137,8 +139,8 @@ def compare_leaf(
     """Measure one value. With `scales_atol`, the default atol grows with the size of a typical element."""
     import numpy as np
 
-    ours, theirs = _numbers(actual), _numbers(expected)
-    if ours is None or theirs is None:
+    actual_numbers, expected_numbers = _numbers(actual), _numbers(expected)
+    if actual_numbers is None or expected_numbers is None:
         try:
             same = type(actual) is type(expected) and bool(
                 np.all((actual == expected) | ((actual != actual) & (expected != expected)))
@@ -146,31 +148,39 @@ def compare_leaf(
         except Exception as failure:
             return Leaf(device, path, False, problem=f"cannot be compared ({describe(failure)})")
         return Leaf(device, path, same, dtype=type(actual).__name__, problem="" if same else "not equal")
-    (one, dtype), (other, other_dtype) = ours, theirs
-    if one.shape != other.shape:
-        return Leaf(device, path, False, one.shape, dtype, problem=f"the reference has shape {other.shape}")
+    (values, dtype), (reference, reference_dtype) = actual_numbers, expected_numbers
+    if values.shape != reference.shape:
+        return Leaf(
+            device, path, False, values.shape, dtype, problem=f"the reference has shape {reference.shape}"
+        )
     default = _tolerance(dtype)
-    shape, wide = one.shape, np.complex128 if "c" in (one.dtype.kind, other.dtype.kind) else np.float64
-    unequal = (one != other).ravel()  # before the conversion, which rounds large integers
-    one, other = one.astype(wide).ravel(), other.astype(wide).ravel()
-    nans = int((np.isnan(one) != np.isnan(other)).sum())
-    infinities = int(((np.isinf(one) | np.isinf(other)) & ~(np.isnan(one) | np.isnan(other)) & unequal).sum())
-    finite = np.isfinite(one) & np.isfinite(other)
-    one, other = one[finite], other[finite]
+    shape = values.shape
+    wide = np.complex128 if "c" in (values.dtype.kind, reference.dtype.kind) else np.float64
+    unequal = (values != reference).ravel()  # before the conversion, which rounds large integers
+    values, reference = values.astype(wide).ravel(), reference.astype(wide).ravel()
+    nans = int((np.isnan(values) != np.isnan(reference)).sum())
+    infinities = int(
+        ((np.isinf(values) | np.isinf(reference)) & ~(np.isnan(values) | np.isnan(reference)) & unequal).sum()
+    )
+    finite = np.isfinite(values) & np.isfinite(reference)
+    values, reference = values[finite], reference[finite]
     with np.errstate(all="ignore"):
-        error = np.abs(one - other)
-        scale = math.ceil(np.median(np.abs(other))) if scales_atol and other.size else 1
+        error = np.abs(values - reference)
+        scale = math.ceil(np.median(np.abs(reference))) if scales_atol and reference.size else 1
         if default == (0, 0):
             error = np.maximum(error, unequal[finite])
-        relative = np.where(error == 0, 0, error / np.abs(other))
-        correlation = float(np.corrcoef(one, other)[0, 1].real) if one.size > 1 else math.nan
-    rtol, atol = default[0] if rtol is None else rtol, default[1] * max(scale, 1) if atol is None else atol
-    close = bool((error <= atol + rtol * np.abs(other)).all())
-    problems = [
-        *([f"the reference has dtype {other_dtype}"] * (dtype != other_dtype)),
-        *([f"beyond rtol={rtol:g}, atol={atol:g}"] * (not close)),
-        *(["NaN or infinity in other places"] * bool(nans or infinities)),
-    ]
+        relative = np.where(error == 0, 0, error / np.abs(reference))
+        correlation = float(np.corrcoef(values, reference)[0, 1].real) if values.size > 1 else math.nan
+    rtol = default[0] if rtol is None else rtol
+    atol = default[1] * max(scale, 1) if atol is None else atol
+    close = bool((error <= atol + rtol * np.abs(reference)).all())
+    problems = []
+    if dtype != reference_dtype:
+        problems.append(f"the reference has dtype {reference_dtype}")
+    if not close:
+        problems.append(f"beyond rtol={rtol:g}, atol={atol:g}")
+    if nans or infinities:
+        problems.append("NaN or infinity in other places")
     return Leaf(
         device,
         path,

@@ -1,4 +1,4 @@
-"""`device` is a common name for a variable. Where it is undefined, IPython would run the magic instead."""
+"""Keeping IPython's automagic from running the magic where `device`, a common variable, is undefined."""
 
 import ast
 import functools

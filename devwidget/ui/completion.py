@@ -28,10 +28,10 @@ Offers = dict[str, str]
 
 class Completer:
     def __init__(self, agent: Agent) -> None:
-        self._agent, self._devices = agent, _Devices()
+        self._agent, self._devices = agent, _UsableSpecs()
 
     def install(self, patches: Patches) -> None:
-        """IPython's matchers would not do: they cannot keep Python's names out of the list."""
+        """Wrap the shell's completer. A matcher could not keep Python's names out of the list."""
         patches.wrap(self._agent.shell.Completer, "completions", self._completions)
 
     def _completions(self, original: Callable[..., Iterable[Any]], text: str, offset: int) -> Iterable[Any]:
@@ -52,7 +52,7 @@ class Completer:
         ]
 
     def _offers(self, words: list[str], typed: str, *, is_cell: bool) -> tuple[str, Offers]:
-        """Also the end of what is typed, which an offer replaces."""
+        """Return the end of what is typed, and the offers that may replace it."""
         forms = [form for form in syntax.FORMS if form.is_cell == is_cell]
         commands = {form.word: form for form in forms if not self._agent.preferences.has_named(form.word)}
         form = commands.get(words[0].lower() if words else "", commands[""])
@@ -70,7 +70,7 @@ class Completer:
         if not words:
             offers |= _as("command", filter(None, commands))
         if typed.startswith("-") or not offers:
-            offers = _as("option", (one.name for one in _options_left(form, arguments, given)))
+            offers = _as("option", (option.name for option in _options_left(form, arguments, given)))
         return typed, offers
 
     def _arguments(self, form: syntax.Form, before: list[str], given: set[str], typed: str) -> Offers:
@@ -80,7 +80,7 @@ class Completer:
             case ("save" | "load", 0) | ("plugin", 1):
                 return _as("path", _files(typed))
             case ("help", 0):
-                return _as("command", (one.word for one in syntax.FORMS if one.word))
+                return _as("command", (command.word for command in syntax.FORMS if command.word))
             case (_, 0):
                 return _as("value", form.choices)
         return {}
@@ -111,16 +111,16 @@ class Completer:
         from ..carry import paths
 
         holder, dot, start = typed.rpartition(".")
-        found: Iterable[object] = self._agent.notebook.variables()
+        keys: Iterable[object] = self._agent.notebook.variables()
         if holder:
             steps = paths.parts(paths.resolve(holder, self._agent.notebook.variables()).value)
-            found = (step.key for step, _ in steps if step and not step.is_item)
-        names = sorted(map(str, found))
+            keys = (step.key for step, _ in steps if step and not step.is_item)
+        names = sorted(map(str, keys))
         return [holder + dot + name for name in names if start.startswith("_") or not name.startswith("_")]
 
 
-class _Devices:
-    """A driver may take seconds to answer, so it is asked on a thread. Its last answer serves meanwhile."""
+class _UsableSpecs:
+    """The usable specs. A driver may be slow, so a thread asks it and the last answer serves meanwhile."""
 
     def __init__(self) -> None:
         self._specs = ["cpu", "interpreter"]
@@ -134,9 +134,12 @@ class _Devices:
 
     def _look(self, preferences: Preferences) -> None:
         with contextlib.suppress(DeviceError):
-            found = [one for one in inventory.devices(preferences, wait=False) if one.usable]
-            has_cards = any(one.spec != one.kind for one in found)
-            self._specs = [*(spec for one in found for spec in (one.kind, one.spec)), *["gpu"] * has_cards]
+            usable = [device for device in inventory.devices(preferences, wait=False) if device.usable]
+            has_cards = any(device.spec != device.kind for device in usable)
+            self._specs = [
+                *(spec for device in usable for spec in (device.kind, device.spec)),
+                *["gpu"] * has_cards,
+            ]
 
 
 def _read(words: Sequence[str], form: syntax.Form) -> tuple[list[str], set[str], syntax.Option | None]:
@@ -163,9 +166,9 @@ def _options_left(form: syntax.Form, arguments: Sequence[str], given: set[str]) 
 
 
 def _may_count(spec: str) -> bool:
-    """A group or `auto` may turn out to be the CPU."""
+    """Whether --count may go with a spec. A group or `auto` may turn out to be the CPU."""
     kind, adapters = spec.partition(":")[0], frameworks.ADAPTERS.values()
-    counts = any(adapter.counts_devices(one) for adapter in adapters for one in (kind, f"{kind}:cpu"))
+    counts = any(adapter.counts_devices(name) for adapter in adapters for name in (kind, f"{kind}:cpu"))
     return counts or kind == "auto" or kind not in KINDS
 
 

@@ -22,7 +22,7 @@ def overview() -> str:
 
 
 def help_for(words: Sequence[str], preferences: Preferences, *, is_cell: bool) -> str:
-    """For a line that asks for help."""
+    """Return the help that a line asks for."""
     subject = [word for word in words if not syntax.asks_for_help([word])]
     if not (subject or is_cell):
         return overview()

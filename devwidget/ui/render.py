@@ -27,8 +27,13 @@ def headline(status: Status) -> str:
 
 def status_table(status: Status, *, with_headline: bool = True, lasts: bool = False) -> MimeBundle:
     rows = [
-        [name, _STATES.get(one.state, one.state), some(one.devices or [], 4), _cause(one)]
-        for name, one in status.frameworks.items()
+        [
+            name,
+            _STATES.get(framework.state, framework.state),
+            some(framework.devices or [], 4),
+            _cause(framework),
+        ]
+        for name, framework in status.frameworks.items()
     ]
     notes = []
     if status.pending:
@@ -55,13 +60,16 @@ def status_table(status: Status, *, with_headline: bool = True, lasts: bool = Fa
         notes += [
             f"Not imported ahead: {name}, which {why}" for name, why in spare.get("left_out", {}).items()
         ]
-    notes += _keeping(status, lasts=lasts)
+    notes += _checkpoint_and_parking_notes(status, lasts=lasts)
     above = headline(status) if with_headline else ""
     return table(["Framework", "State", "Runs on", "Frozen by"], rows, above, "\n".join(notes))
 
 
-def _keeping(status: Status, *, lasts: bool) -> list[str]:
-    """A table that lasts is not drawn again as time passes, so it gives the time in place of the age."""
+def _checkpoint_and_parking_notes(status: Status, *, lasts: bool) -> list[str]:
+    """Return the notes on checkpoints and parking.
+
+    A table that `lasts` is not drawn again as time passes, so it gives the time in place of the age.
+    """
     notes, why = [], status.why_no_checkpoint
     if last := status.checkpoint:
         when = f"at {moment(last['time'])}" if lasts else f"{duration(time.time() - last['time'])} ago"
@@ -94,12 +102,13 @@ def device_table(devices: Sequence[Device]) -> MimeBundle:
         "Name": [device.name for device in devices],
         "Memory": [free_memory(device) for device in devices],
         "Frameworks": [
-            ", ".join(one.frameworks) if one.usable else f"unusable: {one.reason}" for one in devices
+            ", ".join(device.frameworks) if device.usable else f"unusable: {device.reason}"
+            for device in devices
         ],
         "Held by": [
             some(
-                f"pid {one.pid}" + (f" ({size(one.memory)})" if one.memory else "")
-                for one in device.processes
+                f"pid {holder.pid}" + (f" ({size(holder.memory)})" if holder.memory else "")
+                for holder in device.processes
             )
             for device in devices
         ],
@@ -111,11 +120,8 @@ def device_table(devices: Sequence[Device]) -> MimeBundle:
 
 def variable_table(rows: Sequence[Location], limit: int = 200) -> MimeBundle:
     cells = [[row.name, row.framework, row.device, size(row.nbytes), row.why] for row in rows[:limit]]
-    below = (
-        f"and {len(rows) - limit:,} smaller ones"
-        if len(rows) > limit
-        else ""
-        if rows
-        else "No variable holds an array."
-    )
+    if len(rows) > limit:
+        below = f"and {len(rows) - limit:,} smaller ones"
+    else:
+        below = "" if rows else "No variable holds an array."
     return table(["Variable", "Library", "Device", "Size", "Why there"], cells, below=below)

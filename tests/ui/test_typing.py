@@ -129,7 +129,7 @@ def test_the_table_has_each_command():
 
 
 def test_tab_does_not_wait_for_a_driver(monkeypatch):
-    answers, devices = threading.Event(), completion._Devices()
+    answers, devices = threading.Event(), completion._UsableSpecs()
     monkeypatch.setattr(inventory, "devices", lambda *_, **__: answers.wait() and [])
     try:
         assert "cpu" in devices.usable(Preferences())

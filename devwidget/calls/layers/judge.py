@@ -14,7 +14,7 @@ class Judge:
 
     device: str
     device_type: str
-    """Where its modules are meant to compute."""
+    """The type of device on which the modules are meant to compute."""
     rtol: float | None
     atol: float | None
 

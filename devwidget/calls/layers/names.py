@@ -9,7 +9,7 @@ from .torch_modules import Layers
 
 
 def _is_users_code(module: str) -> bool:
-    """A function that was sent to a worker may have come without its module."""
+    """Whether a module is the user's. A function that was sent to a worker may have come without its own."""
     return is_users(module) or module not in sys.modules
 
 
@@ -18,18 +18,18 @@ class Names:
 
     def __init__(self, layers: Layers) -> None:
         self._layers = layers
-        self._known: dict[int, tuple[str, Any]] = {}
-        """Each module is held, so that its id stays its own."""
+        self._named: dict[int, tuple[str, Any]] = {}
+        """Each module's name by its id, with the module, which is held so that the id stays its own."""
         self._unheld: dict[int, dict[str | None, str]] = {}
         """For a module that no variable holds, its name under each caller."""
         self._uses = collections.Counter[str]()
 
     def of(self, module: Any, caller: str | None) -> str:
         """A module's name. If no variable holds it, that is its caller's name and its class."""
-        if id(module) not in self._known and (variable := self._variable_with(module)):
+        if id(module) not in self._named and (variable := self._variable_with(module)):
             self._learn(*variable)
-        if id(module) in self._known and id(module) not in self._unheld:
-            return self._known[id(module)][0]
+        if id(module) in self._named and id(module) not in self._unheld:
+            return self._named[id(module)][0]
         names = self._unheld.setdefault(id(module), {})
         if caller not in names:
             names[caller] = self._learn("/".join(filter(None, [caller, type(module).__name__])), module)
@@ -40,7 +40,7 @@ class Names:
         self._uses[name] += 1
         name += f"#{self._uses[name]}" if self._uses[name] > 1 else ""
         for path, part in self._layers.parts(model):
-            self._known.setdefault(id(part), (f"{name}.{path}" if path else name, part))
+            self._named.setdefault(id(part), (f"{name}.{path}" if path else name, part))
         return name
 
     def _variable_with(self, module: Any) -> tuple[str, Any] | None:

@@ -22,7 +22,7 @@ class Job:
     """The code that is compared."""
 
     data: bytes
-    """Its packed call."""
+    """The packed call of the code."""
     pack_within: Callable[..., bytes]
     """Packs a call of another function: on the given arguments, then this code's function and arguments."""
     with_variables: bool = False
@@ -32,7 +32,7 @@ class Job:
 def compare_layers(
     job: Job, devices: Sequence[tuple[str, Callable[[], Caller]]], rtol: float | None, atol: float | None
 ) -> list[LayerReport]:
-    """Judge the modules on each device but the last, which is the reference. Each comes with its label."""
+    """Judge the modules on each device but the last, the reference. A device is a label and a factory."""
     *others, (reference, new_reference) = devices
     with contextlib.ExitStack() as cleanup:
         try:

@@ -44,7 +44,7 @@ class Point:
     """A module's entry or exit."""
 
     values: dict[str, Stored | float | None]
-    """None stands for a tensor that cannot be read."""
+    """The values by their paths. None stands for a tensor that cannot be read."""
     cpu_random_state: Stored
     has_drawn: bool
     """Whether the code since the last point has drawn random numbers."""
@@ -58,7 +58,7 @@ class RecordedCall:
     entry: Point | None = None
     exit: Point | None = None
     inner: dict[str, list["RecordedCall"]] = field(default_factory=dict)
-    """The calls that it made, by the module's name."""
+    """The calls that this one made, by the module's name."""
 
 
 class Recorder(Tracer):
@@ -66,7 +66,7 @@ class Recorder(Tracer):
         super().__init__()
         self._file = file
         self._offsets: dict[int, int] = {}
-        """By checksum: one module's output is mostly the next one's input, and is stored once."""
+        """Where the bytes with each checksum are. An output is mostly the next input, and is stored once."""
         self._running = [RecordedCall()]
         self._random_states = self.layers.random_states()
 
@@ -86,11 +86,11 @@ class Recorder(Tracer):
         return self._file.tell() if self._running[0].inner else 0
 
     def _point(self, values: Values) -> Point:
-        before, now = self._random_states, self.layers.random_states()
-        self._random_states = now
-        cpu_state = self._store(Contents("uint8", (len(now[0]),), memoryview(now[0])))
+        before, states = self._random_states, self.layers.random_states()
+        self._random_states = states
+        cpu_state = self._store(Contents("uint8", (len(states[0]),), memoryview(states[0])))
         return Point(
-            {path: self._recorded(value) for path, value in values.items()}, cpu_state, now != before
+            {path: self._recorded(value) for path, value in values.items()}, cpu_state, states != before
         )
 
     def _recorded(self, value: Any) -> Stored | float | None:

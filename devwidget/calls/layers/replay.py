@@ -24,9 +24,9 @@ class _Running:
     layer: Layer
     recorded: RecordedCall | None
     number: int = 1
-    """Among its module's calls."""
+    """The call's number among its module's calls."""
     excuse: str = ""
-    """Why a difference need not be its fault."""
+    """Why a difference need not be this call's fault."""
     inner_calls: collections.Counter[str] = field(default_factory=collections.Counter)
 
 
@@ -39,7 +39,7 @@ class _Measured:
     """The paths that only one side has."""
     unreadable: list[str] = field(default_factory=list)
     unmended: list[Leaf] = field(default_factory=list)
-    """Those that could not be overwritten with the record."""
+    """The leaves that could not be overwritten with the record."""
 
 
 class Replay(Tracer):
@@ -54,11 +54,13 @@ class Replay(Tracer):
 
     def entering(self, name: str, kind: str, values: Values) -> None:
         caller, layer = self._running[-1], self._row(name, kind)
-        alike = caller.recorded.inner.get(name, []) if caller.recorded else []
+        recorded_calls = caller.recorded.inner.get(name, []) if caller.recorded else []
         position = caller.inner_calls[name]
         caller.inner_calls[name] += 1
         layer.calls += 1
-        call = _Running(layer, alike[position] if position < len(alike) else None, layer.calls)
+        call = _Running(
+            layer, recorded_calls[position] if position < len(recorded_calls) else None, layer.calls
+        )
         self._running.append(call)
         if not (call.recorded and call.recorded.entry):
             layer.doubt = layer.doubt or "the reference did not make this call"
@@ -118,8 +120,8 @@ class Replay(Tracer):
                 self._report.first_difference = self._report.first_difference or layer
 
     def _note_missing_calls(self, call: _Running) -> None:
-        for name, alike in call.recorded.inner.items() if call.recorded else ():
-            for missing in alike[call.inner_calls[name] :]:
+        for name, recorded_calls in call.recorded.inner.items() if call.recorded else ():
+            for missing in recorded_calls[call.inner_calls[name] :]:
                 layer = self._row(name, missing.kind)
                 layer.doubt = layer.doubt or "the reference called it more often"
                 self._note_missing_calls(_Running(layer, missing))
@@ -185,7 +187,7 @@ class Replay(Tracer):
 
 
 def _size_of_error(leaf: Leaf) -> tuple[float, bool]:
-    """Of two exact outputs, a tensor says more than a number."""
+    """Rank an output by its error. Of two exact outputs, a tensor says more than a number."""
     return leaf.max_abs or 0, bool(leaf.shape)
 
 

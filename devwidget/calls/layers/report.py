@@ -17,12 +17,12 @@ class Layer:
     device: str
     name: str
     kind: str
-    """The name of its class."""
+    """The name of the module's class."""
     calls: int = 0
     leaf: Leaf | None = None
-    """The first of its values that differs, or else the output with the largest error."""
+    """The first of the module's values that differs, or else the output with the largest error."""
     doubt: str = ""
-    """Why one of its calls could not be judged."""
+    """Why one of the module's calls could not be judged."""
 
     @property
     def differs(self) -> bool:
@@ -39,7 +39,7 @@ class LayerReport:
 
     device: str
     layers: list[Layer] = field(default_factory=list)
-    """In the order of their first calls."""
+    """The modules in the order of their first calls."""
     first_difference: Layer | None = None
     """The module that differed first in time."""
     notes: list[str] = field(default_factory=list)

@@ -13,7 +13,7 @@ from ...core.patches import Patches
 
 Named = list[tuple[str, Any]]
 Around = Callable[[Callable[[], Any], Any, tuple[Any, ...], dict[str, Any]], Any]
-"""It gets the call to make, the module, and the call's arguments and keywords."""
+"""A function that gets the call to make, the module, and the call's arguments and keywords."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Layers:
 
 
 def _stop_compiling(patches: Patches) -> None:
-    """Within a compiled graph, no module is called."""
+    """Turn torch.compile off, since within a compiled graph no module is called."""
     stance = contextlib.ExitStack()
     stance.enter_context(sys.modules["torch"].compiler.set_stance("force_eager"))
     patches.later(stance.close)

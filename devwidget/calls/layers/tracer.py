@@ -33,7 +33,7 @@ class Tracer:
         raise NotImplementedError
 
     def leaving(self, values: Values | None) -> None:
-        """The innermost module has returned, and left these. None if it has raised."""
+        """The innermost module has returned and left these values, or has raised if they are None."""
         raise NotImplementedError
 
     def run(self, work: Callable[[], object]) -> None:
@@ -67,7 +67,7 @@ class Tracer:
             raise
         finally:
             self._innermost, self._within = caller, outer
-        # It may have written to its inputs, to a cache among them, or to its statistics.
+        # The module may have written to its inputs, to a cache among them, or to its statistics.
         buffers = {f"{name}.{path}": buffer for path, buffer in self.layers.own_buffers(module)}
         self.leaving(self._values(output, OUTPUT, with_numbers=True) | self._inputs(args, kwargs) | buffers)
         return output
