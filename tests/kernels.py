@@ -18,6 +18,7 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from devwidget.core.platform import files
+from devwidget.host.view import VERSION
 
 TIMEOUT = 120
 
@@ -239,7 +240,9 @@ class LabComm:
         self._kernel, self._header, self.id = kernel, header, os.urandom(8).hex()
         self._since = len(kernel.published)
         kernel.send(
-            "comm_open", {"comm_id": self.id, "target_name": "devwidget", "data": {"version": 1}}, **header
+            "comm_open",
+            {"comm_id": self.id, "target_name": "devwidget", "data": {"version": VERSION}},
+            **header,
         )
 
     def send(self, **data):

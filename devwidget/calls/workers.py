@@ -9,7 +9,7 @@ from ..core.errors import DeviceError
 from ..core.status import Status
 from ..selection.request import request_for
 from ..worker.agent import current_agent
-from ..worker.requests.looking import GetState
+from ..worker.requests.queries import GetState
 from .caller import Caller
 from .packing import pack_call
 

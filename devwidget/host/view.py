@@ -9,14 +9,14 @@ from ..core.notices import Notice
 from ..core.protocol import Json
 from .menu import MADE_FROM, menu
 
-TARGET, VERSION = "devwidget", 1
+TARGET, VERSION = "devwidget", 2
 WATCHING = "# devwidget: watch"
 """The first line of the code with which the extension loads devwidget."""
 
 
 def announcement(target: str | None) -> Json:
     """Added to a comm_info reply, it tells a front end that devwidget is loaded, with no code being run."""
-    return {TARGET: {"version": VERSION, "control": True}} if target == TARGET else {}
+    return {TARGET: {"version": VERSION}} if target == TARGET else {}
 
 
 class View:

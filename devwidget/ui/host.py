@@ -11,7 +11,7 @@ from .. import hardware
 from ..core import debugger, interrupts, secret_values
 from ..core.environment import spares_are_off
 from ..core.errors import DeviceError
-from ..host.stored.place import CHECKPOINTS, place_of
+from ..host.storage.notebook_place import CHECKPOINTS, place_of
 from ..host.view import TARGET, View, announcement
 from ..selection.commands import ShowDevices
 from ..worker import background
@@ -124,7 +124,7 @@ class Host:
             self._has_looked = True
             with contextlib.suppress(DeviceError, OSError):  # this kernel cannot recover
                 if os.path.isdir(place_of(self.agent.shell).folder(os.environ) / CHECKPOINTS):
-                    self.relay.keep.offer_earlier_checkpoint()
+                    self.relay.storage_commands.offer_earlier_checkpoint()
 
     def wants_state(self) -> bool:
         return self._relay is not None and self._relay.session.runs_in_host

@@ -40,7 +40,7 @@ class Lab:
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise DeviceError(
                 "The JupyterLab extension and the kernel have different versions of devwidget. "
-                "Install the same in both."
+                "To use the toolbar, update devwidget in both environments, then restart JupyterLab."
             )
         comm.on_msg(self.receive)
         comm.on_close(lambda _: self._forget(comm.comm_id))

@@ -133,7 +133,7 @@ class DeviceMagic:
                 "Use jupyter console, or start on a device with: devwidget run SPEC -- ipython"
             )
         if not self._agent.is_worker:
-            from ..worker.internals import check_relay_support
+            from ..worker.ipykernel.internals import check_relay_support
 
             check_relay_support(self._agent.shell.kernel)
         self._agent.handovers.request(command, body)

@@ -15,7 +15,7 @@ from ..host.menu import OFF, STAY
 from ..host.relay.choices import Choices
 from ..host.session.session import Session
 from ..host.view import View
-from ..worker.requests.looking import Locate
+from ..worker.requests.queries import Locate
 from . import render
 
 _MIME = "application/vnd.devwidget.panel+json"

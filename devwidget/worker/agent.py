@@ -21,7 +21,7 @@ from ..core.errors import DeviceWarning
 from ..core.notices import Notice
 from ..core.patches import Patches
 from ..core.status import FrameworkStatus, Place, Status
-from ..core.target import Target
+from ..core.target import Target, device_type
 from ..guard import cell_text
 from ..guard.cells import Cell, Cells
 from ..guard.guard import Guard
@@ -82,7 +82,10 @@ class Agent:
         return None if self._background.is_running else self.cells.here()
 
     def note_stray(self, framework: str, device: str, notice: Notice) -> None:
-        note = notice.message.partition(":")[0]
+        """Record that a framework has put work on a device which is not selected, and cannot be hidden."""
+        note = f"{framework} has put work on {device_type(device)}"
+        if (cell := self.cells.current) and self.target:
+            note += f" in cell {cell.number}, although {self.target.name} is selected"
         self.say(notice)  # first, since this thread is not the cell's, which may be watching the status
         self.guard.timeline.strays[framework] = FrameworkStatus("imported", [device], note=note)
         self.publish()

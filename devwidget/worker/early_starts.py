@@ -8,14 +8,16 @@ from ..carry.devices.where import locate
 from ..core.target import device_type
 from ..guard.timeline import Timeline
 
-_UNSAFE_TO_FORK = tuple(f"{owner}:start" for owner in (*frameworks.ADAPTERS, hardware.USUAL.kind))
+_UNSAFE_TO_FORK = {f"{owner}:start": owner for owner in (*frameworks.ADAPTERS, hardware.USUAL.kind)}
+"""The milestones after which a fork may hang, each with the framework or vendor that it belongs to."""
+_EXPLAINED = "_devwidget_explained"
 
 
 def fork_note(timeline: Timeline, variables: Mapping[str, object]) -> str | None:
     """For the doctor."""
     if not (passed := [one for one in _UNSAFE_TO_FORK if one in timeline.passed]):
         return None
-    owners = ", ".join(one.partition(":")[0] for one in passed)
+    owners = ", ".join(_UNSAFE_TO_FORK[milestone] for milestone in passed)
     return (
         f"This process is no longer safe to fork: {owners} has started. A forked child may hang, so start "
         f'children with "spawn": in a DataLoader, multiprocessing_context="spawn". '
@@ -25,12 +27,14 @@ def fork_note(timeline: Timeline, variables: Mapping[str, object]) -> str | None
 
 def explain(error: RuntimeError, timeline: Timeline, variables: Mapping[str, object]) -> None:
     """Add to a library's complaint that a runtime has started too early."""
-    if len(error.args) != 1:
+    if len(error.args) != 1 or _EXPLAINED in vars(error):  # as %tb shows an error again
         return
     for adapter in frameworks.imported():
         for words, milestone in adapter.too_early_errors.items():
-            if words in str(error) and milestone in timeline.passed and "%device" not in str(error):
+            if words in str(error) and milestone in timeline.passed:
                 error.args = (f"{error}\n{_cause_and_cure([milestone], timeline, variables)}",)
+                vars(error)[_EXPLAINED] = True
+                return
 
 
 def _cause_and_cure(milestones: list[str], timeline: Timeline, variables: Mapping[str, object]) -> str:

@@ -18,7 +18,7 @@ from ..core.errors import DeviceError
 from ..core.modules import frames_outwards, is_users, module_of
 from ..core.platform import processes
 from ..core.platform.memory import host_memory
-from . import internals
+from .ipykernel import internals
 
 _POLL_SECONDS, _NUDGE_SECONDS = 0.003, 0.001
 _USERS_GRACE_SECONDS = 0.04  # a `__getstate__` may change its object for a moment

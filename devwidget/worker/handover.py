@@ -17,14 +17,14 @@ from ..core.errors import DeviceError
 from ..core.patches import Patches
 from ..core.status import Place
 from ..guard.cells import Cells
-from ..selection.commands import Command, Keeping
+from ..selection.commands import Command, StorageCommand
 
 _MISPLACED = (
     "A switch must be a top-level statement of a cell, or the last action of a top-level if or try. "
     "It cannot be in a loop, a function or another magic, whose code lives in the process being replaced.\n"
     'To run code on several devices, use: devwidget.run(fn, on="cpu")'
 )
-_MISPLACED_KEEPING = (
+_MISPLACED_STORAGE_COMMAND = (
     "This command must be a top-level statement of a cell, or the last action of a top-level if or try. "
     "A running loop or function cannot be saved, so put it after that."
 )
@@ -70,7 +70,9 @@ class Handovers:
     def request(self, command: Command, body: str | None = None) -> None:
         """Called by the magic. The cell's remaining statements are skipped here."""
         frames, cell = self._cells.top_level_callers(), self._cells.current
-        misplaced = DeviceError(_MISPLACED_KEEPING if isinstance(command, Keeping) else _MISPLACED)
+        misplaced = DeviceError(
+            _MISPLACED_STORAGE_COMMAND if isinstance(command, StorageCommand) else _MISPLACED
+        )
         if cell is None or not 1 <= len(frames) <= (2 if body is None else 1):
             raise misplaced
         line, _, column, _ = list(frames[-1].f_code.co_positions())[frames[-1].f_lasti // 2]

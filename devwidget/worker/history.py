@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from . import internals
+from .ipykernel import internals
 
 
 class ShellHistory(Struct, frozen=True):

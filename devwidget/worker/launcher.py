@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from . import classes
-from .hardening import harden_worker
+from . import host_classes
+from .ipykernel.hardening import harden_worker
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     # It goes on with the host's session, so that %history reads as that of one kernel.
     HistoryManager.new_session = lambda manager, conn=None: None
     HistoryManager.end_session = lambda manager: manager.writeout_cache()
-    classes.adopt(sys.argv)
+    host_classes.adopt(sys.argv)
     IPKernelApp.launch_instance()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core import interrupts, protocol
-from . import internals
+from .ipykernel import internals
 
 
 def guarantee(kernel: Any) -> None:

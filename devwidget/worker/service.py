@@ -11,10 +11,11 @@ import msgspec
 from ..core import debugger, interrupts, protocol
 from ..core.patches import Patches
 from ..core.protocol import Json
-from . import hardening, internals, replies
+from . import replies
 from .agent import replace_agent
 from .events import Event
 from .handover import CellContext
+from .ipykernel import hardening, internals
 from .requests import AnyRequest
 from .requests.base import WorkerRequest, Workspace
 

@@ -14,17 +14,12 @@ const GUESSES: Entry[] = Object.entries({
 }).map(([spec, detail]) => ({ spec, detail, usable: true, section: null }));
 
 export function entries({ link: { state } }: DeviceModel): Entry[] {
-  if (!state || state.menu) {
-    return state?.menu?.entries ?? GUESSES;
-  }
-  // An older devwidget sends only its devices.
-  const devices = state.devices.map(one => ({ ...one, detail: one.reason ?? one.name, section: null }));
-  return [GUESSES[0]!, ...devices];
+  return state?.menu.entries ?? GUESSES;
 }
 
 /** The spec of the entry that the notebook is on. Null while that is not known. */
 export function current({ link: { state } }: DeviceModel): string | null {
-  return state && (state.menu?.current ?? state.spec ?? OFF);
+  return state && state.menu.current;
 }
 
 /** Where the notebook is, or where it is going. */

@@ -35,7 +35,7 @@ export function some(names: string[]): string {
 }
 
 /** Lines about the checkpoint and about parking. */
-export function keeping(status: Status): string[] {
+export function storageLines(status: Status): string[] {
   const { checkpoint: last, why_no_checkpoint: whyNone, idle_seconds: idle } = status;
   const lines = [];
   if (last) {

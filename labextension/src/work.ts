@@ -22,14 +22,14 @@ export function underWay(state: State | null): (Work & { step: string }) | null 
     return null;
   }
   const { spec, step, doing } = state.switching;
-  return { spec, step, chore: doing && !doing.startsWith('Switching') ? doing : restarting(spec) };
+  return { spec, step, chore: !doing.startsWith('Switching') ? doing : restarting(spec) };
 }
 
 export function waiting({ queued: spec, state }: Link): Work | null {
   if (!spec) {
     return null;
   }
-  const isDevice = state?.menu?.entries.some(one => one.spec === spec); // a plugin may be named "park"
+  const isDevice = state?.menu.entries.some(one => one.spec === spec); // a plugin may be named "park"
   return { spec, chore: isDevice ? null : (CHORES.get(spec) ?? restarting(spec)) };
 }
 

@@ -13,7 +13,7 @@ from devwidget.carry.notebook_snapshot import Saving
 from devwidget.compat import private_names
 from devwidget.core.errors import DeviceError
 from devwidget.core.patches import Patches
-from devwidget.worker import hardening
+from devwidget.worker.ipykernel import hardening
 
 
 @pytest.fixture

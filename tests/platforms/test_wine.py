@@ -35,7 +35,7 @@ tests/host/relay/test_relay.py::test_widgets_work_both_ways
 tests/host/relay/test_relay.py::test_a_subshell_answers_during_a_cell
 tests/host/session/test_streaming.py::test_they_stream_to_a_worker_to_the_host_and_from_it
 tests/carry/snapshot/test_memory.py::test_large_records_wait_on_the_disk_if_they_can
-tests/host/session/test_saves.py::test_a_save_of_version_1_opens
+tests/host/storage/test_saves.py::test_a_save_of_version_1_opens
 tests/platforms/test_launch_environment.py::test_writes_before_the_import_are_no_part_of_it
 """
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they run by themselves here")

@@ -13,7 +13,7 @@ from devwidget.selection.request import Request
 from devwidget.worker.requests import AnyRequest
 from devwidget.worker.requests.base import WorkerRequest
 from devwidget.worker.requests.calling import Call
-from devwidget.worker.requests.looking import ListVariables
+from devwidget.worker.requests.queries import ListVariables
 from devwidget.worker.requests.transfer import ReadChunk, WriteChunk
 
 

@@ -11,7 +11,7 @@ from ...core.errors import DeviceTimeout, describe
 from ...core.text import some
 from ...worker.agent import Agent
 from ...worker.requests.base import WorkerRequest, Workspace
-from ...worker.requests.looking import GetState
+from ...worker.requests.queries import GetState
 from ...worker.requests.releasing import Discard, Release
 from .link import Listener, Message
 

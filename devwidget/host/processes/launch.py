@@ -17,7 +17,7 @@ from ...core.errors import DeviceError, closest
 from ...core.modules import current_shell
 from ...core.platform import machine
 from ...selection.settings import CHOOSERS
-from ...worker import classes
+from ...worker import host_classes
 from . import transport
 
 LOCAL = "local-provisioner"
@@ -49,7 +49,7 @@ def kernel_spec(name: str | None) -> KernelSpec:
         argv = [*children.python_command(_LAUNCHER), "-f", "{connection_file}"]
         argv.insert(1, "-Xfrozen_modules=off")  # as ipykernel's own kernelspec has, for the debugger
         shell = current_shell()
-        argv += classes.arguments(shell)
+        argv += host_classes.arguments(shell)
         history = shell and shell.history_manager
         argv += [f"--profile-dir={shell.profile_dir.location}"] if shell else []
         # The worker goes on with the host's session, so it must write where the host does, or nowhere.

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 
 from ...core.platform import files, processes
-from ...worker.requests.looking import Identity
+from ...worker.requests.queries import Identity
 from .provision import Provision
 from .worker import GRACE_SECONDS, WorkerProcess
 

@@ -9,7 +9,7 @@ from ...carry.snapshot.spool import Readable, Size
 from ...core import environment
 from ...core.errors import WorkerDied
 from ...core.platform import processes
-from ...worker.requests.looking import Identity
+from ...worker.requests.queries import Identity
 from ...worker.requests.transfer import CloseSpool, OpenSpool, ReadChunk, RenewLease, WriteChunk
 from .executor import Progress
 from .provision import Provision

@@ -20,7 +20,7 @@ from ...core import children, debugger, environment, protocol
 from ...core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
 from ...core.platform import processes
 from ...worker.requests.base import WorkerRequest
-from ...worker.requests.looking import Hello, Identity
+from ...worker.requests.queries import Hello, Identity
 from ...worker.requests.releasing import Discard, Release
 from . import handshake
 from .executor import Executor, Progress

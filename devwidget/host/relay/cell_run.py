@@ -16,9 +16,10 @@ from ...selection.commands import Command, NameGroups, ShowDevices, Switch
 from ...worker.agent import Agent
 from ...worker.handover import CellContext, Handover, Resume
 from ..session import summary
-from ..session.keeping import Keep
 from ..session.session import Session
 from ..session.states import State
+from ..storage.commands import StorageCommands
+from ..storage.state import Storage
 from . import cell_text
 from .debugger import DebuggerSession
 from .forwarding import Forwarder
@@ -36,7 +37,8 @@ class Surroundings(Protocol):
     agent: Agent
     kernel: Any
     session: Session
-    keep: Keep
+    storage: Storage
+    storage_commands: StorageCommands
     debugger_session: DebuggerSession
     forwarder: Forwarder | None
 
@@ -63,7 +65,7 @@ class CellRun:
             reply = await journey
         except (Exception, KeyboardInterrupt) as error:
             reply = self.output.fail(error)
-        if not cell_text.is_hidden(self._request["content"]) and (news := self._session.keeper.take_news()):
+        if not cell_text.is_hidden(self._request["content"]) and (news := self._relay.storage.take_news()):
             self.output.warn(*news)
         return {
             **reply,
@@ -102,7 +104,7 @@ class CellRun:
             cell_text.only_looks(code, resume)
             or (resume is None and cell_text.is_hidden(self._request["content"]))
         ):
-            self._relay.keep.wake(self.output)
+            self._relay.storage_commands.wake(self.output)
 
     async def go_on(self, reply: Json, handover: Handover | None, code: str) -> Json:
         """Carry out a handover, and all that follows it in the cell."""
@@ -133,12 +135,12 @@ class CellRun:
         elif isinstance(command, Switch):
             self._session.switch(command, self.output, place)
         else:
-            self._relay.keep.carry_out(command, self.output, place)
+            self._relay.storage_commands.carry_out(command, self.output, place)
 
     async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
         """`%%device`: there, the cell's body, and back again whatever has happened."""
         back, origin = self._session.way_back(), self._session.state
-        self._session.switch(command, self.output, place, "%%device")
+        self._session.switch(command, self.output, place, is_visit=True)
         # With a debugger on, IPython keeps blank lines, and would overlook a cell magic after them.
         if not body.startswith("%%"):
             cell = self._request["content"]["code"]

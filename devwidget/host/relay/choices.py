@@ -14,13 +14,13 @@ from ...core.text import some
 from ...selection.commands import LoadFrom, Moving, Park, Recover, SaveTo, Switch, switch_for
 from ...selection.remembered import may_remember
 from ...selection.request import OWN_ENVIRONMENT, Request, parse_request, split_words
-from ...worker import internals
-from ...worker.requests.looking import GetMemory, GetOffers, Offers
+from ...worker.ipykernel import internals
+from ...worker.requests.queries import GetMemory, GetOffers, Offers
 from ...worker.status import MemoryInUse
 from ..menu import STAY
-from ..session.keeping import Keep
 from ..session.plan import Retry
 from ..session.session import Session
+from ..storage.commands import StorageCommands
 from ..view import View
 from .idle import IdleWork
 from .output import CellOutput
@@ -36,13 +36,14 @@ class Choices:
     def __init__(
         self,
         session: Session,
-        keep: Keep,
+        storage_commands: StorageCommands,
         idle: IdleWork,
         view: View,
         kernel: Any,
         cell_is_running: Callable[[], bool],
     ) -> None:
-        self._session, self._keep, self._idle, self._view, self._kernel = session, keep, idle, view, kernel
+        self._session, self._idle, self._view, self._kernel = session, idle, view, kernel
+        self._storage_commands, self._storage = storage_commands, storage_commands.storage
         self._cell_is_running = cell_is_running
         self._lock = threading.Lock()
         self._waiting: tuple[str, _Choice] | None = None
@@ -88,7 +89,7 @@ class Choices:
         named = None
         with contextlib.suppress(DeviceError):
             named = self._read(text, {}).request if text else None
-        self._session.foresight.expect(named)
+        self._session.spare_policy.expect(named)
         self._idle.after_request(is_background=True)
 
     def retry(self) -> None:
@@ -108,7 +109,7 @@ class Choices:
 
         def wake() -> None:
             try:
-                self._keep.wake(CellOutput(self._kernel, None))
+                self._storage_commands.wake(CellOutput(self._kernel, None))
             except DeviceError:
                 pass
             finally:
@@ -119,11 +120,11 @@ class Choices:
         return tried
 
     def follow_setting(self, autosave: bool) -> None:
-        self._keep.follow_setting(autosave)
+        self._storage_commands.follow_setting(autosave)
         self._idle.after_request()
 
     def dismiss_recovery(self) -> None:
-        self._session.keeper.dismiss_offer()
+        self._storage.dismiss_offer()
 
     def _queue(self, text: str, command: _Choice) -> None:
         with self._lock:
@@ -146,7 +147,7 @@ class Choices:
 
     def _after_move(self) -> None:
         self._session.after_cell()
-        self._session.keeper.checkpoints.note_change()
+        self._storage.checkpoints.note_change()
         self._idle.note_activity()
         self._idle.after_request()
         self.after_cell()
@@ -188,9 +189,9 @@ class Choices:
         if isinstance(command, Switch):
             self._session.switch(command, nowhere)
             return
-        self._keep.carry_out(command, nowhere)
+        self._storage_commands.carry_out(command, nowhere)
         if isinstance(command, Recover):  # which names what is missing
-            self._session.keeper.tell_next_cell("Earlier work", self._view.data["summary"])
+            self._storage.tell_next_cell("Earlier work", self._view.data["summary"])
 
     def _try_again(self, retry: Retry) -> None:
         """If a cell has run since the refusal, those names may now hold something that can move."""

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from ...core.errors import DeviceError, WorkerDied
 from ...core.patches import Patches
 from ...core.protocol import Json
-from ...worker.kernel_debugger import KernelDebugger
+from ...worker.ipykernel.kernel_debugger import KernelDebugger
 from .forwarding import Forwarder
 
 _SECONDS = 60

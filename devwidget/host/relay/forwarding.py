@@ -9,7 +9,7 @@ from jupyter_client.session import DELIM
 from ...core.protocol import Json
 from ..processes.link import Message
 from ..processes.worker import WorkerProcess
-from ..session.answers import discard_late
+from ..session.stdin import discard_late
 from .comms import KINDS, Comms
 
 _NOT_PASSED_ON = ("iopub_welcome", "shutdown_reply", "execute_input")

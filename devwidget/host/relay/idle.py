@@ -6,8 +6,8 @@ from typing import Any
 
 from ...core.errors import DeviceError, describe
 from ...core.text import some
-from ..session.keeping import Keep
 from ..session.session import Session
+from ..storage.commands import StorageCommands
 from .comms import Comms
 from .output import CellOutput
 
@@ -17,10 +17,15 @@ _AFTER_REQUEST_SECONDS = 0.01  # by then its reply is on its way
 
 class IdleWork:
     def __init__(
-        self, session: Session, keep: Keep, comms: Comms, kernel: Any, is_busy: Callable[[], bool]
+        self,
+        session: Session,
+        storage_commands: StorageCommands,
+        comms: Comms,
+        kernel: Any,
+        is_busy: Callable[[], bool],
     ) -> None:
-        self._session, self._keep, self._comms, self._kernel = session, keep, comms, kernel
-        self._keeper, self._is_busy = session.keeper, is_busy
+        self._session, self._comms, self._kernel, self._is_busy = session, comms, kernel, is_busy
+        self._storage_commands, self._storage = storage_commands, storage_commands.storage
         self._active_at = time.monotonic()
         self._retry_at: float | None = 0
         """When parking may next be tried. None if only a cell can remove what is in the way."""
@@ -29,14 +34,12 @@ class IdleWork:
     def note_activity(self) -> None:
         """From any thread: the user has done something."""
         self._active_at, self._retry_at = time.monotonic(), 0
-        if self._keeper.why_not_parked:
-            self._keeper.why_not_parked = None
-            self._session.show_status()
+        self._storage.show_why_not_parked(None)
 
     def after_request(self, *, is_background: bool = False) -> None:
         """From any thread. A front end that keeps asking must not put off the checkpoint for good."""
         if not is_background:
-            self._keeper.checkpoints.note_idle()
+            self._storage.checkpoints.note_idle()
         self._kernel.io_loop.add_callback(self._review_in, _AFTER_REQUEST_SECONDS)
 
     def _review_in(self, seconds: float | None) -> None:
@@ -46,7 +49,7 @@ class IdleWork:
         self._timer = None if seconds is None else loop.call_later(seconds, self._review)
 
     def _review(self) -> None:
-        if self._is_busy() or self._keeper.checkpoints.is_writing:
+        if self._is_busy() or self._storage.checkpoints.is_writing:
             waits = [_LOOK_AGAIN_SECONDS] if self._waits() else []
         else:
             self._do_what_is_due()
@@ -54,22 +57,22 @@ class IdleWork:
         self._review_in(max(min(waits), _AFTER_REQUEST_SECONDS) if waits else None)
 
     def _waits(self) -> list[float]:
-        due = (self._session.foresight.due_in(), self._keeper.checkpoints.due_in(), self._parking_in())
+        due = (self._session.spare_policy.due_in(), self._storage.checkpoints.due_in(), self._parking_in())
         return [one for one in due if one is not None]
 
     def _do_what_is_due(self) -> None:
         session = self._session
         # First, since a checkpoint would give way to its request.
-        if (wait := session.foresight.due_in()) is not None and wait <= 0:
-            session.foresight.review(session.state, session.process, session.executor)
-        if (wait := self._keeper.checkpoints.due_in()) is not None and wait <= 0:
-            self._keep.checkpoint()
+        if (wait := session.spare_policy.due_in()) is not None and wait <= 0:
+            session.review_spares()
+        if (wait := self._storage.checkpoints.due_in()) is not None and wait <= 0:
+            self._storage_commands.checkpoint()
         elif (wait := self._parking_in()) is not None and wait <= 0:
             self._park()
 
     def _limit(self) -> float:
         try:
-            return self._keeper.idle_seconds(self._session.process.preferences.worker_env())
+            return self._storage.idle_seconds(self._session.process.preferences.worker_env())
         except DeviceError:  # the status says so
             return 0
 
@@ -84,11 +87,10 @@ class IdleWork:
             closing = [
                 f"the front end's connection {one} would close" for one in self._comms.besides_widgets()
             ]
-            if obstacles := [*self._keep.obstacles_to_parking(), *closing]:
+            if obstacles := [*self._storage_commands.obstacles_to_parking(), *closing]:
                 self._retry_at = time.monotonic() + min(limit, _RETRY_SECONDS)  # a thread may end by itself
                 raise DeviceError(some(obstacles))
-            self._keep.park_unasked(limit, CellOutput(self._kernel, None))
+            self._storage_commands.park_unasked(limit, CellOutput(self._kernel, None))
             self._session.after_cell()
         except Exception as error:
-            self._keeper.why_not_parked = describe(error)
-            self._session.show_status()
+            self._storage.show_why_not_parked(describe(error))

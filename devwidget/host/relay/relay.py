@@ -15,15 +15,17 @@ from ...core.patches import Patches
 from ...core.platform import processes
 from ...core.protocol import Json
 from ...selection.commands import ShowDevices
-from ...worker import background, internals
+from ...worker import background
 from ...worker.agent import Agent
 from ...worker.handover import Handover
-from ...worker.kernel_debugger import KernelDebugger
+from ...worker.ipykernel import internals
+from ...worker.ipykernel.kernel_debugger import KernelDebugger
 from ..processes.link import Message
 from ..processes.worker import WorkerProcess
-from ..session.keeping import Keep
 from ..session.session import Session
-from ..session.states import Parked
+from ..session.states import InSnapshot
+from ..storage.commands import StorageCommands
+from ..storage.state import Storage
 from ..view import WATCHING, View, announcement
 from . import cell_text, comms
 from .cell_run import CellRun, drive
@@ -35,7 +37,7 @@ from .labels import Labels
 from .output import CellOutput
 
 _PASSED_ON = ("complete_request", "inspect_request", "is_complete_request", "history_request")
-_ARRIVING_SECONDS = 0.005  # a busy cell may have kept the thread that reads requests from running
+_ARRIVING_SECONDS = 0.005  # a busy cell may have carried_comms the thread that reads requests from running
 
 
 class Presenter(Protocol):
@@ -47,12 +49,15 @@ class Relay:
     def __init__(self, agent: Agent, view: View, presenter: Presenter) -> None:
         self.agent, self.kernel, self._presenter = agent, agent.shell.kernel, presenter
         internals.check_relay_support(self.kernel)
-        self.session = Session(agent, view, self)
-        self.keep = Keep(self.session)
+        self.storage = Storage(agent.shell, view, lambda: self.session.show_status())
+        self.session: Session = Session(agent, view, self, self.storage)
+        self.storage_commands = StorageCommands(self.session, self.storage)
         self.forwarder: Forwarder | None = None
         self._comms = comms.Comms(self.kernel)
-        self._idle = IdleWork(self.session, self.keep, self._comms, self.kernel, self._is_busy)
-        self.choices = Choices(self.session, self.keep, self._idle, view, self.kernel, self._cell_is_running)
+        self._idle = IdleWork(self.session, self.storage_commands, self._comms, self.kernel, self._is_busy)
+        self.choices = Choices(
+            self.session, self.storage_commands, self._idle, view, self.kernel, self._cell_is_running
+        )
         self._labels = Labels(self.session, agent.shell)
         self._in_subshells: set[str] = set()
         self._own_debugger = KernelDebugger(self.kernel)
@@ -88,7 +93,7 @@ class Relay:
             kernel, "post_handler_hook", functools.partial(self._after_handler, kernel.post_handler_hook)
         )
         internals.skip_empty_flushes(lambda: bool(self.forwarder), patches)
-        patches.later(self.session.foresight.stop_expecting)
+        patches.later(self.session.spare_policy.stop_expecting)
         patches.later(processes.wake_for_signals(kernel.io_loop))
         self.session.show_status()
 
@@ -122,13 +127,13 @@ class Relay:
     def interrupts_passed_on(self) -> contextlib.AbstractContextManager[None]:
         return interrupts.handled_by(self._interrupt_worker)
 
-    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str] | None) -> None:
+    def connect(self, worker: WorkerProcess | None, carried_comms: Mapping[str, str] | None) -> None:
         if self.forwarder:
             self.forwarder.detach()
         internals.queue_more_output(self.kernel)
         forwarder = Forwarder(self.kernel, worker, self._comms) if worker else None
         self.forwarder = forwarder
-        self._comms.hand_over(kept, forwarder.send if forwarder else None)
+        self._comms.hand_over(carried_comms, forwarder.send if forwarder else None)
         self.debugger_session.follow(runs_in_host=self.session.runs_in_host)
         self._labels.hand_over()
 
@@ -168,7 +173,7 @@ class Relay:
         if reply["status"] == "aborted":
             return
         self._checkpoint_after(request, reply)
-        if not cell_text.is_hidden(request["content"]) and (news := self.session.keeper.take_news()):
+        if not cell_text.is_hidden(request["content"]) and (news := self.storage.take_news()):
             CellOutput(self.kernel, request).warn(*news)
 
     def _checkpoint_after(self, request: Json, reply: Json) -> None:
@@ -176,13 +181,13 @@ class Relay:
         is_main = threading.current_thread() is threading.main_thread()
         if cell_text.is_hidden(request["content"]) or not is_main or self._in_subshells:
             return
-        checkpoints = self.session.keeper.checkpoints
+        checkpoints = self.storage.checkpoints
         seconds = checkpoints.turn_after_cell(lambda: reply["status"] == "ok" and self._has_queued_request())
         if seconds is None:
             return
         checkpoints.wait()
         try:
-            self.keep.checkpoint(seconds)
+            self.storage_commands.checkpoint(seconds)
         except KeyboardInterrupt:  # which is meant for the queued cells too
             error = DeviceError("The cell has run to its end, but the checkpoint after it was interrupted.")
             reply.update(CellOutput(self.kernel, request).fail(error) if reply["status"] == "ok" else {})
@@ -215,13 +220,11 @@ class Relay:
             error = DeviceError(f"{failure}\nThis cell has not run, nor have those queued after it.")
             self._refuse(error, stream, ident, request)
             return
-        is_listed = is_cell and not cell_text.only_keeps(content.get("code", ""))
+        is_listed = is_cell and not cell_text.only_looks_or_stores(content.get("code", ""))
         if on_main_shell:
-            self.session.keeper.checkpoints.note_cell_start(is_work=is_listed)
+            self.storage.checkpoints.note_cell_start(is_work=is_listed)
         if is_work:
-            self.session.keeper.checkpoints.note_change(
-                self.kernel.shell.execution_count if is_listed else None
-            )
+            self.storage.checkpoints.note_change(self.kernel.shell.execution_count if is_listed else None)
         try:
             if on_main_shell:
                 await self._execute_on_main(original, stream, ident, request)
@@ -302,7 +305,7 @@ class Relay:
                 await self._reply_with(forwarder.request("shell", request), stream, ident, request)
                 return
         names, namespace = Patches(), self.kernel.shell.user_ns
-        if request["msg_type"] == "complete_request" and isinstance(state := self.session.state, Parked):
+        if request["msg_type"] == "complete_request" and isinstance(state := self.session.state, InSnapshot):
             for name in set(state.snapshot.saved.variables) - namespace.keys():
                 names.set(namespace, name, object())  # the names are all that the host knows of them
             names.set(self.agent.guard, "preferences", self.session.process.preferences)  # for its groups
@@ -326,7 +329,7 @@ class Relay:
             request, forwarder.send if forwarder else None, lambda: original(stream, ident, request)
         )
         if is_use:
-            self.session.keeper.checkpoints.note_change()
+            self.storage.checkpoints.note_change()
             self._idle.note_activity()
             self._idle.after_request()
             if self.session.is_parked:

@@ -18,7 +18,7 @@ from ...selection.preferences import Preferences
 from ...selection.request import Request
 from ...selection.resolve import resolve
 from ...selection.verify import UnderWay, Verification, require_use
-from ...worker import classes
+from ...worker import host_classes
 from ...worker.history import ShellHistory
 from ...worker.requests.devices import Resolve, Verify
 from ...worker.requests.incoming import Adopt, Check, Prepare, TakeBack
@@ -27,11 +27,11 @@ from ...worker.requests.spare import Imports
 from ..processes import launch
 from ..processes.executor import Executor, Progress
 from ..processes.link import Message
-from ..processes.spare_worker import Start
 from ..processes.starting import start_here, start_in_kernel
 from ..processes.worker import WorkerEvents, WorkerProcess
-from .answers import may_be_question
+from ..spares.spare_worker import Start
 from .states import AnySnapshot, InHost, OfferedSnapshot, Running, State, StoredSnapshot
+from .stdin import may_be_question
 from .streaming import Stream
 
 _LAUNCH_ADVICE = "To wait longer, run: %env DEVWIDGET_LAUNCH_TIMEOUT=SECONDS"
@@ -224,7 +224,7 @@ class NewWorker(Destination):
             ceiling = environment.LAUNCH
         worker.ask(Adopt(target, preferences, env, ceiling, context.history), timeout)
         overruled = [*context.too_late, *self.request.env, *target.env]
-        own = () if self.request.kernel else classes.names(current_shell())
+        own = () if self.request.kernel else host_classes.names(current_shell())
         prepare = Prepare(
             setup, context.folder, overruled, context.place, dict(context.gone), context.is_choice, own
         )

@@ -4,7 +4,7 @@ import time
 
 from ...core.meter import Reading
 from ...core.text import duration, size, time_left
-from ...worker.requests.looking import GetProgress
+from ...worker.requests.queries import GetProgress
 from ..processes.executor import Executor
 
 

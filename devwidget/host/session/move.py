@@ -17,19 +17,19 @@ from ...selection.request import Request
 from ...selection.verify import require_owners
 from ...worker.events import ProcessState
 from ...worker.requests.incoming import Load, TakeOver
-from ...worker.requests.looking import ListVariables
 from ...worker.requests.outgoing import Choice, ConfirmSaved, check_names
+from ...worker.requests.queries import ListVariables
 from ...worker.requests.releasing import Release
 from ..processes.executor import Executor
 from ..processes.worker import WorkerProcess
-from . import turns
+from . import exclusive_devices
 from .destinations import BackToHost, Destination, NewWorker
 from .states import (
     AnySnapshot,
     InHost,
+    InSnapshot,
     Lost,
     OfferedSnapshot,
-    Parked,
     Running,
     State,
     StoredSnapshot,
@@ -71,18 +71,19 @@ class Origin:
         return self.host if isinstance(self.state, InHost | Stranded) else None
 
     @property
-    def parked(self) -> StoredSnapshot | None:
-        return self.state.snapshot if isinstance(self.state, Parked) else None
+    def snapshot(self) -> StoredSnapshot | None:
+        """The snapshot of a parked or stranded notebook."""
+        return self.state.snapshot if isinstance(self.state, InSnapshot) else None
 
     @property
     def frameworks_in_use(self) -> list[str]:
-        parked = self.state.frameworks_in_use if isinstance(self.state, Parked) else []
+        in_snapshot = self.state.frameworks_in_use if isinstance(self.state, InSnapshot) else []
         saved = self.overlay.frameworks_in_use if self.overlay else []
-        return list(dict.fromkeys([*parked, *saved, *self.process.frameworks_in_use]))
+        return list(dict.fromkeys([*in_snapshot, *saved, *self.process.frameworks_in_use]))
 
     @property
     def stored_names(self) -> list[str]:
-        snapshots = (self.parked, self.overlay and self.overlay.snapshot)
+        snapshots = (self.snapshot, self.overlay and self.overlay.snapshot)
         return [name for one in snapshots if one for name in (*one.saved.variables, *one.saved.modules)]
 
     def choice(self, request: Request, target: Target | None, *, is_only_copy: bool = False) -> Choice:
@@ -144,13 +145,13 @@ class Move:
         target = destination.resolve()
         blocker = self._holder_of(target)
         if target and isinstance(destination, NewWorker):
-            turns.require_free_of_host(target, origin.held_by_host, destination.preferences)
+            exclusive_devices.require_free_of_host(target, origin.held_by_host, destination.preferences)
         if origin.stored_names and (source is None or target is None):  # a host's own stay where they are
             request = self._request
             check_names([*request.drop, *request.keep, *request.retarget], origin.stored_names)
-        elif source and not self._request.fresh and not (origin.parked and target is None):
+        elif source and not self._request.fresh and not (origin.snapshot and target is None):
             self._save(source, target, is_only_copy=bool(blocker))
-        snapshots = [] if self._request.fresh else [one for one in (origin.parked, self._saved) if one]
+        snapshots = [] if self._request.fresh else [one for one in (origin.snapshot, self._saved) if one]
         setup = _joint_setup([one.saved.setup for one in snapshots]) or self._fresh_setup
         if origin.overlay:
             snapshots.append(origin.overlay.snapshot)
@@ -195,7 +196,11 @@ class Move:
             target = state.target  # the host sees all cards, and its frameworks take them as they load
         elif not isinstance(destination, NewWorker):
             return None
-        return state.worker if target and turns.must_let_go(state, target, destination.preferences) else None
+        return (
+            state.worker
+            if target and exclusive_devices.must_let_go(state, target, destination.preferences)
+            else None
+        )
 
     def _stop_first(self, old: WorkerProcess, target: Target | None) -> None:
         if self._request.fresh:
@@ -217,7 +222,7 @@ class Move:
         self._progress.step("loading variables")
         self._progress.follow(executor)
         # Cells may have made variables in the host while the rest was stranded.
-        newer = source.ask(ListVariables()) if source and snapshot is origin.parked else []
+        newer = source.ask(ListVariables()) if source and snapshot is origin.snapshot else []
         drop = dict.fromkeys(newer, "replaced since")
         if overlay:
             data = set(snapshot.saved.variables).difference(snapshot.saved.definitions)
@@ -229,7 +234,7 @@ class Move:
             list(self._request.keep),
             _retargeting(self._request),
             # Beside a stranded notebook's library state, the host's is out of date.
-            variables_only=is_live and bool(origin.parked),
+            variables_only=is_live and bool(origin.snapshot),
             can_save_again=is_live and source is not None and source.alive,
             save=overlay.identity if overlay and is_save and path else None,
             is_own_save=bool(overlay and is_save and overlay.is_own),
@@ -251,7 +256,7 @@ class Move:
         if executor:
             with contextlib.suppress(WorkerDied):  # the session hears of it
                 remarks += executor.ask(TakeOver(self._as_copy), listener=self._progress.show)
-            for snapshot in filter(None, (self._saved, self._origin.parked)):
+            for snapshot in filter(None, (self._saved, self._origin.snapshot)):
                 snapshot.close()
         return Arrived(self._destination.state(), reports, remarks)
 
@@ -280,15 +285,15 @@ class Move:
             saved.close()
         return Failed(error, origin.state)
 
-    def _go_back(self, error: BaseException, parked: Stranded) -> Failed:
+    def _go_back(self, error: BaseException, stranded: Stranded) -> Failed:
         """The old worker is gone, so the way back is a move from the snapshot to a new one on its device."""
-        target, process = parked.target, self._origin.process
+        target, process = stranded.target, self._origin.process
         self._progress.step(f"going back to {target.label}")
         # The settings that came too late may be what has just failed.
         request = Request(target.name, kernel=target.kernel, env=process.in_force)
         context = replace(self._destination.context, too_late=(), take_spare=lambda *_: None)
         context = replace(context, preferences=process.preferences, folder=process.folder)
-        outcome = Move(Origin(parked, None, process), NewWorker(request, context, target)).run()
+        outcome = Move(Origin(stranded, None, process), NewWorker(request, context, target)).run()
         return Failed(error, outcome.state, outcome if isinstance(outcome, Arrived) else None)
 
 

@@ -5,7 +5,7 @@ import os
 import symtable
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -23,23 +23,23 @@ from ...worker.agent import Agent
 from ...worker.events import Event, NamesChanged, NoticeRaised, PanelRequested, ProcessState, StateChanged
 from ...worker.history import ShellHistory
 from ...worker.requests.devices import SetGroups
-from ...worker.requests.incoming import TakeBack
-from ...worker.requests.keeping import OpenWidgets
-from ...worker.requests.looking import GetState, ListVariables
+from ...worker.requests.incoming import OpenWidgets, TakeBack
+from ...worker.requests.queries import GetState, ListVariables
+from ...worker.requests.spare import Imports
 from ..processes.executor import Executor, HostExecutor, Progress
 from ..processes.link import Message
-from ..processes.spare import SparePool
 from ..processes.worker import WorkerEvents, WorkerProcess
+from ..spares.policy import Situation, SparePolicy
+from ..spares.pool import SparePool
 from ..view import View
-from . import requests, summary, turns
-from .answers import Answers, may_be_question
+from . import exclusive_devices, requests, summary
 from .destinations import Context
-from .foresight import Foresight
-from .keeper import Keeper
 from .move import Failed, Origin
-from .plan import Outcome, Retry, SwitchPlan, WayBack
+from .plan import Outcome, Plan, Retry, Stayed
 from .progress import Output, SwitchProgress
-from .states import InHost, Lost, Parked, Running, State, Stranded
+from .states import InHost, InSnapshot, Lost, Parked, Running, State, Stranded
+from .stdin import Answers, may_be_question
+from .switch_plan import SwitchPlan, WayBack
 
 _ANSWER_SECONDS = 60
 
@@ -47,10 +47,11 @@ _ANSWER_SECONDS = 60
 class FrontEnd(Protocol):
     """The relay, as the session sees it. Any thread may call."""
 
-    def connect(self, worker: WorkerProcess | None, kept: Mapping[str, str] | None) -> None:
-        """Cells run in this worker from now on, or in none. The `kept` comms have come along.
+    def connect(self, worker: WorkerProcess | None, carried_comms: Mapping[str, str] | None) -> None:
+        """Cells run in this worker from now on, or in none.
 
-        Without any, the notebook is parked, and its widgets wait.
+        `carried_comms` gives the target of each comm that has come along. With None, the notebook is parked,
+        and its widgets wait.
         """
 
     def pass_on(self, message: Message) -> None: ...
@@ -59,16 +60,34 @@ class FrontEnd(Protocol):
     def worker_lost(self, text: str) -> None: ...
 
 
+class StorageHooks(Protocol):
+    """The checkpoints and parking, as the session sees them."""
+
+    def status(self, state: State, process: ProcessState) -> Json: ...
+
+    def before_move(self) -> None:
+        """Return once no checkpoint needs the process that runs the cells."""
+
+    def after_state_change(self) -> None: ...
+    def after_failed_runtime(self) -> None: ...
+
+    def after_loss(self) -> str:
+        """Offer the last checkpoint of the lost variables. Return the advice for the user."""
+
+    def explain_lost(self, names: Collection[str], cause: str) -> dict[str, str]:
+        """Return what the NameError of each lost variable is to add."""
+
+
 class Session(WorkerEvents):
-    def __init__(self, agent: Agent, view: View, front_end: FrontEnd) -> None:
+    def __init__(self, agent: Agent, view: View, front_end: FrontEnd, storage: StorageHooks) -> None:
         self._shell, self._view, self._front_end = agent.shell, view, front_end
         self._agent, self._host = agent, HostExecutor(agent)
-        self.keeper = Keeper(agent.shell, view, self.show_status)
+        self._storage = storage
         self._names: list[str] = []
         """Of the worker's variables."""
         self._answers = Answers(agent.shell.kernel)
         self.spares = SparePool(self)
-        self.foresight = Foresight(self.spares)
+        self.spare_policy = SparePolicy(self.spares)
         self.state: State = InHost()
         self.process = agent.state()
         """Of the process that last ran the cells."""
@@ -97,7 +116,7 @@ class Session(WorkerEvents):
 
     @property
     def is_parked(self) -> bool:
-        return isinstance(self.state, Parked) and not self.runs_in_host
+        return isinstance(self.state, Parked)
 
     @property
     def origin(self) -> Origin:
@@ -115,7 +134,7 @@ class Session(WorkerEvents):
     # Commands. They block, and raise DeviceError if they fail.
 
     def switch(
-        self, command: Switch, output: Output, place: Place | None = None, magic: str = "%device"
+        self, command: Switch, output: Output, place: Place | None = None, *, is_visit: bool = False
     ) -> None:
         self.refresh()
         if isinstance(command, Apply) and not self.process.status.pending:
@@ -123,7 +142,7 @@ class Session(WorkerEvents):
             return
         request = requests.request_of(command, self.state.target, self.process)
         request = requests.with_secrets(request, self._refused_env, self.process.preferences.lasting_env())
-        self.go(SwitchPlan(command, request, magic), output, place)
+        self.go(SwitchPlan(command, request, is_visit), output, place)
 
     def name_groups(self, command: NameGroups, output: Output, place: Place | None) -> None:
         self.switch(command.switch, output, place)
@@ -149,7 +168,7 @@ class Session(WorkerEvents):
             plan = replace(plan, command=Select(replace(plan.command.request, kernel=OWN_ENVIRONMENT)))
         self.go(plan, output, place)
 
-    def go(self, plan: SwitchPlan, output: Output, place: Place | None) -> None:
+    def go(self, plan: Plan, output: Output, place: Place | None) -> None:
         if plan.is_to_host and isinstance(self.state, InHost):
             output.conclude("There is no worker: cells already run in the host kernel.")
             return
@@ -157,12 +176,12 @@ class Session(WorkerEvents):
             os.chdir("/")
         spec = "off" if plan.is_to_host else plan.request.spec or plan.command.word
         progress = SwitchProgress(spec, plan.doing, output, View() if plan.is_unasked else self._view)
-        self.keeper.checkpoints.wait_for_process()
+        self._storage.before_move()
         with self._moving():
             started, origin = time.monotonic(), self.origin
             with progress.with_bar():
                 outcome = self._carry_out(plan, origin, self._context(progress, place))
-            if isinstance(outcome, Notice | str):
+            if isinstance(outcome, Stayed):
                 self._stay(outcome, output)
             elif isinstance(outcome, Failed):
                 raise self._after_failure(plan, outcome, origin.state, progress)
@@ -176,17 +195,17 @@ class Session(WorkerEvents):
                 output.conclude(text)
                 # What was asked for with a click has no cell to say them in.
                 news = None if output.has_cell or plan.is_unasked else summary.caveats(outcome)
-                kept = None if plan.replaces_caveats else self._view.data["caveats"]
-                self._view.update(summary=text, error=None, caveats=news or kept)
+                earlier = None if plan.replaces_caveats else self._view.data["caveats"]
+                self._view.update(summary=text, error=None, caveats=news or earlier)
 
-    def _stay(self, answer: Notice | str, output: Output) -> None:
-        output.conclude(str(answer))
-        if isinstance(answer, Notice):
-            self._view.add_notice(answer)
-        elif answer and not output.has_cell:
-            self._view.update(summary=answer)
+    def _stay(self, stayed: Stayed, output: Output) -> None:
+        output.conclude(stayed.text)
+        if stayed.notice:
+            self._view.add_notice(stayed.notice)
+        elif not output.has_cell:
+            self._view.update(summary=stayed.text)
 
-    def _carry_out(self, plan: SwitchPlan, origin: Origin, context: Context) -> Outcome:
+    def _carry_out(self, plan: Plan, origin: Origin, context: Context) -> Outcome:
         outcome = plan.carry_out(origin, plan.destination(origin, context))
         unchanged = outcome if isinstance(outcome, Failed) and outcome.state is origin.state else None
         if unchanged and isinstance(unchanged.error, ShortOfMemory) and self.spares.give_way():
@@ -231,18 +250,18 @@ class Session(WorkerEvents):
         )
 
     def _after_failure(
-        self, plan: SwitchPlan, failed: Failed, before: State, progress: SwitchProgress
+        self, plan: Plan, failed: Failed, before: State, progress: SwitchProgress
     ) -> DeviceError:
         self._refused_env, state = {**self._refused_env, **plan.request.env}, failed.state
         advice = failed.advice
         if isinstance(before, Lost):
             state = InHost() if plan.gives_up_on_loss else before
         elif isinstance(state, Lost):
-            advice += "\n" + self.keeper.after_loss()
-            state = replace(state, gone=self.keeper.explanations(self._names, "the worker died"))
+            advice += "\n" + self._storage.after_loss()
+            state = replace(state, gone=self._storage.explain_lost(self._names, "the worker died"))
         if state is not before:
             if isinstance(state, InHost | Stranded):
-                path = state.snapshot.saved.setup.path if isinstance(state, Parked) else None
+                path = state.snapshot.saved.setup.path if isinstance(state, Stranded) else None
                 self._host.ask(TakeBack(self.process.preferences, self.process.folder, path))
             self._enter(state, progress.notices, failed.way_back.comms if failed.way_back else {})
         is_interrupt, count = isinstance(failed.error, KeyboardInterrupt), 0
@@ -259,9 +278,10 @@ class Session(WorkerEvents):
         return Refused(text) if can_go_on else DeviceError(text)
 
     def _enter(self, state: State, notices: Sequence[Notice] = (), comms: Mapping[str, str] = {}) -> None:
-        self.foresight.note_move(self.state, state)
+        self.spare_policy.note_move(_request_to_return(self.state, state), state.target)
         self.state, worker = state, state.worker if isinstance(state, Running) else None
-        self._agent.parked_status = self.keeper.why_not_parked = None
+        self._agent.parked_status = None
+        self._storage.after_state_change()
         self._view.update(summary=None, memory=None)  # they were of the last process
         self._answers.direct_to(worker)
         self._front_end.connect(worker, None if self.is_parked else comms)
@@ -291,17 +311,21 @@ class Session(WorkerEvents):
             process = msgspec.structs.replace(process, preferences=merged)
         had_failed, self.process = self.has_failed_runtime, process
         if self.has_failed_runtime and not had_failed:
-            self.keeper.after_failed_runtime()
+            self._storage.after_failed_runtime()
         self.show_status()
 
     def own_status(self) -> Json:
         """The parts of the status that the process which runs the cells cannot know."""
-        spare = self.spares.describe() if self.foresight.is_expecting else None
+        spare = self.spares.describe() if self.spare_policy.is_expecting else None
         if self.runs_in_host and environment.spares_are_off(os.environ):
             spare = None
-        held = None if self.runs_in_host else turns.held_by_host(self._agent.guard.timeline.holders())
-        keeping = self.keeper.status(self.state, self.process)
-        return {"spare": spare, "parked": self.is_parked, "held_by_host": held, **keeping}
+        held = (
+            None
+            if self.runs_in_host
+            else exclusive_devices.held_by_host(self._agent.guard.timeline.holders())
+        )
+        of_storage = self._storage.status(self.state, self.process)
+        return {"spare": spare, "parked": self.is_parked, "held_by_host": held, **of_storage}
 
     def show_status(self) -> None:
         target = None if self.runs_in_host else self.state.target
@@ -341,10 +365,10 @@ class Session(WorkerEvents):
         with self._lock:
             state = self.state
             if isinstance(state, Running) and state.worker is worker and self.at_rest.is_set():
-                self.advice = self.keeper.after_loss()
+                self.advice = self._storage.after_loss()
                 text = summary.death(death, state.target, self.advice)
                 cause = f"{death.what}, in or after cell {self._shell.execution_count - 1}"
-                gone = self.keeper.explanations([*self._names, *_assigned_by_last_cell(self._shell)], cause)
+                gone = self._storage.explain_lost([*self._names, *_assigned_by_last_cell(self._shell)], cause)
                 self._enter(Lost(state.target, text, gone))
                 self._view.update(error=text)
                 self._front_end.worker_lost(text)
@@ -359,17 +383,36 @@ class Session(WorkerEvents):
 
     def before_cell(self) -> None:
         self.spares.set_busy(True)
-        if self.runs_in_host and self.foresight.is_expecting:  # as a worker hears of it with each cell
+        if self.runs_in_host and self.spare_policy.is_expecting:  # as a worker hears of it with each cell
             self._agent.from_host = self.own_status()
 
     def after_cell(self) -> None:
         self.spares.set_busy(False)
-        self.foresight.note_idle()
+        self.spare_policy.note_idle()
+
+    def review_spares(self) -> None:
+        state, process = self.state, self.process
+        imports: Imports | Executor | None = None if isinstance(state, Lost) else self.executor
+        if isinstance(state, Parked):
+            imports = Imports.of(state.snapshot.saved.setup, state.snapshot.saved.libraries)
+        in_use = state.frameworks_in_use if isinstance(state, InSnapshot) else process.frameworks_in_use
+        restart = requests.repeat(state.target, process)
+        self.spare_policy.review(
+            Situation(state.target, process, restart, in_use, isinstance(state, Running), imports)
+        )
 
     def shut_down(self) -> None:
         self.spares.close()
         if worker := self.worker:
             worker.stop()
+
+
+def _request_to_return(before: State, after: State) -> Request | None:
+    """Return the request for the selected device that a move has left, if it has left one."""
+    left, reached = before.target, after.target
+    if left and left.is_selected and not (reached and reached.same_place(left)):
+        return requests.for_selected(left)
+    return None
 
 
 def _assigned_by_last_cell(shell: Any) -> list[str]:

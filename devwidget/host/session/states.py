@@ -59,8 +59,15 @@ class Parked:
 
 
 @dataclass(frozen=True)
-class Stranded(Parked):
-    """Parked by a failure, with no way back. Cells run in the host, so that they can mend the cause."""
+class Stranded:
+    """A failed move has left the variables in a snapshot, and no worker on `target` could load them again.
+
+    Cells run in the host, so that they can mend the cause.
+    """
+
+    snapshot: StoredSnapshot
+    target: Target
+    frameworks_in_use: list[str]
 
 
 @dataclass(frozen=True)
@@ -74,4 +81,6 @@ class Lost:
     """What the NameError of each variable is to say."""
 
 
-State = InHost | Running | Parked | Lost
+State = InHost | Running | Parked | Stranded | Lost
+InSnapshot = Parked | Stranded
+"""The states in which the host holds the variables in a snapshot."""

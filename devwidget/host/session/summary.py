@@ -108,7 +108,6 @@ def details(reports: Sequence[Report], verbs: tuple[str, ...] = _DONE) -> Iterat
             ("Kept on the CPU, since the device lacks the dtype", report.narrower),
             ("Kept on the CPU, since a data loader runs them", report.for_loaders),
             ("No longer sharing memory", report.parted),
-            ("Without their autograd graph", report.cut_graphs),
             *report.remarks.items(),
             (retargeted, report.retargeted),
             ("Left alone, though they name the old device (--retarget changes one)", report.left_alone),

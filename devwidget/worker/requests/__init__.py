@@ -8,39 +8,31 @@ from . import (
     calling,
     devices,
     incoming,
-    keeping,
     labels,
     loading,
-    looking,
     outgoing,
+    parking,
+    queries,
     releasing,
     spare,
+    storing,
     transfer,
 )
 
 AnyRequest = (
-    (calling.Call | calling.CallWithSpool | devices.ListDevices | devices.Resolve | devices.Verify)
-    | (
-        incoming.Adopt
-        | incoming.TakeBack
-        | incoming.Check
-        | incoming.Prepare
-        | incoming.Load
-        | incoming.TakeOver
-    )
-    | (looking.Hello | looking.GetState | looking.GetMemory | looking.GetOffers | looking.Locate)
-    | (looking.ListVariables | devices.SetGroups | labels.SetLabels)
-    | (outgoing.Preview | outgoing.Save | outgoing.ConfirmSaved | outgoing.EndStream)
-    | (releasing.Discard | releasing.Release | looking.GetProgress)
-    | (keeping.Store | keeping.Checkpoint | keeping.OpenWidgets)
-    | (keeping.SaveForParking | keeping.ListObstacles | keeping.ListTemporaryFiles)
+    (calling.Call | calling.CallWithSpool)
+    | (devices.ListDevices | devices.Resolve | devices.Verify | devices.SetGroups)
+    | (incoming.Adopt | incoming.TakeBack | incoming.Check | incoming.Prepare)
+    | (incoming.Load | incoming.TakeOver | incoming.OpenWidgets)
+    | labels.SetLabels
     | (loading.FindOldCopies | loading.FinishLoad)
+    | (outgoing.Preview | outgoing.Save | outgoing.ConfirmSaved | outgoing.EndStream)
+    | (parking.SaveForParking | parking.ListObstacles | parking.ListTemporaryFiles)
+    | (queries.Hello | queries.GetState | queries.GetMemory | queries.GetOffers | queries.GetProgress)
+    | (queries.Locate | queries.ListVariables)
+    | (releasing.Discard | releasing.Release)
     | (spare.ListImports | spare.Preload | spare.IsStale)
-    | (
-        transfer.RenewLease
-        | transfer.OpenSpool
-        | transfer.WriteChunk
-        | transfer.ReadChunk
-        | transfer.CloseSpool
-    )
+    | (storing.Store | storing.Checkpoint)
+    | (transfer.RenewLease | transfer.OpenSpool | transfer.CloseSpool)
+    | (transfer.WriteChunk | transfer.ReadChunk)
 )

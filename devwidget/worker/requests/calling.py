@@ -91,9 +91,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
     sent = {
         entry.name: manifest.records[entry.record].checksum
         for entry in manifest.entries
-        if (entry.module or entry.carrier)
-        and entry.name not in with_arrays
-        and not entry.name.endswith(RANDOM_STATE)
+        if (entry.module or entry.carrier) and entry.name not in with_arrays and entry.kind != RANDOM_STATE
     }
     needed = {
         entry.record

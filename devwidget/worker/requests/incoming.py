@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ... import frameworks
 from ...carriers import watches
+from ...carriers.ipython import widgets
 from ...carry import framework_options, shell_setup
 from ...carry.devices.device_names import Retargeting
 from ...carry.devices.placement import DeviceMap
@@ -28,7 +29,7 @@ from ...core.target import Target
 from ...core.text import some
 from ...frameworks.selection import select
 from ...selection.preferences import Preferences
-from .. import classes
+from .. import host_classes
 from ..agent import Agent
 from ..history import ShellHistory
 from .base import WorkerRequest, Workspace
@@ -124,7 +125,7 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
     def perform(self, workspace: Workspace) -> list[str]:
         setup, agent, workspace.place = self.setup, workspace.agent, self.place
         remarks = _enter(self.folder, setup.path if setup else None)
-        remarks += classes.differences(self.host_classes, agent.shell)
+        remarks += host_classes.differences(self.host_classes, agent.shell)
         agent.notebook.notes.left.update(self.gone)
         if setup and setup.path.is_foreign:
             setup.check({})
@@ -261,3 +262,10 @@ class TakeOver(WorkerRequest[list[str]], frozen=True):
                 remarks += reader.take_over()
                 workspace.agent.notebook.forget_leftovers(reader.manifest.variables)
         return remarks
+
+
+class OpenWidgets(WorkerRequest[None], frozen=True):
+    """Connects the loaded widgets to the front end, once the relay passes this worker's messages on."""
+
+    def perform(self, workspace: Workspace) -> None:
+        widgets.open_loaded()

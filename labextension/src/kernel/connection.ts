@@ -1,7 +1,7 @@
 import { Kernel, KernelMessage } from '@jupyterlab/services';
 import { PromiseDelegate, UUID } from '@lumino/coreutils';
 
-import { ABORTED, LOADING_CODE, UNLOADED, whyNotLoaded } from './loading';
+import { ABORTED, LOADING_CODE, OTHER_VERSION, UNLOADED, whyNotLoaded } from './loading';
 import { Action, Announcement, State, TARGET, Ticketed, VERSION } from './protocol';
 import { Channel, Content, Wire } from './wire';
 
@@ -41,11 +41,6 @@ export class Connection {
     this._wire = new Wire(_kernel);
   }
 
-  /** Whether a choice has to wait behind the queued cells, as it does for an older devwidget. */
-  get takesTurns(): boolean {
-    return this._comm?.channel === 'shell';
-  }
-
   /** Connect if devwidget is loaded. Runs no code. Only an `urgent` look gets past a running cell. */
   async look(urgent: boolean): Promise<void> {
     if (this._comm || this._refused) {
@@ -83,9 +78,7 @@ export class Connection {
    */
   choose(choice: Ticketed): Promise<unknown> {
     const inTurn = this._tellInTurn(choice);
-    const atOnce = this._opened.promise.then(comm =>
-      comm.channel === 'control' && !this._ended ? this._tell(comm, choice) : inTurn,
-    );
+    const atOnce = this._opened.promise.then(comm => (this._ended ? inTurn : this._tell(comm, choice)));
     return Promise.race([inTurn, atOnce]);
   }
 
@@ -100,14 +93,7 @@ export class Connection {
       return;
     }
     if (message.header.msg_type === 'comm_close') {
-      this._comm = null;
-      const error = typeof data?.error === 'string' ? data.error : null;
-      this._opened = new PromiseDelegate();
-      this._hasHeard = false;
-      this._refused = error !== null;
-      this.isAbsent = true;
-      this.whyAbsent = error ?? UNLOADED;
-      this._listener.onClosed(error);
+      this._noteClosed(typeof data?.error === 'string' ? data.error : null);
     } else if (data?.version === VERSION) {
       this._hasHeard = true;
       this._listener.onState(data.state as State);
@@ -131,8 +117,9 @@ export class Connection {
       this._announcement('shell'),
     ]);
     this._open(announcement);
-    this.isAbsent = !announcement;
-    return (this.whyAbsent = announcement ? null : whyNotLoaded(reply));
+    this.isAbsent = announcement?.version !== VERSION;
+    const whyNot = announcement ? OTHER_VERSION : whyNotLoaded(reply);
+    return (this.whyAbsent = this.isAbsent ? whyNot : null);
   }
 
   private async _announcement(channel: Channel): Promise<Announcement | undefined> {
@@ -141,10 +128,26 @@ export class Connection {
   }
 
   private _open(announcement: Announcement | undefined): void {
-    if (announcement && !this._comm && !this._ended) {
-      this._comm = this._openOn(announcement.control ? 'control' : 'shell');
-      this._opened.resolve(this._comm);
+    if (!announcement || this._comm || this._ended) {
+      return;
     }
+    if (announcement.version === VERSION) {
+      this._comm = this._openOn('control');
+      this._opened.resolve(this._comm);
+    } else {
+      this._noteClosed(OTHER_VERSION);
+    }
+  }
+
+  /** After an error, it connects again only if the user asks. */
+  private _noteClosed(error: string | null): void {
+    this._comm = null;
+    this._opened = new PromiseDelegate();
+    this._hasHeard = false;
+    this._refused = error !== null;
+    this.isAbsent = true;
+    this.whyAbsent = error ?? UNLOADED;
+    this._listener.onClosed(error);
   }
 
   private _openOn(channel: Channel): Comm {

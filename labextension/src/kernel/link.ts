@@ -57,7 +57,7 @@ export class Link {
 
   /** Whether the cells that are queued will run before the choice that is. */
   get isBehindCells(): boolean {
-    return this._unread !== null && ((this.loading && !this._watch) || Boolean(this._connection?.takesTurns));
+    return this._unread !== null && this.loading && !this._watch;
   }
 
   get whyAbsent(): string | null {

@@ -1,7 +1,8 @@
 /** What the kernel and the extension say to each other. The other half is devwidget/ui/lab.py. */
 
 export const TARGET = 'devwidget';
-export const VERSION = 1;
+/** Raise it here and in devwidget/host/view.py with every change of these messages. */
+export const VERSION = 2;
 
 /** A line of the notebook. `cell` is an execution count. */
 export interface Place {
@@ -24,7 +25,6 @@ export interface Checkpoint {
   without: string[];
 }
 
-/** An older devwidget sends none of the optional keys, here or in `State`. */
 export interface Status {
   device: string | null;
   worker_pid: number | null;
@@ -33,20 +33,20 @@ export interface Status {
   pending: Record<string, string | null>;
   kernel: string | null;
   memory_policy: string | null;
-  held_by_host?: string | null;
+  held_by_host: string | null;
   bridging: boolean;
-  parked?: boolean;
-  idle_seconds?: number | null;
-  why_not_parked?: string | null;
-  autosave?: boolean;
-  checkpoint?: Checkpoint | null;
+  parked: boolean;
+  idle_seconds: number | null;
+  why_not_parked: string | null;
+  autosave: boolean;
+  checkpoint: Checkpoint | null;
   /** Or why there is no newer one. */
-  why_no_checkpoint?: string | null;
+  why_no_checkpoint: string | null;
 }
 
+/** What a kernel that has loaded devwidget adds to its comm_info reply. */
 export interface Announcement {
-  /** Whether the comm is served on the control channel too. */
-  control?: boolean;
+  version: number;
 }
 
 export interface Entry {
@@ -65,8 +65,8 @@ export interface Notice extends Place {
   message: string;
   advice: string;
   /** Its advice names a device that this machine lacks. */
-  is_dead_end?: boolean;
-  cure?: { label: string; spec: string } | null;
+  is_dead_end: boolean;
+  cure: { label: string; spec: string } | null;
 }
 
 export interface Memory {
@@ -85,23 +85,23 @@ export interface State {
   status: Status;
   spec: string | null;
   devices: { spec: string; name: string; usable: boolean; reason: string | null }[];
-  remember?: { flags: string[]; settings: Settings } | null;
-  menu?: { entries: Entry[]; current: string };
+  remember: { flags: string[]; settings: Settings } | null;
+  menu: { entries: Entry[]; current: string };
   memory: Memory | null;
-  switching: { spec: string; step: string; doing?: string; progress?: Progress } | null;
+  switching: { spec: string; step: string; doing: string; progress?: Progress } | null;
   queued: string | null;
   error: string | null;
   /** The label of a button that goes on without what `error` refuses. */
-  retry?: string | null;
+  retry: string | null;
   summary: string | null;
   /** What a move that no cell asked for has left behind or changed. */
-  caveats?: string | null;
+  caveats: string | null;
   /** The text of an offer to recover. After a crash, `error` contains it too. */
-  recovery?: string | null;
+  recovery: string | null;
   notices: Notice[];
   /** The model id of the live panel, and the status that its output should keep. */
-  panel?: string | null;
-  panel_table?: Record<string, string> | null;
+  panel: string | null;
+  panel_table: Record<string, string> | null;
 }
 
 /** What waits for the gap between two cells. */

@@ -4,7 +4,7 @@ import { Widget } from '@lumino/widgets';
 import { Framework, State } from '../kernel/protocol';
 import { DeviceModel } from '../model';
 import { goTo } from '../navigation';
-import { activity, keeping, memoryInUse, NO_DEVICE, some } from '../wording';
+import { activity, storageLines, memoryInUse, NO_DEVICE, some } from '../wording';
 import { canPark } from '../work';
 import { button, element, fill, setText } from './dom';
 import { frozenIcon, glyph } from './icons';
@@ -23,7 +23,7 @@ export class Details extends Widget {
   /** Called when a button has done its work, so that whatever holds this widget can close. */
   onDone: () => void = () => undefined;
   private readonly _memory = element('p', 'devwidget-memory');
-  private readonly _keeping = element('p', 'devwidget-keeping');
+  private readonly _keeping = element('p', 'devwidget-storageLines');
   /** The checkpoint grows older with no word from the kernel. */
   private readonly _clock = setInterval(() => this._drawKeeping(), TICK_MS);
   private _drawn = '';
@@ -81,7 +81,7 @@ export class Details extends Widget {
 
   private _drawKeeping(): void {
     const status = this._model.link.state?.status;
-    const lines = status ? keeping(status) : [];
+    const lines = status ? storageLines(status) : [];
     this._keeping.hidden = !lines.length;
     setText(this._keeping, lines.join('\n'));
   }

@@ -8,7 +8,7 @@ from kernels import install, needs
 
 from devwidget.carry.checks import object_ids, text_hashes
 from devwidget.carry.modules import sources
-from devwidget.worker.requests.keeping import _losses
+from devwidget.worker.requests.parking import _losses
 
 THINGS = """
 import types

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from kernels import UNSAVEABLE, LabComm, until
 
-from devwidget.host.view import WATCHING
+from devwidget.host.view import VERSION, WATCHING
 from devwidget.selection.remembered import to_remember
 
 
@@ -245,3 +245,11 @@ def test_a_silent_load_leaves_the_name_device_to_python_and_can_be_undone(start_
     assert kernel.run("%load_ext devwidget").text == ""
     kernel.run("import numpy\n%env OPENBLAS_NUM_THREADS=7\n%device apply")
     assert "too late for the host kernel: OPENBLAS_NUM_THREADS" in kernel.run("%device off").text
+
+
+@pytest.mark.parametrize("version", [VERSION - 1, VERSION + 1], ids=["older", "newer"])
+def test_an_extension_of_another_version_is_told_to_update(start_kernel, version):
+    kernel = start_kernel("%load_ext devwidget")
+    kernel.send("comm_open", {"comm_id": "toolbar", "target_name": "devwidget", "data": {"version": version}})
+    closing = kernel.wait_for(lambda message: message["msg_type"] == "comm_close")
+    assert "update devwidget" in closing["content"]["data"]["error"]

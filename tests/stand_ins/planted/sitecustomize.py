@@ -72,10 +72,10 @@ def plant_in_worker():
 def plant_in_host():
     from devwidget.core.errors import DeviceError
     from devwidget.frameworks import selection
-    from devwidget.host.processes.spare import SparePool
     from devwidget.host.processes.worker import WorkerProcess
     from devwidget.host.session.move import Move
-    from devwidget.host.session.parking import ParkPlan
+    from devwidget.host.spares.pool import SparePool
+    from devwidget.host.storage.parking import ParkPlan
 
     def go_on_holding_the_card(*_):
         (Path(os.environ["STAND_IN_NPU_USAGE"]) / str(os.getpid())).write_bytes(struct.pack("2q", 1 << 30, 0))

@@ -20,7 +20,7 @@ from devwidget.carry.snapshot.file.writer import Cutter, SaveWriter
 from devwidget.carry.snapshot.format import read_manifest
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot
-from devwidget.host.stored import series as stored
+from devwidget.host.storage import series as stored
 
 np = pytest.importorskip("numpy")
 ABOUT = About("kernel", 1e9, 3, "cpu", 2, Settings(env={"A": "1"}))

@@ -15,7 +15,7 @@ from jupyter_core.paths import jupyter_runtime_dir
 from ...carry.snapshot.file.format import About
 from ...core import children
 from ...core.platform import processes
-from .place import make_private
+from .notebook_place import make_private
 
 
 def process_name(pid: int) -> str:

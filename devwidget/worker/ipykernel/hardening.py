@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..core.patches import Patches
-from ..core.platform import files
+from ...core.patches import Patches
+from ...core.platform import files
 
 _NATIVE_OUTPUT_SECONDS = 0.01  # a child that writes without end must not hold up the cell
 _STEP_SECONDS = 0.0002

@@ -5,17 +5,18 @@ from dataclasses import replace
 from ... import frameworks
 from ...carry.devices.where import Location
 from ...core.errors import UnmovableVariables
-from ...core.notices import Notice, unused_device
+from ...core.notices import unused_device
 from ...core.target import Target, device_type
 from ...core.text import size, some
 from ...selection.request import Request
-from ...worker.requests.looking import Locate
 from ...worker.requests.outgoing import Preview
+from ...worker.requests.queries import Locate
 from .move import Origin
+from .plan import Stayed
 
 
-def left_on_cpu(origin: Origin, target: Target) -> Notice | str | None:
-    """A notice if something can move, text if all that is on the CPU has to stay, and None if nothing is."""
+def left_on_cpu(origin: Origin, target: Target) -> Stayed | None:
+    """Name the variables that are on the CPU, if there are any, with a notice if some can move."""
     if origin.executor is None or not target.has_accelerator:
         return None
     rows = origin.executor.ask(Locate())
@@ -37,10 +38,11 @@ def left_on_cpu(origin: Origin, target: Target) -> Notice | str | None:
     stays = f" On the CPU, where a switch leaves them: {some(staying, 10)}." if staying else ""
     opening = f"Already on {target.label}"
     if not moving:
-        return f"{opening}; nothing to do.{stays}" if staying else None
+        return Stayed(f"{opening}; nothing to do.{stays}") if staying else None
     message = f"{opening}, but these are on the CPU: {some(moving, 10)} ({size(nbytes)})."
     advice = f"To move {some(moving, 3) if staying else 'them'}, and have new tensors start on the device"
-    return unused_device(target, message + stays, advice)
+    notice = unused_device(target, message + stays, advice)
+    return Stayed(str(notice), notice)
 
 
 def _is_beside(row: Location, target: Target) -> bool:

@@ -1,4 +1,4 @@
-"""The plans of a save and of a load."""
+"""The plan of `%device load` and `%device recover`."""
 
 import contextlib
 import os
@@ -11,86 +11,26 @@ from typing import ClassVar
 from ... import frameworks
 from ...carry.lasting import mapped_files
 from ...carry.setup import Setup
-from ...carry.snapshot.file.format import MAGIC, About
-from ...carry.snapshot.file.reader import SaveFile, index_of
-from ...carry.snapshot.file.writer import SaveWriter
+from ...carry.snapshot.file.format import About
+from ...carry.snapshot.file.reader import SaveFile
 from ...carry.snapshot.format import Manifest, read_manifest
 from ...carry.snapshot.spool import Size
 from ...core import environment, interrupts
-from ...core.errors import DeviceError, NoData, UnmovableVariables, WorkerDied
-from ...core.platform import files
+from ...core.errors import DeviceError, UnmovableVariables, WorkerDied
 from ...core.text import duration, plural, size, some
 from ...selection import inventory
+from ...selection.commands import Recover
 from ...selection.preferences import Preferences
 from ...worker.requests.loading import FindOldCopies, FinishLoad, OldCopies
-from ...worker.requests.looking import ListVariables
 from ...worker.requests.outgoing import Saved
-from ..stored import settings
-from ..stored.place import make_private
-from . import summary
-from .destinations import Context, Destination, NewWorker
-from .move import Arrived, Failed, Move, Origin, Overlay
-from .plan import Outcome, SwitchPlan
-from .resting import Stamp, ToFile
-from .states import Running, StoredSnapshot
-
-
-@dataclass(frozen=True)
-class SavePlan(SwitchPlan):
-    _: KW_ONLY
-    path: Path
-    stamp: Stamp
-    remarks: list[str]
-    replaces_caveats: ClassVar[bool] = False
-
-    @property
-    def doing(self) -> str:
-        return "Saving"
-
-    @property
-    def attempt(self) -> str:
-        return f"save to {self.path}"
-
-    def destination(self, origin: Origin, context: Context) -> Destination:
-        earlier = index_of(self.path)
-        return ToFile(self.request, context, origin, self._begin, self.stamp, needs_data=bool(earlier))
-
-    def _begin(self) -> tuple[SaveWriter, int | None]:
-        if self.path.exists() and not _is_save_or_empty(self.path):
-            raise DeviceError("that file exists, and is not a save. Delete it, or choose another name")
-        make_private(self.path.parent)
-        return SaveWriter(self.path), files.free_bytes(self.path.parent)
-
-    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
-        outcome = Move(origin, destination, as_copy=True).run()
-        if isinstance(outcome, Arrived) and isinstance(destination, ToFile):
-            outcome.reports[0].remarks |= {
-                "Left out, since they look like secrets": destination.secrets_left_out,
-                "In it all the same, since a variable or your code has the value": destination.secrets_kept,
-            }
-        return outcome
-
-    def failure(self, error: BaseException, afterwards: str) -> str:
-        if isinstance(error, NoData):
-            return (
-                f"Cannot {self.attempt}: {error}, and that file holds an earlier save.\n"
-                "To bring that back, use %device load. To replace it all the same, delete it first."
-            )
-        return super().failure(error, afterwards)
-
-    def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
-        return summary.sentences(
-            f"Saved {summary.amount(arrived.reports)} to {self.path} ({seconds:.1f} s)",
-            *summary.details(arrived.reports, summary.SAVED),
-            *self.remarks,
-        )
-
-
-def _is_save_or_empty(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with open(path, "rb") as file:
-        return MAGIC.startswith(file.read(len(MAGIC)))
+from ...worker.requests.queries import ListVariables
+from ..session import summary
+from ..session.destinations import Context, Destination, NewWorker
+from ..session.move import Arrived, Failed, Origin, Overlay
+from ..session.plan import Outcome
+from ..session.states import Running, StoredSnapshot
+from ..session.switch_plan import SwitchPlan
+from . import saved_settings
 
 
 @dataclass(frozen=True)
@@ -144,15 +84,19 @@ class LoadPlan(SwitchPlan):
     @staticmethod
     def variables_of(origin: Origin) -> list[str]:
         live = origin.executor.ask(ListVariables()) if origin.executor else []
-        return list(dict.fromkeys([*(origin.parked.saved.variables if origin.parked else ()), *live]))
+        return list(dict.fromkeys([*(origin.snapshot.saved.variables if origin.snapshot else ()), *live]))
 
     @property
     def doing(self) -> str:
-        return "Recovering" if self.command.word == "recover" else "Loading"
+        return "Recovering" if isinstance(self.command, Recover) else "Loading"
+
+    @property
+    def verb(self) -> str:
+        return self.command.word
 
     @property
     def attempt(self) -> str:
-        return f"{self.command.word} {self.name}"
+        return f"{self.verb} {self.name}"
 
     @property
     def replaced(self) -> list[str]:
@@ -161,7 +105,7 @@ class LoadPlan(SwitchPlan):
 
     def _preferences(self, origin: Origin) -> Preferences:
         saved, is_foreign = self.save.about.settings, self.save.setup.path.is_foreign
-        return settings.laid_over(origin.process.preferences, saved, is_foreign=is_foreign)
+        return saved_settings.laid_over(origin.process.preferences, saved, is_foreign=is_foreign)
 
     def destination(self, origin: Origin, context: Context) -> Destination:
         folder = self.save.about.settings.folder
@@ -211,7 +155,7 @@ class LoadPlan(SwitchPlan):
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         state, about, replaced = arrived.state, self.save.about, self.replaced
         assert isinstance(state, Running)
-        verb, age = "Recovered" if self.command.word == "recover" else "Loaded", time.time() - about.time
+        verb, age = "Recovered" if isinstance(self.command, Recover) else "Loaded", time.time() - about.time
         gone = {*replaced, *self.request.drop}
         others = [name for name in self.present if name not in gone]
         lists = {

@@ -9,7 +9,7 @@ import pytest
 from kernels import LabComm, install, is_running, needs, until
 from machines import Faults, machine_for_jax_alone, starts_on
 
-from devwidget.host.processes.spare_worker import can_take_late
+from devwidget.host.spares.spare_worker import can_take_late
 from devwidget.selection.settings import SETTINGS
 
 
@@ -116,7 +116,7 @@ def test_the_spare_can_be_turned_off_and_retires_when_idle(kernel):
 def test_the_spares_keep_to_their_share_of_the_memory(start_frameworkless, packages):
     install(packages, {"big.py": "data = b'x' * (400 << 20)"})
     kernel = start_frameworkless(
-        "%load_ext devwidget\nimport devwidget.host.processes.spare as pool, big\npool._NEEDS_FREE_BYTES = 1 << 30",
+        "%load_ext devwidget\nimport devwidget.host.spares.pool as pool, big\npool._NEEDS_FREE_BYTES = 1 << 30",
         "pool.host_memory = lambda: (3 << 30, 1 << 34)",
         env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
     )

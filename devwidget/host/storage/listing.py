@@ -7,8 +7,8 @@ from pathlib import Path
 from ...carry.snapshot.file.reader import index_of
 from ...core.platform import command_lines
 from ...core.text import MimeBundle, duration, size, table
+from .notebook_place import CHECKPOINTS, SAVE, NotebookPlace
 from .offers import largest
-from .place import CHECKPOINTS, SAVE, NotebookPlace
 from .series import KEPT_DAYS, KEPT_SERIES, Series, all_in, expire
 
 

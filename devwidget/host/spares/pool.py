@@ -18,9 +18,9 @@ from ...core.protocol import Json
 from ...core.target import Target
 from ...selection.ahead import CheckAhead
 from ...selection.verify import Verification
-from .executor import Progress
+from ..processes.executor import Progress
+from ..processes.worker import WorkerEvents, WorkerProcess
 from .spare_worker import Spare, Start
-from .worker import WorkerEvents, WorkerProcess
 
 _NEEDS_FREE_BYTES = 2 << 30
 _SHARE = 1 / 3

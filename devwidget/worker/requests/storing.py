@@ -1,34 +1,27 @@
-"""The notebook is kept for later: in a save, in a checkpoint, or parked."""
+"""Requests that write the notebook to a save or a checkpoint."""
 
 import contextlib
 import io
 import os
 from typing import ClassVar
 
-import psutil
 from msgspec import Struct, structs
 
-from ...carriers.ipython import widgets
 from ...carry.api import Purpose
 from ...carry.garbage_collector import without_collections
 from ...carry.lasting import mapped_files, preparation, secrets
-from ...carry.outputs import is_result
-from ...carry.ownership import clean_up, exit_handlers, threads
+from ...carry.ownership import threads
 from ...carry.pickling.pickler import StandIns
 from ...carry.report import Report, at_rest
 from ...carry.snapshot.file.writer import Cut, Cutter
 from ...carry.snapshot.writer import Snapshot
 from ...core.errors import DeviceError, NoData
 from ...core.meter import METER
-from ...core.platform import processes
-from ...core.text import size, some
+from ...core.text import size
 from ..agent import Agent
 from ..giving_way import GaveWay, giving_way
 from .base import WorkerRequest, Workspace
-from .outgoing import Choice, Save
-
-_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "compile_worker", ".loky.")
-"""In the command of a process that only serves its parent, and is started again when needed."""
+from .outgoing import Choice
 
 
 class Stored(Struct, frozen=True):
@@ -37,6 +30,8 @@ class Stored(Struct, frozen=True):
     report: Report
     largest: list[str]
     mapped_files: dict[str, str]
+    secret_paths: list[str]
+    """The variables, and parts of variables, that a checkpoint has left out as secrets."""
     masked_secrets: list[str]
     """Those that were taken out of the cells' text."""
     remaining_secrets: list[str]
@@ -59,8 +54,9 @@ class Store(WorkerRequest[Stored | None], frozen=True):
     def perform(self, workspace: Workspace) -> Stored | None:
         return self._store(workspace, contextlib.nullcontext())
 
-    def _pack(self, agent: Agent, found: secrets.Secrets) -> Snapshot:
-        return self.choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALIVE)
+    def _pack(self, agent: Agent, found: secrets.Secrets) -> tuple[Snapshot, list[str]]:
+        """Return the snapshot, and the paths that it leaves out as secrets."""
+        return self.choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALIVE), []
 
     def _store(self, workspace: Workspace, reading: contextlib.AbstractContextManager[None]) -> Stored:
         agent = workspace.agent
@@ -75,7 +71,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
             ):
                 found = secrets.Secrets(agent.shell, agent.notebook.variables(), self.typed_secrets)
                 with METER.counting(None):
-                    snapshot = self._pack(agent, found)
+                    snapshot, secret_paths = self._pack(agent, found)
                 remarks = preparation.prepare_save(snapshot, agent.shell, found)
                 remaining = found.remaining(snapshot, agent.preferences.setup_cells.values())
                 mapped = mapped_files.fingerprints(snapshot)
@@ -91,7 +87,9 @@ class Store(WorkerRequest[Stored | None], frozen=True):
         report.remarks |= remarks
         report.remarks["Not in it, and temporary, although it needs them"] = mapped_files.temporary(snapshot)
         largest = preparation.largest_variables(snapshot.manifest, agent.notebook.definitions())
-        return Stored(cutter.cuts, cutter.written, report, largest, mapped, list(found.masked), remaining)
+        return Stored(
+            cutter.cuts, cutter.written, report, largest, mapped, secret_paths, list(found.masked), remaining
+        )
 
 
 def _open_existing(path: str, flags: int) -> int:
@@ -117,7 +115,7 @@ class Checkpoint(Store, frozen=True):
             return self._store(workspace, giving_way(workspace.agent.shell.kernel, self.seconds))
         return None
 
-    def _pack(self, agent: Agent, found: secrets.Secrets) -> Snapshot:
+    def _pack(self, agent: Agent, found: secrets.Secrets) -> tuple[Snapshot, list[str]]:
         names = found.variables()
         choice = structs.replace(self.choice, drop=names)
         snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
@@ -130,70 +128,4 @@ class Checkpoint(Store, frozen=True):
                 snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
             names = [*names, *pieces, *map(str, places)]
         snapshot.manifest.notes.left |= dict.fromkeys(names, secrets.REASON)
-        return snapshot
-
-
-class OpenWidgets(WorkerRequest[None], frozen=True):
-    def perform(self, workspace: Workspace) -> None:
-        widgets.open_loaded()
-
-
-class SaveForParking(Save, frozen=True):
-    is_unasked: ClassVar[bool] = True
-    must_be_whole: bool
-
-    def _pack(self, agent: Agent) -> Snapshot:
-        snapshot = self.choice.pack(agent, Purpose.PARKING, StandIns.FOR_ALIVE)
-        if self.must_be_whole and (losses := _losses(snapshot)):
-            raise DeviceError(some(losses))
-        return snapshot
-
-
-class ListTemporaryFiles(WorkerRequest[list[str]], frozen=True):
-    """The files and folders that the objects of the snapshot just saved would remove at exit."""
-
-    is_unasked: ClassVar[bool] = True
-
-    def perform(self, workspace: Workspace) -> list[str]:
-        return clean_up.temporary_files(workspace.outgoing.packing) if workspace.outgoing else []
-
-
-def _losses(snapshot: Snapshot) -> list[str]:
-    manifest, ties = snapshot.manifest, snapshot.packing.ties
-    left = manifest.notes.left | manifest.unsaved
-    remarked = ((name, what) for what, names in manifest.notes.remarks.items() for name in names)
-    return [
-        *(f"{path} would be left behind ({why})" for path, why in left.items()),
-        # Showing a model's output is no wish to differentiate it.
-        *(f"{name} {what}" for name, what in ties.items() if not is_result(name)),
-        *(f"{name} would change ({what.lower()})" for name, what in remarked),
-    ]
-
-
-class ListObstacles(WorkerRequest[list[str]], frozen=True):
-    """What parking would stop or change, as far as that is quick to see."""
-
-    is_unasked: ClassVar[bool] = True
-
-    def perform(self, workspace: Workspace) -> list[str]:
-        agent = workspace.agent
-        running = [
-            *threads.running(),
-            *filter(None, map(_name, processes.others_in_group())),
-        ]
-        return [
-            *(f"{one} is running" for one in running),
-            *(
-                f"the exit handler {one.name} would not run if the kernel ended"
-                for one in exit_handlers.users()
-            ),
-            *(f"{name} came too late, and would take effect" for name in agent.guard.pending),
-            *(["the runtime has failed"] if agent.guard.timeline.broken else []),
-        ]
-
-
-def _name(process: psutil.Process) -> str | None:
-    with contextlib.suppress(psutil.Error):
-        if not any(helper in word for word in process.cmdline() for helper in _HELPERS):
-            return f"the child process {process.name()} ({process.pid})"
-    return None
+        return snapshot, names

@@ -9,8 +9,8 @@ from ...carry.devices import where
 from ...core.meter import METER, Reading
 from ...hardware.device import Device
 from ...selection import inventory
-from .. import internals
 from ..events import ProcessState
+from ..ipykernel import internals
 from ..status import MemoryInUse, memory_in_use
 from .base import WorkerRequest, Workspace
 

@@ -10,16 +10,17 @@ from ...carry.report import Report
 from ...core.errors import DeviceError, describe
 from ...core.text import duration, size, some
 from ...selection import inventory
-from . import summary
-from .destinations import Context, Destination, NewWorker
-from .move import Arrived, Failed, Move, Origin
-from .plan import Outcome, SwitchPlan
-from .resting import ToParking
-from .states import Parked, Running
+from ..session import summary
+from ..session.destinations import Context, Destination, NewWorker
+from ..session.move import Arrived, Failed, Origin
+from ..session.plan import Outcome, Plan
+from ..session.states import Parked, Running
+from ..session.switch_plan import SwitchPlan
+from .destinations import ToParking
 
 
 @dataclass(frozen=True)
-class ParkPlan(SwitchPlan):
+class ParkPlan(Plan):
     after_seconds: float | None = None
     """The idle time, if nobody has asked."""
     replaces_caveats: ClassVar[bool] = False
@@ -32,16 +33,9 @@ class ParkPlan(SwitchPlan):
     def doing(self) -> str:
         return "Parking"
 
-    @property
-    def attempt(self) -> str:
-        return "park"
-
     def destination(self, origin: Origin, context: Context) -> Destination:
         assert isinstance(origin.state, Running)
         return ToParking(self.request, context, origin.state, must_be_whole=self.is_unasked)
-
-    def carry_out(self, origin: Origin, destination: Destination) -> Outcome:
-        return Move(origin, destination).run()
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         why = f" after {duration(self.after_seconds)} without a cell" if self.after_seconds else ""
@@ -70,6 +64,10 @@ class WakePlan(SwitchPlan):
     @property
     def doing(self) -> str:
         return "Waking"
+
+    @property
+    def verb(self) -> str:
+        return "wake"
 
     @property
     def attempt(self) -> str:
@@ -116,7 +114,6 @@ def _news(report: Report, told: Report | None) -> Report:
         return report
     return msgspec.structs.replace(
         report,
-        cut_graphs=[],
         left={path: why for path, why in report.left.items() if path not in told.left},
         lost_state={label: why for label, why in report.lost_state.items() if label not in told.lost_state},
         remarks={opening: names for opening, names in report.remarks.items() if opening not in told.remarks},

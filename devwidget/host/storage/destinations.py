@@ -17,14 +17,18 @@ from ...core.errors import DeviceError
 from ...core.target import Target
 from ...selection.commands import Select
 from ...selection.request import Request
-from ...worker.requests.keeping import Checkpoint, ListTemporaryFiles, SaveForParking, Store, Stored
 from ...worker.requests.outgoing import Choice, Save
+from ...worker.requests.parking import ListTemporaryFiles, SaveForParking
+from ...worker.requests.storing import Checkpoint, Store, Stored
 from ..processes.executor import Executor
-from ..stored import owners
-from . import requests
-from .destinations import Context, Destination
-from .move import Origin
-from .states import Parked, Running, State, StoredSnapshot
+from ..session import requests
+from ..session.destinations import Context, Destination
+from ..session.move import Origin
+from ..session.states import Parked, Running, State, StoredSnapshot
+from . import owners
+
+OpenFile = Callable[[], tuple[SaveWriter, int | None]]
+"""Returns the writer of a new file, and how large the snapshot may be."""
 
 
 @dataclass(frozen=True)
@@ -89,20 +93,19 @@ class ToFile(Destination):
         request: Request,
         context: Context,
         origin: Origin,
-        begin: Callable[[], tuple[SaveWriter, int | None]],
+        begin: OpenFile,
         stamp: Stamp,
         *,
         needs_data: bool,
     ) -> None:
-        """`begin` gives the file, and how large the snapshot may be."""
         super().__init__(request, context)
         self._origin, self._begin, self._stamp = origin, begin, stamp
         self._needs_data = needs_data
         self._writer: SaveWriter | None = None
         self._stored: Stored | None = None
         self.secrets_left_out: list[str] = []
-        """Those of the environment and of the cells' text."""
-        self.secrets_kept: list[str] = []
+        """The secrets that the file lacks: of the variables, the environment and the cells' text."""
+        self.secrets_stored: list[str] = []
 
     def resolve(self) -> Target | None:
         return self._origin.state.target
@@ -117,8 +120,10 @@ class ToFile(Destination):
             if path is None and stored.written:
                 source.fetch(stored.written, writer.append, self.context.progress)
         self.report = stored.report
-        self.secrets_left_out = list(dict.fromkeys([*self._stamp.settings.secrets, *stored.masked_secrets]))
-        self.secrets_kept = stored.remaining_secrets
+        self.secrets_left_out = list(
+            dict.fromkeys([*stored.secret_paths, *self._stamp.settings.secrets, *stored.masked_secrets])
+        )
+        self.secrets_stored = stored.remaining_secrets
 
     def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
         return Store(choice, path, known, room, self._needs_data, list(secret_values.TYPED))
@@ -158,12 +163,16 @@ class ToFile(Destination):
 class ToCheckpoint(ToFile):
     """Waiting for the disk cannot give way to a cell, so another thread calls `finish`."""
 
-    seconds: float | None = None
-    """How long it may hold up the next cell. With None, it gives way to any request."""
+    def __init__(
+        self, context: Context, origin: Origin, begin: OpenFile, stamp: Stamp, seconds: float | None
+    ) -> None:
+        """The checkpoint may hold up the next cell for `seconds`. With None, it gives way to any request."""
+        super().__init__(Request(), context, origin, begin, stamp, needs_data=True)
+        self._seconds = seconds
 
     def _storing(self, choice: Choice, path: str | None, known: list[str], room: int | None) -> Store:
         typed = list(secret_values.TYPED)
-        return Checkpoint(choice, path, known, room, self._needs_data, typed, self._stamp.cell, self.seconds)
+        return Checkpoint(choice, path, known, room, self._needs_data, typed, self._stamp.cell, self._seconds)
 
     def start(self, setup: Setup | None, in_use: Collection[str]) -> None:
         pass

@@ -16,7 +16,7 @@ from ...carry.snapshot.file.format import EARLIER_FILE, SUFFIX, Index, Piece
 from ...carry.snapshot.file.reader import index_of
 from ...carry.snapshot.file.writer import SaveWriter
 from . import owners
-from .place import CHECKPOINTS, make_private
+from .notebook_place import CHECKPOINTS, make_private
 
 KEPT_DAYS, KEPT_SERIES = 7, 3
 _DAY, _MAX_FILES, _PATIENCE_SECONDS = 86400, 32, 0.02

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..core.errors import DeviceError
-from ..core.patches import Patches
+from ...core.errors import DeviceError
+from ...core.patches import Patches
 
 _OF_KERNEL = (
     *("shell_handlers", "control_handlers", "finish_metadata", "_publish_status", "_abort_queues"),

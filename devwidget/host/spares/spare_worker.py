@@ -15,9 +15,9 @@ from ...core.target import Target
 from ...selection.preferences import Preferences
 from ...selection.settings import SETTINGS
 from ...worker.requests.spare import Imports, IsStale, Preload, Preloaded
-from .executor import Progress
-from .starting import start_here
-from .worker import WorkerEvents
+from ..processes.executor import Progress
+from ..processes.starting import start_here
+from ..processes.worker import WorkerEvents
 
 _STALENESS_SECONDS = 10
 

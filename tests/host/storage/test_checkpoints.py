@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from kernels import UNSAVEABLE, LabComm, checkpointed, needs, until, untrue
 
-from devwidget.host.session.checkpoints import LONG_CELL_SECONDS, WITHOUT_LIMIT, Checkpoints
+from devwidget.host.storage.checkpoints import LONG_CELL_SECONDS, WITHOUT_LIMIT, Checkpoints
 
 START = "%load_ext devwidget\n%device cpu\n%device autosave on"
 IN_WORKER_AND_HOST = pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def run_all(kernel, *cells):
     return [kernel.collect(request) for request in requests]
 
 
-NO_TIME_LIMIT = "import devwidget.host.session.checkpoints as _policy\n_policy._SHORTEST_TURN_SECONDS = 600"
+NO_TIME_LIMIT = "import devwidget.host.storage.checkpoints as _policy\n_policy._SHORTEST_TURN_SECONDS = 600"
 
 
 @IN_WORKER_AND_HOST
@@ -160,10 +160,10 @@ def test_an_interrupt_stops_a_long_cells_checkpoint_and_the_queued_cells(start_k
 def test_a_checkpoint_may_hold_up_the_next_cell_by_the_work_at_stake(monkeypatch, cells, is_queued, turn):
     clock = [1000]
     monkeypatch.setattr(
-        "devwidget.host.session.checkpoints.time", SimpleNamespace(monotonic=lambda: clock[0])
+        "devwidget.host.storage.checkpoints.time", SimpleNamespace(monotonic=lambda: clock[0])
     )
     checkpoints = Checkpoints(lambda: None)
-    checkpoints.is_on = True
+    checkpoints.turn(on=True)
     for seconds in cells:
         checkpoints.note_cell_start(is_work=True)
         clock[0] += seconds

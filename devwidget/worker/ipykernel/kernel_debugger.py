@@ -6,10 +6,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from ..core.debugger import engine
-from ..core.errors import DeviceError, describe
-from ..core.patches import Patches
-from ..core.protocol import Json
+from ...core.debugger import engine
+from ...core.errors import DeviceError, describe
+from ...core.patches import Patches
+from ...core.protocol import Json
 from .internals import cell_folder
 
 _INITIALIZE = {

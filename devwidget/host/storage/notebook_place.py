@@ -17,8 +17,8 @@ import msgspec
 from jupyter_core.paths import jupyter_data_dir
 
 from ...core.errors import Refused
-from .identity import NotebookIdentity
-from .server import JupyterServer
+from .jupyter_server import JupyterServer
+from .notebook_identity import NotebookIdentity
 
 SAVE, CHECKPOINTS, _RECORD = "save.devwidget", "checkpoints", "notebook.json"
 

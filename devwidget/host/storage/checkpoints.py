@@ -1,26 +1,25 @@
 """Autosave: when a checkpoint is due, and writing it."""
 
 import contextlib
+import enum
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ...carry.lasting.secrets import REASON
 from ...carry.snapshot.file.format import Index
 from ...carry.snapshot.file.writer import SaveWriter
 from ...core.errors import DeviceError, NoData, WorkerDied, describe
 from ...core.platform import files
 from ...core.protocol import Json
 from ...core.text import some
-from ...selection.request import Request
 from ..processes.executor import Progress
-from ..stored.offers import Offer
-from ..stored.series import Journal, Series, SeriesWriter, expire
-from .destinations import Context
-from .move import Arrived, Failed, Move, Origin
-from .resting import NotNow, Stamp, ToCheckpoint
-from .states import Running
+from ..session.destinations import Context
+from ..session.move import Arrived, Failed, Move, Origin
+from ..session.states import Running
+from .destinations import NotNow, Stamp, ToCheckpoint
+from .offers import Offer
+from .series import Journal, Series, SeriesWriter, expire
 
 _QUIET_SECONDS = 1.0
 _REST_FOR_EACH_SECOND = 9  # so that checkpoints take a tenth of the time at most
@@ -30,7 +29,16 @@ _AT_ONCE_SECONDS, _WORTH_A_TURN_SECONDS = 0.25, 5
 WITHOUT_LIMIT = 1e9  # JSON has no infinity
 _SHARE_OF_DISK = 4
 _WAIT_SECONDS = 30
-NOTHING_YET, RUNTIME_FAILED = EXPECTED_FAULTS = ("the notebook has no data", "the runtime has failed")
+
+
+class Skipped(enum.Enum):
+    """A reason for writing no checkpoint that is no fault, and so gets no banner."""
+
+    NO_DATA = "the notebook has no data"
+    RUNTIME_FAILED = "the runtime has failed"
+
+    def __str__(self) -> str:
+        return self.value
 
 
 class _Unseen(Progress):
@@ -49,7 +57,8 @@ class Checkpoints:
         self._on_news = on_news
         self.is_on = False
         self.last: Json | None = None
-        self.fault: str | None = None
+        self.why_none: Skipped | str | None = None
+        """Why the last try wrote no checkpoint. A text describes a fault."""
         self._writer: SeriesWriter | None = None
         self._recovered: Journal | None = None
         """Of the checkpoint that the notebook has come from, until it has a newer one."""
@@ -75,6 +84,9 @@ class Checkpoints:
     @property
     def is_behind(self) -> bool:
         return self.is_on and self._changes != self._changes_saved
+
+    def turn(self, *, on: bool) -> None:
+        self.is_on = on
 
     def note_change(self, cell: int | None = None) -> None:
         self._changes += 1
@@ -118,9 +130,9 @@ class Checkpoints:
     def due_in(self) -> float | None:
         return max(self._quiet_at, self._rested_at) - time.monotonic() if self.is_behind else None
 
-    def skip(self, why: str | None) -> None:
+    def skip(self, why: Skipped | str | None) -> None:
         """Until the next change."""
-        self.fault, self._changes_saved = why, self._changes
+        self.why_none, self._changes_saved = why, self._changes
 
     def write(
         self, origin: Origin, parent: Path, stamp: Stamp, names: set[str], seconds: float | None = None
@@ -129,17 +141,14 @@ class Checkpoints:
 
         With `seconds`, wait for it instead, and give it up after that long. That raises if it is interrupted.
         """
-        if 2 * len(names & self._names) < len(
-            self._names
-        ):  # as after %reset, which must not end the old work
+        # Most variables are gone, as after %reset. The checkpoint of the old work must stay.
+        if 2 * len(names & self._names) < len(self._names):
             self._end_series()
         self._names, self._has_let_go = names, threading.Event()
         self._progress, started, changes = _Unseen(), time.monotonic(), self._changes
         context = Context(origin.process.preferences, origin.process.folder, self._progress)
-        destination = ToCheckpoint(
-            Request(), context, origin, lambda: self._next_file(parent), stamp, needs_data=True
-        )
-        destination.seconds, move = seconds, Move(origin, destination, as_copy=True)
+        destination = ToCheckpoint(context, origin, lambda: self._next_file(parent), stamp, seconds)
+        move = Move(origin, destination, as_copy=True)
         outcome = None if isinstance(origin.state, Running) and seconds is None else move.run()
 
         def go_on() -> None:
@@ -150,7 +159,7 @@ class Checkpoints:
             finally:
                 self._has_let_go.set()
                 ended = time.monotonic()
-                self._last_try_seconds = 0 if self.fault == NOTHING_YET else ended - started
+                self._last_try_seconds = 0 if self.why_none is Skipped.NO_DATA else ended - started
                 self._rested_at = ended + _REST_FOR_EACH_SECOND * self._last_try_seconds
                 self._on_news()
 
@@ -181,16 +190,15 @@ class Checkpoints:
         except (NotNow, WorkerDied, KeyboardInterrupt):
             return
         except Exception as error:
-            self.fault = NOTHING_YET if isinstance(error, NoData) else describe(error)
+            self.why_none = Skipped.NO_DATA if isinstance(error, NoData) else describe(error)
             self._changes_saved = changes
             return
         left = report.left | report.lost_state
-        secrets = [*(path for path, why in left.items() if why == REASON), *destination.secrets_left_out]
         self.last = _described(index, list(dict.fromkeys([*left, *index.about.settings.secrets])))
-        self.about_secrets = _about_secrets(list(dict.fromkeys(secrets)), destination.secrets_kept)
+        self.about_secrets = _about_secrets(destination.secrets_left_out, destination.secrets_stored)
         self._unsaved_seconds = 0
         self._forget_recovered()
-        self.fault, self._changes_saved = None, changes
+        self.why_none, self._changes_saved = None, changes
         if writer:
             writer.remove_unused(index)
             if len(writer.series.files()) == 1:
@@ -235,13 +243,18 @@ class Checkpoints:
         self._writer = None
 
 
-def _about_secrets(left_out: list[str], kept: list[str]) -> str:
-    sentences = {
-        "Checkpoints leave out these secrets, so set them again after a recovery: {}.": left_out,
-        "Checkpoints hold these, which may be secrets, since your code or data has them: {}. "
-        "To stop that, run: %device autosave off": kept,
-    }
-    return "\n".join(text.format(some(names, 20)) for text, names in sentences.items() if names)
+def _about_secrets(left_out: list[str], stored: list[str]) -> str:
+    lines = []
+    if left_out:
+        lines.append(
+            f"Checkpoints leave out these secrets, so set them again after a recovery: {some(left_out, 20)}."
+        )
+    if stored:
+        lines.append(
+            "Checkpoints hold these, which may be secrets, since your code or data has them: "
+            f"{some(stored, 20)}. To stop that, run: %device autosave off"
+        )
+    return "\n".join(lines)
 
 
 def _described(index: Index, without: list[str]) -> Json:

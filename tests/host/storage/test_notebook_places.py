@@ -10,7 +10,7 @@ import pytest
 
 from devwidget import DeviceError
 from devwidget.core.platform.births import birth_time
-from devwidget.host.stored.place import NotebookPlace, expanded
+from devwidget.host.storage.notebook_place import NotebookPlace, expanded
 
 
 def write_notebook(path, *cells):

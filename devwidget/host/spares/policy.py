@@ -1,9 +1,10 @@
-"""Guessing the next switch, once the user has shown that there may be one."""
+"""When to have spares, and for which switches: a guess, made once the user has shown that one may come."""
 
 import contextlib
 import functools
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ... import frameworks, hardware
 from ...core import environment
@@ -16,16 +17,28 @@ from ...selection.resolve import resolve
 from ...worker.events import ProcessState
 from ...worker.requests.spare import Imports, ListImports
 from ..processes.executor import Executor
-from ..processes.spare import Outlook, SparePool
-from ..processes.spare_worker import Start
-from . import requests
-from .states import Lost, Parked, Running, State, Stranded
+from .pool import Outlook, SparePool
+from .spare_worker import Start
 
 _IDLE_BEFORE_START = 1.0
 _CPU, _WITH_COUNT = Request("cpu"), Request("cpu", count=2)
 
 
-class Foresight:
+@dataclass(frozen=True)
+class Situation:
+    """Where the notebook is, as far as that bears on its next switch."""
+
+    target: Target | None
+    process: ProcessState
+    restart: Request
+    """The request for a worker like the present one."""
+    frameworks_in_use: list[str]
+    is_in_worker: bool
+    imports: Imports | Executor | None
+    """The notebook's imports, or the process that can list them. None if its variables are lost."""
+
+
+class SparePolicy:
     def __init__(self, pool: SparePool) -> None:
         self._pool = pool
         self.is_expecting = self._has_worker = False
@@ -44,11 +57,10 @@ class Foresight:
             self.is_expecting, self._due_after = False, None
             self._pool.close()
 
-    def note_move(self, before: State, after: State) -> None:
-        self.is_expecting, self._has_worker = True, after.target is not None
-        left, reached = before.target, after.target
-        if left and left.is_selected and not (reached and reached.same_place(left)):
-            self._named = requests.for_selected(left)
+    def note_move(self, left: Request | None, reached: Target | None) -> None:
+        """Record a move. `left` leads back to the device that the notebook has left, if it has left one."""
+        self.is_expecting, self._has_worker = True, reached is not None
+        self._named = left or self._named
         if reached and reached.kernel:
             self._pool.close("it is for workers in the host's own environment")
 
@@ -61,16 +73,16 @@ class Foresight:
             return None
         return self._quiet_since + self._due_after - time.monotonic()
 
-    def review(self, state: State, process: ProcessState, executor: Executor) -> None:
-        """It waits for nothing."""
+    def review(self, situation: Situation) -> None:
+        """Have the pool prepare the likely switches, or retire its spares. This waits for nothing."""
         is_first, self._due_after = self._due_after == _IDLE_BEFORE_START, None
-        env = process.preferences.worker_env()
+        env = situation.process.preferences.worker_env()
         try:
             patience = environment.seconds(env, "DEVWIDGET_SPARE_IDLE", 1800)
         except DeviceError as error:
             self._pool.close(str(error))
             return
-        if state.target and state.target.kernel:
+        if situation.target and situation.target.kernel:
             return
         if environment.spares_are_off(env):
             self._pool.close("turned off")
@@ -78,26 +90,25 @@ class Foresight:
             self._pool.close("retired after a long idle time")
         else:
             self._due_after = max(patience, _IDLE_BEFORE_START + 0.5)
-            self._ask_for_imports(state, process, executor)
+            self._ask_for_imports(situation)
 
-    def _ask_for_imports(self, state: State, process: ProcessState, executor: Executor) -> None:
+    def _ask_for_imports(self, situation: Situation) -> None:
         def prepare(imports: Imports) -> None:
-            self._pool.prepare(functools.partial(self._outlook, state, process, imports))
+            self._pool.prepare(functools.partial(self._outlook, situation, imports))
 
-        if isinstance(state, Parked) and not isinstance(state, Stranded):
-            saved = state.snapshot.saved
-            prepare(Imports.of(saved.setup, saved.libraries))
-        elif not isinstance(state, Lost):
-            executor.ask_in_turn(ListImports(), prepare)
+        if isinstance(situation.imports, Imports):
+            prepare(situation.imports)
+        elif situation.imports:
+            situation.imports.ask_in_turn(ListImports(), prepare)
 
-    def _outlook(self, state: State, process: ProcessState, imports: Imports) -> Outlook:
+    def _outlook(self, situation: Situation, imports: Imports) -> Outlook:
+        process, in_use = situation.process, situation.frameworks_in_use
         preferences = process.preferences
-        in_use = state.frameworks_in_use if isinstance(state, Parked) else process.frameworks_in_use
         has_accelerator = bool(inventory.tpus()) or (
             inventory.gpus(preferences, wait=False)[0].spec != hardware.USUAL.kind
         )
         guesses = [
-            *([requests.repeat(state.target, process)] if state.target else []),
+            *([situation.restart] if situation.target else []),
             *([self._named] if self._named and not self._named.kernel else []),
             *([Request("auto")] if has_accelerator else []),
             _CPU,
@@ -106,10 +117,10 @@ class Foresight:
         likely = self._targets(guesses, preferences)[:2]
         aims = list(likely) if imports.modules else likely[:1]
         # A visit from a worker takes two: one to get there, and one to come back.
-        if imports.modules and (isinstance(state, Running) or len(likely) < 2):
+        if imports.modules and (situation.is_in_worker or len(likely) < 2):
             aims += likely[:1]
         # A card that this notebook uses may have no room for a probe, and a parked one has been given back.
-        is_on_card = not state.target.on_cpu if state.target else process.status.frozen
+        is_on_card = not situation.target.on_cpu if situation.target else process.status.frozen
         counted = (
             [_WITH_COUNT] if any(frameworks.ADAPTERS[one].counts_devices("cpu") for one in in_use) else []
         )

@@ -1,0 +1,1 @@
+"""Storing a notebook for later: saves and loads, checkpoints, and parking."""

@@ -1,1 +1,0 @@
-"""Where a notebook's saves and checkpoints are kept, and for how long."""

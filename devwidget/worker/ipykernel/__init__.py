@@ -1,0 +1,1 @@
+"""What depends on the private parts of ipykernel."""
