@@ -32,7 +32,7 @@ SOURCES = {path.relative_to(PACKAGE).as_posix(): path.read_text() for path in PA
     ids=["frameworks", "vendors", "operating system"],
 )
 def test_names_stay_in_their_folders(pattern, folders):
-    folders += ("carry/modules/known_state.py",)  # a table of places in libraries
+    folders += ("carry/modules/known_state.py", "carry/snapshot/migrations.py")  # tables about libraries
     outside = {name: text for name, text in SOURCES.items() if not name.startswith(folders)}
     assert {name: found[0] for name, text in outside.items() if (found := re.search(pattern, text))} == {}
 

@@ -1,6 +1,5 @@
 """A short search for a tensor among the values that the user's code holds. It runs none of that code."""
 
-import collections
 import itertools
 import sys
 import types
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..core.modules import frames_outwards, is_users, module_of
-from ..core.walk import is_plumbing, own_dict
+from ..core.walk import is_plumbing, own_dict, walk
 
 _OBJECTS, _PARTS_OF_EACH = 2000, 32  # so that a look is short, however large the notebook
 
@@ -19,26 +18,20 @@ def users_locals(innermost: types.FrameType) -> list[object]:
 
 
 def finds_tensor(values: Iterable[object], is_wanted: Callable[[Any], bool]) -> bool:
-    torch, waiting, seen = sys.modules["torch"], collections.deque(values), set[int]()
+    """Whether a wanted tensor is among the values, or among the nearest objects that they hold."""
+    torch, roots = sys.modules["torch"], list(values)
+    nearest = walk(roots, lambda value: _parts(value, torch), nearest_first=True)
     with torch._C.DisableTorchFunction():
-        for _ in range(len(waiting) + _OBJECTS):
-            if not waiting:
-                break
-            value: Any = waiting.popleft()
-            if issubclass(type(value), torch.Tensor):
-                if is_wanted(value):
-                    return True
-            elif id(value) not in seen and len(waiting) < 10 * _OBJECTS:
-                seen.add(id(value))
-                waiting += _parts(value, torch)
-    return False
+        searched = itertools.islice(nearest, len(roots) + _OBJECTS)
+        return any(issubclass(type(value), torch.Tensor) and is_wanted(value) for value in searched)
 
 
 def _parts(value: Any, torch: Any) -> list[object]:
+    """Return the first few parts of a value."""
     kind = type(value)
     if issubclass(kind, torch.nn.Module):
         return [vars(value).get(name) for name in ("_parameters", "_buffers", "_modules")]
-    if issubclass(kind, type | types.ModuleType) or is_plumbing(value):
+    if issubclass(kind, type | types.ModuleType | torch.Tensor) or is_plumbing(value):
         return []
     parts: Iterable[object]
     if issubclass(kind, list | tuple):

@@ -8,10 +8,10 @@ from typing import Any
 
 from .. import carriers
 from ..carry import source_texts
-from ..carry.api import RANDOM_STATE
+from ..carry.api import RANDOM_STATE, Pieces
 from ..carry.devices.placement import DeviceMap
 from ..carry.modules import own, sources
-from ..carry.modules.packing import State, pack_with
+from ..carry.modules.packing import pack_with
 from ..carry.pickling.pickler import Rules, StandIns
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
@@ -29,7 +29,7 @@ def pack_call(
     random_states: bool = False,
     settings: bool = True,
 ) -> bytes:
-    """The arguments are copied here, so the caller may change them at once.
+    """Pack a call. The arguments are copied here, so the caller may change them at once.
 
     With `settings`, what the user's code has changed in libraries and in the process goes along.
     """
@@ -62,8 +62,11 @@ def pack_call(
     return snapshot.to_bytes()
 
 
-def _pack(objects: Mapping[str, object], modules: own.Modules, state: State) -> Snapshot:
-    """A module's global that cannot be sent becomes a placeholder, since the call may never use it."""
+def _pack(objects: Mapping[str, object], modules: own.Modules, state: Pieces) -> Snapshot:
+    """Make the snapshot of a call.
+
+    A module's global that cannot be sent becomes a placeholder, since the call may never use it.
+    """
     pack = functools.partial(Snapshot, objects, DeviceMap(name="cpu"), is_call=True)
     try:
         return pack_with(modules, state, Rules(modules=modules), pack)
@@ -74,13 +77,17 @@ def _pack(objects: Mapping[str, object], modules: own.Modules, state: State) -> 
     return pack_with(modules, state, Rules(modules=modules), tolerant)
 
 
-def _state(shell: Any, random_states: bool) -> State:
-    """Without a shell, no settings."""
+def _state(shell: Any, random_states: bool) -> Pieces:
+    """Capture the random states if asked, and the settings if there is a shell."""
     if not (shell or random_states):
         return {}
     shared = [name for name, carrier in carriers.present().items() if not carrier.is_notebooks_own]
     pieces = carriers.capture(shell, {}, only=shared).items()
-    return {label: one for label, one in pieces if (random_states if label.endswith(RANDOM_STATE) else shell)}
+    return {
+        label: piece
+        for label, piece in pieces
+        if (random_states if piece.key.kind == RANDOM_STATE else shell)
+    }
 
 
 def unpack_result(data: memoryview | None) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import frameworks
-from ..carry.api import REBUILDERS, ArrayFacts, Carrier
+from ..carry.api import REBUILDERS, ArrayFacts, Carrier, Piece, Pieces, StateKey
 from ..core.errors import DeviceError, DeviceWarning, describe
 from ..core.import_hooks import when_imported
 from ..core.unreadable import Unreadable
@@ -100,32 +100,31 @@ def _rebuilder(name: str) -> Callable[..., Any]:
 _rebuilder.__module__ = "devwidget"
 
 
-def capture(
-    shell: Any, variables: Mapping[str, object], *, only: Collection[str] | None = None
-) -> dict[str, tuple[str, object]]:
+def capture(shell: Any, variables: Mapping[str, object], *, only: Collection[str] | None = None) -> Pieces:
     """Each piece of library state with its carrier's name. A carrier that fails gives its error."""
-    pieces: dict[str, tuple[str, object]] = {}
+    pieces: Pieces = {}
     for name, carrier in present().items():
         if only is not None and name not in only:
             continue
         try:
-            pieces |= {label: (name, state) for label, state in carrier.capture(shell, variables).items()}
+            states = carrier.capture(shell, variables)
         except Exception as error:
-            pieces[f"{name}'s state"] = (name, Unreadable(error))
+            states = {StateKey("unreadable", f"{name}'s state"): Unreadable(error)}
+        pieces |= {key.label: Piece(name, key, state) for key, state in states.items()}
     return pieces
 
 
-def restore(name: str, label: str, state: object, shell: Any) -> None:
+def restore(name: str, key: StateKey, state: object, shell: Any) -> None:
     """Now, or else when the library is imported."""
 
     def later() -> None:
         try:
-            named(name).restore(label, state, shell)
+            named(name).restore(key, state, shell)
         except Exception as error:  # which must not break the user's import
-            warnings.warn(f"Not carried: {label} ({describe(error)})", DeviceWarning, stacklevel=1)
+            warnings.warn(f"Not carried: {key.label} ({describe(error)})", DeviceWarning, stacklevel=1)
 
     if name in present():
-        named(name).restore(label, state, shell)
+        named(name).restore(key, state, shell)
     elif (library := name.removeprefix(_SUPPLIED)) not in sys.modules:
         when_imported(library, later)
 

@@ -5,7 +5,7 @@ import importlib.metadata
 from collections.abc import Mapping
 from typing import Any
 
-from ..carry.api import Carrier, Reducer
+from ..carry.api import Carrier, Reducer, StateKey
 
 
 @functools.cache
@@ -35,9 +35,13 @@ class Supplied(Carrier):
         reduced = self._supplied.reduce(value) if hasattr(self._supplied, "reduce") else None
         return NotImplemented if reduced is None else reduced
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         has_state = hasattr(self._supplied, "get_state")
-        return {f"{self._library}'s own state": self._supplied.get_state()} if has_state else {}
+        return (
+            {StateKey("state", f"{self._library}'s own state"): self._supplied.get_state()}
+            if has_state
+            else {}
+        )
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         self._supplied.set_state(state)

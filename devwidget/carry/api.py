@@ -10,8 +10,8 @@ import ctypes
 import enum
 import types
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -26,11 +26,10 @@ Traits = tuple[tuple[int, ...], str, bool, tuple[tuple[int, ...], str] | None]
 """An array's shape and dtype, whether it requires a gradient, and the shape and dtype of its gradient."""
 Describer = Callable[[Any], Traits]
 HOST = "host"
-RANDOM_STATE = "random state"
-"""Ends the label of each piece of library state that a comparison needs."""
+RANDOM_STATE = "random_state"
+"""The kind of each piece of library state that a comparison needs."""
 REBUILDERS: dict[str, Callable[..., Any]] = {}
 FOLDED_ONTO_FEWER = "Folded onto fewer cards, until their own are back"
-LOADERS_MODEL = "a data loader runs this model, on the host"
 
 
 class Alive(Exception):
@@ -70,6 +69,52 @@ def rebuilder(name: str) -> Callable[[F], F]:
     return register
 
 
+@dataclass(frozen=True)
+class StateKey:
+    """Identifies one piece of a library's global state. Saves store `kind` and `which`, so keep those."""
+
+    kind: str
+    label: str = field(compare=False)
+    """What messages call the piece. It must differ from every other label, and may be reworded."""
+    which: str = ""
+    """Tells apart several pieces of one kind, such as figures."""
+
+
+class Piece(NamedTuple):
+    """A piece of library state, with the name of the carrier that has captured it."""
+
+    carrier: str
+    key: StateKey
+    state: object
+
+
+Pieces = dict[str, Piece]
+"""Pieces of library state by their labels, which a snapshot lists beside the variables' names."""
+
+
+class Cause(enum.StrEnum):
+    """The reasons for an array's place that code acts on. Saves store these values."""
+
+    KEPT = "kept"
+    MISSING_DTYPE = "missing_dtype"
+    FOLDED = "folded"
+    LOADERS_MODEL = "loaders_model"
+    RANDOM_STATE = "random_state"
+
+
+class Reason(Struct, frozen=True, omit_defaults=True):
+    """Why an array is where it is. Only people read the `text`."""
+
+    text: str = ""
+    cause: Cause | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+
+NO_REASON = Reason()
+
+
 class Item(Struct, omit_defaults=True):
     """One storage or array."""
 
@@ -78,9 +123,9 @@ class Item(Struct, omit_defaults=True):
     origin: str = "cpu"
     home: str | None = None
     """HOST, or the device that it left; None if it has no history."""
-    reason: str = ""
+    reason: Reason = NO_REASON
     """Why it is at `origin`."""
-    host_data: str = ""
+    host_data: Reason = NO_REASON
     """Why it should not leave the CPU unasked."""
     kept: bool = False
     pinned: bool = False
@@ -103,7 +148,7 @@ class Landing:
 
     device: str = "cpu"
     home: str | None = None
-    reason: str = ""
+    reason: Reason = NO_REASON
 
 
 @dataclass(slots=True)
@@ -206,13 +251,10 @@ class Packing(MakesOnce):
         self.index: dict[Hashable, int] = {}
         self.arrays: dict[str, list[object]] = {}
         """The arrays to check after loading, under the variable in which each was first met."""
-        self.host_data: dict[Hashable, str] = {}
+        self.host_data: dict[Hashable, Reason] = {}
         self.follows: dict[Hashable, Hashable] = {}
-        self.walked: set[int] = set()
-        self.trained: set[Hashable] = set()
-        """The parameters that an optimizer or a trainer updates."""
-        self.loaders_models: list[tuple[set[Hashable], set[Hashable]]] = []
-        """The parameters and all arrays of each model that data loading can reach."""
+        self.after_pickling: list[Callable[[Packing], object]] = []
+        """Run once all is pickled, for a carrier's decisions that depend on the whole notebook."""
         self.device_holders: list[DeviceHolder] = []
         self.follow_ups: list[FollowUp] = []
         self.destructible: list[object] = []
@@ -226,8 +268,6 @@ class Packing(MakesOnce):
         """For each variable, by the id of what is replaced."""
         self.remarks: dict[str, dict[str, None]] = {}
         """The variables of which the summary says something."""
-        self.cut_graphs: dict[str, None] = {}
-        """The variables that hold more than a number whose autograd graph stays behind."""
         self.files: set[str] = set()
         """The files of the code that is pickled by value."""
         self.codes: dict[bytes, tuple[types.CodeType, str]] = {}
@@ -372,14 +412,14 @@ class Carrier:
         """Whether two variables may each have a copy of such an object, with nobody able to tell."""
         return False
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        """Whole values, not changes, each under a label that reads well in a message."""
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        """Return the pieces of the library's global state, as whole values and not as changes."""
         return {}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         """Runs once the variables are loaded, and the library is imported."""
 
-    def holds_work(self, label: str) -> bool:
+    def holds_work(self, key: StateKey) -> bool:
         """Whether a switch must stop rather than go on without this piece of its state."""
         return False
 

@@ -81,7 +81,7 @@ class Notebook:
             with contextlib.suppress(DeviceError):  # an earlier switch has dropped it
                 if (
                     path in variables
-                    or changes.has_piece(path)
+                    or changes.has_work_at(path)
                     or type(paths.resolve(path, moving).value) is not Placeholder
                 ):
                     left[path] = "--drop"
@@ -145,7 +145,7 @@ class Notebook:
         reader.load(destination, pick=pick, drop=drop, shell=self._shell, names_paths=can_save_again)
         unloaded = {
             one.name: drop[one.name] for one in manifest.entries if one.name in drop and not one.module
-        } | changes.with_cure(reader.failures)
+        } | reader.failures
         if changed := self._check(reader, drop):
             raise UnmovableVariables(changed)
         plan = device_names.plan(
@@ -180,7 +180,6 @@ class Notebook:
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
         """Why each of some paths is not as it was. A snapshot may be older than the wish to drop a path."""
         changed = arrival.differences(reader.expectations, reader.values, reader.remarks)
-        salvaged = _roots(reader.left)
         for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
             with contextlib.suppress(DeviceError):
                 if type((place := paths.resolve(path, reader.values)).value) is not Placeholder:
@@ -189,7 +188,7 @@ class Notebook:
         return {
             path: why
             for path, why in changed.items()
-            if path not in drop and paths.root_of(path) not in salvaged
+            if path not in drop and paths.root_of(path) not in reader.salvaged
         }
 
     def release(
@@ -258,10 +257,6 @@ class Notebook:
 
 def _is_shells_own(name: str) -> bool:
     return name in _SHELLS_OWN or any(adapter.owns_global(name) for adapter in frameworks.imported())
-
-
-def _roots(left: Collection[str]) -> set[str]:
-    return {paths.root_of(path.removeprefix("a part of ")) for path in left}
 
 
 def _reordered(reader: SnapshotReader) -> list[str]:

@@ -14,7 +14,7 @@ from ..core.errors import DeviceError, UnmovableVariables
 from ..core.target import device_type
 from ..core.walk import own_dict
 from . import framework_options, outputs, paths, shell_setup, source_texts, summary_paths
-from .api import Call, Purpose, will_return
+from .api import Call, Pieces, Purpose, will_return
 from .checks import losses, text_hashes
 from .devices import device_names, retarget, steering
 from .devices.placement import DeviceMap
@@ -46,7 +46,9 @@ class Saving:
         try:
             with contextlib.ExitStack() as undo:
                 variables, dropped = dict(moving), self._values_at(left)
-                for path in itertools.filterfalse(changes.has_piece, left.keys() - self.shell.user_ns.keys()):
+                for path in itertools.filterfalse(
+                    changes.has_work_at, left.keys() - self.shell.user_ns.keys()
+                ):
                     with contextlib.suppress(DeviceError):  # its variable is left whole
                         undo.callback(paths.cut(paths.resolve(path, variables), left[path], variables))
                 return self._pack(variables, left, stand_ins, dropped)
@@ -109,7 +111,7 @@ class Saving:
             purpose=self.purpose,
         )
         shown, not_shown = outputs.to_carry(shell, self.purpose, moving, dropped)
-        state |= {label: ("IPython", piece) for label, piece in shown.items()}
+        state |= outputs.as_pieces(shown)
         snapshot = pack_with(modules, state, rules, save)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **moving}
         if stand_ins is not StandIns.FOR_ALL:
@@ -141,10 +143,14 @@ class Saving:
         snapshot.manifest.unsaved.update(framework_options.losses(setup.options) | private_names.vanished())
         return snapshot
 
-    def _state(self, moving: Mapping[str, Any]) -> dict[str, tuple[str, object]]:
+    def _state(self, moving: Mapping[str, Any]) -> Pieces:
         state = carriers.capture(self.shell, moving)
         if self.purpose is Purpose.SAVE:  # the screen and the front end stay with this kernel
-            return {label: one for label, one in state.items() if one[0] not in ("ipywidgets", "front_end")}
+            return {
+                label: piece
+                for label, piece in state.items()
+                if piece.carrier not in ("ipywidgets", "front_end")
+            }
         return state
 
     def _setup(self, snapshot: Snapshot, libraries: list[str]) -> Setup:
@@ -180,7 +186,6 @@ class Saving:
         manifest.notes = Notes(
             left=left,
             left_earlier={name: why for name, why in earlier.left.items() if name not in shell.user_ns},
-            cut_graphs=[name for name in packing.cut_graphs if not outputs.is_result(name)],
             remarks=manifest.notes.remarks
             | {opening: list(names) for opening, names in packing.remarks.items()},
             sources=source_texts.cell_sources(packing.files, shell),

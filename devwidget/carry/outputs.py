@@ -8,11 +8,12 @@ from typing import Any
 from .. import carriers, frameworks
 from ..core.target import device_type
 from ..core.walk import ATOMS, is_plumbing, reachable
-from .api import Call, Item, Purpose
+from .api import Call, Item, Piece, Pieces, Purpose, Reason, StateKey
 from .pickling.placeholders import placeholder
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
+KIND = "output"
 _NOT_CARRIED = "Outputs not carried, since they hold {}"
 
 
@@ -43,6 +44,10 @@ def to_carry(
     return pieces, remarks
 
 
+def as_pieces(outputs: Mapping[str, object]) -> Pieces:
+    return {path: Piece("IPython", StateKey(KIND, path, path), output) for path, output in outputs.items()}
+
+
 def _has_device_memory(parts: Iterable[object]) -> bool:
     return any(
         device_type(facts.device) not in ("cpu", "meta") for _, _, facts in carriers.arrays_among(parts)
@@ -53,7 +58,7 @@ def keep_on_host(items: Iterable[Item]) -> None:
     """An array that only an output holds is not worth device memory."""
     for item in items:
         if is_result(item.variable):
-            item.host_data = "only an output holds it"
+            item.host_data = Reason("only an output holds it")
 
 
 def results(shell: Any) -> dict[str, object]:

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from ..core.target import device_type
 from ..frameworks import TORCH
-from .api import FOLDED_ONTO_FEWER, LOADERS_MODEL, Item, Landing, will_return
+from .api import FOLDED_ONTO_FEWER, Cause, Item, Landing, will_return
 from .checks import text_hashes
-from .devices import placement, retarget
+from .devices import retarget
 from .snapshot.format import Manifest
 
 
@@ -21,7 +21,6 @@ class Report(Struct, kw_only=True):
     variables: int
     nbytes: int
     moved: dict[str, Moved]
-    cut_graphs: list[str]
     narrower: list[str]
     parted: list[str]
     for_loaders: list[str]
@@ -38,7 +37,7 @@ class Report(Struct, kw_only=True):
 
 def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
     """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
-    pairs = _explicit(manifest, landings)
+    pairs = _torchs_items(manifest, landings)
     still_away = any(landing.device != "cpu" or will_return(landing.home) for _, landing in pairs)
     now = [item.variable for item, landing in pairs if _is_moved(item, landing)]
     return list(dict.fromkeys([*(manifest.notes.moved if still_away else []), *now]))
@@ -46,14 +45,14 @@ def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str
 
 def held_back_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
     """The variables that a switch keeps on the CPU, if they or others have been on a device or go to one."""
-    pairs = _explicit(manifest, landings)
+    pairs = _torchs_items(manifest, landings)
     if all(item.origin == landing.device == "cpu" for item, landing in pairs):
         return []
-    reasons = (placement.KEPT, placement.NARROWER)
-    return list(dict.fromkeys(item.variable for item, landing in pairs if landing.reason in reasons))
+    causes = (Cause.KEPT, Cause.MISSING_DTYPE)
+    return list(dict.fromkeys(item.variable for item, landing in pairs if landing.reason.cause in causes))
 
 
-def _explicit(manifest: Manifest, landings: Sequence[Landing]) -> list[tuple[Item, Landing]]:
+def _torchs_items(manifest: Manifest, landings: Sequence[Landing]) -> list[tuple[Item, Landing]]:
     return [pair for pair in zip(manifest.items, landings, strict=True) if pair[0].framework == TORCH.name]
 
 
@@ -78,7 +77,7 @@ def report(
     folded = _owners(
         item
         for item, landing in pairs
-        if landing.reason == placement.FOLDED and landing.device != item.origin
+        if landing.reason.cause is Cause.FOLDED and landing.device != item.origin
     )
     return Report(
         variables=len(variables - unloaded.keys() - manifest.notes.left.keys()),
@@ -87,10 +86,11 @@ def report(
         moved={
             device: Moved(_owners(items), sum(one.nbytes for one in items)) for device, items in moved.items()
         },
-        cut_graphs=manifest.notes.cut_graphs,
-        narrower=_owners(item for item, landing in pairs if landing.reason == placement.NARROWER),
+        narrower=_owners(item for item, landing in pairs if landing.reason.cause is Cause.MISSING_DTYPE),
         parted=_owners(item for item, _ in pairs if len(devices_of_block[item.block]) > 1),
-        for_loaders=_owners(item for item, landing in pairs if landing.reason == LOADERS_MODEL and on_device),
+        for_loaders=_owners(
+            item for item, landing in pairs if landing.reason.cause is Cause.LOADERS_MODEL and on_device
+        ),
         retargeted=[
             f"{label} = {repr(value) if isinstance(value, str) else value}"
             for label, value in plan.new_values().items()

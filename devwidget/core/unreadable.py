@@ -2,28 +2,30 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from .errors import DeviceError, describe
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands for a piece of state or an option that could not be read. Pickling it gets it named."""
+    """A stand-in for state or an option that could not be read. Pickling it fails, so the loss is named."""
 
     error: Exception
 
     def __reduce__(self) -> NoReturn:
-        # Its own error would get a traceback, whose frames hold this, and all else, until a collection.
+        # Raising `self.error` would give it a traceback, whose frames hold everything until a collection.
         raise DeviceError(describe(self.error))
 
 
-def read_each(readers: Mapping[str, Callable[[], object]]) -> dict[str, object]:
+def read_each(readers: Mapping[Key, Callable[[], object]]) -> dict[Key, object]:
     """Read pieces of a library's state, so that one which fails stays behind alone."""
     pieces = {}
-    for label, read in readers.items():
+    for key, read in readers.items():
         try:
-            pieces[label] = read()
+            pieces[key] = read()
         except Exception as error:
-            pieces[label] = Unreadable(error)
+            pieces[key] = Unreadable(error)
     return pieces

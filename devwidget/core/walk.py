@@ -1,6 +1,7 @@
 """Finding what an object holds, without running any of its code."""
 
 import builtins
+import collections
 import contextlib
 import dis
 import functools
@@ -9,7 +10,7 @@ import itertools
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from .modules import is_users
@@ -27,43 +28,64 @@ _BETWEEN_PAUSES = 20_000
 _class_caches: list[Any] = []
 
 
+def walk(
+    roots: Iterable[T],
+    parts_of: Callable[[T], Iterable[T]],
+    *,
+    skip: Callable[[T], bool] | None = None,
+    seen: set[Any] | None = None,
+    identity: Callable[[T], Hashable] = id,
+    nearest_first: bool = False,
+) -> Iterator[T]:
+    """Yield each node of a graph once, without recursion. Numbers, texts and what `skip` picks are left out.
+
+    A node's parts are asked for only after it has been yielded. `seen` grows by the `identity` of each node,
+    so several walks can share it.
+    """
+    seen = set() if seen is None else seen
+    waiting = collections.deque(roots)
+    take = waiting.popleft if nearest_first else waiting.pop
+    while waiting:
+        node = take()
+        if type(node) in ATOMS or (key := identity(node)) in seen or (skip and skip(node)):
+            continue
+        seen.add(key)
+        yield node
+        waiting += parts_of(node)
+
+
 def reachable(
     root: object, seen: set[int] | None = None, skip: Callable[[object], bool] = lambda _: False
 ) -> Iterator[object]:
-    """Every object that `root` holds, short of modules, classes, globals and what `skip` excludes."""
-    return _walk(root, seen, lambda found: issubclass(type(found), _OPAQUE) or skip(found), _held)
+    """Yield every object that `root` holds, short of modules, classes, globals and what `skip` excludes."""
+
+    def is_outside(value: object) -> bool:
+        return issubclass(type(value), _OPAQUE) or skip(value) or is_globals(value)
+
+    return walk([root], direct_parts, skip=is_outside, seen=seen)
 
 
 def reachable_by_code(
     root: object, seen: set[int] | None = None, skip: Callable[[object], bool] = lambda _: False
 ) -> Iterator[object]:
-    """The containers and instances that calling `root` can come upon.
+    """Yield the containers and instances that calling `root` can come upon.
 
     That takes in the user's classes and modules, and the globals that the user's functions name.
     """
-    return _walk(root, seen, lambda found: is_plumbing(found) or skip(found), _within_reach)
+
+    def is_outside(value: object) -> bool:
+        return is_plumbing(value) or skip(value) or is_globals(value)
+
+    return walk([root], _within_reach, skip=is_outside, seen=seen)
 
 
-def _walk(
-    root: object,
-    seen: set[int] | None,
-    skip: Callable[[object], bool],
-    next_from: Callable[[object], list[object]],
-) -> Iterator[object]:
-    seen = set() if seen is None else seen
-    stack = [root]
-    while stack:
-        found = stack.pop()
-        if type(found) in ATOMS or id(found) in seen or skip(found):
-            continue
-        if type(found) is dict and "__builtins__" in found:
-            continue
-        seen.add(id(found))
-        yield found
-        stack += next_from(found)
+def is_globals(value: object) -> bool:
+    """Whether a value is the namespace of a module, which leads to the whole process."""
+    return type(value) is dict and "__builtins__" in value
 
 
-def _held(found: object) -> list[object]:
+def direct_parts(found: object) -> list[object]:
+    """Return the objects that a value refers to itself. A function's globals are not among them."""
     if type(found) is types.FunctionType:
         return [found.__closure__, found.__defaults__, found.__kwdefaults__]
     return gc.get_referents(found)
@@ -73,7 +95,7 @@ def _within_reach(found: object) -> list[object]:
     if type(found) is types.FunctionType:
         scope = found.__globals__
         names = globals_read(found.__code__) if is_users(scope.get("__name__")) else ()
-        return [*_held(found), *(scope.get(name) for name in names)]
+        return [*direct_parts(found), *(scope.get(name) for name in names)]
     if issubclass(type(found), type):
         classes = [cls for cls in found.__mro__ if is_users(cls.__module__)]  # type: ignore[attr-defined]
         return [value for cls in classes for value in vars(cls).values()]

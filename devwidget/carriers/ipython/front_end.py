@@ -10,19 +10,22 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ...carry import front_end_names
-from ...carry.api import Carrier
+from ...carry.api import Carrier, StateKey
 from ...carry.modules import by_hand
 from ...carry.modules.patches import users_objects
 from ...core.errors import DeviceError
 from ...core.walk import is_plumbing, reachable
 
-_LABELS, _METHODS = "the front end's names", "the shell's replaced methods"
+_LABELS, _METHODS = (
+    StateKey("labels", "the front end's names"),
+    StateKey("methods", "the shell's replaced methods"),
+)
 
 
 class FrontEndCarrier(Carrier):
     is_notebooks_own = True
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         if shell is None:
             return {}
         methods = _replaced_methods(shell)
@@ -30,14 +33,17 @@ class FrontEndCarrier(Carrier):
         return {
             _LABELS: front_end_names.labels(shell),
             _METHODS: {name: method for name, method in methods.items() if name not in tied},
-            **{f"the shell's replaced {name}": _Tied() for name in tied},
-            **{f"the module {name}": (name, one) for name, one in by_hand.made_modules(variables).items()},
+            **{StateKey("method", f"the shell's replaced {name}", name): _Tied() for name in tied},
+            **{
+                StateKey("module", f"the module {name}", name): (name, one)
+                for name, one in by_hand.made_modules(variables).items()
+            },
         }
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _LABELS:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _LABELS:
             shell.push(state, interactive=False)
-        elif label == _METHODS:
+        elif key == _METHODS:
             vars(shell).update(state)
         elif by_hand.is_by_hand(there := sys.modules.setdefault(*state)):
             vars(there).update(vars(state[1]))

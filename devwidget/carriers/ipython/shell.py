@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ...carry import front_end_names, outputs, shell_setup
-from ...carry.api import Carrier, Packing, Reducer, rebuilder
+from ...carry.api import Carrier, Packing, Reducer, StateKey, rebuilder
 from ...carry.modules import imports, sources
 from ...carry.modules.patches import holding_users_objects
 from ...core.modules import is_users
@@ -42,16 +42,16 @@ class ShellCarrier(Carrier):
         packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
         return _reduce_part if packages & {"IPython", "ipykernel"} or kind.__name__ == "Config" else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         if shell is None:
             return {}
-        pieces = {label: (read(shell),) for label, (read, _) in _PIECES.items()}
+        pieces = {key: (read(shell),) for key, (read, _) in _PIECES.items()}
         return {**pieces, **_hidden_variables(shell)}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label in _PIECES:
-            _PIECES[label][1](shell, *state)
-        elif outputs.is_result(label):
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key in _PIECES:
+            _PIECES[key][1](shell, *state)
+        elif key.kind == outputs.KIND:
             outputs.set_result(shell, *state)
         else:
             shell.push(state, interactive=False)
@@ -229,25 +229,29 @@ def _set_reloading(shell: Any, state: Any) -> None:
         magics.loaded_modules.update(state[1]["times"])
 
 
-_PIECES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]] = {
-    "the values of %config": (_config, _set_config),
-    "the shell's settings": (_settings, _set_settings),
-    "your extensions": (
+_PIECES: dict[StateKey, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]] = {
+    StateKey("config", "the values of %config"): (_config, _set_config),
+    StateKey("settings", "the shell's settings"): (_settings, _set_settings),
+    StateKey("extensions", "your extensions"): (
         shell_setup.own_extensions,
         lambda shell, names: shell.extension_manager.loaded.update(names),
     ),
-    "your magics and aliases": (_magics, _set_magics),
-    "your hooks in the shell": (_hooks, _set_hooks),
-    "your ways of displaying": (_printers, _set_printers),
-    "the hooks on what is displayed": (_display_hooks, _set_display_hooks),
-    "the state of %autoreload": (_reloading, _set_reloading),
+    StateKey("magics", "your magics and aliases"): (_magics, _set_magics),
+    StateKey("hooks", "your hooks in the shell"): (_hooks, _set_hooks),
+    StateKey("printers", "your ways of displaying"): (_printers, _set_printers),
+    StateKey("display_hooks", "the hooks on what is displayed"): (_display_hooks, _set_display_hooks),
+    StateKey("autoreload", "the state of %autoreload"): (_reloading, _set_reloading),
 }
 
 
-def _hidden_variables(shell: Any) -> dict[str, object]:
+def _hidden_variables(shell: Any) -> dict[StateKey, object]:
     values = front_end_names.values(shell)
     imported = (
         imports.by_reference(sources.of_notebook(shell, ()), values, with_definitions=True) if values else {}
     )
-    own = {f"the start-up variable {name}": {name: values[name]} for name in values if name not in imported}
-    return {"the names that were imported at start-up": imported, **own}
+    own = {
+        StateKey("variable", f"the start-up variable {name}", name): {name: values[name]}
+        for name in values
+        if name not in imported
+    }
+    return {StateKey("imports", "the names that were imported at start-up"): imported, **own}

@@ -12,14 +12,14 @@ from typing import Any
 
 import cloudpickle
 
-from ...carry.api import LOADING, Alive, Carrier, Packing, Purpose, Reducer, rebuilder
+from ...carry.api import LOADING, Alive, Carrier, Packing, Purpose, Reducer, StateKey, rebuilder
 from ...carry.pickling.placeholders import Placeholder
 from ...carry.reducer_helpers import built
 from ...core.walk import own_dict, reachable
 from ..libraries.traitlets import with_traits
 
 TARGET = "jupyter.widget"
-_STAYS, _SCREEN = "_devwidget_stays", "the widgets on screen"
+_STAYS, _SCREEN = "_devwidget_stays", StateKey("screen", "the widgets on screen")
 _COMM_CLASSES = (("comm.base_comm", "BaseComm"), ("ipykernel.comm.comm", "Comm"))
 _ONLY_SHOWING = ("HTMLView", "HTMLMathView", "LabelView", "ValidView")
 _COMM_CALLBACKS = ("_msg_callback", "_close_callback")
@@ -113,15 +113,20 @@ class WidgetsCarrier(Carrier):
         is_comm = any((base.__module__, base.__name__) in _COMM_CLASSES for base in kind.__mro__)
         return _reduce_comm if is_comm else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         """Each is a piece, since the screen may show one that no variable holds."""
         widgets = _notebooks_widgets()
-        pieces = {f"the widget {type(one).__name__} {one.model_id[:8]}": one for one in widgets}
+        pieces = {
+            StateKey(
+                "widget", f"the widget {type(widget).__name__} {widget.model_id[:8]}", widget.model_id
+            ): widget
+            for widget in widgets
+        }
         return {**pieces, _SCREEN: {one.model_id: _Looks(one) for one in widgets}} if widgets else {}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         loading = LOADING.get()
-        if label == _SCREEN:
+        if key == _SCREEN:
             for comm_id in state.keys() - loading.comms.keys():
                 loading.duties.append(
                     functools.partial(_show_disabled, _comm(comm_id, TARGET), state[comm_id])
@@ -136,7 +141,7 @@ class WidgetsCarrier(Carrier):
         has_controls = any(hasattr(widget, "disabled") for widget in closing)
         for widget in closing:
             widget.close()
-        return [_SCREEN] if has_controls else []
+        return [_SCREEN.label] if has_controls else []
 
 
 CARRIER = WidgetsCarrier()

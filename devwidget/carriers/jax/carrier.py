@@ -26,6 +26,7 @@ from ...carry.api import (
     Memory,
     Packing,
     Reducer,
+    StateKey,
     Step,
     Traits,
     rebuilder,
@@ -38,7 +39,10 @@ from ...frameworks.jax.adapter import backend_name, backends
 from ..libraries.numpy import as_bytes, dtype_name
 from . import contexts, programs, pytrees
 
-_CONTEXTS, _PYTREES = "JAX's entered contexts", "the classes registered as pytrees"
+_CONTEXTS, _PYTREES = (
+    StateKey("contexts", "JAX's entered contexts"),
+    StateKey("pytrees", "the classes registered as pytrees"),
+)
 # By id, since arrays are not hashable: where each array came from, and the index it was committed to.
 _history: dict[int, tuple[Landing, int | None]] = {}
 # The shape and device indices that each shrunken mesh had.
@@ -93,19 +97,19 @@ class JaxCarrier(Carrier):
     def registrations(self, cls: type) -> list[Step]:
         return pytrees.registration(cls)
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         return read_each(
             {
-                "JAX's mesh": _mesh_in_use,
+                StateKey("mesh", "JAX's mesh"): _mesh_in_use,
                 _CONTEXTS: contexts.entered,
                 _PYTREES: lambda: pytrees.of_library_classes(variables.values()),
             }
         )
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _CONTEXTS:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _CONTEXTS:
             contexts.enter(state)
-        elif label == _PYTREES:
+        elif key == _PYTREES:
             pytrees.register(state)
         elif state is not None:
             jax.set_mesh(state)
@@ -124,7 +128,7 @@ class JaxCarrier(Carrier):
         data = _data(value)
         count = len(data.sharding.device_set)
         where = f"{count} devices" if count > 1 else str(next(iter(data.sharding.device_set)).id)
-        reason = _history.get(id(data), (Landing(), None))[0].reason
+        reason = _history.get(id(data), (Landing(), None))[0].reason.text
         return ArrayFacts("jax", ("jax", id(data)), f"{_backend(data)}:{where}", data.nbytes, reason)
 
     def describer(self, kind: type) -> Describer | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from ...carry.api import LOADING, Alive, Packing, rebuilder
+from ...carry.api import LOADING, Alive, Packing, StateKey, rebuilder
 from ...carry.reducer_helpers import (
     Stays,
     TableCarrier,
@@ -316,13 +316,17 @@ def _type(name: str) -> Any:
 class DuckDBCarrier(TableCarrier):
     is_notebooks_own = True
 
-    def holds_work(self, label: str) -> bool:
+    def holds_work(self, key: StateKey) -> bool:
         return True
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {"DuckDB's default connection": duckdb.default_connection()} if shell else {}
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        return (
+            {StateKey("connection", "DuckDB's default connection"): duckdb.default_connection()}
+            if shell
+            else {}
+        )
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         duckdb.set_default_connection(state)
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ...carry.api import Carrier, Packing, Reducer, rebuilder
+from ...carry.api import Carrier, Packing, Reducer, StateKey, rebuilder
 from ...core.modules import library_names
 
 
@@ -15,10 +15,12 @@ class JoblibCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         return _reduce_default if "joblib._Sentinel" in library_names(kind) else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {"joblib's settings": dict(vars(sys.modules["joblib.parallel"]._backend))}
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        return {
+            StateKey("settings", "joblib's settings"): dict(vars(sys.modules["joblib.parallel"]._backend))
+        }
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         settings = vars(sys.modules["joblib.parallel"]._backend)
         settings.clear()
         settings.update(state)

@@ -11,11 +11,14 @@ from keras.src.saving import object_registration
 from keras.src.saving.keras_saveable import KerasSaveable
 from keras.src.utils.tracking import Tracker
 
-from ...carry.api import RANDOM_STATE, Call, Carrier, Packing, Reducer, blank, rebuilder
+from ...carry.api import RANDOM_STATE, Call, Carrier, Packing, Reducer, StateKey, blank, rebuilder
 from ...core.errors import DeviceError
 
-_SETTINGS, _SESSION = "Keras's settings", "Keras's session"
-_CUSTOM, _SEEDS = "Keras's custom objects", f"Keras's {RANDOM_STATE}"
+_SETTINGS, _SESSION = StateKey("settings", "Keras's settings"), StateKey("session", "Keras's session")
+_CUSTOM, _SEEDS = (
+    StateKey("custom_objects", "Keras's custom objects"),
+    StateKey(RANDOM_STATE, "Keras's random state"),
+)
 _OPTIONS = ("_FLOATX", "_EPSILON", "_IMAGE_DATA_FORMAT", "_MAX_EPOCHS", "_MAX_STEPS_PER_EPOCH")
 _REGISTRIES = ("GLOBAL_CUSTOM_OBJECTS", "GLOBAL_CUSTOM_NAMES")
 _COMPILED = ("train_function", "test_function", "predict_function")
@@ -33,7 +36,7 @@ class KerasCarrier(Carrier):
             return _reduce_tracker
         return _reduce_saveable if kind.__reduce__ is KerasSaveable.__reduce__ else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         return {
             _SETTINGS: {name: value for name, value in vars(config).items() if name in _OPTIONS},
             _CUSTOM: {name: dict(getattr(object_registration, name)) for name in _REGISTRIES},
@@ -41,14 +44,14 @@ class KerasCarrier(Carrier):
             _SEEDS: _session(_SEEDS),
         }
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _SETTINGS:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _SETTINGS:
             vars(config).update(state)
-        elif label == _CUSTOM:
+        elif key == _CUSTOM:
             for name, entries in state.items():
                 getattr(object_registration, name).update(entries)
         else:
-            for name in _session(label):
+            for name in _session(key):
                 delattr(global_state.GLOBAL_STATE_TRACKER, name)
             vars(global_state.GLOBAL_STATE_TRACKER).update(state)
 
@@ -56,12 +59,12 @@ class KerasCarrier(Carrier):
 CARRIER = KerasCarrier()
 
 
-def _session(label: str) -> dict[str, Any]:
+def _session(key: StateKey) -> dict[str, Any]:
     """The policy, the counts behind automatic names and so on, or else the seeds."""
     return {
         name: value
         for name, value in vars(global_state.GLOBAL_STATE_TRACKER).items()
-        if ("seed" in name) == (label == _SEEDS) and not name.startswith("_")  # those are by tensors' ids
+        if ("seed" in name) == (key == _SEEDS) and not name.startswith("_")  # those are by tensors' ids
     }
 
 

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ...carry.api import Carrier, Packing, Reducer
+from ...carry.api import Carrier, Packing, Reducer, StateKey
 from ...carry.reducer_helpers import by_attributes, on_take_over
 from ...core.modules import library_names
 
-_COLOURS, _FONTS = "matplotlib's named colours", "matplotlib's fonts"
-_BACKEND, _FIGURE = "matplotlib's backend", "pyplot's figure "
+_COLOURS, _FONTS = StateKey("colours", "matplotlib's named colours"), StateKey("fonts", "matplotlib's fonts")
+_BACKEND, _FIGURE = StateKey("backend", "matplotlib's backend"), "figure"
 _WIDGETS = "ipympl.backend_nbagg"
 _IPYTHONS_NAMES = {"matplotlib_inline.backend_inline": "inline", _WIDGETS: "widget", "ipympl": "widget"}
 
@@ -32,29 +32,34 @@ class MatplotlibCarrier(Carrier):
             return _reduce_callbacks
         return _reduce_artist if "matplotlib.Artist" in names else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         settings = dict.items(sys.modules["matplotlib"].rcParams)  # asking for the backend would choose one
         fonts = getattr(sys.modules.get("matplotlib.font_manager"), "fontManager", None)
-        pieces: dict[str, object] = {
-            "matplotlib's rcParams": {name: value for name, value in settings if name != "backend"},
+        pieces: dict[StateKey, object] = {
+            StateKey("settings", "matplotlib's rcParams"): {
+                name: value for name, value in settings if name != "backend"
+            },
             _COLOURS: dict(sys.modules["matplotlib.colors"].get_named_colors_mapping()),
             _FONTS: sorted({font.fname for font in fonts.ttflist}) if fonts else [],
         }
         if not variables:  # a call, which has no use for the notebook's figures
             return pieces
-        figures = {f"{_FIGURE}{number}": (number, one.canvas.figure) for number, one in _managers().items()}
+        figures = {
+            StateKey(_FIGURE, f"pyplot's figure {number}", str(number)): (number, one.canvas.figure)
+            for number, one in _managers().items()
+        }
         return {_BACKEND: _backend(), **pieces, **figures}  # choosing a backend changes some settings
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _BACKEND:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _BACKEND:
             _use_backend(state, shell)
-        elif label.startswith(_FIGURE):
-            on_take_over(label, functools.partial(_give_to_pyplot, *state))
-        elif label == _COLOURS:  # seaborn changes what "b" means
+        elif key.kind == _FIGURE:
+            on_take_over(key.label, functools.partial(_give_to_pyplot, *state))
+        elif key == _COLOURS:  # seaborn changes what "b" means
             colours = sys.modules["matplotlib.colors"].get_named_colors_mapping()
             for name in [name for name in state if colours.get(name) != state[name]]:
                 colours[name] = state[name]
-        elif label == _FONTS:
+        elif key == _FONTS:
             _add_fonts(state)
         else:
             settings = sys.modules["matplotlib"].rcParams

@@ -5,14 +5,16 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ...carry.api import Carrier
+from ...carry.api import Carrier, StateKey
 
 
 class NestAsyncioCarrier(Carrier):
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {"nest_asyncio's patches": None} if hasattr(asyncio, "_nest_patched") else {}
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        return (
+            {StateKey("patches", "nest_asyncio's patches"): None} if hasattr(asyncio, "_nest_patched") else {}
+        )
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         sys.modules["nest_asyncio"].apply()
 
 

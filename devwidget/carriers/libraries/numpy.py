@@ -19,6 +19,7 @@ from ...carry.api import (
     Memory,
     Packing,
     Reducer,
+    StateKey,
     Traits,
     memory_at,
     rebuilder,
@@ -28,7 +29,7 @@ from ...compat import references
 from ...core.patches import Patches
 from ...core.platform.maps import named_maps
 
-_RANDOM = f"NumPy's {RANDOM_STATE}"
+_RANDOM = StateKey(RANDOM_STATE, "NumPy's random state")
 
 
 def as_bytes(array: Any) -> Any:
@@ -56,14 +57,16 @@ class NumpyCarrier(Carrier):
     def is_value(self, kind: type) -> bool:
         return issubclass(kind, np.dtype | np.number | np.ufunc)
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        pieces: dict[str, object] = {"NumPy's options": (np.get_printoptions(), np.geterr())}
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        pieces: dict[StateKey, object] = {
+            StateKey("options", "NumPy's options"): (np.get_printoptions(), np.geterr())
+        }
         if "numpy.random" in sys.modules:
             pieces[_RANDOM] = np.random.get_state(legacy=False)
         return pieces
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _RANDOM:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _RANDOM:
             generators: Any = np.random
             generators.set_bit_generator(getattr(generators, state["bit_generator"])())
             generators.set_state(state)

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from ...carry.api import LOADING, Carrier, Packing, Reducer, rebuilder
+from ...carry.api import LOADING, Carrier, Packing, Reducer, StateKey, rebuilder
 from ...carry.reducer_helpers import set_attributes
 
 
@@ -17,10 +17,10 @@ class PandasCarrier(Carrier):
         pandas = sys.modules["pandas"]
         return _note_sharing if issubclass(kind, pandas.DataFrame | pandas.Series | pandas.Index) else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        return {"pandas' options": _options()}
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        return {StateKey("options", "pandas' options"): _options()}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         for name, value in _options().items():
             if state.get(name, value) != value:
                 with warnings.catch_warnings(action="ignore"):

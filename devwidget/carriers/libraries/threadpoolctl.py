@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from ...carry.api import Carrier, Reducer, rebuilder
+from ...carry.api import Carrier, Reducer, StateKey, rebuilder
 from ...core.errors import DeviceError
 from ...core.modules import library_names
 from ...core.patches import Patches
@@ -58,14 +58,18 @@ class ThreadpoolCarrier(Carrier):
             return lambda pool, _: (_pool, (pool.filepath, pool.prefix))
         return None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         """A size that the user has not set comes from the machine and the environment, and stays behind."""
         limited = filter(_is_limited, _pools()) if _unlimited or _unwatched else ()
         return {
-            f"the threads of {os.path.basename(pool.filepath)}": (pool, pool.num_threads) for pool in limited
+            StateKey("threads", f"the threads of {os.path.basename(pool.filepath)}", pool.filepath): (
+                pool,
+                pool.num_threads,
+            )
+            for pool in limited
         }
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         pool, threads = state
         pool.set_num_threads(threads)
 

@@ -9,6 +9,7 @@ from ...carry.api import LOADING, Carrier, Packing, Reducer, rebuilder
 from ...core.modules import library_names
 from ...core.target import device_type
 from ..torch.tensors import keep_on_host, trainable_keys
+from ..torch.training import Training
 from .accelerate import obstacle
 
 
@@ -48,7 +49,7 @@ def _choose_kernels_again(model: Any) -> None:
 
 
 def _note_trainer(trainer: Any, packing: Packing) -> Any:
-    packing.trained |= trainable_keys(trainer.model)
+    Training.of(packing).trained.update(trainable_keys(trainer.model))
     if obstacle():
         keep_on_host(trainer, packing, "its Trainer cannot follow")
     return NotImplemented

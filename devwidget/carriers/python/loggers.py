@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ... import frameworks
-from ...carry.api import Carrier, Packing, Reducer, rebuilder
+from ...carry.api import Carrier, Packing, Reducer, StateKey, rebuilder
 from ...carry.modules.patches import holding_users_objects
 from ...core.modules import is_library, is_users
 
-_LEVELS = "the levels of the loggers"
+_LEVELS = StateKey("levels", "the levels of the loggers")
 _KERNELS = ("IPKernelApp", "ipykernel", "traitlets", "tornado", "devwidget", "Comm")
 
 
@@ -24,18 +24,21 @@ class LoggingCarrier(Carrier):
             (lambda manager, _: (getattr, (logging.Logger, "manager"))) if kind is logging.Manager else None
         )
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        levels, pieces = {}, dict[str, object]()
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        levels, pieces = {}, dict[StateKey, object]()
         for name, logger in {"root": logging.root, **logging.root.manager.loggerDict}.items():
             if isinstance(logger, logging.Logger) and name.partition(".")[0] not in _KERNELS:
                 if not _is_frameworks(logger) or logger.level not in (logging.NOTSET, logging.WARNING):
                     levels[name] = (logger.level, logger.propagate, logger.disabled)
                 if any(attached := (_handlers(logger), _filters(logger))) or logger is logging.root:
-                    pieces[f"the handlers of the logger {name}"] = (name, *attached)
+                    pieces[StateKey("handlers", f"the handlers of the logger {name}", name)] = (
+                        name,
+                        *attached,
+                    )
         return {_LEVELS: (levels, logging.root.manager.disable), **pieces}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _LEVELS:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _LEVELS:
             _set_levels(*state)
             return
         name, handlers, filters = state

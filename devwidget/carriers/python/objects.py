@@ -22,7 +22,7 @@ from typing import Any, TextIO, TypeGuard
 
 import cloudpickle
 
-from ...carry.api import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, rebuilder
+from ...carry.api import RANDOM_STATE, Call, Carrier, Packing, Purpose, Reducer, StateKey, rebuilder
 from ...carry.lasting import code_sources
 from ...carry.pickling import (
     across_pythons,
@@ -37,7 +37,10 @@ from ...core import walk
 from ...core.errors import DeviceError
 from ...core.modules import is_users
 
-_RANDOM, _FILTERS = f"Python's {RANDOM_STATE}", "the warning filters"
+_RANDOM, _FILTERS = (
+    StateKey(RANDOM_STATE, "Python's random state"),
+    StateKey("warning_filters", "the warning filters"),
+)
 _WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
@@ -54,13 +57,13 @@ class StandardCarrier(Carrier):
             return _reduce_url
         return _reduce_stream if issubclass(kind, io.TextIOBase) else _REDUCERS.get(kind)
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         return {_RANDOM: random.getstate(), _FILTERS: _filters()}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        if label == _RANDOM:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        if key == _RANDOM:
             random.setstate(state)
-        elif label == _FILTERS:
+        elif key == _FILTERS:
             _set_filters(state)
         else:
             step, arguments = state  # for one of the user's modules

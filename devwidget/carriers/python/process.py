@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...carry import garbage_collector, switch_interval
-from ...carry.api import Carrier
+from ...carry.api import Carrier, StateKey
 from ...carry.modules.patches import holding_users_objects
 from ...core.platform import machine, processes
 
@@ -57,38 +57,58 @@ def _accessors(getter: str, setter: str) -> tuple[Callable[[Any], Any], Callable
     return (lambda module: getattr(module, getter)()), (lambda module, value: getattr(module, setter)(value))
 
 
-_SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], object]]] = {
-    "the umask": ("os", _umask, lambda _, mask: os.umask(mask)),
-    "the locale": (
+_SETTINGS: dict[StateKey, tuple[str, Callable[[Any], Any], Callable[[Any, Any], object]]] = {
+    StateKey("umask", "the umask"): ("os", _umask, lambda _, mask: os.umask(mask)),
+    StateKey("locale", "the locale"): (
         "locale",
         lambda _: locale.setlocale(locale.LC_ALL),
         lambda _, name: locale.setlocale(locale.LC_ALL, name),
     ),
-    "the time zone": ("time", lambda _: time.tzname, lambda *_: machine.read_time_zone()),
-    "the signal handlers": ("signal", _signal_handlers, _set_signal_handlers),
-    "the resource limits": (
+    StateKey("time_zone", "the time zone"): (
+        "time",
+        lambda _: time.tzname,
+        lambda *_: machine.read_time_zone(),
+    ),
+    StateKey("signal_handlers", "the signal handlers"): ("signal", _signal_handlers, _set_signal_handlers),
+    StateKey("resource_limits", "the resource limits"): (
         "os",
         lambda _: processes.soft_limits(),
         lambda _, limits: processes.set_soft_limits(limits),
     ),
-    "the recursion limit": ("sys", *_accessors("getrecursionlimit", "setrecursionlimit")),
-    "the limit on digits": ("sys", *_accessors("get_int_max_str_digits", "set_int_max_str_digits")),
-    "the switch interval": (
+    StateKey("recursion_limit", "the recursion limit"): (
+        "sys",
+        *_accessors("getrecursionlimit", "setrecursionlimit"),
+    ),
+    StateKey("digit_limit", "the limit on digits"): (
+        "sys",
+        *_accessors("get_int_max_str_digits", "set_int_max_str_digits"),
+    ),
+    StateKey("switch_interval", "the switch interval"): (
         "sys",
         lambda _: switch_interval.users_interval(),
         lambda _, one: sys.setswitchinterval(one),
     ),
-    "whether the collector is on": (
+    StateKey("collector", "whether the collector is on"): (
         "gc",
         lambda _: garbage_collector.is_on(),
         lambda _, on: garbage_collector.turn(on),
     ),
-    "the collector's thresholds": ("gc", lambda _: gc.get_threshold(), _set_collector),
-    "the sockets' timeout": ("socket", *_accessors("getdefaulttimeout", "setdefaulttimeout")),
-    "the decimal context": ("decimal", *_accessors("getcontext", "setcontext")),
-    "the csv field limit": ("csv", *_accessors("field_size_limit", "field_size_limit")),
-    "the csv dialects": ("csv", _dialects, _set_dialects),
-    "the start method of processes": (
+    StateKey("collector_thresholds", "the collector's thresholds"): (
+        "gc",
+        lambda _: gc.get_threshold(),
+        _set_collector,
+    ),
+    StateKey("socket_timeout", "the sockets' timeout"): (
+        "socket",
+        *_accessors("getdefaulttimeout", "setdefaulttimeout"),
+    ),
+    StateKey("decimal_context", "the decimal context"): ("decimal", *_accessors("getcontext", "setcontext")),
+    StateKey("csv_field_limit", "the csv field limit"): (
+        "csv",
+        *_accessors("field_size_limit", "field_size_limit"),
+    ),
+    StateKey("csv_dialects", "the csv dialects"): ("csv", _dialects, _set_dialects),
+    StateKey("start_method", "the start method of processes"): (
         "multiprocessing",
         lambda one: one.get_start_method(allow_none=True),
         lambda one, method: one.set_start_method(method, force=True),
@@ -98,15 +118,15 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], objec
 
 
 class ProcessCarrier(Carrier):
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         return {
-            label: read(sys.modules[module])
-            for label, (module, read, _) in _SETTINGS.items()
+            key: read(sys.modules[module])
+            for key, (module, read, _) in _SETTINGS.items()
             if module in sys.modules
         }
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        name, read, write = _SETTINGS[label]
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        name, read, write = _SETTINGS[key]
         module = __import__(name)
         if read(module) != state:
             write(module, state)

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
-from ...carry.api import LOADING, Alive, Packing, blank, rebuilder
+from ...carry.api import LOADING, Alive, Packing, StateKey, blank, rebuilder
 from ...carry.reducer_helpers import TableCarrier, built, on_release, refuse_in_call
 from ...compat import sqlite as native
 from ...core.platform.forks import in_fork
@@ -109,7 +109,7 @@ def _row(kind: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
 
 
 class SqliteCarrier(TableCarrier):
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         added = {
             table: {
                 key: one
@@ -118,9 +118,11 @@ class SqliteCarrier(TableCarrier):
             }
             for table in ("adapters", "converters")
         }
-        return {"sqlite3's adapters and converters": added} if any(added.values()) else {}
+        return (
+            {StateKey("adapters", "sqlite3's adapters and converters"): added} if any(added.values()) else {}
+        )
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         sqlite3.converters.update(state["converters"])
         for (kind, _), adapter in state["adapters"].items():
             sqlite3.register_adapter(kind, adapter)

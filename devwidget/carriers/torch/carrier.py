@@ -10,7 +10,17 @@ from typing import Any
 
 import torch
 
-from ...carry.api import RANDOM_STATE, ArrayFacts, Carrier, Describer, Packing, Reducer, rebuilder
+from ...carry.api import (
+    RANDOM_STATE,
+    ArrayFacts,
+    Carrier,
+    Describer,
+    Packing,
+    Reason,
+    Reducer,
+    StateKey,
+    rebuilder,
+)
 from ...core.unreadable import read_each
 from ...core.walk import reachable_by_code
 from ...frameworks.torch.adapter import started_backend
@@ -30,24 +40,31 @@ from . import (
 )
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
+from .training import Training
 
 _ALLOWS_ITS_OWN = re.compile(r"torch\.(nested|distributed|_dynamo)\b")
-_OPERATORS = "your operators from torch.library"
+_OPERATORS = StateKey("operators", "your operators from torch.library")
 _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 class TorchCarrier(Carrier):
     def __init__(self) -> None:
         random, card, self._default = RandomStates(), defaults.CurrentCard(), defaults.DefaultDevice()
-        self._pieces: dict[str, tuple[Callable[[], object], Callable[[Any], object]]] = {
-            "torch's count of hooks": (lambda: torch.utils.hooks.RemovableHandle.next_id, _continue_hook_ids),
-            f"torch's {RANDOM_STATE}": (random.read, random.write),
-            "torch's current card": (card.read, card.write),
-            defaults.LABEL: (self._default.read, self._default.write),
-            "torch's global hooks": (hooks.read, hooks.write),
-            "torch's autocast": (modes.read_autocast, modes.write_autocast),
-            "torch.compile's stance": (modes.read_stance, modes.write_stance),
-            "the classes that torch.load allows": (_safe_globals, torch.serialization.add_safe_globals),
+        self._pieces: dict[StateKey, tuple[Callable[[], object], Callable[[Any], object]]] = {
+            StateKey("hook_count", "torch's count of hooks"): (
+                lambda: torch.utils.hooks.RemovableHandle.next_id,
+                _continue_hook_ids,
+            ),
+            StateKey(RANDOM_STATE, "torch's random state"): (random.read, random.write),
+            StateKey("current_card", "torch's current card"): (card.read, card.write),
+            defaults.KEY: (self._default.read, self._default.write),
+            StateKey("global_hooks", "torch's global hooks"): (hooks.read, hooks.write),
+            StateKey("autocast", "torch's autocast"): (modes.read_autocast, modes.write_autocast),
+            StateKey("compiler_stance", "torch.compile's stance"): (modes.read_stance, modes.write_stance),
+            StateKey("safe_globals", "the classes that torch.load allows"): (
+                _safe_globals,
+                torch.serialization.add_safe_globals,
+            ),
         }
 
     def reducer(self, kind: type) -> Reducer | None:
@@ -104,12 +121,12 @@ class TorchCarrier(Carrier):
     def is_value(self, kind: type) -> bool:
         return kind in (torch.dtype, torch.layout, torch.device)
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
-        readers = {label: read for label, (read, _) in self._pieces.items()}
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
+        readers = {key: read for key, (read, _) in self._pieces.items()}
         return read_each({**readers, _OPERATORS: operators.users_registrations})
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
-        write = operators.expect_registrations if label == _OPERATORS else self._pieces[label][1]
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
+        write = operators.expect_registrations if key == _OPERATORS else self._pieces[key][1]
         write(state)
 
     def release(self) -> list[str]:
@@ -150,18 +167,20 @@ def _compile(function: Any, options: dict[str, Any]) -> Any:
 
 
 def _reduce_dataset(dataset: Any, packing: Packing) -> Any:
+    training = Training.of(packing)
+
     def is_trainable(value: object) -> bool:
         return issubclass(type(value), torch.nn.Module) and bool(trainable_keys(value))
 
     def is_not_data(value: object) -> bool:
-        if is_trainable(value) and id(value) not in packing.walked:
-            packing.walked.add(id(value))
-            packing.loaders_models.append((trainable_keys(value), tensor_keys(value)))
+        if is_trainable(value) and id(value) not in training.searched:
+            training.searched.add(id(value))
+            training.loaders_models.append((trainable_keys(value), tensor_keys(value)))
         return issubclass(type(value), torch.optim.Optimizer) or is_trainable(value)
 
-    for value in reachable_by_code(dataset, packing.walked, skip=is_not_data):
+    for value in reachable_by_code(dataset, training.searched, skip=is_not_data):
         if issubclass(type(value), torch.Tensor):
-            packing.host_data[storage_key(value)] = "Dataset contents stay on the host"
+            packing.host_data[storage_key(value)] = Reason("Dataset contents stay on the host")
     if vars(dataset).get("_iterator") is not None and isinstance(dataset, torch.utils.data.DataLoader):
         # Persistent workers start again at the next epoch.
         return _NEW, (type(dataset),), {**vars(dataset), "_iterator": None}
@@ -169,7 +188,7 @@ def _reduce_dataset(dataset: Any, packing: Packing) -> Any:
 
 
 def _note_packed_sequence(packed: Any, packing: Packing) -> Any:
-    packing.host_data[storage_key(packed.batch_sizes)] = "batch sizes stay on the host"
+    packing.host_data[storage_key(packed.batch_sizes)] = Reason("batch sizes stay on the host")
     return NotImplemented
 
 
@@ -177,12 +196,12 @@ def _reduce_optimizer(optimizer: Any, packing: Packing) -> Any:
     for group in optimizer.param_groups:
         counts_on_device = group.get("capturable") or group.get("fused")
         for parameter in group["params"]:
-            packing.trained.add(storage_key(parameter))
+            Training.of(packing).trained.add(storage_key(parameter))
             for name, value in optimizer.state.get(parameter, {}).items():
                 if not isinstance(value, torch.Tensor):
                     continue
                 if name == "step" and not counts_on_device:
-                    packing.host_data[storage_key(value)] = "step counters stay on the host"
+                    packing.host_data[storage_key(value)] = Reason("step counters stay on the host")
                 else:
                     packing.follows[storage_key(value)] = storage_key(parameter)
     if type(optimizer).__getstate__ is not torch.optim.Optimizer.__getstate__:

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from ...carry.api import LOADING, remark_on_arrival
+from ...carry.api import LOADING, StateKey, remark_on_arrival
 from ...core.target import card_number, device_type
 from ...frameworks import TORCH
 from ...frameworks.torch.adapter import accelerator_type, backend_of, started_backend
 from .tensors import present
 
-LABEL = "torch's default device"
+KEY = StateKey("default_device", "torch's default device")
 
 
 class DefaultDevice:
@@ -58,9 +58,9 @@ def _followed(old: str, home: str | None) -> tuple[str, str | None]:
     if source == destination == "cpu" and not loading.is_selected:
         return old, home
     home = home or (None if old == "cpu" else old)
-    new = present(home, LABEL) if home and device_type(home) == device_type(destination) else destination
+    new = present(home, KEY.label) if home and device_type(home) == device_type(destination) else destination
     if new != old:
-        remark_on_arrival(f"Now {new}", LABEL)
+        remark_on_arrival(f"Now {new}", KEY.label)
     return new, home
 
 

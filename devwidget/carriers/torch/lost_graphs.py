@@ -7,6 +7,7 @@ import torch
 
 from ...carry.api import LOADING
 from ...core.errors import DeviceError
+from ...frameworks.torch.autograd_graphs import nodes_behind
 
 INVALID = "Invalid"
 """What torch prints for a view whose node it can no longer work out, since its base has been changed."""
@@ -51,15 +52,9 @@ def is_left_behind(tensor: Any) -> bool:
 
 def is_usable(tensor: Any) -> bool:
     """Whether `backward()` could still run through its graph. An earlier one frees what the nodes keep."""
-    waiting, seen = [tensor.grad_fn], {tensor.grad_fn}
-    while waiting:
-        node = waiting.pop()
-        if hasattr(type(node), "is_left_behind") or _is_freed(node):
-            return False
-        new = {one for one, _ in node.next_functions if one is not None} - seen
-        seen |= new
-        waiting += new
-    return True
+    return not any(
+        hasattr(type(node), "is_left_behind") or _is_freed(node) for node in nodes_behind([tensor])
+    )
 
 
 def _is_freed(node: Any) -> bool:

@@ -11,22 +11,25 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ...bridge.xla import layouts as xla_layouts
 from ...bridge.xla import views as xla_views
+from ...carry import outputs
 from ...carry.api import (
     FOLDED_ONTO_FEWER,
     LOADING,
     ArrayFacts,
+    Cause,
     Item,
     Landing,
     Memory,
     Packing,
     Purpose,
+    Reason,
     Traits,
     memory_at,
     rebuilder,
     remark_on_arrival,
 )
 from ...core.target import card_number, device_type, folded
-from ...core.walk import is_plumbing, reachable
+from ...core.walk import is_plumbing, reachable, walk
 from ...frameworks.torch.adapter import cards_here, started_backend
 from ...frameworks.torch.device_types import NO_CARDS
 from . import lost_graphs, transfers
@@ -43,7 +46,7 @@ Sharing memory is not enough: a gradient passes from a write in a view to its ba
 _HISTORY = "_devwidget_history"
 _WAS_PINNED = "_devwidget_was_pinned"
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_RANDOM_STATE = "random states stay on the host"
+_RANDOM_STATE = Reason("random states stay on the host", Cause.RANDOM_STATE)
 _homes = WeakIdKeyDictionary()
 """The card that each of some tensors without a storage of their own has left."""
 
@@ -73,7 +76,7 @@ def tensor_keys(root: object) -> set[Hashable]:
 
 
 def keep_on_host(root: object, packing: Packing, reason: str) -> None:
-    packing.host_data.update(dict.fromkeys(tensor_keys(root), reason))
+    packing.host_data.update(dict.fromkeys(tensor_keys(root), Reason(reason)))
 
 
 def trainable_keys(module: Any) -> set[Hashable]:
@@ -84,7 +87,7 @@ def facts(tensor: Any) -> ArrayFacts:
     if not _is_dense(tensor):
         return ArrayFacts("torch", storage_key(tensor), str(tensor.device), 0)
     storage = tensor.untyped_storage()
-    reason = getattr(storage, _HISTORY, Landing()).reason
+    reason = getattr(storage, _HISTORY, Landing()).reason.text
     return ArrayFacts("torch", storage_key(tensor), str(tensor.device), storage.nbytes(), reason)
 
 
@@ -176,8 +179,8 @@ def _family(tensor: Any, view: Any) -> Family | None:
 def _note_graph(tensor: Any, node: str, packing: Packing) -> None:
     if node == lost_graphs.INVALID:  # no gradient could flow through it before either
         return
-    if tensor.dim() and not lost_graphs.is_left_behind(tensor):
-        packing.cut_graphs[packing.variable] = None
+    if tensor.dim() and not lost_graphs.is_left_behind(tensor) and not outputs.is_result(packing.variable):
+        packing.remark("Without their autograd graph")
     is_untied = packing.purpose is Purpose.PARKING and packing.variable not in packing.ties
     if is_untied and lost_graphs.is_usable(tensor):
         packing.ties[packing.variable] = (
@@ -188,13 +191,9 @@ def _note_graph(tensor: Any, node: str, packing: Packing) -> None:
 def _parts_on_host(tensor: Any, packing: Packing) -> tuple[Any, tuple[Any, ...]]:
     """torch's own pickling of a sparse or quantized tensor. Its parts must stay together on the CPU."""
     rebuild, data = tensor.__reduce_ex__(5)
-    stack = [data]
-    while stack:
-        part = stack.pop()
-        if isinstance(part, tuple):
-            stack += part
-        elif isinstance(part, torch.Tensor):
-            packing.host_data[storage_key(part)] = "sparse and quantized tensors stay on the host"
+    for part in walk([data], lambda part: part if isinstance(part, tuple) else ()):
+        if isinstance(part, torch.Tensor):
+            packing.host_data[storage_key(part)] = Reason("sparse and quantized tensors stay on the host")
     return rebuild, data
 
 
@@ -202,7 +201,7 @@ def _item(tensor: Any, nbytes: int) -> Item:
     history = getattr(tensor.untyped_storage(), _HISTORY, Landing())
     item = Item("torch", nbytes, str(tensor.device), history.home, history.reason)
     # Away from a card, nothing can tell that card's states any more.
-    if history.reason == _RANDOM_STATE or is_generators_state(tensor):
+    if history.reason.cause is Cause.RANDOM_STATE or is_generators_state(tensor):
         item.host_data = _RANDOM_STATE
     return item
 
@@ -239,9 +238,7 @@ def _is_pinned(tensor: Any) -> bool:
 
 def _add_xla(tensor: Any, packing: Packing) -> tuple[int, Any]:
     """The same for a tensor on XLA, whose item has the values of its base."""
-    if id(torch) not in packing.walked:
-        packing.walked.add(id(torch))
-        sys.modules["torch_xla"].sync()  # one graph for all pending work, not one for each tensor
+    packing.once("torch_xla.sync", sys.modules["torch_xla"].sync)  # one graph for all pending work
     base, layout = xla_views.locate(tensor)
     key, own_key = storage_key(base), ("torch", "whole", id(base))
     if own_key in packing.index or (

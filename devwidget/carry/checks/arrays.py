@@ -4,7 +4,6 @@ An array that is pickled is compared with its own copy. An object that pickles i
 arrays than it holds, so each that it holds is also compared with what arrives in the same place.
 """
 
-import collections
 import functools
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ... import carriers
-from ...core.walk import ATOMS, is_plumbing, own_dict
+from ...core.walk import ATOMS, is_plumbing, own_dict, walk
 from .. import paths
 from ..api import LOADING, Describer, Packing, Traits, rebuilder
 from ..paths import Place, Step
@@ -83,30 +82,43 @@ class _Search:
 
     def __init__(self, describer: Callable[[type], Describer | None], handled: Collection[type]) -> None:
         self._describer, self._handled = describer, handled
-        self._seen: set[int] = set()
+        self._seen: set[object] = set()
 
     def parts_in(self, roots: Sequence[object]) -> list[Part]:
         """The arrays and what leads to them, each after its holder."""
         parts: list[Part] = []
-        self._seen.update(map(id, roots))
-        waiting = collections.deque(map(_Visit, roots))
-        while waiting:
-            visit = waiting.popleft()
+        self._seen.difference_update(map(id, roots))
+        visits = walk(
+            map(_Visit, roots),
+            self._visits_inside,
+            seen=self._seen,
+            identity=self._identity,
+            nearest_first=True,
+        )
+        for visit in visits:
             if traits := _traits(visit.value, self._describer):
                 _add(visit, traits, parts)
-            if not (traits and visit.holder):  # an array that pickles itself may hold others
-                for step, part in paths.parts(visit.value):
-                    if type(part) not in ATOMS and step and self._should_visit(part):
-                        waiting.append(_Visit(part, visit, step))
         return parts
 
-    def _should_visit(self, value: Any) -> bool:
+    def _identity(self, visit: _Visit) -> object:
+        """Return what tells visits apart. An array counts in each place that holds it."""
+        return object() if self._describer(type(visit.value)) else id(visit.value)
+
+    def _visits_inside(self, visit: _Visit) -> list[_Visit]:
+        if visit.holder and self._describer(type(visit.value)):  # a root that pickles itself is entered
+            return []
+        return [
+            _Visit(part, visit, step)
+            for step, part in paths.parts(visit.value)
+            if type(part) not in ATOMS and step and self._may_lead_to_array(part)
+        ]
+
+    def _may_lead_to_array(self, value: Any) -> bool:
         kind = type(value)
         if self._describer(kind):
             return True
         if id(value) in self._seen:
             return False
-        self._seen.add(id(value))
         if kind is dict:
             return "__builtins__" not in value and not ATOMS.issuperset(map(type, value.values()))
         if kind in (list, tuple):

@@ -10,22 +10,22 @@ from ...core.errors import DeviceError, UnmovableVariables
 from ...core.platform.maps import lost_maps
 from ...core.walk import attributes, is_plumbing, reachable
 from .. import paths, whole_objects
-from ..api import StandIn
+from ..api import Pieces, StandIn
 from ..modules import changes
 from ..ownership import handles
 from ..pickling import instances
 from ..snapshot.writer import Snapshot
 
 
-def refuse_unsaved_work(unsaved: Mapping[str, str], state: Mapping[str, tuple[str, object]]) -> None:
+def refuse_unsaved_work(unsaved: Mapping[str, str], state: Pieces) -> None:
     """Raise for a piece of library state that has failed, if it is more than a setting."""
     work = {
         label: why
         for label, why in unsaved.items()
-        if label in state and carriers.named(state[label][0]).holds_work(label)
+        if label in state and carriers.named(state[label].carrier).holds_work(state[label].key)
     }
     for label in work:
-        if not changes.has_piece(label):  # so no path can drop it
+        if not changes.has_work_at(label):  # so no path can drop it
             raise DeviceError(f"{label} cannot move: {work[label]}")
     if work:
         raise UnmovableVariables(work)

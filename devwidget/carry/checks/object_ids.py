@@ -4,7 +4,6 @@ The pickles show cheaply whether any number is such an address. Only then are th
 """
 
 import builtins
-import collections
 import gc
 import itertools
 import pickle
@@ -14,7 +13,7 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...core.modules import is_library, is_users
-from ...core.walk import ATOMS, attributes, for_each_class, is_plumbing, own_dict, with_pauses
+from ...core.walk import ATOMS, attributes, for_each_class, is_plumbing, own_dict, walk, with_pauses
 from ..api import Packing
 from ..pickling.pickler import Pickler
 
@@ -94,16 +93,17 @@ def _holders(variables: Mapping[str, object], ids: set[int]) -> list[str]:
 
 
 def _contents(root: object) -> Iterator[tuple[list[object], bool]]:
-    """What each object holds, nearest first, and whether a library keeps that to itself."""
-    queue, seen = collections.deque[tuple[object, bool]]([([root], False)]), set()
-    while queue:
-        holder, is_private = queue.popleft()
-        for parts, is_hidden in _parts(holder, is_private):
-            yield parts, is_hidden
-            for part in parts:
-                if type(part) not in ATOMS and id(part) not in seen and not _is_border(part):
-                    seen.add(id(part))
-                    queue.append((part, is_hidden))
+    """Yield what each object within `root` holds, nearest first, and whether a library keeps that private."""
+    start: tuple[object, bool] = ([root], False)
+    for holder, is_private in walk(
+        [start], _holders_in, identity=lambda node: id(node[0]), nearest_first=True
+    ):
+        yield from _parts(holder, is_private)
+
+
+def _holders_in(node: tuple[object, bool]) -> Iterator[tuple[object, bool]]:
+    for parts, is_private in _parts(*node):
+        yield from ((part, is_private) for part in parts if type(part) not in ATOMS and not _is_border(part))
 
 
 def _parts(holder: object, is_private: bool) -> list[tuple[list[object], bool]]:

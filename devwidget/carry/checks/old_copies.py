@@ -13,7 +13,15 @@ from typing import Any
 
 from ... import carriers
 from ...core.modules import is_users, users_modules
-from ...core.walk import ATOMS, attributes, for_each_class, is_plumbing, reachable
+from ...core.walk import (
+    attributes,
+    direct_parts,
+    for_each_class,
+    is_globals,
+    is_plumbing,
+    reachable,
+    walk,
+)
 from ..api import ArrayFacts
 
 _PLAIN = (list, dict, set, tuple)
@@ -72,15 +80,12 @@ class ReplacedParts:
 
     def _held_by(self, value: Any, seen: set[int]) -> Iterator[object]:
         """The value and all that it holds, short of what is `seen`, which grows."""
-        stack = [value]
+        roots = [value]
         if issubclass(type(value), type) and is_users(value.__module__):  # but not for each of its instances
-            stack += [part for name, part in vars(value).items() if not name.startswith("_")]
-        while stack:
-            part = stack.pop()
-            if type(part) not in ATOMS and id(part) not in seen and _belongs_to_notebook(part):
-                seen.add(id(part))
-                yield part
-                stack += () if self._facts(part) else _parts(part)
+            roots += [part for name, part in vars(value).items() if not name.startswith("_")]
+        return walk(
+            roots, lambda part: () if self._facts(part) else _parts(part), skip=_is_beyond_notebook, seen=seen
+        )
 
     @functools.cached_property
     def _libraries_globals(self) -> dict[int, object]:
@@ -101,14 +106,14 @@ class ReplacedParts:
         return set(map(id, reachable(list(self._libraries_globals.values()), skip=is_beyond)))
 
 
-def _belongs_to_notebook(part: object) -> bool:
-    return not (_is_kernels(type(part)) or (type(part) is dict and "__builtins__" in part))
+def _is_beyond_notebook(part: object) -> bool:
+    return _is_kernels(type(part)) or is_globals(part)
 
 
 def _parts(value: Any) -> Iterable[object]:
     kind = type(value)
     if kind is types.FunctionType:
-        return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+        return direct_parts(value)
     if issubclass(kind, _VALUES):
         return ()
     if _is_entered(kind):

@@ -11,13 +11,13 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import hardware
 from ...core.errors import DeviceError
 from ...core.modules import is_library, is_users
 from ...core.target import device_type
-from ...core.walk import ATOMS, attributes, is_plumbing, own_dict
+from ...core.walk import ATOMS, attributes, is_plumbing, own_dict, walk
 from ...frameworks import TORCH
 from .. import paths
 from ..paths import Place, Step
@@ -28,6 +28,7 @@ ACCELERATORS = frozenset({"xla", *map(TORCH.device_type_for, hardware.VENDORS)})
 _DEVICE_NAME = re.compile(rf"({'|'.join(('cpu', *ACCELERATORS))})(:\d+)?")
 _DECLARED_NAMES = ("device", "dev")
 _SETTINGS_NAMES = ("cfg", "conf", "config", "args", "opt", "opts", "options", "hparams", "settings")
+_FUNCTIONS = (types.FunctionType, staticmethod, classmethod)
 _CONTAINERS = (dict, list, tuple, collections.deque)
 # What lies beyond these limits is left alone like any other data, but is not listed.
 _MAX_DEPTH, _MAX_ENTRIES, _MAX_ENTRIES_IN_ALL = 6, 500, 20_000
@@ -89,73 +90,82 @@ def find(
     search = _Search(namespace, skip, settings.values())
     for path in first:
         with contextlib.suppress(DeviceError):  # it is gone, or is a default argument
-            search.start_at(paths.resolve(path, variables))
-            search.run()
-    for name, value in (settings | variables).items():
-        search.look_at(paths.named(name, value), is_declared=True)
-    for name in modules:
-        search.enter(paths.named(name, sys.modules[name]))
-    search.run()
+            search.run(search.start_at(paths.resolve(path, variables)))
+    starts = [
+        holder
+        for name, value in (settings | variables).items()
+        for holder in search.look_at(paths.named(name, value), is_declared=True)
+    ]
+    search.run([*starts, *(_Holder(paths.named(name, sys.modules[name])) for name in modules)])
     return list(search.found.values())
 
 
+class _Holder(NamedTuple):
+    """An object whose parts are to be searched, and its distance from a variable."""
+
+    place: Place
+    depth: int = 0
+
+
 class _Search:
+    """The search for mentions. Its methods note those that they see, and yield the holders to go on with."""
+
     def __init__(self, namespace: dict[str, Any], skip: Iterable[object], settings: Iterable[object]) -> None:
         self._device, self._model = TORCH.classes()
         self._namespace, self._settings = namespace, set(map(id, settings))
         self._seen = set(map(id, skip))
-        self._waiting = collections.deque[tuple[Place, int]]()
         self._entries_left = _MAX_ENTRIES_IN_ALL
         self.found: dict[tuple[int, object], Mention] = {}
 
-    def start_at(self, place: Place) -> None:
+    def start_at(self, place: Place) -> list[_Holder]:
         if issubclass(type(place.value), types.ModuleType):
-            self.enter(place)
-        else:
-            holder = type(place.holder.value) if place.holder else type
-            self.look_at(place, is_declared=issubclass(holder, type | types.ModuleType))
+            return [_Holder(place)]
+        owner = type(place.holder.value) if place.holder else type
+        return self.look_at(place, is_declared=issubclass(owner, type | types.ModuleType))
 
-    def look_at(self, place: Place, depth: int = 0, *, is_declared: bool = False) -> None:
+    def look_at(self, place: Place, depth: int = 0, *, is_declared: bool = False) -> list[_Holder]:
         kind = type(place.value)
         if self._names_device(place.value):
             self._note(place, is_declared)
         elif kind not in ATOMS and depth <= _MAX_DEPTH and not issubclass(kind, types.ModuleType):
-            self.enter(place, depth)
+            return [_Holder(place, depth)]
+        return []
 
-    def enter(self, place: Place, depth: int = 0) -> None:
-        if id(place.value) not in self._seen:
-            self._seen.add(id(place.value))
-            self._waiting.append((place, depth))
+    def run(self, starts: Iterable[_Holder]) -> None:
+        for holder in walk(
+            starts,
+            self._search,
+            seen=self._seen,
+            identity=lambda holder: id(holder.place.value),
+            nearest_first=True,
+        ):
+            if type(holder.place.value) in _FUNCTIONS:
+                self._search_defaults(holder.place)
 
-    def run(self) -> None:
-        while self._waiting:
-            place, depth = self._waiting.popleft()
-            kind = type(place.value)
-            if kind in (types.FunctionType, staticmethod, classmethod):
-                self._search_defaults(place)
-            elif issubclass(kind, type | types.ModuleType):
-                self._search_scope(place, depth)
-            elif kind in _CONTAINERS:
-                self._search_entries(place, depth)
-            elif not is_plumbing(place.value):
-                self._search_object(place, depth)
+    def _search(self, holder: _Holder) -> Iterable[_Holder]:
+        kind = type(holder.place.value)
+        if issubclass(kind, type | types.ModuleType):
+            return self._search_scope(*holder)
+        if kind in _CONTAINERS:
+            return self._search_entries(*holder)
+        return () if kind in _FUNCTIONS or is_plumbing(holder.place.value) else self._search_object(*holder)
 
     def _names_device(self, value: Any) -> bool:
         kind = type(value)
         return kind is self._device or (kind is str and _DEVICE_NAME.fullmatch(value) is not None)
 
-    def _search_scope(self, place: Place, depth: int) -> None:
+    def _search_scope(self, place: Place, depth: int) -> Iterator[_Holder]:
         scope = place.value
         if issubclass(type(scope), type):
             if not is_users(scope.__module__):
                 return
             for base in scope.__bases__:
-                self.enter(paths.named(base.__name__, base), depth)
+                yield _Holder(paths.named(base.__name__, base), depth)
         for name, value in list(vars(scope).items()):
             if type(name) is str and (not name.startswith("__") or type(value) is types.FunctionType):
-                self.look_at(Place(value, Step(name, False), place), depth + 1, is_declared=True)
+                yield from self.look_at(Place(value, Step(name, False), place), depth + 1, is_declared=True)
 
-    def _search_entries(self, place: Place, depth: int) -> None:
+    def _search_entries(self, place: Place, depth: int) -> Iterator[_Holder]:
         is_settings = id(place.value) in self._settings
         if self._entries_left > 0 or is_settings:
             for step, value in itertools.islice(
@@ -163,33 +173,33 @@ class _Search:
             ):
                 self._entries_left -= 1
                 if type(value) not in ATOMS or self._names_device(value):
-                    self.look_at(Place(value, step, place), depth + 1)
+                    yield from self.look_at(Place(value, step, place), depth + 1)
 
-    def _search_object(self, place: Place, depth: int) -> None:
+    def _search_object(self, place: Place, depth: int) -> Iterator[_Holder]:
         value, kind = place.value, type(place.value)
         if is_users(kind.__module__):
-            self.enter(paths.named(kind.__name__, kind), depth)
+            yield _Holder(paths.named(kind.__name__, kind), depth)
         if issubclass(kind, _CONTAINERS):
-            self._search_entries(place, depth)
+            yield from self._search_entries(place, depth)
         elif id(value) in self._settings:
-            self._search_wrapped_settings(place)
+            yield from self._search_wrapped_settings(place)
         is_model = issubclass(kind, self._model)
         is_private = is_model or is_library(str(kind.__module__))
         for name, part in attributes(value).items():
             step = Step(name, False)
             if is_model and name == "_modules":  # these count at any depth, and in any number
                 for inner, module in paths.items(part):
-                    self.look_at(Place(module, inner, Place(part, step, place)), depth)
+                    yield from self.look_at(Place(module, inner, Place(part, step, place)), depth)
             elif type(name) is str and (_is_its_device(kind, name) or not (is_private and name[:1] == "_")):
-                self.look_at(Place(part, step, place), depth + 1)
+                yield from self.look_at(Place(part, step, place), depth + 1)
 
-    def _search_wrapped_settings(self, place: Place) -> None:
+    def _search_wrapped_settings(self, place: Place) -> Iterator[_Holder]:
         """Some keep their entries in a dict of their own, as OmegaConf and ml_collections do."""
         tables = [part for part in attributes(place.value).values() if type(part) is dict]
         keys = [key for table in tables for key in table if type(key) is str and key.lower() == "device"]
         for key in keys if hasattr(type(place.value), "__getitem__") else ():
             with contextlib.suppress(Exception):
-                self.look_at(Place(place.value[key], Step(key, True), place), _MAX_DEPTH)
+                yield from self.look_at(Place(place.value[key], Step(key, True), place), _MAX_DEPTH)
                 self._seen.update(id(table) for table in tables if key in table)
 
     def _search_defaults(self, place: Place) -> None:

@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from ...core.target import Target, device_type, folded
 from ...frameworks import ADAPTERS, ONLY_ON_CARDS, TORCH
-from ..api import HOST, Item, Landing
+from ..api import HOST, Cause, Item, Landing, Reason
 
-KEPT = "kept on the host by --keep"
-NARROWER = "its dtype does not exist on the device"
-FOLDED = "its own card is not there, and it returns when that is"
+KEPT = Reason("kept on the host by --keep", Cause.KEPT)
+NARROWER = Reason("its dtype does not exist on the device", Cause.MISSING_DTYPE)
+FOLDED = Reason("its own card is not there, and it returns when that is", Cause.FOLDED)
 
 
 class DeviceMap(Struct, frozen=True):
@@ -79,17 +79,19 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
     if stays(source, destination):
         return Landing(item.origin, item.home, item.reason)
     if item.origin != "cpu":
-        own = item.home if item.reason == FOLDED and item.home else item.origin
+        own = item.home if item.reason.cause is Cause.FOLDED and item.home else item.origin
         is_same = device_type(own) == "xla" and old == new and source.name and destination.name
         if is_same and destination.nearest(own) == own == item.origin:
             return Landing(item.origin, item.home, item.reason)
         if new == "cpu":
-            return Landing("cpu", own, f"came from {own}, and returns to an accelerator")
+            return Landing("cpu", own, Reason(f"came from {own}, and returns to an accelerator"))
         return _onto(item, own, new, destination, f"followed the switch to {destination.name or new}")
-    if item.framework == TORCH.name and gathers(source, destination) and item.reason != KEPT:
+    if item.framework == TORCH.name and gathers(source, destination) and item.reason.cause is not Cause.KEPT:
         item, old = msgspec.structs.replace(item, home=None if item.home == HOST else item.home), "cpu"
     if old != "cpu":
-        return Landing("cpu", HOST, item.reason or item.host_data or "was on the host beside an accelerator")
+        return Landing(
+            "cpu", HOST, item.reason or item.host_data or Reason("was on the host beside an accelerator")
+        )
     if new == "cpu" or item.home == HOST:
         return Landing("cpu", item.home, item.reason)
     if item.host_data and item.home is None:
@@ -133,4 +135,4 @@ def _onto(item: Item, wish: str, new: str, destination: DeviceMap, reason: str) 
         return Landing("cpu", item.home if item.origin == "cpu" else wish, NARROWER)
     device = destination.nearest(wish, item.framework)
     is_folded = device != wish and device_type(device) == device_type(wish) and new.endswith(":0")
-    return Landing(device, wish, FOLDED) if is_folded else Landing(device, None, reason)
+    return Landing(device, wish, FOLDED) if is_folded else Landing(device, None, Reason(reason))

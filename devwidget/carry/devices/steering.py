@@ -14,7 +14,7 @@ from typing import Any
 from ... import carriers
 from ...core.modules import is_users, library_names
 from ...core.target import device_type
-from ...core.walk import ATOMS, for_each_class, is_plumbing, own_dict, reachable
+from ...core.walk import for_each_class, is_plumbing, own_dict, reachable, walk
 from ...frameworks import TORCH
 from ..api import ArrayFacts
 from ..paths import root_of
@@ -118,16 +118,8 @@ def _has_own_hash(kind: Any) -> bool:
 
 def _entries_within(roots: Iterable[object]) -> Iterator[object]:
     """Each key, value and element of each list, set, dict and table that these hold, however deep."""
-    waiting, seen = list(roots), set[int]()
-    while waiting:
-        value = waiting.pop()
-        if type(value) in ATOMS or id(value) in seen:
-            continue
-        seen.add(id(value))
-        entries = _entries(value)
-        yield from entries
-        waiting += entries
-        waiting += _other_parts(value)
+    for holder in walk(roots, lambda holder: [*_entries(holder), *_other_parts(holder)]):
+        yield from _entries(holder)
 
 
 def _entries(value: Any) -> list[object]:

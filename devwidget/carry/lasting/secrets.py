@@ -81,14 +81,14 @@ class Secrets:
 
     def pieces(self, snapshot: Snapshot) -> list[str]:
         """The labels of the changes to libraries that have a known secret."""
-        records = {entry.record for entry in snapshot.manifest.entries if changes.has_piece(entry.name)}
+        records = {entry.record for entry in snapshot.manifest.entries if changes.is_followed(entry.key)}
         if not self._records_with_secrets(snapshot, records):
             return []
         found = changes.CARRIER.capture(self._shell, self._variables).items()
         return [
-            label
-            for label, piece in found
-            if changes.has_piece(label) and any(map(self._has_secret, _with_parts(piece)))
+            key.label
+            for key, piece in found
+            if changes.is_followed(key) and any(map(self._has_secret, _with_parts(piece)))
         ]
 
     def _records_with_secrets(self, snapshot: Snapshot, among: Iterable[int]) -> set[int]:

@@ -14,7 +14,7 @@ from ...core.modules import is_users
 from ...core.text import some
 from ...core.unreadable import Unreadable
 from ...core.walk import ATOMS
-from ..api import Call, Carrier, rebuilder
+from ..api import Call, Carrier, StateKey, rebuilder
 from ..pickling.pickler import Rules
 from . import baseline, by_hand, fresh_copy, own, sources, verdicts
 from .holders import Change, Holder, identity
@@ -23,16 +23,16 @@ from .patches import users_objects
 from .sources import MISSING, Address, Code
 
 _Step = tuple[Address, str, object]
-_SETTING = "the change to "
+_WORK, _SETTING = "work", "setting"
 _CURE = "to make it in each process, run its code in a %%device setup cell"
 
-_followed: dict[str, set[tuple[Holder, object]]] = {}
-"""By a piece's label, the holders and keys that it has changed here."""
+_followed: dict[StateKey, set[tuple[Holder, object]]] = {}
+"""By a piece's key, the holders and keys that it has changed here."""
 _made_by_setup: set[Address] = set()
 
 
 class ChangesCarrier(Carrier):
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         """In a script, the `variables` are the modules whose changes count."""
         modules: Any = own.find(variables.values()) if shell else variables
         codes = sources.of_notebook(shell, modules.values())
@@ -44,50 +44,66 @@ class ChangesCarrier(Carrier):
             measured, lambda change: _place(change) in earlier or change.address in assigned
         )
         # A piece that has become empty takes back what a worker for calls was given.
-        pieces: dict[str, object] = {label: [] for label in _followed}
+        pieces: dict[StateKey, object] = {key: [] for key in _followed}
         pieces |= _pieces(changes, Rules(shell and shell.user_ns))
         doubtful = {change.address for change in measured if judge.may_be_device_setting(change)}
         for address in doubtful - _made_by_setup - {change.address for change in changes}:
-            pieces[f"the value of {address}"] = _named("it may be about the old device")
+            pieces[StateKey("doubtful", f"the value of {address}", str(address))] = _named(
+                "it may be about the old device"
+            )
         if names := some(sorted(fresh_copy.unmeasured)):
-            pieces[f"any earlier change to {names}"] = _named("it was in use before devwidget was loaded")
+            pieces[StateKey("unmeasured", f"any earlier change to {names}")] = _named(
+                "it was in use before devwidget was loaded"
+            )
         unmeasured = assigned - {change.address for change in changes if not change.holder.is_table}
         steps = [*_assignments(unmeasured), *_import_system(codes, variables)]
-        return pieces | {f"{_SETTING}{address}": (*address, *how) for address, *how in steps}
+        return pieces | {_key(address, is_work=False): (*address, *how) for address, *how in steps}
 
-    def restore(self, label: str, state: Any, shell: Any) -> None:
+    def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         if type(state) is tuple:
             _take_step(*state)
             return
-        _revert(label)
-        for module, path, is_table, key, *new in state:
+        _revert(key)
+        for module, path, is_table, name, *new in state:
             value = _find(module, path)
             known = baseline.HOLDERS.get((id(value), is_table))
             holder = known or Holder(value, Address(module, path), is_table)
-            holder.write(key, new[0] if new else MISSING)
-            _followed.setdefault(label, set()).add((holder, identity(key)))
+            holder.write(name, new[0] if new else MISSING)
+            _followed.setdefault(key, set()).add((holder, identity(name)))
 
-    def holds_work(self, label: str) -> bool:
+    def holds_work(self, key: StateKey) -> bool:
         """Such a piece has a path for its label, which `--drop` takes."""
-        return " " not in label
+        return key.kind == _WORK
 
     def release(self) -> list[str]:
         """An exit handler here would end a run that goes on there, and a host would hold the work."""
         fresh_copy.unmeasured.clear()
-        for label in list(_followed):
-            _revert(label)
+        for key in list(_followed):
+            _revert(key)
         return []
 
 
 CARRIER = ChangesCarrier()
 
 
-def with_cure(failures: Mapping[str, str]) -> dict[str, str]:
-    return {name: f"{why}; {_CURE}" if name.startswith(_SETTING) else why for name, why in failures.items()}
+def _key(address: object, *, is_work: bool) -> StateKey:
+    if is_work:
+        return StateKey(_WORK, str(address), str(address))
+    return StateKey(_SETTING, f"the change to {address}", str(address))
 
 
-def has_piece(label: str) -> bool:
-    return label in _followed
+def with_cure(key: StateKey, failure: str) -> str:
+    """Add the way out to the reason why one of this carrier's pieces could not be loaded."""
+    return f"{failure}; {_CURE}" if key.kind == _SETTING else failure
+
+
+def is_followed(key: StateKey) -> bool:
+    return key in _followed
+
+
+def has_work_at(path: str) -> bool:
+    """Whether a library holds work of the user's at this path, which `--drop` takes."""
+    return is_followed(_key(path, is_work=True))
 
 
 def shared_holders(variables: Mapping[str, object]) -> dict[int, tuple[Any, ...]]:
@@ -118,7 +134,7 @@ def _place(change: Change) -> tuple[Holder, object]:
     return change.holder, identity(change.key)
 
 
-def _pieces(changes: Iterable[Change], rules: Rules) -> dict[str, object]:
+def _pieces(changes: Iterable[Change], rules: Rules) -> dict[StateKey, object]:
     """One for each global or class attribute, with the user's work apart from the settings."""
     groups, lost = defaultdict[tuple[Address, bool], list[Change]](list), defaultdict[str, list[str]](list)
     for change in changes:
@@ -131,13 +147,16 @@ def _pieces(changes: Iterable[Change], rules: Rules) -> dict[str, object]:
             del groups[address, is_work]
             lost[address.package] += [] if is_made else [SESSIONS.get(str(address), str(address))]
     whys = {package: some(sorted(names, key=len), 2) for package, names in lost.items() if names}
-    pieces = {f"{package}'s state": _named(f"{what} cannot move") for package, what in whys.items()}
+    pieces = {
+        StateKey("lost", f"{package}'s state", package): _named(f"{what} cannot move")
+        for package, what in whys.items()
+    }
     for (address, is_work), group in groups.items():
         # Half of a session that stays behind would only be in the way of the next one.
         if is_work or address.package not in lost or all(map(verdicts.is_plain, group)):
-            label = str(address) if is_work else f"{_SETTING}{address}"
-            pieces[label] = list(map(_edit, group))
-            _followed.setdefault(label, set()).update(map(_place, group))
+            key = _key(address, is_work=is_work)
+            pieces[key] = list(map(_edit, group))
+            _followed.setdefault(key, set()).update(map(_place, group))
     return pieces
 
 
@@ -155,8 +174,8 @@ def _edit(change: Change) -> tuple[object, ...]:
     return (*change.holder.address, change.holder.is_table, change.key, *([] if new is MISSING else [new]))
 
 
-def _revert(label: str) -> None:
-    places = _followed.pop(label, set())
+def _revert(key: StateKey) -> None:
+    places = _followed.pop(key, set())
     for holder in {holder for holder, _ in places}:
         for change in holder.changes():
             if _place(change) in places and change.old is not fresh_copy.UNKNOWN:

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 
+from ..api import Piece, Pieces, StateKey
 from ..pickling.pickler import Rules
 from ..snapshot.writer import Snapshot
 from . import compiled, own
 from .own import ModuleFile, Modules
 
-State = dict[str, tuple[str, object]]
 
-
-def pack_with(modules: Modules, state: State, rules: Rules, pack: Callable[..., Snapshot]) -> Snapshot:
+def pack_with(modules: Modules, state: Pieces, rules: Rules, pack: Callable[..., Snapshot]) -> Snapshot:
     """Make a snapshot with `pack`, which takes the keywords of `Snapshot` for modules and state."""
     imported = compiled.among(modules)
     # What cannot move is the module's own, such as a table of its C functions, and its import makes that.
@@ -26,5 +25,6 @@ def pack_with(modules: Modules, state: State, rules: Rules, pack: Callable[..., 
     return pack(
         modules={key: module for key, module in modules.items() if key not in imported},
         imported={key: ModuleFile.of(module) for key, module in imported.items()},
-        state={label: ("python", step) for label, step in steps.items()} | state,
+        state={label: Piece("python", StateKey("module_step", label), step) for label, step in steps.items()}
+        | state,
     )

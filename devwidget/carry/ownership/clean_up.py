@@ -18,7 +18,7 @@ from ...compat import exit_table
 from ...core.errors import DeviceError
 from ...core.modules import is_users, users_modules
 from ...core.walk import is_plumbing, reachable
-from ..api import LOADING, Carrier, Packing, Purpose, Reducer, blank, rebuilder
+from ..api import LOADING, Carrier, Packing, Purpose, Reducer, StateKey, blank, rebuilder
 from . import exit_handlers
 from .exit_handlers import ExitHandler
 from .wrapping import stays_behind
@@ -36,10 +36,13 @@ class CleanUpCarrier(Carrier):
             return _reduce_exit_handler
         return _note_destructible if _destructors_class(kind) else None
 
-    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[str, object]:
+    def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         exit_table.EXIT_HANDLERS.require()
         found = enumerate(exit_handlers.users(), 1)
-        return {f"exit handler {number}, {handler.name}": handler for number, handler in found}
+        return {
+            StateKey("handler", f"exit handler {number}, {handler.name}", str(number)): handler
+            for number, handler in found
+        }
 
 
 CARRIER = CleanUpCarrier()

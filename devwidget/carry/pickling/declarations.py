@@ -13,6 +13,7 @@ from typing import Any
 
 from ...compat import lazy_imports
 from ...core.modules import is_library
+from ...core.walk import walk
 from ..api import Packing, Reducer, blank, rebuilder
 from ..reducer_helpers import built
 from . import definitions
@@ -32,12 +33,9 @@ def is_unexported(cls: type) -> bool:
 def unexported_class(module: str, name: str) -> type:
     """Find a compiled class that its module does not offer under its name."""
     importlib.import_module(module)
-    level = {object}
-    while level:
-        for cls in level:
-            if (cls.__module__, cls.__qualname__) == (module, name):
-                return cls
-        level = {inner for cls in level for inner in type.__subclasses__(cls) if is_native(inner)}
+    for cls in walk([object], lambda cls: filter(is_native, type.__subclasses__(cls)), nearest_first=True):
+        if (cls.__module__, cls.__qualname__) == (module, name):
+            return cls
     raise LookupError(f"{module} has no class {name} there")
 
 

@@ -15,7 +15,7 @@ from ...core.platform import files
 
 PIECE = 8 << 20  # small enough for an interrupt to be felt at once
 _CHECKSUM_BYTES = 8
-MAX_THREADS = int(os.environ.get("XTHREADS", 8))
+MAX_THREADS = 8
 
 
 class Sink(Protocol):

@@ -1,28 +1,29 @@
 """The snapshot's layout: a header, the manifest as JSON, the records, then the blocks of array memory.
 
 It is written front to back, and all that a reader needs comes before the blocks, so it can stream.
-docs/development.md describes it for readers of the bytes.
+docs/internals/formats.md describes it for readers of the bytes.
 """
 
 import json
 import struct
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from ... import carriers
 from ...core.errors import DeviceError
-from ..api import Item, Purpose
+from ..api import Item, Purpose, StateKey
 from ..devices.placement import DeviceMap, belongs_on_accelerator
 from ..modules.own import ModuleFile
 from ..modules.sources import Uses
 from ..setup import Setup
-from . import blocks
+from . import blocks, migrations
 from .blocks import File
 
 T = TypeVar("T")
-VERSION = 1
+VERSION = 2
 _LARGEST_MANIFEST = 1 << 30
 _MAGIC = b"devwidget snapshot\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ8s")  # and the version, the manifest's length and its checksum
@@ -35,10 +36,17 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     record: int
     carrier: str | None = None
     module: str | None = None
+    kind: str = ""
+    which: str = ""
+
+    @property
+    def key(self) -> StateKey:
+        """The key of a piece of library state."""
+        return StateKey(self.kind, self.name, self.which)
 
     @property
     def is_librarys_work(self) -> bool:
-        return self.carrier == "changes" and carriers.named(self.carrier).holds_work(self.name)
+        return self.carrier == "changes" and carriers.named(self.carrier).holds_work(self.key)
 
     @property
     def own_name(self) -> str:
@@ -71,7 +79,6 @@ class Notes(Struct, omit_defaults=True):
 
     left: dict[str, str] = {}
     left_earlier: dict[str, str] = {}
-    cut_graphs: list[str] = []
     remarks: dict[str, list[str]] = {}
     sources: dict[str, tuple[list[str], int | None]] = {}
     deliberate: list[str] = []
@@ -156,15 +163,15 @@ def read_manifest(file: File) -> tuple[Manifest, int]:
     if size < _HEADER.size or blocks.read_bytes(file, 0, len(_MAGIC)) != _MAGIC:
         raise DeviceError("this is not a snapshot")
     _, version, length, expected = _HEADER.unpack(blocks.read_bytes(file, 0, _HEADER.size))
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise DeviceError(
-            f"the snapshot has format {version}, and this devwidget reads {VERSION}. Upgrade it"
+            f"the snapshot has format {version}, and this devwidget reads up to {VERSION}. Upgrade it"
         )
     start = _HEADER.size + length
     text = (
         blocks.read_bytes(file, _HEADER.size, length) if start <= size and length < _LARGEST_MANIFEST else b""
     )
-    manifest = decode(text, expected, Manifest)
+    manifest = decode(text, expected, Manifest, migrations.from_version_1 if version == 1 else None)
     if manifest is None or not _is_consistent(manifest):
         raise DeviceError("the snapshot's manifest is damaged")
     if start + body_bytes(manifest) > size:
@@ -172,11 +179,18 @@ def read_manifest(file: File) -> tuple[Manifest, int]:
     return manifest, start
 
 
-def decode(text: bytes | bytearray, checksum: bytes, kind: type[T]) -> T | None:
-    """None if this JSON is damaged."""
+def decode(
+    text: bytes | bytearray, checksum: bytes, kind: type[T], migrate: Callable[[Any], None] | None = None
+) -> T | None:
+    """Decode JSON, which `migrate` may first bring up to date. Return None if it is damaged."""
+    if blocks.checksum(text) != checksum:
+        return None
     try:
-        return msgspec.convert(json.loads(text), kind) if blocks.checksum(text) == checksum else None
-    except (ValueError, RecursionError, msgspec.ValidationError):
+        fields = json.loads(text)
+        if migrate:
+            migrate(fields)
+        return msgspec.convert(fields, kind)
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         return None
 
 

@@ -24,7 +24,7 @@ from ..api import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose, Rece
 from ..devices import placement
 from ..devices.placement import DeviceMap
 from ..lasting import standard_fields
-from ..modules import compiled, own
+from ..modules import changes, compiled, own
 from ..ownership import clean_up
 from ..pickling import identities
 from . import batches, blocks, culprits
@@ -68,6 +68,8 @@ class SnapshotReader(MakesOnce):
         """Why each entry that failed to load did so."""
         self.left: dict[str, str] = {}
         """Why each of some paths has a placeholder, although it was saved."""
+        self.salvaged: set[str] = set()
+        """The variables that hold such a placeholder."""
         self._spoilt: set[int] = set()
         self._salvages: dict[int, Salvage] = {}
         self._on_cpu: collections.Counter[int] = collections.Counter()
@@ -104,6 +106,7 @@ class SnapshotReader(MakesOnce):
             for salvage in self._salvages.values():
                 left, stopping = salvage.settle(self.values, drop, self.namespace)
                 self.left, failed = self.left | left, failed | stopping
+                self.salvaged |= salvage.incomplete
             compiled.import_rest(to_import)
             if failed:
                 raise self._refusal(failed, names_paths=names_paths)
@@ -112,6 +115,9 @@ class SnapshotReader(MakesOnce):
             if self.is_other_python and (lacking := standard_fields.complete(self._loaded_objects())):
                 self.remarks[standard_fields.INCOMPLETE] = lacking
             self._restore(pieces, shell)
+            for entry in entries:
+                if entry.carrier == "changes" and entry.name in self.failures:
+                    self.failures[entry.name] = changes.with_cure(entry.key, self.failures[entry.name])
 
     def _loaded_objects(self) -> Iterator[object]:
         """All that the records have made, the half-built objects too."""
@@ -261,7 +267,7 @@ class SnapshotReader(MakesOnce):
         # Last, since loading may draw random numbers and change options.
         for entry, state in pieces.items():
             try:
-                carriers.restore(entry.carrier or "", entry.name, state, shell)
+                carriers.restore(entry.carrier or "", entry.key, state, shell)
             except Exception as error:
                 if entry.is_librarys_work:
                     raise UnmovableVariables({entry.name: describe(error)}) from None

@@ -15,6 +15,8 @@ class Salvage:
     def __init__(self, unpickler: TolerantUnpickler) -> None:
         self.unpickler = unpickler
         self._damaged: dict[str, str] = {}
+        self.incomplete: set[str] = set()
+        """The variables of which `settle` has left something behind."""
 
     def load(self, name: str) -> Any:
         reasons = self.unpickler.reasons
@@ -42,6 +44,8 @@ class Salvage:
                 left |= {one: drop[one] for one in dropped}
             else:
                 stopping[path] = why
+            if path not in stopping:
+                self.incomplete.add(paths.root_of(path))
         stopping = whole_objects.widened(stopping, values)
         for name in damaged:
             for place in list(paths.find([paths.named(name, values[name])], reasons)):

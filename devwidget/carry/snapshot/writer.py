@@ -15,7 +15,7 @@ from ...core.platform import processes
 from ...core.platform.maps import writable_maps
 from ...core.target import device_type
 from ...frameworks import TORCH
-from ..api import LOADERS_MODEL, Item, Memory, Packing, Purpose, memory_at
+from ..api import Item, Memory, Packing, Piece, Purpose, memory_at
 from ..checks import arrival, object_ids, set_order
 from ..devices.placement import DeviceMap
 from ..modules import compiled, own
@@ -40,7 +40,7 @@ class Snapshot:
         variables: Mapping[str, object],
         source: DeviceMap,
         *,
-        state: Mapping[str, tuple[str, object]] = {},
+        state: Mapping[str, Piece] = {},
         namespace: dict[str, Any] | None = None,
         modules: Mapping[str, types.ModuleType] = {},
         imported: Mapping[str, ModuleFile] = {},
@@ -51,13 +51,13 @@ class Snapshot:
         is_checked: bool = False,
         purpose: Purpose = Purpose.SWITCH,
     ) -> None:
-        """`state` has each piece of library state with its carrier's name. A piece may fail alone."""
+        """Pickle the variables, the modules and the library `state`, a piece of which may fail alone."""
         in_modules = own.globals_of(modules)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **variables}
         if modules or namespace:
             ranks = {name: _rank(value, imported, name not in in_modules) for name, value in values.items()}
             values = {name: values[name] for name in sorted(values, key=ranks.__getitem__)}
-        objects = {**values, **{label: piece for label, (_, piece) in state.items()}}
+        objects = {**values, **{label: piece.state for label, piece in state.items()}}
         finalizers = clean_up.users_finalizers(values.values())
         rules = Rules(namespace, stand_ins, modules, remade, finalizers, purpose)
         trials, self.packing = Packing(purpose, is_call=is_call), Packing(purpose, is_call=is_call)
@@ -73,7 +73,7 @@ class Snapshot:
             numbers, records, self.tapes = _pickle(objects, groups, self.packing, rules, checked)
         _annotate(self.packing, kept)
         entries = [
-            Entry(name, number, state.get(name, (None,))[0], in_modules.get(name, (None,))[0])
+            _entry(name, number, state.get(name), in_modules.get(name, (None,))[0])
             for name, number in numbers.items()
         ]
         layout, self._memories = _lay_out(self.packing)
@@ -169,6 +169,12 @@ def _checked(read: Callable[[], memoryview], nbytes: int, source: Memory, variab
     return memory
 
 
+def _entry(name: str, record: int, piece: Piece | None, module: str | None) -> Entry:
+    if piece is None:
+        return Entry(name, record, module=module)
+    return Entry(name, record, piece.carrier, kind=piece.key.kind, which=piece.key.which)
+
+
 def _rank(value: object, imported: Collection[str], is_variable: bool) -> int:
     """Modules and definitions go first: loading an instance may run methods that use them.
 
@@ -258,10 +264,8 @@ def _as_used(source: DeviceMap, items: Sequence[Item]) -> DeviceMap:
 
 
 def _annotate(packing: Packing, kept: Iterable[Hashable]) -> None:
-    for parameters, arrays in packing.loaders_models:
-        # A collator may hold the very model that the notebook trains.
-        if not parameters & packing.trained:
-            packing.host_data.update(dict.fromkeys(arrays, LOADERS_MODEL))
+    for finish in packing.after_pickling:
+        finish(packing)
     for key, reason in packing.host_data.items():
         if key in packing.index:
             packing.items[packing.index[key]].host_data = reason

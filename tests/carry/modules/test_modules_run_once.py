@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 from kernels import UNSAVEABLE, clean_env, install, needs, untrue, write
 
-from devwidget.carry.api import Call
+from devwidget.carry.api import Call, Piece, StateKey
 from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.modules import compiled
 from devwidget.carry.modules.own import ModuleFile
@@ -273,7 +273,7 @@ def test_a_save_that_lists_a_python_module_to_import_gives_it_its_values(tmp_pat
         "the names in counting": (compiled.keep_only, ("counting", ["ids", "rate", "Run"])),
     }
     imported = {"counting": ModuleFile("counting", str(tmp_path / "counting.py"))}
-    state = {label: ("python", step) for label, step in steps.items()}
+    state = {label: Piece("python", StateKey("module_step", label), step) for label, step in steps.items()}
     reader = SnapshotReader(
         io.BytesIO(Snapshot({}, DeviceMap(), state=state, imported=imported).to_bytes()), {}
     )

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devwidget import DeviceError, carriers
-from devwidget.carry.api import REBUILDERS
+from devwidget.carry.api import REBUILDERS, Piece, StateKey
 from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.snapshot import spool
 from devwidget.carry.snapshot.format import read_manifest
@@ -69,7 +69,7 @@ def test_variables_share_a_record_only_if_they_share_objects(monkeypatch, memo_i
     hidden[0] = shared
     data = saved(
         a={"key": shared}, array=array, alone={"key": np.ones(2)}, b=hidden, view=array[1:], word=word, c=[word],
-        state={"Python's random state": ("python", (1, 2))},
+        state={"Python's random state": Piece("python", StateKey("random_state", "Python's random state"), (1, 2))},
     )  # fmt: skip
     assert records(data) == [
         ["a", "b"],
@@ -86,12 +86,12 @@ def test_variables_share_a_record_only_if_they_share_objects(monkeypatch, memo_i
 
 def test_the_manifest_is_json_after_a_header_with_the_version():
     data = saved(x=np.arange(3))
-    assert data.startswith(b"devwidget snapshot\n\x01\0\0\0")
+    assert data.startswith(b"devwidget snapshot\n\x02\0\0\0")
     manifest = json.loads(data[39 : 39 + int.from_bytes(data[23:31], "little")])
     assert manifest["entries"] == [{"name": "x", "record": 0}]
     assert manifest["blocks"][0]["nbytes"] == 24
-    with pytest.raises(DeviceError, match="has format 2, and this devwidget reads 1"):
-        loaded(data[:19] + b"\x02" + data[20:])
+    with pytest.raises(DeviceError, match="has format 3, and this devwidget reads up to 2"):
+        loaded(data[:19] + b"\x03" + data[20:])
 
 
 def test_it_can_be_written_to_a_pipe():
@@ -141,7 +141,8 @@ def test_all_that_cannot_load_are_named_and_can_be_dropped_although_they_share_o
 
 
 def test_a_piece_of_library_state_fails_alone():
-    state = {"unsaved": ("python", ctypes.pointer(ctypes.c_int())), "unloaded": ("python", Bomb())}
+    faulty = {"unsaved": ctypes.pointer(ctypes.c_int()), "unloaded": Bomb()}
+    state = {label: Piece("python", StateKey(label, label), value) for label, value in faulty.items()}
     reader = SnapshotReader(io.BytesIO(saved(state, x=1)), {})
     reader.load(CPU)
     assert reader.namespace == {"x": 1}

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devwidget.carry.api import HOST, Item
+from devwidget.carry.api import HOST, Item, Reason
 from devwidget.carry.devices.placement import NARROWER, DeviceMap, landings
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot
@@ -159,8 +159,11 @@ def devices(items, source, destination):
 
 
 def test_an_array_lands_by_its_history_and_by_what_holds_it():
-    fresh, dataset = Item("torch", 4), Item("torch", 4, host_data="Dataset")
-    returning, homebody = Item("torch", 4, home="cuda:1", host_data="Dataset"), Item("torch", 4, home=HOST)
+    fresh, dataset = Item("torch", 4), Item("torch", 4, host_data=Reason("Dataset"))
+    returning, homebody = (
+        Item("torch", 4, home="cuda:1", host_data=Reason("Dataset")),
+        Item("torch", 4, home=HOST),
+    )
     follower = Item("torch", 4, follows=3)
     assert devices([fresh, dataset, returning, homebody, follower], CPU, CUDA) == [
         "cuda:0",

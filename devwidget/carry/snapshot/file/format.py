@@ -1,7 +1,7 @@
 """A save's layout: a header, pieces of a snapshot, and an index that says how to put them together.
 
 A checkpoint is a save whose index also refers to pieces in earlier files beside it.
-docs/development.md describes it for readers of the bytes.
+docs/internals/formats.md describes it for readers of the bytes.
 """
 
 import io
