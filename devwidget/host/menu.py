@@ -1,4 +1,7 @@
-"""What the toolbar and the panel offer. Each entry but one is a line that `%device` would take."""
+"""The list of devices that the toolbar and the panel offer.
+
+Each entry but one is a line that `%device` would take.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -27,10 +30,10 @@ class Entry:
 
 
 def menu(data: Json) -> Json:
-    """From the view's data: the entries, and the spec of the one that the notebook is on."""
-    status, devices = data["status"], [Device.from_dict(one) for one in data["devices"]]
+    """Build the menu from the view's data: its entries, and the spec that the notebook is on."""
+    status, devices = data["status"], [Device.from_dict(fields) for fields in data["devices"]]
     is_in_bare_worker = data["remember"] and not data["spec"]
-    has_chips = any(one.kind == "tpu" for one in devices)
+    has_chips = any(device.kind == "tpu" for device in devices)
     entries = [
         *([Entry(STAY, "cells run in this worker")] if is_in_bare_worker else []),
         Entry(OFF, "cells run in the host kernel"),
@@ -44,9 +47,9 @@ def menu(data: Json) -> Json:
     flags = data["remember"]["flags"] if data["remember"] else []
     current = " ".join([label if has_chips else label.replace(_XLA_ON_CPU, "xla"), *flags])
     current = STAY if is_in_bare_worker else current
-    if all(one.spec != current for one in entries):
+    if all(entry.spec != current for entry in entries):
         entries.append(Entry(current, "in use"))
-    return {"entries": [asdict(one) for one in entries], "current": current}
+    return {"entries": [asdict(entry) for entry in entries], "current": current}
 
 
 def _for_device(device: Device) -> Entry:
@@ -64,8 +67,8 @@ def _other_kernels(kernels: Sequence[str], current: str | None) -> Iterator[Entr
 
 
 def _counts(devices: Sequence[Device], *, has_chips: bool) -> Iterator[Entry]:
-    section, usable = "Device count", [one for one in devices if one.usable]
-    kinds = [one.kind for one in usable]
+    section, usable = "Device count", [device for device in devices if device.usable]
+    kinds = [device.kind for device in usable]
     for kind in dict.fromkeys(kinds):
         if kinds.count(kind) > 1:
             yield Entry(kind, f"all {kinds.count(kind)} devices", section=section)
@@ -79,7 +82,7 @@ def _counts(devices: Sequence[Device], *, has_chips: bool) -> Iterator[Entry]:
 
 
 def _whole_notebook(devices: Sequence[Device]) -> Iterator[Entry]:
-    """Only for the frameworks whose code would otherwise have to name the device."""
+    """Yield the `--default-device` entries, for frameworks whose code would have to name the device."""
     explicit = {frameworks.TORCH.name, frameworks.XLA.name}
     for device in devices:
         if device.usable and device.spec not in ("cpu", "interpreter") and explicit & {*device.frameworks}:

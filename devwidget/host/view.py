@@ -15,7 +15,7 @@ WATCHING = "# devwidget: watch"
 
 
 def announcement(target: str | None) -> Json:
-    """Added to a comm_info reply, it tells a front end that devwidget is loaded, with no code being run."""
+    """Return what a comm_info reply adds, so that a front end sees devwidget without running code."""
     return {TARGET: {"version": VERSION}} if target == TARGET else {}
 
 
@@ -56,26 +56,26 @@ class View:
                 # A late notice ends when its setting is put back.
                 before = self.data["status"]["pending"] if self.data["status"] else {}
                 mended = before.keys() - status["pending"].keys()
-                data["notices"] = [one for one in data["notices"] if one["setting"] not in mended]
+                data["notices"] = [notice for notice in data["notices"] if notice["setting"] not in mended]
             if data != self.data:
                 self.data = data
                 for listener in list(self.listeners):
                     listener(data)
 
     def tell(self, listener: Callable[[Json], None]) -> None:
-        """Once, and so that it cannot overtake a newer change."""
+        """Give a listener the present data, in such a way that it cannot overtake a newer change."""
         with self._lock:
             listener(self.data)
 
     def add_notice(self, notice: Notice) -> None:
         with self._lock:
-            others = [one for one in self.data["notices"] if one["setting"] != notice.setting]
+            others = [shown for shown in self.data["notices"] if shown["setting"] != notice.setting]
             self.update(notices=[*others[-9:], {**notice.to_dict(), "id": next(self._ids)}])
 
     def dismiss(self, notice_id: int | None) -> None:
-        """None stands for the error of the last switch."""
+        """Remove a notice. None stands for the error of the last switch."""
         with self._lock:
             if notice_id is None:
                 self.update(error=None)
             else:
-                self.update(notices=[one for one in self.data["notices"] if one["id"] != notice_id])
+                self.update(notices=[notice for notice in self.data["notices"] if notice["id"] != notice_id])

@@ -37,7 +37,10 @@ if TYPE_CHECKING:
 
 
 class Agent:
-    """`shell` is None in a script, and `owner` outside a Jupyter kernel."""
+    """Holds one process's guard, bridging and notebook.
+
+    `shell` is None in a script, and `owner` outside a Jupyter kernel.
+    """
 
     def __init__(self, shell: Any = None, owner: Owner | None = None) -> None:
         self.shell, self.owner = shell, owner
@@ -45,7 +48,7 @@ class Agent:
         self.from_host: dict[str, Any] = {}
         """The parts of the status that only the host's session knows."""
         self.parked_status: Status | None = None
-        """In a host, the notebook's own while it is parked."""
+        """In a host, the notebook's status while it is parked."""
         self._names: set[str] = set()
         self.cells = Cells(shell)
         self.handovers = Handovers(shell, self.cells)
@@ -71,7 +74,7 @@ class Agent:
         return None if self._background.is_running else self.cells.current
 
     def note_typed_command(self) -> None:
-        """Who types a command of devwidget's may well switch soon. A front end's own request says nothing."""
+        """Expect a switch after a command that the user has typed. A front end's own does not count."""
         if self.owner and self.running_cell():
             self.owner.expect_switch()
 
@@ -222,10 +225,10 @@ class Agent:
 
     def status(self) -> Status:
         worker_pid = os.getpid() if self.is_worker else None
-        own = self.parked_status or read_status(self.guard, worker_pid, bridging=self.bridging.is_on)
+        status = self.parked_status or read_status(self.guard, worker_pid, bridging=self.bridging.is_on)
         if "notebook" in vars(self) and not self.parked_status:
-            own = replace(own, retargeted=dict(self.notebook.notes.changed))
-        return replace(own, **self.from_host)
+            status = replace(status, retargeted=dict(self.notebook.notes.changed))
+        return replace(status, **self.from_host)
 
     def state(self) -> ProcessState:
         guard = self.guard
@@ -250,7 +253,7 @@ class Agent:
         )
 
     def _publish_names(self) -> None:
-        """So that, after a crash, the host can say of a name that it was lost."""
+        """Tell the host the variables' names, so that after a crash it can say which were lost."""
         names = self.shell.user_ns.keys() - self.shell.user_ns_hidden.keys()
         if self.owner and names != self._names:
             self._names = names
@@ -280,7 +283,10 @@ _agents: list[Agent] = []
 
 
 def current_agent(shell: Any = None) -> Agent:
-    """The one agent of this process. It outlasts %reload_ext, and learns of a shell when there is one."""
+    """Return the one agent of this process.
+
+    It outlasts %reload_ext, and learns of a shell when there is one.
+    """
     if not _agents or (shell is not None and _agents[0].shell is not shell):
         return replace_agent(shell)
     return _agents[0]

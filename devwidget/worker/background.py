@@ -9,11 +9,14 @@ from ..core.notices import Notice
 from ..core.protocol import Json
 
 MARK = "devwidget_background"
-"""In the metadata of a request to a worker, whose host has changed the flags."""
+"""The mark of such a request in its metadata, since the host changes the flags that tell it."""
 
 
 def is_front_ends(content: Json) -> bool:
-    """Work that a program merely keeps out of the history still stops the queue if it fails."""
+    """Whether a request is a front end's own.
+
+    Work that a program merely keeps out of the history still stops the queue if it fails.
+    """
     is_aside = not content.get("store_history", True) and not content.get("stop_on_error", True)
     return bool(content.get("silent") or is_aside)
 
@@ -24,15 +27,15 @@ class Background:
     def __init__(self, shell: Any, *, is_worker: bool) -> None:
         self._shell, self._is_worker = shell, is_worker
         self.is_latest = False
-        """Until the next request begins, output goes to one of them."""
+        """Whether the latest request was a front end's own, which then gets the output until the next."""
         self._earlier_threads: set[threading.Thread] | None = None
         self._users_names: set[str] = set()
         self._threads = weakref.WeakSet[threading.Thread]()
         self._held: dict[tuple[str, str], Notice] = {}
 
     def begin(self) -> None:
-        """At the start of any request that runs code."""
-        self.is_latest = self._is_request_theirs() is True
+        """Note the start of any request that runs code."""
+        self.is_latest = self._is_request_front_ends() is True
         self._earlier_threads = set(threading.enumerate()) if self.is_latest else None
         self._users_names = front_end_names.private_variables(self._shell) if self.is_latest else set()
 
@@ -40,15 +43,15 @@ class Background:
         kernel: Any = getattr(self._shell, "kernel", None)
         return kernel.get_parent("shell") if hasattr(kernel, "get_parent") else {}
 
-    def _is_request_theirs(self) -> bool | None:
-        """Whether the request in hand is one of them. None if it is no request to run code."""
+    def _is_request_front_ends(self) -> bool | None:
+        """Whether the request in hand is a front end's own, or None if it runs no code."""
         request = self._request()
         if request.get("msg_type") != "execute_request":
             return None
         return MARK in request["metadata"] if self._is_worker else is_front_ends(request["content"])
 
     def end(self) -> None:
-        """It may answer later, from a thread."""
+        """Note the end of a request, and the threads that it has started: it may answer later from one."""
         earlier, self._earlier_threads = self._earlier_threads, None
         if earlier is not None:
             self._threads.update(set(threading.enumerate()) - earlier)
@@ -61,13 +64,13 @@ class Background:
 
     @property
     def is_working(self) -> bool:
-        """With a request's `user_expressions`, which are evaluated after its code has ended."""
+        """Whether a front end's own request runs, or evaluates its `user_expressions` afterwards."""
         is_main = threading.current_thread() is threading.main_thread()
-        return self.is_running or (self.is_latest and is_main and self._is_request_theirs() is True)
+        return self.is_running or (self.is_latest and is_main and self._is_request_front_ends() is True)
 
     def holds(self, notice: Notice) -> bool:
-        """Whether it has to wait for the next cell."""
-        is_unread = self.is_running or (self.is_latest and self._is_request_theirs() is not False)
+        """Hold a notice for the next cell if nobody would read it now. Return whether it is held."""
+        is_unread = self.is_running or (self.is_latest and self._is_request_front_ends() is not False)
         if is_unread:
             self._held[notice.kind, notice.setting] = notice
         return is_unread

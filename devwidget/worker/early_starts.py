@@ -14,8 +14,8 @@ _EXPLAINED = "_devwidget_explained"
 
 
 def fork_note(timeline: Timeline, variables: Mapping[str, object]) -> str | None:
-    """For the doctor."""
-    if not (passed := [one for one in _UNSAFE_TO_FORK if one in timeline.passed]):
+    """Return the doctor's note that this process is unsafe to fork, if it is."""
+    if not (passed := [milestone for milestone in _UNSAFE_TO_FORK if milestone in timeline.passed]):
         return None
     owners = ", ".join(_UNSAFE_TO_FORK[milestone] for milestone in passed)
     return (
@@ -38,7 +38,9 @@ def explain(error: RuntimeError, timeline: Timeline, variables: Mapping[str, obj
 
 
 def _cause_and_cure(milestones: list[str], timeline: Timeline, variables: Mapping[str, object]) -> str:
-    packages = sorted({name for one in milestones for name in timeline.imports_behind.get(one, ())})
+    packages = sorted(
+        {name for milestone in milestones for name in timeline.imports_behind.get(milestone, ())}
+    )
     importers = [name for name, value in variables.items() if _package_of(value) in packages]
     keep, drop = dict[str, None](), dict.fromkeys(importers)
     for row in locate(variables):

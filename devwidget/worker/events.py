@@ -27,13 +27,17 @@ class ProcessState(Struct, frozen=True):
 
     @property
     def frameworks_in_use(self) -> list[str]:
-        return [name for name, one in self.status.frameworks.items() if one.state in ("imported", "frozen")]
+        return [
+            name
+            for name, framework in self.status.frameworks.items()
+            if framework.state in ("imported", "frozen")
+        ]
 
     def without_process(self) -> "ProcessState":
-        """What still holds once the process has ended."""
+        """Return what still holds once the process has ended."""
         states = {
-            name: FrameworkStatus("absent" if one.state == "absent" else "unloaded")
-            for name, one in self.status.frameworks.items()
+            name: FrameworkStatus("absent" if framework.state == "absent" else "unloaded")
+            for name, framework in self.status.frameworks.items()
         }
         status = replace(
             self.status,

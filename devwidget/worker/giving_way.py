@@ -26,12 +26,12 @@ _ENOUGH_MEMORY, _TURNS_PER_LOOK_AT_MEMORY = 512 << 20, 16
 
 
 class GaveWay(BaseException):
-    """No `except Exception` on its way out takes it for a failure."""
+    """The work has stopped for a request. No `except Exception` on its way out takes it for a failure."""
 
 
 @contextlib.contextmanager
 def giving_way(kernel: Any, after_seconds: float | None = None) -> Iterator[None]:
-    """Raises `GaveWay` inside, but only where that leaves nothing half done.
+    """Raise `GaveWay` within this context when a request comes, but only where nothing is left half done.
 
     With `after_seconds`, a request is known to wait already, and does so for that long.
     """
@@ -92,9 +92,9 @@ def _must_finish(frame: FrameType) -> bool:
 
 
 def _marker(module: str) -> bool | None:
-    """The `CAN_GIVE_WAY` of a module, or of the nearest package around it that has one.
+    """Return the `CAN_GIVE_WAY` of a module, or of the nearest package around it that has one.
 
     True is for code that only reads. False is for code that must finish, with all that it calls.
     """
-    found: bool | None = getattr(sys.modules.get(module), "__dict__", {}).get("CAN_GIVE_WAY")
-    return _marker(module.rpartition(".")[0]) if found is None and module else found
+    marker: bool | None = getattr(sys.modules.get(module), "__dict__", {}).get("CAN_GIVE_WAY")
+    return _marker(module.rpartition(".")[0]) if marker is None and module else marker

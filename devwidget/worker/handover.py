@@ -36,25 +36,25 @@ class Resume(Struct, frozen=True):
     line: int = 0
     column: int | None = 0
     is_captured: bool = False
-    """The position is in the body of %%capture."""
+    """Whether the position is in the body of %%capture."""
     error: str | None = None
-    """The switch has failed, so the statement raises."""
+    """The error of a failed switch, which the statement then raises."""
 
 
 class Handover(Struct, frozen=True):
-    """A worker sends it in the metadata of the cell's reply."""
+    """A command that a cell leaves to the host. A worker sends it in the metadata of the cell's reply."""
 
     command: Command
     resume: Resume
     has_more: bool
     is_in_try: bool = False
     body: str | None = None
-    """Of %%device."""
+    """The body of a %%device cell."""
     place: Place | None = None
 
 
 class CellContext(Struct, frozen=True):
-    """The host sends it in the metadata of each cell."""
+    """What a worker must know of a cell. The host sends it in the metadata of each cell."""
 
     number: int = 0
     status: dict[str, Any] = {}
@@ -68,7 +68,7 @@ class Handovers:
         self._waiting: Handover | None = None
 
     def request(self, command: Command, body: str | None = None) -> None:
-        """Called by the magic. The cell's remaining statements are skipped here."""
+        """Leave the magic's command to the host, and skip the cell's remaining statements here."""
         frames, cell = self._cells.top_level_callers(), self._cells.current
         misplaced = DeviceError(
             _MISPLACED_STORAGE_COMMAND if isinstance(command, StorageCommand) else _MISPLACED
@@ -98,7 +98,7 @@ class Handovers:
 
     @contextlib.contextmanager
     def resuming(self, resume: Resume, number: int) -> Iterator[None]:
-        """The next cell to run, with store_history off, goes on as cell `number`."""
+        """Have the next cell to run, with store_history off, go on as cell `number`."""
         shell, skipper = self._shell, _SkipStatements(resume)
         count, patches, cache = shell.execution_count, Patches(), shell.compile.cache
         # Tracebacks name the cell by this number.
@@ -129,19 +129,21 @@ def _blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
 
 
 def _chain(statements: Sequence[ast.stmt], at: Resume) -> list[ast.stmt]:
-    """The statement at a position, after each `if` and `try` around it. Empty if that is ambiguous."""
+    """Return the statement at a position, after each `if` and `try` around it, or nothing if ambiguous."""
 
-    def covers(one: ast.stmt) -> bool:
+    def covers(statement: ast.stmt) -> bool:
         if at.column is None:  # Python was told to keep no columns
-            return one.lineno <= at.line <= (one.end_lineno or 0)
+            return statement.lineno <= at.line <= (statement.end_lineno or 0)
         return (
-            (one.lineno, one.col_offset)
+            (statement.lineno, statement.col_offset)
             <= (at.line, at.column)
-            < (one.end_lineno or 0, one.end_col_offset or 0)
+            < (statement.end_lineno or 0, statement.end_col_offset or 0)
         )
 
-    found = list(filter(covers, statements))
-    return [*found, *_chain(list(itertools.chain(*_blocks(found[0]))), at)] if len(found) == 1 else []
+    covering = list(filter(covers, statements))
+    return (
+        [*covering, *_chain(list(itertools.chain(*_blocks(covering[0]))), at)] if len(covering) == 1 else []
+    )
 
 
 def _ends_with(outer: ast.stmt, inner: ast.stmt) -> bool:
@@ -163,7 +165,7 @@ def _guarding_tries(chain: Sequence[ast.stmt]) -> list[ast.Try]:
 
 
 def _check_capture(outer: Sequence[ast.stmt], *, runs_twice: bool) -> None:
-    """A cell that %%capture runs is resumed by running that magic again."""
+    """Raise unless the outer cell is a %%capture that can be resumed, by running that magic again."""
     match outer:
         case [ast.Expr(ast.Call(args=[ast.Constant("capture"), ast.Constant(str(line)), _]))]:
             if runs_twice and any(not word.startswith("-") for word in line.split()):
@@ -189,7 +191,7 @@ class _SkipStatements(ast.NodeTransformer):
 
 
 def _raising(chain: Sequence[ast.stmt], message: str) -> ast.stmt:
-    """The switch's error, inside the handlers that were written around it."""
+    """Build the statement that raises the switch's error, inside the handlers written around it."""
     (statement,) = ast.parse(f"raise __import__('devwidget').DeviceError({message!r})").body
     for node in ast.walk(statement):
         ast.copy_location(node, chain[-1])

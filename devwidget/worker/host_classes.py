@@ -1,4 +1,4 @@
-"""A worker is made of its host's kernel and shell classes, since a front end may count on what they add."""
+"""Giving a worker its host's kernel and shell classes, since a front end may count on what they add."""
 
 import contextlib
 import importlib
@@ -15,10 +15,10 @@ class ClassName(msgspec.Struct, frozen=True, array_like=True):
     module: str
     name: str
     folder: str
-    """The one that its package was found in, which may be on no other process's search path."""
+    """The folder in which the class's package was found. It may be on no other process's search path."""
 
     def load(self) -> Any:
-        """None if it cannot be imported."""
+        """Import the class, or return None if that fails."""
         added = self.folder not in sys.path
         sys.path += [self.folder] * added
         try:
@@ -30,20 +30,20 @@ class ClassName(msgspec.Struct, frozen=True, array_like=True):
                 sys.path.remove(self.folder)
 
 
-def _parts(shell: Any) -> list[Any]:
-    """Empty in a script, a terminal or another maker's kernel."""
+def _kernel_and_shell(shell: Any) -> list[Any]:
+    """Return the kernel and the shell, or nothing in a script, a terminal or another maker's kernel."""
     usual = getattr(sys.modules.get("ipykernel.ipkernel"), "IPythonKernel", ())
     kernel = getattr(shell, "kernel", None)
     return [kernel, shell] if isinstance(kernel, usual) else []
 
 
 def names(shell: Any) -> tuple[str, ...]:
-    return tuple(f"{type(part).__module__}.{type(part).__qualname__}" for part in _parts(shell))
+    return tuple(f"{type(part).__module__}.{type(part).__qualname__}" for part in _kernel_and_shell(shell))
 
 
 def arguments(shell: Any) -> list[str]:
-    """For the launcher's command line."""
-    lines = [list(filter(None, map(_importable, type(part).__mro__))) for part in _parts(shell)]
+    """Return the options that name the host's classes on the launcher's command line."""
+    lines = [list(filter(None, map(_importable, type(part).__mro__))) for part in _kernel_and_shell(shell)]
     return [_OPTION + msgspec.json.encode(lines).decode()] if lines else []
 
 
@@ -61,13 +61,13 @@ def _importable(kind: type) -> ClassName | None:
 
 
 def _is_kernel_or_shell(kind: type) -> bool:
-    """As against a mixin, or a base too plain for a worker."""
+    """Whether a class is a whole kernel or shell, and no mixin or base too plain for a worker."""
     return any(base.__name__ in ("IPythonKernel", "ZMQInteractiveShell") for base in kind.__mro__)
 
 
 def adopt(argv: list[str]) -> None:
     """Put ipykernel's own option in the place of ours. A class that cannot be imported yields to its base."""
-    for argument in [one for one in argv if one.startswith(_OPTION)]:
+    for argument in [word for word in argv if word.startswith(_OPTION)]:
         argv.remove(argument)
         lines = msgspec.json.decode(argument.removeprefix(_OPTION), type=list[list[ClassName]])
         kernel, shell = (next(filter(None, map(ClassName.load, line)), None) for line in lines)
@@ -77,9 +77,9 @@ def adopt(argv: list[str]) -> None:
 
 
 def differences(hosts: tuple[str, ...], shell: Any) -> list[str]:
-    """Remarks for the summary."""
+    """Return a remark for each of the host's classes that this worker lacks."""
     return [
-        f"the class {theirs} cannot be imported in a worker, which uses {own} instead"
-        for theirs, own in zip(hosts, names(shell), strict=False)
-        if theirs != own
+        f"the class {in_host} cannot be imported in a worker, which uses {in_worker} instead"
+        for in_host, in_worker in zip(hosts, names(shell), strict=False)
+        if in_host != in_worker
     ]

@@ -7,7 +7,7 @@ import psutil
 
 
 class Lease:
-    """Runs from its first renewal."""
+    """A countdown to this process's end, which runs from its first renewal."""
 
     def __init__(self) -> None:
         self._seconds_left: float | None = None

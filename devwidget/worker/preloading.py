@@ -37,7 +37,7 @@ class Preloading:
         self._is_watching = False
 
     def run(self, modules: Sequence[str], has_started: Callable[[], bool]) -> str | None:
-        """Returns the module whose import is at fault, if there is one."""
+        """Import the modules. Return the module whose import is at fault, if there is one."""
         with self._watching():
             for name in modules:
                 with contextlib.suppress(_Stopped):
@@ -86,7 +86,10 @@ class Preloading:
         return original(loader, module)
 
     def _list_settings(self, original: Any, env: object) -> Iterator[object]:
-        """Some libraries go through all variables, to find those with a prefix of their own."""
+        """Note a listing, which is no read.
+
+        Some libraries go through all variables, to find those with a prefix of their own.
+        """
         for self._listed in original(env):
             yield self._listed
         self._listed = None
@@ -98,8 +101,11 @@ class Preloading:
 
 
 def _is_librarys_doing() -> bool:
-    """What a framework reads at its own import is in the table of settings, or is read again."""
-    frames = [one for one in frames_outwards(sys._getframe()) if module_of(one) not in _GO_BETWEENS]
-    importing = (module_of(one) for one in frames if one.f_code.co_name == "<module>")
+    """Whether a library other than a framework reads the setting.
+
+    What a framework reads at its own import is in the table of settings, or is read again.
+    """
+    frames = [frame for frame in frames_outwards(sys._getframe()) if module_of(frame) not in _GO_BETWEENS]
+    importing = (module_of(frame) for frame in frames if frame.f_code.co_name == "<module>")
     is_ours = not frames or module_of(frames[0]).startswith("devwidget.")
     return not is_ours and frameworks.ADAPTERS.keys().isdisjoint(importing)

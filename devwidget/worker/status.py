@@ -19,7 +19,8 @@ def read_status(guard: Guard, worker_pid: int | None, *, bridging: bool) -> Stat
         name: guard.timeline.framework(name, installed=name in installed) for name in frameworks.ADAPTERS
     }
     policies = (
-        one.memory_policy(target, states, guard.value_in_force) for one in frameworks.ADAPTERS.values()
+        adapter.memory_policy(target, states, guard.value_in_force)
+        for adapter in frameworks.ADAPTERS.values()
     )
     return Status(
         device=target.name if target else None,
@@ -42,12 +43,12 @@ class MemoryInUse(Struct, frozen=True):
 
 
 def memory_in_use(target: Target | None, preferences: Preferences) -> MemoryInUse:
-    """Of the selected cards, or else of this process."""
+    """Measure the memory of the selected cards, or else of this process."""
     from ..core.platform import memory
     from ..selection import inventory
 
-    found = inventory.cards_of(target, preferences, wait=False) if target else []
-    cards = [card for card in found if card.memory_free is not None]
+    selected = inventory.cards_of(target, preferences, wait=False) if target else []
+    cards = [card for card in selected if card.memory_free is not None]
     if total := sum(card.memory_total or 0 for card in cards):
         return MemoryInUse(total - sum(card.memory_free or 0 for card in cards), total, "GPU memory")
     return MemoryInUse(memory.resident(os.getpid()) or 0, memory.host_memory()[1], "RAM")

@@ -24,27 +24,27 @@ class Routine(str):
 
 
 class Progress:
-    """How a move shows itself. As it stands, it shows nothing."""
+    """The progress display of a move. This base class shows nothing."""
 
     def step(self, name: str, figures: str = "", fraction: float | None = None) -> None:
-        """With `fraction`, there is a bar."""
+        """Show the present step. With `fraction`, there is a bar."""
 
     def follow(self, executor: "Executor") -> None:
-        """That process has the work in hand now."""
+        """Take the figures from this process, which has the work in hand now."""
 
     def expect(self, nbytes: int) -> None:
-        """So much is to move."""
+        """Note how many bytes are to move."""
 
     def waiting(self, kernel: str, seconds: float) -> None:
         self.step(f"waiting for the kernel {kernel}", f"{seconds:.0f} s so far")
 
     def show(self, message: Message) -> None:
-        """What a worker publishes meanwhile."""
+        """Show what a worker publishes during the move."""
 
 
 class Executor(abc.ABC):
     shares_files = True
-    """Whether it can open the host's files. If not, a snapshot travels over its connection."""
+    """Whether the process can open the host's files. If not, a snapshot travels over its connection."""
 
     @property
     def alive(self) -> bool:
@@ -54,30 +54,30 @@ class Executor(abc.ABC):
     def ask(
         self, request: WorkerRequest[R], timeout: float | None = None, listener: Listener | None = None
     ) -> R:
-        """A worker's output goes to `listener`, and is otherwise dropped."""
+        """Perform a request and return its result. A worker's output goes to `listener`, or is dropped."""
 
     @abc.abstractmethod
     def ask_aside(self, request: WorkerRequest[R], then: Callable[[R], object]) -> None:
-        """Neither waits for a cell nor disturbs it. After a failure, `then` is not called."""
+        """Perform a request beside the running cell, without waiting. `then` gets the result of a success."""
 
     def ask_at_once(self, request: WorkerRequest[R]) -> R:
-        """Even while its main thread is busy."""
+        """Perform a request even while the process's main thread is busy."""
         return self.ask(request)
 
     def expendable(self) -> contextlib.AbstractContextManager[None]:
-        """If memory runs out meanwhile, the system should end this process, and not the notebook's."""
+        """If memory runs out within this context, have the system end this process and not the notebook's."""
         return contextlib.nullcontext()
 
     @abc.abstractmethod
     def ask_in_turn(self, request: WorkerRequest[R], then: Callable[[R], object]) -> None:
-        """Likewise without waiting, but it is answered between two cells."""
+        """Perform a request between two cells, without waiting. `then` gets the result of a success."""
 
     @abc.abstractmethod
     def cancel_move(self, *, interrupted: bool) -> None:
-        """Have it forget the snapshot that it has saved, or is still saving."""
+        """Have the process forget the snapshot that it has saved, or is still saving."""
 
     def release(self, progress: Progress, request: Release | None = None) -> list[str]:
-        """When this returns, it has finished with the notebook's files. Returns remarks for the summary."""
+        """Have the process let go of the notebook and its files. Return remarks for the summary."""
         try:
             released = self.ask(request or Release(), _CLEAN_UP_SECONDS, progress.show)
         except DeviceTimeout:
@@ -91,16 +91,16 @@ class Executor(abc.ABC):
         return [f"stopped: {some(released.stopped)}"] if released.stopped else []
 
     def fetch(self, nbytes: int, append: Callable[[memoryview], None], progress: Progress) -> None:
-        """Read the spool of one that shares no files."""
+        """Read the spool of a process that shares no files."""
         raise NotImplementedError
 
     def deliver(self, spool: Readable, size: Size, progress: Progress) -> str | None:
-        """Make the host's spool available to it. Returns the path for `Load`."""
+        """Make the host's spool available to the process. Return the path for `Load`."""
         return spool.path_for_loading() if isinstance(spool, Spool) else spool.path
 
 
 class HostExecutor(Executor):
-    """This very process."""
+    """The host's own process, in which a request is a plain call."""
 
     def __init__(self, agent: Agent) -> None:
         self._workspace = Workspace(agent)
@@ -124,14 +124,14 @@ class HostExecutor(Executor):
     def release(self, progress: Progress, request: Release | None = None) -> list[str]:
         remarks = super().release(progress, request)
         frameworks = self.ask(GetState()).status.frameworks
-        held = [
-            f"{name} on {one.devices[0]}"
-            for name, one in frameworks.items()
-            if one.state == "frozen" and one.devices
+        runtimes = [
+            f"{name} on {framework.devices[0]}"
+            for name, framework in frameworks.items()
+            if framework.state == "frozen" and framework.devices
         ]
-        if held:
+        if runtimes:
             remark = (
-                f"the host kernel freed its arrays, but holds its runtime ({', '.join(held)}) "
+                f"the host kernel freed its arrays, but holds its runtime ({', '.join(runtimes)}) "
                 "until it restarts"
             )
             remarks.append(remark if self._workspace.agent.guard.timeline.holders() else Routine(remark))

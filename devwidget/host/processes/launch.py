@@ -38,6 +38,8 @@ _log.addHandler(logging.NullHandler())
 
 
 class OneSpec(KernelSpecManager):
+    """A kernelspec manager that gives the same spec for every name."""
+
     spec: KernelSpec
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
@@ -45,6 +47,7 @@ class OneSpec(KernelSpecManager):
 
 
 def kernel_spec(name: str | None) -> KernelSpec:
+    """Return the kernelspec of that name, or with None one for a worker in this environment."""
     if name is None:
         argv = [*children.python_command(_LAUNCHER), "-f", "{connection_file}"]
         argv.insert(1, "-Xfrozen_modules=off")  # as ipykernel's own kernelspec has, for the debugger
@@ -84,7 +87,7 @@ def provisioner_name(spec: KernelSpec) -> str:
 
 
 def is_on_this_machine(spec: KernelSpec) -> bool:
-    """True for an ordinary ipykernel, in whichever environment."""
+    """Whether the spec starts an ordinary ipykernel, in whichever environment."""
     ours = _LAUNCHER in spec.argv or _LAUNCHER_IF_INSTALLED in spec.argv
     return provisioner_name(spec) == LOCAL and (ours or _runs_ipykernel(spec))
 
@@ -113,7 +116,7 @@ def manager_for(spec: KernelSpec, name: str | None, folder: Path) -> AsyncKernel
 
 
 def _network_config() -> Config:
-    """Encryption where the kernelspec offers it, and a provisioner's settings from IPython's files."""
+    """Return the settings for a distant kernel: encryption if offered, and the provisioner's from IPython."""
     config = transport.encrypting()
     if shell := current_shell():
         # Some front ends put this kernel's own signing key in the section Session.
@@ -122,7 +125,7 @@ def _network_config() -> Config:
 
 
 def travelling(user_env: environment.Changes) -> dict[str, str | None]:
-    """The user's writes that go to another environment: not those that hold this one's paths."""
+    """Return the user's writes that go to another environment: not those that hold this one's paths."""
 
     def holds_own_path(name: str, value: str) -> bool:
         launched = environment.LAUNCH.get(name, "")
@@ -137,22 +140,25 @@ def travelling(user_env: environment.Changes) -> dict[str, str | None]:
 
 
 def _in_own_environment(path: str) -> bool:
-    """A system's Python has no environment of its own: its prefix holds every other program too."""
+    """Whether a path is in this Python environment.
+
+    A system's Python has none, since its prefix holds every other program too.
+    """
     is_separate = sys.prefix != sys.base_prefix or Path(sys.prefix, "conda-meta").is_dir()
     return is_separate and Path(path).is_relative_to(sys.prefix)
 
 
 def foreign_env(spec: KernelSpec, user_env: environment.Changes) -> dict[str, str]:
-    """The launch environment of another kernelspec. This kernel's own paths and secrets stay here."""
-    here = is_on_this_machine(spec)
+    """Return the launch environment of another kernelspec. This kernel's own paths and secrets stay here."""
+    is_local = is_on_this_machine(spec)
     asked_for = [name for value in spec.env.values() for name in Template(value).get_identifiers()]
-    names = {*_BASICS, *asked_for, *((*CHOOSERS, *_KERNELSPEC_FOLDERS) if here else ())}
+    names = {*_BASICS, *asked_for, *((*CHOOSERS, *_KERNELSPEC_FOLDERS) if is_local else ())}
     basics = {
         name: value
         for name, value in environment.LAUNCH.items()
         if name in names or name.startswith(_BASIC_PREFIXES)
     }
-    if here and os.path.isabs(spec.argv[0]):  # so that !pip is that environment's
-        others = [part for part in os.get_exec_path(basics) if not _in_own_environment(part)]
-        basics["PATH"] = os.pathsep.join([os.path.dirname(spec.argv[0]), *others])
+    if is_local and os.path.isabs(spec.argv[0]):  # so that !pip is that environment's
+        other_folders = [part for part in os.get_exec_path(basics) if not _in_own_environment(part)]
+        basics["PATH"] = os.pathsep.join([os.path.dirname(spec.argv[0]), *other_folders])
     return environment.changed(basics, travelling(user_env))

@@ -67,7 +67,7 @@ class Message:
 Listener = Callable[[Message], None]
 
 
-class _Awaited(Future[Message]):
+class _InterruptibleFuture(Future[Message]):
     def result(self, timeout: float | None = None) -> Message:
         interrupts.wait(self._is_done_within, timeout)
         return super().result(0)
@@ -80,9 +80,11 @@ class _Awaited(Future[Message]):
 
 @dataclass
 class _Pending:
+    """A request that waits for its reply, and perhaps for its idle status."""
+
     needs_idle: bool
     listener: Listener | None
-    future: Future[Message] = field(default_factory=_Awaited)
+    future: Future[Message] = field(default_factory=_InterruptibleFuture)
     reply: Message | None = None
 
 
@@ -94,7 +96,9 @@ class Link:
         prepare: Callable[[Message], list[Any] | None],
         on_lost: Callable[[], None] | None = None,
     ) -> None:
-        """`listener` takes input requests, and what the worker publishes unless a request has its own.
+        """Connect to a kernel.
+
+        `listener` takes input requests, and what the worker publishes unless a request has its own.
 
         `prepare` runs on a large message while its signature is being checked, so it must have no effects.
         With `on_lost`, heartbeats watch the connection. libzmq answers them without the GIL.
@@ -129,7 +133,10 @@ class Link:
 
     @property
     def connected(self) -> bool:
-        """Known only with `on_lost`. After a break, the sockets connect again by themselves."""
+        """Whether the connection is up, which is known only with `on_lost`.
+
+        After a break, the sockets connect again by themselves.
+        """
         return len(self._connected) == len(_WATCHED)
 
     def _connect(self, channel: str, connection: Mapping[str, Any]) -> Any:
@@ -179,7 +186,10 @@ class Link:
         needs_idle: bool = False,
         listener: Listener | None = None,
     ) -> Future[Message]:
-        """With `needs_idle`, the reply is held back until all of the request's output has come."""
+        """Send a request.
+
+        With `needs_idle`, the reply is held back until all of the request's output has come.
+        """
         pending = _Pending(needs_idle, listener)
         pending.future.set_running_or_notify_cancel()
         with self._lock:
@@ -225,25 +235,25 @@ class Link:
         try:
             while not self._ended:
                 for socket, _ in self._poller.poll():
-                    self._guarded(self._readers[socket])
+                    self._logging_errors(self._readers[socket])
             while ready := [
                 name for name, socket in self._sockets.items() if socket.poll(10 * (name == "iopub"))
             ]:
-                self._guarded(lambda: self._receive(ready[0]))
+                self._logging_errors(lambda: self._receive(ready[0]))
         finally:
             self._context.destroy(linger=0)
             with self._lock:
                 self._wake_read.close()
                 self._wake_write.close()
                 pending, self._pending = self._pending, {}
-            for one in pending.values():
-                if one.reply:
-                    one.future.set_result(one.reply)
+            for request in pending.values():
+                if request.reply:
+                    request.future.set_result(request.reply)
                 else:
-                    one.future.set_exception(self._ended or RuntimeError("the link failed"))
+                    request.future.set_exception(self._ended or RuntimeError("the link failed"))
 
     @staticmethod
-    def _guarded(step: Callable[[], object]) -> None:
+    def _logging_errors(step: Callable[[], object]) -> None:
         try:
             step()
         except Exception:
@@ -252,7 +262,7 @@ class Link:
     def _run_tasks(self) -> None:
         self._wake_read.recv(4096)
         while self._tasks:
-            self._guarded(self._tasks.popleft())
+            self._logging_errors(self._tasks.popleft())
 
     def _receive(self, channel: str) -> None:
         parts = [frame.buffer for frame in self._sockets[channel].recv_multipart(copy=False)]

@@ -27,7 +27,7 @@ _loop_lock = threading.Lock()
 
 
 class Provision:
-    """Its methods block, and are for one thread."""
+    """One kernel's provisioner. The methods block, and are for one thread."""
 
     def __init__(self, spec: KernelSpec, name: str | None, folder: Path) -> None:
         self._manager = launch.manager_for(spec, name, folder)
@@ -94,7 +94,7 @@ class Provision:
             await manager.cleanup_resources()
 
     def _silence_failure(self) -> None:
-        """The manager keeps a copy of the error, which asyncio would print in some later cell."""
+        """Take the manager's copy of a launch's error, which asyncio would print in some later cell."""
         if self._manager.ready.done():
             self._manager.ready.exception()
 
@@ -108,7 +108,10 @@ class Provision:
 
 @functools.cache
 def _lasting_loop(process: int) -> asyncio.AbstractEventLoop:
-    """Provisioners expect one loop, as in a server: the first launch's listener serves the later ones."""
+    """Return the one event loop of all provisioners.
+
+    They expect that, as in a server: the first launch's listener serves the later ones.
+    """
     loop = asyncio.new_event_loop()
     debugger.unseen_thread("devwidget provisioners", loop.run_forever)
     return loop

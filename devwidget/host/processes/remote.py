@@ -25,7 +25,7 @@ class RemoteWorker(WorkerProcess):
 
     def __init__(self, launch: Launch, events: WorkerEvents) -> None:
         self._lease = environment.seconds(launch.env, "DEVWIDGET_LEASE", 120)
-        """How long it goes on without news from this process."""
+        """How many seconds the worker goes on without news from this process."""
         self._is_leased = self._outlasts_breaks = False
         super().__init__(launch, events)
 
@@ -45,7 +45,7 @@ class RemoteWorker(WorkerProcess):
             self._gone.wait(GRACE_SECONDS)
 
     def deliver(self, spool: Readable, size: Size, progress: Progress) -> None:
-        """A broken connection ends it at once: the variables are still where they were."""
+        """Send a snapshot. A broken connection ends this at once: the variables are still where they were."""
         self.ask(OpenSpool(size))
         window = Window(
             "sending variables",
@@ -58,7 +58,10 @@ class RemoteWorker(WorkerProcess):
             window.advance()
 
     def fetch(self, nbytes: int, append: Callable[[memoryview], None], progress: Progress) -> None:
-        """The only copy is on the other side, so a broken connection is waited for and the rest fetched."""
+        """Fetch a snapshot.
+
+        The only copy is on the other side, so a broken connection is waited for and the rest fetched.
+        """
         window = Window("fetching variables", nbytes, progress, lambda at: self.submit(ReadChunk(at, CHUNK)))
         with self._outlasting_breaks():
             breaks = self.link.breaks
@@ -76,7 +79,7 @@ class RemoteWorker(WorkerProcess):
 
     @contextlib.contextmanager
     def _outlasting_breaks(self) -> Iterator[None]:
-        """Meanwhile a broken connection is not a death."""
+        """Within this context, a broken connection is not the worker's death."""
         self._outlasts_breaks = True
         try:
             yield

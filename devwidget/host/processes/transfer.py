@@ -15,7 +15,7 @@ CHUNK, _IN_FLIGHT = 4 << 20, 4
 
 
 class Window(Generic[R]):
-    """`ask` sends the request for the chunk at an offset."""
+    """The chunks of one transfer that are under way. `ask` sends the request for the chunk at an offset."""
 
     def __init__(self, step: str, total: int, progress: Progress, ask: Callable[[int], Reply[R]]) -> None:
         self._step, self._total, self._progress, self._ask = step, total, progress, ask
@@ -24,7 +24,7 @@ class Window(Generic[R]):
         self._show()
 
     def oldest(self) -> Reply[R] | None:
-        """None when all chunks are done."""
+        """Fill the window, and return the reply for the oldest chunk, or None when all are done."""
         offsets = range(self._done, self._total, CHUNK)
         self._replies.extend(map(self._ask, offsets[len(self._replies) : _IN_FLIGHT]))
         return self._replies[0] if self._replies else None

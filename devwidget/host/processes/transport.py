@@ -11,7 +11,7 @@ from ...core.platform import files, machine
 
 
 def encrypting() -> Config:
-    """For a kernel whose kernelspec offers it."""
+    """Return the configuration that encrypts the connection, if the kernelspec offers that."""
     config = Config()
     if zmq.has("curve") and hasattr(KernelManager, "transport_encryption"):
         config.KernelManager.transport_encryption = "auto"
@@ -19,17 +19,17 @@ def encrypting() -> Config:
 
 
 def local_options(folder: Path) -> dict[str, Any]:
-    """For a kernel manager."""
+    """Return the options for the manager of a local kernel."""
     options = files.private_transport(folder / "k")
     return {**options, "config": encrypting()} if options["transport"] == "tcp" else options
 
 
 def own_offer() -> dict[str, Any]:
-    """What this environment's ipykernel says of encryption in its kernelspec."""
+    """Return what this environment's ipykernel says of encryption in its kernelspec."""
     if not machine.IS_WINDOWS:  # a private socket needs none, and a script is spared the import
         return {}
     from ipykernel.kernelspec import get_kernel_dict
 
     return {
-        name: one for name, one in get_kernel_dict()["metadata"].items() if name == "supported_encryption"
+        name: value for name, value in get_kernel_dict()["metadata"].items() if name == "supported_encryption"
     }

@@ -34,21 +34,23 @@ _running: set["WorkerProcess"] = set()
 
 
 class WorkerEvents:
-    """Its methods are called on a worker's own threads. As it stands, it ignores everything."""
+    """What a worker reports to its owner, on the worker's own threads. This base class ignores everything."""
 
     def published(self, worker: "WorkerProcess", message: Message) -> None:
         pass
 
     def prepare(self, worker: "WorkerProcess", message: Message) -> list[Any] | None:
-        """As `Link`'s `prepare`."""
+        """Prepare a large message for publishing, as `Link` describes."""
         return None
 
     def died(self, worker: "WorkerProcess", death: WorkerDied) -> None:
-        """Not for an end that was asked for."""
+        """Take note of a worker's end that nobody asked for."""
 
 
 @dataclass(frozen=True)
 class Launch:
+    """What a worker is launched with."""
+
     spec: KernelSpec
     kernel: str | None
     """The kernelspec's name, unless it is this environment's own."""
@@ -57,7 +59,10 @@ class Launch:
 
 
 class WorkerProcess(Executor):
-    """Starts in the background. A thread of its own launches it, waits for its end and cleans up."""
+    """A worker, which starts in the background.
+
+    A thread of its own launches it, waits for its end and cleans up.
+    """
 
     def __init__(self, launch: Launch, events: WorkerEvents) -> None:
         self.launch, self._events = launch, events
@@ -81,15 +86,15 @@ class WorkerProcess(Executor):
 
     @abc.abstractmethod
     def kill(self) -> None:
-        """End it at once, and wait for that."""
+        """End the worker at once, and wait for that."""
 
     @abc.abstractmethod
     def _wait_for_end(self, provision: Provision) -> str | None:
-        """Returns a phrase that says how it has ended, if that is known."""
+        """Wait for the worker's end. Return a phrase that says how it has ended, if that is known."""
 
     @abc.abstractmethod
     def _answered(self, identity: Identity) -> None:
-        """It has become a worker."""
+        """Take note that the kernel has become a worker."""
 
     def _connection_watcher(self) -> Callable[[], None] | None:
         return None
@@ -163,7 +168,7 @@ class WorkerProcess(Executor):
         self._stopping.set()
 
     def release(self, progress: Progress, request: Release | None = None) -> list[str]:
-        """It is killed once it has cleaned up, since an interpreter's own exit takes seconds."""
+        """Have the worker clean up, then kill it, since an interpreter's own exit takes seconds."""
         self.expect_exit()
         try:
             return super().release(progress, request)
@@ -171,13 +176,16 @@ class WorkerProcess(Executor):
             self.end()
 
     def end(self) -> None:
-        """Kill it, and wait until it has let go of its device."""
+        """Kill the worker, and wait until it has let go of its device."""
         self.kill()
         if self.shares_files:
             self._gone.wait(_LET_GO_SECONDS)
 
     def stop(self) -> None:
-        """The notebook ends with it, so it has a few seconds for its exit handlers and its files."""
+        """Shut the worker down.
+
+        The notebook ends with it, so it has a few seconds for its exit handlers and its files.
+        """
         if self._ready.done() and self._link and self.death is None:
             self.expect_exit()
             self._request_shutdown()
@@ -225,7 +233,7 @@ class WorkerProcess(Executor):
         process.wait()
 
     def _serve(self, provision: Provision) -> str:
-        """Returns when the worker has ended, with a phrase that says how."""
+        """Connect to the worker and wait for its end. Return a phrase that says how it has ended."""
         self._process = provision.process
         if self._process:
             children.own_group(self._process.pid)
@@ -266,6 +274,8 @@ class WorkerProcess(Executor):
 
 @dataclass(frozen=True)
 class Reply(Generic[R]):
+    """The future result of a request, which is decoded on demand."""
+
     future: Future[Message]
     request: type[WorkerRequest[R]]
 
@@ -295,5 +305,5 @@ def _drop(message: Message) -> None:
 
 @atexit.register
 def _stop_all() -> None:
-    for worker in [one for one in _running if one._owner == os.getpid()]:
+    for worker in [running for running in _running if running._owner == os.getpid()]:
         worker.stop()

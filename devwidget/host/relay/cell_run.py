@@ -47,7 +47,10 @@ class Surroundings(Protocol):
 
 
 class CellRun:
-    """With `blocking`, its coroutines never yield, so that code outside the event loop can drive them."""
+    """The run of one cell.
+
+    With `blocking`, its coroutines never yield, so that code outside the event loop can drive them.
+    """
 
     def __init__(self, relay: Surroundings, request: Json, ident: Any, *, blocking: bool) -> None:
         self._relay, self._request, self._ident, self._blocking = relay, request, ident, blocking
@@ -60,7 +63,7 @@ class CellRun:
         """Where each visit under way began, the outermost first."""
 
     async def reply(self, journey: Coroutine[Any, Any, Json]) -> Json:
-        """The content of the cell's reply, whatever is raised."""
+        """Return the content of the cell's reply, whatever is raised."""
         try:
             reply = await journey
         except (Exception, KeyboardInterrupt) as error:
@@ -96,10 +99,13 @@ class CellRun:
             self._number = shell.execution_count - 1
         if leaving:
             return await self.go_on({"status": "ok"}, leaving, code)
-        return await self.go_on(*await self._part(code, None), code)
+        return await self.go_on(*await self._run_part(code, None), code)
 
     def _wake_for(self, code: str, resume: Resume | None) -> None:
-        """Before the cell is counted, since a new worker takes over the count."""
+        """Wake the notebook if the code needs it.
+
+        Do so before the cell is counted, since a new worker takes over the count.
+        """
         if not (
             cell_text.only_looks(code, resume)
             or (resume is None and cell_text.is_hidden(self._request["content"]))
@@ -123,7 +129,7 @@ class CellRun:
                 resume = msgspec.structs.replace(resume, error=str(error))
             if reply["status"] != "ok" or not (handover.has_more or resume.error):
                 break
-            reply, handover = await self._part(code, resume)
+            reply, handover = await self._run_part(code, resume)
         return reply
 
     @debugger.unseen()
@@ -138,7 +144,7 @@ class CellRun:
             self._relay.storage_commands.carry_out(command, self.output, place)
 
     async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
-        """`%%device`: there, the cell's body, and back again whatever has happened."""
+        """Run a `%%device` cell: go there, run its body, and come back whatever has happened."""
         back, origin = self._session.way_back(), self._session.state
         self._session.switch(command, self.output, place, is_visit=True)
         # With a debugger on, IPython keeps blank lines, and would overlook a cell magic after them.
@@ -148,7 +154,7 @@ class CellRun:
             self._relay.debugger_session.place_body(cell, body)
         self._origins.append(origin)
         try:
-            reply = await self.go_on(*await self._part(body, Resume()), body)
+            reply = await self.go_on(*await self._run_part(body, Resume()), body)
         except DeviceError as error:
             reply = self.output.fail(error)
         finally:
@@ -156,16 +162,16 @@ class CellRun:
         self._session.go_back(back, self.output, place)
         return reply
 
-    async def _part(self, code: str, resume: Resume | None) -> tuple[Json, Handover | None]:
+    async def _run_part(self, code: str, resume: Resume | None) -> tuple[Json, Handover | None]:
         content, session = {**self._request["content"], "code": code, "stop_on_error": False}, self._session
         if resume:
             content["store_history"] = False
         if resume and session.is_parked:
             self._wake_for(code, resume)
         if session.is_parked or (self._is_background and not (session.worker or session.runs_in_host)):
-            return await self._part_without_worker(content, resume or Resume())
+            return await self._run_part_without_worker(content, resume or Resume())
         if session.runs_in_host:
-            return await self._part_in_host(content, resume or Resume())
+            return await self._run_part_in_host(content, resume or Resume())
         forwarder, target = self._relay.forwarder, session.state.target
         if forwarder is None or target is None:
             raise WorkerDied(session.take_loss() or "The worker has ended.")
@@ -186,22 +192,22 @@ class CellRun:
         handover = answer.metadata.get(protocol.METADATA)
         return answer.content, msgspec.convert(handover, Handover) if handover else None
 
-    async def _part_without_worker(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
-        """The host answers, and keeps nothing of it."""
+    async def _run_part_without_worker(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
+        """Run the code in the host, and forget the variables that it makes."""
         notebook = self._relay.agent.notebook
         before, self._relay.agent.from_host = set(notebook.variables()), self._session.own_status()
         needs_variables = not (content.get("silent") or cell_text.only_looks(content["code"], resume))
         if needs_variables and not self._is_background:
             self.output.publish("stream", {"name": "stderr", "text": _WITHOUT_VARIABLES})
         try:
-            return await self._part_in_host(content, resume)
+            return await self._run_part_in_host(content, resume)
         finally:
             for name in notebook.variables().keys() - before:
                 del self._shell.user_ns[name]
             if needs_variables and self._is_background:  # a front end takes the first output for the answer
                 self.output.display({"text/plain": _NO_WORKER})
 
-    async def _part_in_host(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
+    async def _run_part_in_host(self, content: Json, resume: Resume) -> tuple[Json, Handover | None]:
         handovers = self._relay.agent.handovers
         options = {name: content[name] for name in ("user_expressions", "allow_stdin") if name in content}
         with handovers.resuming(resume, self._number), interrupts.raised():

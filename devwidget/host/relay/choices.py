@@ -29,7 +29,7 @@ _SETTLE_SECONDS = 0.05  # lets a burst of choices, or a queued cell, arrive firs
 _MEMORY_DELAY_SECONDS = 0.3
 _CHORES: dict[type, str] = {Park: "Parking", Recover: "Recovering", SaveTo: "Saving", LoadFrom: "Loading"}
 _Choice = Moving | Retry | DeviceError
-"""One that cannot be read fails in its turn, like any other."""
+"""A parsed choice. A choice that cannot be read is its error, and fails in its turn."""
 
 
 class Choices:
@@ -47,15 +47,15 @@ class Choices:
         self._cell_is_running = cell_is_running
         self._lock = threading.Lock()
         self._waiting: tuple[str, _Choice] | None = None
-        """As it was chosen, and parsed."""
+        """The choice that waits, as text and parsed."""
         self._measuring = False
         self.after_measuring: list[Callable[[], None]] = []
-        """For what a cell may change without changing the view."""
+        """Callbacks for what a cell may change without changing the view."""
         self._listed_for: object = None
         self._kernels: dict[str, None] = {}
 
     def choose(self, text: str, settings: Mapping[str, str] = {}) -> None:
-        """From any thread. The last choice wins."""
+        """Queue a choice, from any thread. The last choice wins."""
         if text == STAY:
             with self._lock:
                 self._waiting = None
@@ -67,7 +67,10 @@ class Choices:
             self._queue(text, error)
 
     def _read(self, text: str, settings: Mapping[str, str]) -> Switch:
-        """It may stem from a stranger's notebook, so it can drop no variable and name no file."""
+        """Parse a choice.
+
+        It may stem from a stranger's notebook, so it can drop no variable and name no file.
+        """
         request = parse_request(split_words(text))
         bare = replace(request, count=None, kernel=None, default_device=False, strict=False)
         if not request.spec or bare != Request(request.spec):
@@ -85,7 +88,7 @@ class Choices:
         return switch_for(replace(request, env=dict(settings)), self._session.process.preferences)
 
     def expect(self, text: str | None = None) -> None:
-        """From any thread: the user may soon choose, perhaps this."""
+        """Note, from any thread, that the user may soon choose, and perhaps `text`."""
         named = None
         with contextlib.suppress(DeviceError):
             named = self._read(text, {}).request if text else None
@@ -93,7 +96,7 @@ class Choices:
         self._idle.after_request(is_background=True)
 
     def retry(self) -> None:
-        """The refused command, without what it could not move."""
+        """Queue the refused command again, without what it could not move."""
         if self._view.data["retry"] and (retry := self._session.retry):
             self._queue(retry.refused.word or retry.refused.request.spec, retry)
 
@@ -104,7 +107,7 @@ class Choices:
         self._queue("park", Park(Request()))
 
     def wake(self) -> "Future[None]":
-        """From any thread. The future is done once it has been tried, and the view has any error."""
+        """Wake the notebook, from any thread. The future ends with the try, and the view has any error."""
         tried: Future[None] = Future()
 
         def wake() -> None:
@@ -153,7 +156,7 @@ class Choices:
         self.after_cell()
 
     def repeat_busy(self) -> None:
-        """From any thread: say again that the kernel is busy, if it is."""
+        """Say again, from any thread, that the kernel is busy, if it is."""
         if self._is_busy():
             self._publish_state("busy")
             if not self._is_busy():  # the real idle may have gone out just before
@@ -166,7 +169,10 @@ class Choices:
         self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": state})
 
     def apply(self) -> DeviceError | None:
-        """Returns the failure, if there is one. The queued cells then stop, as they do after the magic."""
+        """Carry out the waiting choice, and return its failure, if any.
+
+        The queued cells then stop, as they do after the magic.
+        """
         failure = None
         while command := self._take():
             try:
@@ -194,7 +200,11 @@ class Choices:
             self._storage.tell_next_cell("Earlier work", self._view.data["summary"])
 
     def _try_again(self, retry: Retry) -> None:
-        """If a cell has run since the refusal, those names may now hold something that can move."""
+        """Go on without the refused variables.
+
+        If a cell has run since the refusal, their names may now hold something that can move, so the whole
+        command is tried first.
+        """
         if retry.cell != self._kernel.shell.execution_count:
             try:
                 self._carry_out(retry.refused)
@@ -240,14 +250,14 @@ class Choices:
         self._session.executor.ask_aside(GetOffers(), self._show_offers)
 
     def _show_offers(self, offers: Offers) -> None:
-        devices, memory = [one.to_dict() for one in offers.devices], self._shown(offers.memory)
+        devices, memory = [device.to_dict() for device in offers.devices], self._shown(offers.memory)
         self._view.update(devices=devices, memory=memory, kernels=self._offered_kernels())
 
     def _show_memory(self, memory: MemoryInUse) -> None:
         self._view.update(memory=self._shown(memory))
 
     def _shown(self, memory: MemoryInUse) -> object:
-        """Without a worker, the host has answered with its own."""
+        """Return the memory for the view, or None if the host has answered for a worker that is gone."""
         return msgspec.to_builtins(memory) if self._session.worker or self._session.runs_in_host else None
 
     def _offered_kernels(self) -> list[str]:

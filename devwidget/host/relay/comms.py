@@ -14,11 +14,13 @@ _WIDGET, _WIDGET_CONTROL = widgets.TARGET, "jupyter.widget.control"
 
 
 class Comms:
+    """Routes each comm message to the process that has the comm."""
+
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
         self.in_worker: dict[str, str] = {}
         """The target of each comm that the worker has open."""
-        self._routes: dict[str, bool] = {}
+        self._goes_to_worker: dict[str, bool] = {}
         self._unanswered: dict[str, Json] = {}
         self.is_parked = False
         self._held: list[Json] = []
@@ -39,7 +41,7 @@ class Comms:
         return self.in_worker.get(comm_id) == _WIDGET or widgets.is_notebooks(comm_id)
 
     def is_use_of_widget(self, request: Json) -> bool:
-        """As against a front end's asking for its state."""
+        """Whether a message is the user's use of a widget, and no mere request for its state."""
         data = request["content"].get("data")
         is_change = isinstance(data, dict) and data.get("method") in ("update", "custom")
         return is_change and self.is_notebooks_widget(request)
@@ -52,21 +54,26 @@ class Comms:
         return bool(self._unanswered)
 
     def allow_status(self, state: str, request: Json, has_worker: bool) -> bool:
-        """A message that the worker handles gets the worker's busy and idle, which enclose its output."""
+        """Whether the host publishes this status.
+
+        A message that the worker handles gets the worker's busy and idle, which enclose its output.
+        """
         if request.get("msg_type") not in KINDS:
             return True
         if state == "busy":
-            self._routes[request["msg_id"]] = (has_worker or self.is_parked) and self._is_for_worker(request)
-            return not self._routes[request["msg_id"]]
-        return not self._routes.pop(request["msg_id"], False)
+            self._goes_to_worker[request["msg_id"]] = (has_worker or self.is_parked) and self._is_for_worker(
+                request
+            )
+            return not self._goes_to_worker[request["msg_id"]]
+        return not self._goes_to_worker.pop(request["msg_id"], False)
 
     def handle(
         self, request: Json, forward: Callable[[Json], None] | None, local: Callable[[], None]
     ) -> None:
-        if self.is_parked and self._routes.get(request["msg_id"], self._is_for_worker(request)):
+        if self.is_parked and self._goes_to_worker.get(request["msg_id"], self._is_for_worker(request)):
             self._held.append(request)
             return
-        if forward and self._routes.get(request["msg_id"], self._is_for_worker(request)):
+        if forward and self._goes_to_worker.get(request["msg_id"], self._is_for_worker(request)):
             content = request["content"]
             if request["msg_type"] == "comm_open":
                 self.in_worker[content["comm_id"]] = content["target_name"]
@@ -75,15 +82,15 @@ class Comms:
             self._unanswered[request["msg_id"]] = request["header"]
             forward(request)
             return
-        if self._routes.get(request["msg_id"]):
-            self._routes[request["msg_id"]] = False  # the worker has just died
+        if self._goes_to_worker.get(request["msg_id"]):
+            self._goes_to_worker[request["msg_id"]] = False  # the worker has just died
         local()
-        if request["msg_id"] not in self._routes:
+        if request["msg_id"] not in self._goes_to_worker:
             # ipykernel 7 sends no idle for a message handled during a cell, and a widget waits for one.
             self._idle(request["header"])
 
     def observe(self, message: Message) -> Json | None:
-        """Follow what the worker publishes. Returns other content for a message that needs it."""
+        """Follow what the worker publishes. Return other content for a message that needs it."""
         if message.kind == "status" and message.content["execution_state"] == "idle":
             self._unanswered.pop(message.parent.get("msg_id", ""), None)
         elif message.kind == "comm_open":
@@ -96,16 +103,16 @@ class Comms:
                 return _with_hosts_widgets(message)
         return None
 
-    def hand_over(self, kept: Mapping[str, str] | None, forward: Callable[[Json], None] | None) -> None:
-        """The worker has gone. All its comms close but those `kept`, which the next process answers.
+    def hand_over(self, carried: Mapping[str, str] | None, forward: Callable[[Json], None] | None) -> None:
+        """Close the old worker's comms, but for those `carried`, which the next process answers.
 
         None parks the widgets. `forward` sends to the next worker, if there is one.
         """
-        self.is_parked = kept is None
-        if kept is None:
-            kept = {comm_id: target for comm_id, target in self.in_worker.items() if target == _WIDGET}
-        comms, self.in_worker = self.in_worker, dict(kept) if forward or self.is_parked else {}
-        for comm_id in comms.keys() - kept.keys():
+        self.is_parked = carried is None
+        if carried is None:
+            carried = {comm_id: target for comm_id, target in self.in_worker.items() if target == _WIDGET}
+        comms, self.in_worker = self.in_worker, dict(carried) if forward or self.is_parked else {}
+        for comm_id in comms.keys() - carried.keys():
             self._kernel.session.send(
                 self._kernel.iopub_socket, "comm_close", {"comm_id": comm_id, "data": {}}
             )
@@ -123,15 +130,20 @@ class Comms:
         self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": "idle"}, header)
 
     def info(self, target: str | None) -> Json:
-        own = {comm_id: comm.target_name for comm_id, comm in list(self._kernel.comm_manager.comms.items())}
-        everything = {**own, **self.in_worker}
+        in_host = {
+            comm_id: comm.target_name for comm_id, comm in list(self._kernel.comm_manager.comms.items())
+        }
+        everything = {**in_host, **self.in_worker}
         return {
             comm_id: {"target_name": name} for comm_id, name in everything.items() if target in (None, name)
         }
 
 
 def _with_hosts_widgets(message: Message) -> Json:
-    """After a page reload, the front end asks one process for the state of every widget."""
+    """Add the host's widgets to the worker's states.
+
+    After a page reload, the front end asks one process for the state of every widget.
+    """
     from ipywidgets.widgets import widget as module
 
     states = {

@@ -36,7 +36,7 @@ class DebuggerSession:
         self._host, self._forwarder = host, forwarder
         self._requests: dict[tuple[str, object], Json] = {}
         self._attached: Forwarder | None = None
-        """None stands for the host."""
+        """The forwarder of the worker that the debugger is attached to, or None for the host."""
         self._is_moving = False
         self._turn = asyncio.Lock()
         self._numbers = itertools.count(10**6)
@@ -45,7 +45,7 @@ class DebuggerSession:
         self._host.filter_events(lambda: not (self._attached or self._is_moving), patches)
 
     async def handle(self, request: Json, answer: Callable[[Forwarder | None], Awaitable[None]]) -> None:
-        """For a request of the front end, which `answer` passes to a worker, or else to the host."""
+        """Handle a request of the front end, which `answer` passes to a worker, or else to the host."""
         # ipykernel adds its own port to the arguments.
         command, arguments = request.get("command", ""), copy.deepcopy(request.get("arguments") or {})
         async with self._turn:
@@ -57,14 +57,14 @@ class DebuggerSession:
                     return
 
     def follow(self, *, runs_in_host: bool) -> None:
-        """After a move. While no process has the cells, the host stands in once the front end asks."""
+        """Attach after a move. While no process has the cells, the host stands in once the front end asks."""
         if self._is_on() and (runs_in_host or self._living_forwarder()):
             self._set_up()
             if runs_in_host:
                 self._host.trace_this_thread()
 
     def place_body(self, cell: str, body: str) -> None:
-        """The body of a `%%device` cell runs as a cell of its own. Its breakpoints are set in the whole."""
+        """Map the breakpoints of a `%%device` cell to its body, which runs as a cell of its own."""
         if self._is_on():
             lines = {"line": 2, "endLine": len(cell.splitlines()), "runtimeLine": 2}
             mapping = {**lines, "runtimeSource": {"path": self._host.path_of(body)}}
@@ -79,7 +79,7 @@ class DebuggerSession:
         return bool(self._requests) or self._host.is_on
 
     def _set_up(self, *more: tuple[str, Json]) -> None:
-        """Blocks until the process that has the cells has had all requests so far, and these."""
+        """Wait until the process that has the cells has had all requests so far, and these."""
 
         async def in_turn() -> None:
             async with self._turn:

@@ -24,11 +24,14 @@ class Forwarder:
         self._asking: dict[str, Any] = {}
 
     def detach(self) -> None:
-        """A question that comes after this is dropped."""
+        """Stop passing on the worker's requests for input."""
         self._asking.clear()
 
     def request(self, channel: str, request: Json, ident: Any = None, **changes: Json) -> Future[Message]:
-        """`changes` replace parts of the message. With `ident`, the request may ask that client for input."""
+        """Pass a request on.
+
+        `changes` replace parts of the message. With `ident`, the request may ask that client for input.
+        """
         link = self.worker.link
         reply = link.request(channel, self._translated({**request, **changes}), needs_idle=channel == "shell")
         if ident is not None:
@@ -71,16 +74,19 @@ class Forwarder:
         return self._as_hosts(message, message.topics)
 
     def _as_hosts(self, message: Message, prefix: list[bytes]) -> list[Any]:
-        """JupyterLab drops messages from any session but the kernel's. The content is passed on undecoded."""
+        """Sign a message as the host's, leaving its content undecoded.
+
+        JupyterLab drops messages from any session but the kernel's.
+        """
         session, parts = self._kernel.session, list(message.frames)
         parts[0] = json.dumps({**message.header, "session": session.session}).encode()
         if twin := message.parent.get("subshell_id"):
-            own = next((name for name, other in self._subshells.items() if other == twin), None)
-            parts[1] = json.dumps({**message.parent, "subshell_id": own}).encode()
+            in_host = next((name for name, in_worker in self._subshells.items() if in_worker == twin), None)
+            parts[1] = json.dumps({**message.parent, "subshell_id": in_host}).encode()
         return [*prefix, DELIM, session.sign(parts[:4]), *parts]
 
     def _ask_for_input(self, question: Message) -> None:
-        """On the link's thread, which also reads the answer."""
+        """Pass on an input request, on the link's thread, which also reads the answer."""
         if (ident := self._asking.get(question.parent.get("msg_id", ""))) is not None:
             discard_late(self._kernel.stdin_socket)  # answers to questions that were interrupted
             self._kernel.stdin_socket.send_multipart(self._as_hosts(question, list(ident)))

@@ -32,12 +32,15 @@ class IdleWork:
         self._timer: object = None
 
     def note_activity(self) -> None:
-        """From any thread: the user has done something."""
+        """Note, from any thread, that the user has done something."""
         self._active_at, self._retry_at = time.monotonic(), 0
         self._storage.show_why_not_parked(None)
 
     def after_request(self, *, is_background: bool = False) -> None:
-        """From any thread. A front end that keeps asking must not put off the checkpoint for good."""
+        """Review the idle work soon, from any thread.
+
+        A front end that keeps asking must not put off the checkpoint for good.
+        """
         if not is_background:
             self._storage.checkpoints.note_idle()
         self._kernel.io_loop.add_callback(self._review_in, _AFTER_REQUEST_SECONDS)
@@ -58,7 +61,7 @@ class IdleWork:
 
     def _waits(self) -> list[float]:
         due = (self._session.spare_policy.due_in(), self._storage.checkpoints.due_in(), self._parking_in())
-        return [one for one in due if one is not None]
+        return [seconds for seconds in due if seconds is not None]
 
     def _do_what_is_due(self) -> None:
         session = self._session
@@ -85,7 +88,7 @@ class IdleWork:
         limit, self._retry_at = self._limit(), None
         try:
             closing = [
-                f"the front end's connection {one} would close" for one in self._comms.besides_widgets()
+                f"the front end's connection {target} would close" for target in self._comms.besides_widgets()
             ]
             if obstacles := [*self._storage_commands.obstacles_to_parking(), *closing]:
                 self._retry_at = time.monotonic() + min(limit, _RETRY_SECONDS)  # a thread may end by itself

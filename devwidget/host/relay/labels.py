@@ -1,4 +1,4 @@
-"""Keeping names such as `__file__` for the front end, which knows nothing of a crash or of parking."""
+"""Restoring names such as `__file__` for the front end, which knows nothing of a crash or of parking."""
 
 import ast
 import contextlib
@@ -14,6 +14,8 @@ _ASSIGNMENT = re.compile(r"""(?m)^(__\w+__) *= *('.*'|".*") *$""")
 
 
 class Labels:
+    """The names that the front end has set, which each new process is given."""
+
     def __init__(self, session: Session, shell: Any) -> None:
         self._session, self._known = session, front_end_names.labels(shell)
         self._newer: dict[str, str] = {}
@@ -23,7 +25,7 @@ class Labels:
         return bool(self._session.worker or self._session.runs_in_host)
 
     def note(self, code: str) -> None:
-        """Of one of the front end's own requests."""
+        """Note the names that a front end's own request assigns."""
         for name, literal in _ASSIGNMENT.findall(code):
             with contextlib.suppress(SyntaxError, ValueError):
                 if type(value := ast.literal_eval(literal)) is str:

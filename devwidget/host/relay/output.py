@@ -13,7 +13,10 @@ _REDRAW_SECONDS = 0.1
 
 
 class CellOutput:
-    """Publishes under a request's header, from any thread. Without a request it publishes nothing."""
+    """A cell's output, published under its request's header from any thread.
+
+    Without a request, nothing is published.
+    """
 
     def __init__(self, kernel: Any, request: Json | None) -> None:
         self._kernel, self._request = kernel, request

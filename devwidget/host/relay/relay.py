@@ -41,6 +41,8 @@ _ARRIVING_SECONDS = 0.005  # a busy cell may have carried_comms the thread that 
 
 
 class Presenter(Protocol):
+    """What draws the panel and the list of devices for the relay."""
+
     def show_panel(self, output: CellOutput) -> None: ...
     def show_devices(self, command: ShowDevices, output: CellOutput) -> None: ...
 
@@ -155,7 +157,10 @@ class Relay:
         self._presenter.show_devices(command, output)
 
     def finish_host_cell(self, request: Json, reply: Json, handover: Handover) -> None:
-        """A cell that began in the host has reached a switch. Its unsent reply is changed in place."""
+        """Finish a cell that began in the host and has reached a switch.
+
+        Its unsent reply is changed in place.
+        """
         run = CellRun(self, request, internals.requester(self.kernel), blocking=True)
         with interrupts.handled_by(interrupts.ignore):
             final = drive(
@@ -169,7 +174,7 @@ class Relay:
         self._follow_exit(reply)
 
     def end_host_cell(self, request: Json, reply: Json) -> None:
-        """A request has run in the host. Its unsent reply may be changed in place."""
+        """Follow up a request that has run in the host. Its unsent reply may be changed in place."""
         if reply["status"] == "aborted":
             return
         self._checkpoint_after(request, reply)
@@ -236,7 +241,7 @@ class Relay:
             self._idle.after_request(is_background=is_background)
 
     def _refuse(self, error: DeviceError, stream: Any, ident: Any, request: Json) -> None:
-        """The cell has not run, so it has no number."""
+        """Reply with an error to a cell that has not run, and so has no number."""
         reply = {**CellOutput(self.kernel, request).fail(error), "execution_count": None}
         self.kernel.session.send(stream, "execute_reply", reply, request, ident)
 
@@ -289,7 +294,8 @@ class Relay:
 
     def _follow_exit(self, reply: Json) -> None:
         exits = any(
-            one.get("source") == "ask_exit" and not one.get("keepkernel") for one in reply.get("payload", ())
+            payload.get("source") == "ask_exit" and not payload.get("keepkernel")
+            for payload in reply.get("payload", ())
         )
         if exits and (worker := self.session.worker):
             worker.expect_exit()

@@ -20,7 +20,7 @@ def left_on_cpu(origin: Origin, target: Target) -> Stayed | None:
     if origin.executor is None or not target.has_accelerator:
         return None
     rows = origin.executor.ask(Locate())
-    on_cpu = [row for row in rows if _is_beside(row, target)]
+    on_cpu = [row for row in rows if _is_needlessly_on_cpu(row, target)]
     if not on_cpu:
         return None
     # A dry run of the very move that is offered, so that the offer holds.
@@ -45,6 +45,6 @@ def left_on_cpu(origin: Origin, target: Target) -> Stayed | None:
     return Stayed(str(notice), notice)
 
 
-def _is_beside(row: Location, target: Target) -> bool:
-    """Whether it is on the CPU although its framework can use the device."""
+def _is_needlessly_on_cpu(row: Location, target: Target) -> bool:
+    """Whether a variable is on the CPU although its framework can use the device."""
     return device_type(row.device) == "cpu" != device_type(target.device(row.framework))

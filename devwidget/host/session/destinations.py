@@ -1,4 +1,4 @@
-"""Where a move can take the notebook: to a new worker, or back to the host. `resting.py` has the others."""
+"""Where a move can take the notebook: a new worker, or the host. storage/destinations.py has the others."""
 
 import abc
 import contextlib
@@ -53,12 +53,14 @@ class Context:
     take_spare: Callable[[Start, Progress], WorkerProcess | None] = lambda *_: None
     check_under_way: UnderWay = lambda _: None
     gone: Mapping[str, str] = field(default_factory=dict)
-    """Why each of some variables has been lost."""
+    """Why each lost variable is gone."""
     is_choice: bool = True
     """False if the notebook only goes on where it was."""
 
 
 class Destination(abc.ABC):
+    """The receiving end of a move, whose methods are its steps in order."""
+
     def __init__(self, request: Request, context: Context) -> None:
         self.request, self.context = request, context
         self.preferences = context.preferences.with_writes(request.env)
@@ -69,7 +71,7 @@ class Destination(abc.ABC):
             self.preferences = replace(self.preferences, setup_cells={})
             self.remarks.append("the setup cells are forgotten, and what only they could make is missing")
         self.report: Report | None = None
-        """Of what it holds, if it is no process."""
+        """The report on the snapshot, for a destination that is no process."""
 
     @property
     def shares_files(self) -> bool:
@@ -77,7 +79,7 @@ class Destination(abc.ABC):
 
     @abc.abstractmethod
     def resolve(self) -> Target | None:
-        """None for the host."""
+        """Return the target, or None for the host."""
 
     @property
     def loads_here(self) -> bool:
@@ -85,7 +87,7 @@ class Destination(abc.ABC):
         return self.shares_files
 
     def receive(self, source: Executor, choice: Choice, *, may_stream: bool) -> AnySnapshot | None:
-        """Have the source save its variables. Returns the snapshot, unless it has gone to a file."""
+        """Have the source save its variables. Return the snapshot, unless it has gone to a file."""
         # A snapshot that comes from another machine, or goes to one, stays out of the host's memory.
         is_local, env = self.loads_here and source.shares_files, self.preferences.worker_env()
         with contextlib.ExitStack() as on_failure:
@@ -114,6 +116,7 @@ class Destination(abc.ABC):
             return StoredSnapshot(spool, saved)
 
     def saving(self, request: Save) -> Save:
+        """Return the request that makes the snapshot. A subclass may put another in its place."""
         return request
 
     def check(self, setup: Setup) -> None:
@@ -122,11 +125,11 @@ class Destination(abc.ABC):
 
     @abc.abstractmethod
     def start(self, setup: Setup | None, in_use: Collection[str]) -> Executor | None:
-        """A process that is ready for the variables. None if they stay in the snapshot."""
+        """Return a process that is ready for the variables, or None if they stay in the snapshot."""
 
     @abc.abstractmethod
     def state(self) -> State:
-        """The notebook's, once it is there."""
+        """Return the notebook's state once it has arrived."""
 
     @abc.abstractmethod
     def abandon(self) -> None: ...
@@ -174,6 +177,7 @@ class NewWorker(Destination):
         return self.worker is None or self.worker.shares_files
 
     def preferences_there(self) -> Preferences:
+        """Return the preferences that the new worker gets, which in another kernel lack this one's paths."""
         env = self.preferences.lasting_env()
         return replace(self.preferences, env=launch.travelling(env) if self.request.kernel else env)
 
@@ -184,6 +188,7 @@ class NewWorker(Destination):
         return replace(self._target, gathers=self._gathers)
 
     def other_kernel(self) -> WorkerProcess:
+        """Return the worker of the requested kernelspec, and launch it at the first call."""
         if self.worker is None:
             kernel, context = self.request.kernel or "", self.context
             timeout = environment.seconds(self._env, "DEVWIDGET_LAUNCH_TIMEOUT", 3600)
@@ -224,9 +229,9 @@ class NewWorker(Destination):
             ceiling = environment.LAUNCH
         worker.ask(Adopt(target, preferences, env, ceiling, context.history), timeout)
         overruled = [*context.too_late, *self.request.env, *target.env]
-        own = () if self.request.kernel else host_classes.names(current_shell())
+        classes = () if self.request.kernel else host_classes.names(current_shell())
         prepare = Prepare(
-            setup, context.folder, overruled, context.place, dict(context.gone), context.is_choice, own
+            setup, context.folder, overruled, context.place, dict(context.gone), context.is_choice, classes
         )
         preparing = worker.submit(prepare, listener=functools.partial(self._hear_setup, worker))
         self._finish_check()  # that of a CPU target has run meanwhile

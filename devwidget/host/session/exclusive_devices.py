@@ -22,16 +22,19 @@ def must_let_go(old: Running, target: Target, preferences: Preferences) -> bool:
 
 
 def _lacks_room(card: Device, pid: int | None) -> bool:
-    """For a second copy of what a process has there."""
+    """Whether a card lacks room for a second copy of what a process has there."""
     if card.unified or card.memory_free is None:
         return True  # two pools in unified memory can bring the whole machine down
     # In a container the holders' ids are the machine's, so all that is in use may be ours.
-    own = (one.memory for one in card.processes if one.pid == pid and one.memory)
-    return next(own, (card.memory_total or 0) - card.memory_free) > card.memory_free
+    used_by_process = (process.memory for process in card.processes if process.pid == pid and process.memory)
+    return next(used_by_process, (card.memory_total or 0) - card.memory_free) > card.memory_free
 
 
 def held_by_host(held: Mapping[str, str]) -> str | None:
-    """`held` tells the start of each runtime of the host's that is on an accelerator."""
+    """Return the status's note on the host's runtimes.
+
+    `held` tells how each that is on an accelerator has started.
+    """
     if not held:
         return None
     return (

@@ -9,36 +9,39 @@ from ..processes.executor import Executor
 
 
 class Gauge:
-    """Any thread may use it."""
+    """The figures for a move's progress bar. Any thread may use it."""
 
     def __init__(self) -> None:
         self.nbytes = 0
-        """Of the variables, once that is known."""
+        """The size of the variables, once that is known."""
         self._began = time.monotonic()
         self._executor: Executor | None = None
         self._asked: Executor | None = None
         self._readings: list[tuple[float, Reading]] = []
-        """The first and the latest of the present task."""
+        """The first and the latest reading of the present task."""
 
     def follow(self, executor: Executor) -> None:
         if executor is not self._executor:
             self._executor, self._readings = executor, []
 
     def look(self) -> None:
-        """It does not wait for the answer, which native code may hold up."""
+        """Ask for a new reading. Do not wait for the answer, which native code may hold up."""
         executor = self._executor
 
         def note(reading: Reading | None) -> None:
             if executor is self._executor:
-                first = [one for one in self._readings[:1] if reading and one[1].task == reading.task]
-                self._asked, self._readings = None, [*first, (time.monotonic(), reading)] if reading else []
+                first = [
+                    earlier for earlier in self._readings[:1] if reading and earlier[1].task == reading.task
+                ]
+                self._asked = None
+                self._readings = [*first, (time.monotonic(), reading)] if reading else []
 
         if executor and executor.alive and executor is not self._asked:
             self._asked = executor
             executor.ask_aside(GetProgress(), note)
 
     def figures(self) -> tuple[str, float]:
-        """In words, and as the fraction that is done."""
+        """Return the progress in words, and as the fraction that is done."""
         readings, so_far = self._readings, f"{duration(time.monotonic() - self._began)} so far"
         if not readings:
             return f"{size(self.nbytes)} to move, {so_far}" if self.nbytes else so_far, 0

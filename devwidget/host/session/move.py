@@ -44,21 +44,23 @@ class Overlay:
     snapshot: StoredSnapshot
     identity: str
     replaced: list[str]
-    """The notebook's variables that it has too."""
+    """The notebook's variables that the save has too."""
     skipped: list[str]
-    """Those for which it has only a placeholder."""
+    """The notebook's variables for which the save has only a placeholder."""
     is_own: bool
-    """Whether it is of this very notebook, so that its objects stand for the same things."""
+    """Whether the save is of this very notebook, so that its objects stand for the same things."""
     frameworks_in_use: list[str]
 
 
 @dataclass(frozen=True)
 class Origin:
+    """Where a move begins: the notebook's state, and what holds its variables."""
+
     state: State
     host: Executor | None
-    """None if it has no variables to bring."""
+    """The host's executor, or None if the host has no variables to bring."""
     process: ProcessState
-    """Of the process that last ran the cells."""
+    """The state of the process that last ran the cells."""
     overlay: Overlay | None = None
     held_by_host: Mapping[str, str] = field(default_factory=dict)
     """The start of each of the host's runtimes that holds an accelerator."""
@@ -84,7 +86,12 @@ class Origin:
     @property
     def stored_names(self) -> list[str]:
         snapshots = (self.snapshot, self.overlay and self.overlay.snapshot)
-        return [name for one in snapshots if one for name in (*one.saved.variables, *one.saved.modules)]
+        return [
+            name
+            for snapshot in snapshots
+            if snapshot
+            for name in (*snapshot.saved.variables, *snapshot.saved.modules)
+        ]
 
     def choice(self, request: Request, target: Target | None, *, is_only_copy: bool = False) -> Choice:
         replaced = self.overlay.replaced if self.overlay and not is_only_copy else []
@@ -107,9 +114,9 @@ class Arrived:
 class Failed:
     error: BaseException
     state: State
-    """The origin's, unless its worker is gone."""
+    """The origin's state, unless its worker is gone."""
     way_back: Arrived | None = None
-    """If a new worker has taken that one's place."""
+    """The move back, if a new worker has taken the old one's place."""
     advice: str = ""
 
 
@@ -130,7 +137,7 @@ class Move:
         self._remarks: list[str] = []
 
     def run(self) -> Arrived | Failed:
-        """Only the steps that can be taken back take an interrupt."""
+        """Carry out the move. Only the steps that can be taken back take an interrupt."""
         with interrupts.handled_by(interrupts.ignore):
             try:
                 with interrupts.first_only():
@@ -151,12 +158,16 @@ class Move:
             check_names([*request.drop, *request.keep, *request.retarget], origin.stored_names)
         elif source and not self._request.fresh and not (origin.snapshot and target is None):
             self._save(source, target, is_only_copy=bool(blocker))
-        snapshots = [] if self._request.fresh else [one for one in (origin.snapshot, self._saved) if one]
-        setup = _joint_setup([one.saved.setup for one in snapshots]) or self._fresh_setup
+        snapshots = (
+            []
+            if self._request.fresh
+            else [snapshot for snapshot in (origin.snapshot, self._saved) if snapshot]
+        )
+        setup = _joint_setup([snapshot.saved.setup for snapshot in snapshots]) or self._fresh_setup
         if origin.overlay:
             snapshots.append(origin.overlay.snapshot)
             setup = _laid_over(setup, origin.overlay.snapshot.saved.setup)
-        self._progress.expect(sum(one.saved.size.stored for one in snapshots))
+        self._progress.expect(sum(snapshot.saved.size.stored for snapshot in snapshots))
         if setup:
             destination.check(setup)
         if blocker:
@@ -165,7 +176,7 @@ class Move:
         if isinstance(destination, NewWorker) and destination.resolve().is_selected:
             require_owners(destination.resolve(), self._owners(snapshots))
         if executor:
-            reports = [self._load(executor, one) for one in snapshots]
+            reports = [self._load(executor, snapshot) for snapshot in snapshots]
         else:
             reports = [destination.report] if destination.report else []
         if source and source.alive and not self._as_copy:
@@ -174,12 +185,12 @@ class Move:
         return executor, reports
 
     def _owners(self, snapshots: Sequence[AnySnapshot]) -> dict[str, list[str]]:
-        """Each framework's variables that have to arrive on the device."""
-        exempt, found = {*self._request.keep, *self._request.drop}, dict[str, list[str]]()
+        """Return each framework's variables that have to arrive on the device."""
+        exempt, owners = {*self._request.keep, *self._request.drop}, dict[str, list[str]]()
         for snapshot in snapshots:
             for framework, names in snapshot.saved.owners.items():
-                found.setdefault(framework, []).extend(name for name in names if name not in exempt)
-        return found
+                owners.setdefault(framework, []).extend(name for name in names if name not in exempt)
+        return owners
 
     def _save(self, source: Executor, target: Target | None, *, is_only_copy: bool) -> None:
         self._progress.step("saving variables")
@@ -188,7 +199,7 @@ class Move:
         self._saved = self._destination.receive(source, choice, may_stream=not is_only_copy)
 
     def _holder_of(self, target: Target | None) -> WorkerProcess | None:
-        """The old worker, if the next process can have the device only once that has ended."""
+        """Return the old worker, if the next process can have the device only once that has ended."""
         state, destination = self._origin.state, self._destination
         if not (isinstance(state, Running) and self._origin.process.status.frozen):
             return None
@@ -265,7 +276,10 @@ class Move:
         return Release(twins=tuple(overlay.replaced) if overlay and overlay.is_own else ())
 
     def _cancel(self, source: Executor, *, interrupted: bool) -> None:
-        """A copy that has gone to a file has left nothing there, and a cell may be running by now."""
+        """Have the source forget the move.
+
+        After a copy to a file it has nothing to forget, and a cell may be running by now.
+        """
         if self._saved or interrupted or not self._as_copy:
             source.cancel_move(interrupted=interrupted)
 
@@ -286,7 +300,7 @@ class Move:
         return Failed(error, origin.state)
 
     def _go_back(self, error: BaseException, stranded: Stranded) -> Failed:
-        """The old worker is gone, so the way back is a move from the snapshot to a new one on its device."""
+        """Move from the snapshot to a new worker on the old device, since the old worker is gone."""
         target, process = stranded.target, self._origin.process
         self._progress.step(f"going back to {target.label}")
         # The settings that came too late may be what has just failed.
@@ -302,7 +316,7 @@ def _retargeting(request: Request) -> Retargeting:
 
 
 def _joint_setup(setups: Sequence[Setup]) -> Setup | None:
-    """The first's, with the last's search path and the modules of all."""
+    """Return the first setup, with the last's search path and the modules of all."""
     if not setups:
         return None
     modules = list(dict.fromkeys(name for setup in setups for name in setup.modules))

@@ -96,7 +96,7 @@ class Plan(abc.ABC):
         return f"{'%%device' if self.is_visit else '%device'} {self._command_with(drop, keep).line()}"
 
     def retry(self, error: BaseException, cell: int) -> Retry | None:
-        """The way on that loses least. None where only the cell can do it again."""
+        """Return the way on that loses least, or None where only the cell can try again."""
         if not isinstance(error, UnmovableVariables) or self.is_visit or self.request.dry_run:
             return None
         names, keep = list(error.reasons), error.too_large

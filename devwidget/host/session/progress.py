@@ -21,7 +21,7 @@ _BAR_AFTER_SECONDS, _REDRAW_SECONDS = 1, 0.25
 
 
 class Output(Protocol):
-    """A cell's."""
+    """A cell's output."""
 
     @property
     def has_cell(self) -> bool: ...
@@ -32,12 +32,15 @@ class Output(Protocol):
 
 
 class SwitchProgress(Progress):
-    """A step that brings no figures of its own gets them from the process that has the work."""
+    """A move's progress.
+
+    A step that brings no figures of its own gets them from the process that has the work.
+    """
 
     def __init__(self, spec: str, doing: str, output: Output, view: View) -> None:
         self._spec, self._doing, self._output, self._view = spec, doing, output, view
         self.notices: list[Notice] = []
-        """The new worker's, which the view gets if that becomes the notebook's."""
+        """The new worker's notices, which the view gets if that becomes the notebook's."""
         self._lock = threading.RLock()
         self._gauge = Gauge()
         self._step_to_gauge: str | None = None
@@ -69,7 +72,7 @@ class SwitchProgress(Progress):
 
     @contextlib.contextmanager
     def with_bar(self) -> Iterator[None]:
-        """It is drawn by a thread, since this one may be doing the work."""
+        """Draw a bar within this context. Another thread draws it, since this one may be doing the work."""
         is_over, shown_from = threading.Event(), time.monotonic() + _BAR_AFTER_SECONDS
 
         def redraw() -> None:

@@ -52,7 +52,7 @@ def with_secrets(request: Request, refused: environment.Changes, present: enviro
 
 
 def repeat(target: Target | None, process: ProcessState) -> Request:
-    """The request for a worker like the process that the notebook is in."""
+    """Return the request for a worker like the process that the notebook is in."""
     if target is None or not target.is_selected:
         return Request(UNSELECTED, inherited=process.choosers)
     return for_selected(target)
@@ -69,8 +69,8 @@ def for_selected(target: Target) -> Request:
 
 
 def _nearest_device(status: Status) -> str:
-    """The spec nearest to what a process that has selected none is on."""
-    started = {name: one.devices for name, one in status.frameworks.items() if one.devices}
+    """Return the spec nearest to the devices of a process that has selected none."""
+    started = {name: framework.devices for name, framework in status.frameworks.items() if framework.devices}
     specs = [frameworks.ADAPTERS[name].nearest_spec(devices) for name, devices in started.items()]
     return next((spec for spec in reversed(specs) if spec != "cpu"), "cpu" if specs else "auto")
 

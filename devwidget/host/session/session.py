@@ -48,7 +48,7 @@ class FrontEnd(Protocol):
     """The relay, as the session sees it. Any thread may call."""
 
     def connect(self, worker: WorkerProcess | None, carried_comms: Mapping[str, str] | None) -> None:
-        """Cells run in this worker from now on, or in none.
+        """Send cells to this worker from now on, or in none.
 
         `carried_comms` gives the target of each comm that has come along. With None, the notebook is parked,
         and its widgets wait.
@@ -84,17 +84,17 @@ class Session(WorkerEvents):
         self._agent, self._host = agent, HostExecutor(agent)
         self._storage = storage
         self._names: list[str] = []
-        """Of the worker's variables."""
+        """The names of the worker's variables."""
         self._answers = Answers(agent.shell.kernel)
         self.spares = SparePool(self)
         self.spare_policy = SparePolicy(self.spares)
         self.state: State = InHost()
         self.process = agent.state()
-        """Of the process that last ran the cells."""
+        """The state of the process that last ran the cells."""
         self.advice = ""
         """What can be done about the last crash."""
         self.retry: Retry | None = None
-        """Of the last refusal."""
+        """The way on after the last refusal."""
         self._refused_env: environment.Changes = {}
         self.at_rest = threading.Event()
         """Set while no move is under way."""
@@ -124,10 +124,10 @@ class Session(WorkerEvents):
 
     @property
     def has_failed_runtime(self) -> bool:
-        return any(one.state == "failed" for one in self.process.status.frameworks.values())
+        return any(framework.state == "failed" for framework in self.process.status.frameworks.values())
 
     def names(self) -> set[str]:
-        """Of the public variables. It does not wait for a worker."""
+        """Return the names of the public variables, without waiting for a worker."""
         names = self._names if self.worker else self._host.ask(ListVariables())
         return {name for name in names if not name.startswith("_")}
 
@@ -155,7 +155,7 @@ class Session(WorkerEvents):
         self.go(SwitchPlan(Restart(Request()), request), output, None)
 
     def way_back(self) -> SwitchPlan:
-        """To where the cells run now, for the end of a visit."""
+        """Return the plan that leads back to where the cells run now, for the end of a visit."""
         if isinstance(self.state, InHost):
             return WayBack(Off(Request()), Request(is_return=True))
         request = requests.repeat(self.state.target, self.process)
@@ -169,6 +169,7 @@ class Session(WorkerEvents):
         self.go(plan, output, place)
 
     def go(self, plan: Plan, output: Output, place: Place | None) -> None:
+        """Carry out a plan, enter the state that it reaches, and show the outcome."""
         if plan.is_to_host and isinstance(self.state, InHost):
             output.conclude("There is no worker: cells already run in the host kernel.")
             return
@@ -214,7 +215,7 @@ class Session(WorkerEvents):
 
     @contextlib.contextmanager
     def _moving(self) -> Iterator[None]:
-        """Meanwhile a worker's death is the move's business."""
+        """Mark a move as under way. Meanwhile a worker's death is the move's business."""
         with self._lock:
             self.at_rest.clear()
         was_busy = self.spares.is_busy
@@ -252,8 +253,9 @@ class Session(WorkerEvents):
     def _after_failure(
         self, plan: Plan, failed: Failed, before: State, progress: SwitchProgress
     ) -> DeviceError:
-        self._refused_env, state = {**self._refused_env, **plan.request.env}, failed.state
-        advice = failed.advice
+        """Enter the state that a failed move has left, and return the error for the user."""
+        self._refused_env = {**self._refused_env, **plan.request.env}
+        state, advice = failed.state, failed.advice
         if isinstance(before, Lost):
             state = InHost() if plan.gives_up_on_loss else before
         elif isinstance(state, Lost):
@@ -279,7 +281,8 @@ class Session(WorkerEvents):
 
     def _enter(self, state: State, notices: Sequence[Notice] = (), comms: Mapping[str, str] = {}) -> None:
         self.spare_policy.note_move(_request_to_return(self.state, state), state.target)
-        self.state, worker = state, state.worker if isinstance(state, Running) else None
+        self.state = state
+        worker = state.worker if isinstance(state, Running) else None
         self._agent.parked_status = None
         self._storage.after_state_change()
         self._view.update(summary=None, memory=None)  # they were of the last process
@@ -315,7 +318,7 @@ class Session(WorkerEvents):
         self.show_status()
 
     def own_status(self) -> Json:
-        """The parts of the status that the process which runs the cells cannot know."""
+        """Return the parts of the status that the process which runs the cells cannot know."""
         spare = self.spares.describe() if self.spare_policy.is_expecting else None
         if self.runs_in_host and environment.spares_are_off(os.environ):
             spare = None
@@ -330,10 +333,10 @@ class Session(WorkerEvents):
     def show_status(self) -> None:
         target = None if self.runs_in_host else self.state.target
         # The worker hears of the spare only with each cell, so a live view of it would be out of date.
-        own: Json = {**self.own_status(), "spare": None}
-        self._agent.from_host = own
+        from_host: Json = {**self.own_status(), "spare": None}
+        self._agent.from_host = from_host
         self._agent.parked_status = self.process.status if self.is_parked else None
-        status = replace(self.process.status, **own).to_dict()
+        status = replace(self.process.status, **from_host).to_dict()
         spec = target.label if target and target.is_selected else None
         settings = to_remember({**self.process.preferences.lasting_env(), **self.process.in_force})
         remember = {"flags": target.flags, "settings": settings} if target else None
@@ -374,7 +377,7 @@ class Session(WorkerEvents):
                 self._front_end.worker_lost(text)
 
     def take_loss(self) -> str | None:
-        """Why the variables are gone, once."""
+        """Return why the variables are gone, only once."""
         with self._lock:
             if not isinstance(state := self.state, Lost):
                 return None
@@ -416,9 +419,11 @@ def _request_to_return(before: State, after: State) -> Request | None:
 
 
 def _assigned_by_last_cell(shell: Any) -> list[str]:
-    """A worker tells its names only once a cell has ended."""
+    """Return the names that the last cell assigns. A worker tells its names only once a cell has ended."""
     try:
         table = symtable.symtable(shell.transform_cell(shell.history_manager.input_hist_raw[-1]), "", "exec")
     except (SyntaxError, ValueError):
         return []
-    return [one.get_name() for one in table.get_symbols() if one.is_assigned() or one.is_imported()]
+    return [
+        symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned() or symbol.is_imported()
+    ]

@@ -12,7 +12,7 @@ from .streaming import Stream
 
 @dataclass(frozen=True)
 class StoredSnapshot:
-    """One that the host holds."""
+    """A snapshot that the host holds."""
 
     spool: Readable
     saved: Saved
@@ -23,7 +23,7 @@ class StoredSnapshot:
 
 @dataclass(frozen=True)
 class OfferedSnapshot:
-    """One that its source holds, and that ends with it."""
+    """A snapshot that its source holds, and that ends with it."""
 
     stream: Stream
     saved: Saved
@@ -76,7 +76,7 @@ class Lost:
 
     target: Target
     why: str | None = None
-    """What a cell has yet to show."""
+    """The report of the death, until a cell has shown it."""
     gone: dict[str, str] = field(default_factory=dict)
     """What the NameError of each variable is to say."""
 

@@ -24,7 +24,7 @@ _KNOWN_KINDS = (
 
 
 class Answers:
-    """The socket has one reader: a worker's link, or else the host's own cells."""
+    """Directs the stdin socket to its one reader: a worker's link, or else the host's own cells."""
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
@@ -54,7 +54,10 @@ class Answers:
                 link.send("stdin", answer, answer["buffers"])
 
     def ask_for(self, worker: WorkerProcess, question: Message) -> None:
-        """For a setup cell, whose worker is not the notebook's yet, and knows no request of the front end."""
+        """Publish the question of a setup cell.
+
+        Its worker is not the notebook's yet, and knows no request of the front end.
+        """
         kernel = self._kernel
         self.direct_to(worker)
         kernel.session.send(

@@ -13,7 +13,7 @@ from ..processes.executor import Executor
 
 
 class Stream:
-    """Until it is ended, its source runs nothing of the notebook's."""
+    """A snapshot on offer. Until the stream is ended, its source runs nothing of the notebook's."""
 
     def __init__(self, source: Executor) -> None:
         self._source, self._folder = source, children.private_folder()
@@ -22,7 +22,10 @@ class Stream:
 
     @contextlib.contextmanager
     def being_read(self) -> Iterator[None]:
-        """Raises what has kept the source from sending, which the reader knows only as a broken stream."""
+        """End the stream afterwards.
+
+        Raise what has kept the source from sending, which the reader knows only as a broken stream.
+        """
         end = EndStream(self.endpoint.key)
         try:
             yield
@@ -35,7 +38,7 @@ class Stream:
         self.forget()
 
     def close(self) -> None:
-        """It does not wait, since the source may still be pickling."""
+        """End the stream without waiting, since the source may still be pickling."""
         if self._is_open and self._source.alive:  # which needs its socket to stop listening
             self._source.ask_aside(EndStream(self.endpoint.key, tells_failure=False), lambda _: self.forget())
         else:

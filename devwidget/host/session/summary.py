@@ -66,7 +66,7 @@ def nothing_to_apply(unseen: Sequence[str]) -> str:
 def sentences(*parts: str) -> str:
     names = tuple(frameworks.ADAPTERS)  # which keep their small letter
     return " ".join(
-        (one if one.startswith(names) else one[0].upper() + one[1:]).rstrip(".") + "." for one in parts
+        (part if part.startswith(names) else part[0].upper() + part[1:]).rstrip(".") + "." for part in parts
     )
 
 
@@ -80,17 +80,17 @@ def _parts(
 
 
 def amount(reports: Sequence[Report]) -> str:
-    count, nbytes = sum(one.variables for one in reports), sum(one.nbytes for one in reports)
+    count, nbytes = sum(report.variables for report in reports), sum(report.nbytes for report in reports)
     return f"{plural(count, 'variable')} ({size(nbytes)})" if count else "no variables"
 
 
 def caveats(arrived: Arrived) -> str:
-    """The parts of a summary that nobody would expect of a move."""
+    """Return the parts of a summary that nobody would expect of a move."""
     unasked = [
-        msgspec.structs.replace(one, moved={}, retargeted=[], left_alone=[]) for one in arrived.reports
+        msgspec.structs.replace(report, moved={}, retargeted=[], left_alone=[]) for report in arrived.reports
     ]
     target = arrived.state.target if isinstance(arrived.state, Running) else None
-    remarks = [one for one in arrived.remarks if not isinstance(one, Routine)]
+    remarks = [remark for remark in arrived.remarks if not isinstance(remark, Routine)]
     return sentences(*details(unasked), *remarks, *_left_on_cpu(target))
 
 
@@ -133,11 +133,11 @@ def _left_on_cpu(target: Target | None) -> list[str]:
 
 
 def whereabouts(failed: Failed, before: State, variables: int) -> str:
-    """Where the notebook is after a failure."""
-    state, here = failed.state, place(before.target)
+    """Say where the notebook is after a failure."""
+    state, old_place = failed.state, place(before.target)
     if failed.way_back:
         left = [name for report in failed.way_back.reports for name in report.left | report.lost_state]
-        return f"Back on {here}, in a new worker, with your variables" + (
+        return f"Back on {old_place}, in a new worker, with your variables" + (
             f" but {', '.join(left)}." if left else "."
         )
     if isinstance(state, Stranded):
@@ -153,14 +153,17 @@ def whereabouts(failed: Failed, before: State, variables: int) -> str:
     if isinstance(before, Lost) and not isinstance(state, Lost):
         return "Cells now run in the host kernel, on no selected device."
     if isinstance(state, Lost):
-        return f"The variables are gone with the old worker. The next cell starts a new one on {here}."
+        return f"The variables are gone with the old worker. The next cell starts a new one on {old_place}."
     process = "the same worker" if state.target else HOST
-    still = f"Still on {here}" if state.target and state.target.is_selected else f"Still in {process}"
+    still = f"Still on {old_place}" if state.target and state.target.is_selected else f"Still in {process}"
     return f"{still}, with all {variables} variables." if variables > 1 else f"{still}; nothing was lost."
 
 
 def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable[..., str]) -> str:
-    """`attempt` follows "Cannot". `retry` gives the line that drops some variables, and keeps others."""
+    """Word a failure.
+
+    `attempt` follows "Cannot". `retry` gives the line that drops some variables, and keeps others.
+    """
     if isinstance(error, UnmovableVariables):
         reasons = "".join(f"\n  {name}: {why}" for name, why in error.reasons.items())
         if error.versions:
@@ -169,10 +172,10 @@ def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable
         noun = "variable" if all(map(str.isidentifier, error.reasons)) else "value"
         text = f"{plural(len(error.reasons), noun)} cannot move.{reasons}\n{afterwards}"
         if error.too_large:
-            others = [name for name in error.reasons if name not in error.too_large]
-            without = f" and without {some(others)}" if others else ""
+            to_drop = [name for name in error.reasons if name not in error.too_large]
+            without = f" and without {some(to_drop)}" if to_drop else ""
             text += f"\nTo go on with {some(error.too_large)} on the CPU{without}, run: "
-            text += retry(others, error.too_large)
+            text += retry(to_drop, error.too_large)
         text += f"\nTo go on without {them}, run: {retry(list(error.reasons))}"
     else:
         cause = "it was interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
@@ -181,7 +184,7 @@ def failure(attempt: str, error: BaseException, afterwards: str, retry: Callable
 
 
 def death(death: WorkerDied, goes_on: Target | None, advice: str) -> str:
-    """`goes_on` is where the next cell runs: None for the host."""
+    """Word a worker's death. `goes_on` is where the next cell runs: None for the host."""
     where = f"a new worker on {goes_on.label}" if goes_on else HOST
     text = sentences(death.what, "Its variables are gone", f"The next cell runs in {where}")
     return text + (f"\nIts last output:\n{death.last_output}" if death.last_output else "") + f"\n{advice}"

@@ -77,7 +77,7 @@ class SwitchPlan(Plan):
         return Move(origin, destination).run()
 
     def _resolve_without_launch(self, origin: Origin, destination: Destination) -> Target | None:
-        """The target, if it can be known without launching a kernel, which may mean an hour in a queue."""
+        """Return the target, unless that takes launching a kernel, which may mean an hour in a queue."""
         kernel, state = self.request.kernel, origin.state
         if not (kernel and isinstance(destination, NewWorker)):
             return destination.resolve()
@@ -106,7 +106,7 @@ class SwitchPlan(Plan):
         is_unsettled = (
             status.pending
             or process.overridden
-            or any(one.state == "failed" for one in status.frameworks.values())
+            or any(framework.state == "failed" for framework in status.frameworks.values())
         )
         has_paths = request.drop or request.keep or request.retarget
         has_changes = request.fresh or request.no_setup or has_paths or env() != env(request.env)

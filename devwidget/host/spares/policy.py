@@ -42,14 +42,14 @@ class SparePolicy:
     def __init__(self, pool: SparePool) -> None:
         self._pool = pool
         self.is_expecting = self._has_worker = False
-        self._named: Request | None = None
-        """Where the notebook last was, in this kernel or in an earlier one."""
+        self._last_device: Request | None = None
+        """The request for where the notebook last was, in this kernel or in an earlier one."""
         self._quiet_since = 0.0
         self._due_after: float | None = None
         self._resolved: tuple[Preferences | None, dict[str, Target | None]] = (None, {})
 
     def expect(self, named: Request | None = None) -> None:
-        self.is_expecting, self._named = True, self._named or named
+        self.is_expecting, self._last_device = True, self._last_device or named
         self.note_idle()
 
     def stop_expecting(self) -> None:
@@ -60,7 +60,7 @@ class SparePolicy:
     def note_move(self, left: Request | None, reached: Target | None) -> None:
         """Record a move. `left` leads back to the device that the notebook has left, if it has left one."""
         self.is_expecting, self._has_worker = True, reached is not None
-        self._named = left or self._named
+        self._last_device = left or self._last_device
         if reached and reached.kernel:
             self._pool.close("it is for workers in the host's own environment")
 
@@ -109,7 +109,7 @@ class SparePolicy:
         )
         guesses = [
             *([situation.restart] if situation.target else []),
-            *([self._named] if self._named and not self._named.kernel else []),
+            *([self._last_device] if self._last_device and not self._last_device.kernel else []),
             *([Request("auto")] if has_accelerator else []),
             _CPU,
             *([Request("xla")] if frameworks.TORCH.name in in_use else []),
@@ -122,26 +122,30 @@ class SparePolicy:
         # A card that this notebook uses may have no room for a probe, and a parked one has been given back.
         is_on_card = not situation.target.on_cpu if situation.target else process.status.frozen
         counted = (
-            [_WITH_COUNT] if any(frameworks.ADAPTERS[one].counts_devices("cpu") for one in in_use) else []
+            [_WITH_COUNT] if any(frameworks.ADAPTERS[name].counts_devices("cpu") for name in in_use) else []
         )
         checks = [
-            one
-            for one in (*likely, *self._targets([_CPU, *counted], preferences))
-            if one.is_selected and (one.on_cpu or not (is_on_card or one.exclusive or one.unified))
+            target
+            for target in (*likely, *self._targets([_CPU, *counted], preferences))
+            if target.is_selected
+            and (target.on_cpu or not (is_on_card or target.exclusive or target.unified))
         ]
-        starts = [Start.of(one, preferences, process.folder, imports) for one in aims]
+        starts = [Start.of(target, preferences, process.folder, imports) for target in aims]
         return Outlook(starts, checks, preferences.worker_env(), in_use, has_accelerator)
 
     def _targets(self, guesses: Sequence[Request], preferences: Preferences) -> list[Target]:
-        """The answers are kept, or `auto` would go from card to card."""
+        """Resolve the guesses to distinct targets.
+
+        The answers are cached, or `auto` would go from card to card.
+        """
         if self._resolved[0] != preferences:
             self._resolved = (preferences, {})
-        known, found = self._resolved[1], list[Target]()
+        resolved, targets = self._resolved[1], list[Target]()
         for request in guesses:
-            if repr(request) not in known:
-                known[repr(request)] = None
+            if repr(request) not in resolved:
+                resolved[repr(request)] = None
                 with contextlib.suppress(DeviceError):
-                    known[repr(request)] = resolve(request, preferences)
-            if (target := known[repr(request)]) and not any(map(target.same_place, found)):
-                found.append(target)
-        return found
+                    resolved[repr(request)] = resolve(request, preferences)
+            if (target := resolved[repr(request)]) and not any(map(target.same_place, targets)):
+                targets.append(target)
+        return targets

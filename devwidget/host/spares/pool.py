@@ -33,16 +33,22 @@ class Outlook:
     """What the next switches are likely to need."""
 
     starts: Sequence[Start]
-    """The likeliest first. Two get a spare each, and a third only if those are not alike."""
+    """The starts to have spares for, the likeliest first.
+
+    Two get a spare each, and a third only if those are not alike.
+    """
     checks: Sequence[Target]
     env: dict[str, str]
-    """The user's, without any target's settings."""
+    """The user's environment, without any target's settings."""
     in_use: Collection[str]
     has_accelerator: bool
 
 
 class SparePool:
-    """A thread of its own warms one spare at a time, beside one check. Both are paused while a cell runs."""
+    """The spares of one host.
+
+    A thread of its own warms one spare at a time, beside one check. Both are paused while a cell runs.
+    """
 
     def __init__(self, events: WorkerEvents) -> None:
         self._events = events
@@ -52,24 +58,24 @@ class SparePool:
         self._checked: set[str] = set()
         self._look: Callable[[], Outlook] | None = None
         self._outlook: Outlook | None = None
-        """Until the work for it is done."""
+        """The next likely switches, or None once their spares are ready."""
         self.is_busy = self._has_thread = self._is_complete = False
         self._unfit: dict[str, str] = {}
-        """What the import of each of some modules does, so that no spare can have it."""
+        """The modules that no spare can have, each with what its import does."""
         self._deaths = Counter[tuple[str, ...]]()
         self._last_size: tuple[set[str], int] = (set(), 0)
-        """Of a spare with these modules."""
+        """The modules of the last spare that was measured, and its bytes."""
         self._why_none = _NOT_YET
 
     def describe(self) -> Json:
-        spares = [one for one in list(self._spares) if one.worker.alive]
+        spares = [spare for spare in list(self._spares) if spare.worker.alive]
         if not spares:
             return {"state": "none", "reason": self._why_none}
         return {
             "state": "ready" if self._is_complete else "starting",
             "pid": spares[0].pid,
             "modules": spares[0].modules,
-            "pids": [one.pid for one in spares],
+            "pids": [spare.pid for spare in spares],
             "left_out": dict(self._unfit),
         }
 
@@ -83,7 +89,7 @@ class SparePool:
             self._lock.notify_all()
 
     def prepare(self, look: Callable[[], Outlook]) -> None:
-        """From any thread. `look` may take its time."""
+        """Get ready for the outlook that `look` returns, which may take its time. Any thread may call."""
         self._look = look
         debugger.unseen_thread("devwidget spares", self._follow, look)
 
@@ -97,7 +103,7 @@ class SparePool:
             if self._look is not look:
                 return
             self._outlook = outlook
-            self._keep_wanted(outlook)  # at once, since the thread may be waiting for one of the others
+            self._retire_unwanted(outlook)  # at once, since the thread may be waiting for one of the others
             if self._has_thread:
                 return
             self._has_thread = True
@@ -114,11 +120,11 @@ class SparePool:
             if len(pairs) < 2 or not all(spare and spare.fits(start) for _, spare in pairs):
                 spare = _best(free, start)
                 pairs.append((start, spare))
-                free = [one for one in free if one is not spare]
+                free = [candidate for candidate in free if candidate is not spare]
         return pairs
 
-    def _keep_wanted(self, outlook: Outlook) -> None:
-        self._keep_only([spare for _, spare in self._match(outlook) if spare], _OUTDATED)
+    def _retire_unwanted(self, outlook: Outlook) -> None:
+        self._retire_all_but([spare for _, spare in self._match(outlook) if spare], _OUTDATED)
         self._trim()
 
     def _next_job(self) -> Callable[[], object] | None:
@@ -126,7 +132,7 @@ class SparePool:
             self._lock.wait_for(lambda: not (self.is_busy and self._outlook))
             job = None
             if outlook := self._outlook:
-                self._keep_wanted(outlook)
+                self._retire_unwanted(outlook)
                 check = self._running_check(outlook)
                 job = self._next_warm_up(outlook) or (check.is_done.wait if check else None)
                 self._is_complete = job is None
@@ -163,13 +169,16 @@ class SparePool:
         return None
 
     def _safe_modules(self, start: Start, outlook: Outlook) -> list[str] | None:
-        """After one that is left out come only those that do not mind their order. None if nothing works."""
+        """Return the modules that a spare may import, or None if nothing works.
+
+        After a module that is left out come only those that do not mind their order.
+        """
         deaths = self._deaths[tuple(start.modules)]
         barred = frameworks.asking_at_import() if outlook.has_accelerator else []
         wanted = [name for name in start.modules if name.partition(".")[0] not in barred]
         first = [] if deaths else list(itertools.takewhile(lambda name: name not in self._unfit, wanted))
-        known = [name for name in wanted if name in frameworks.PRELOADABLE and name not in self._unfit]
-        return list(dict.fromkeys([*first, *known])) if deaths < 2 else None
+        preloadable = [name for name in wanted if name in frameworks.PRELOADABLE and name not in self._unfit]
+        return list(dict.fromkeys([*first, *preloadable])) if deaths < 2 else None
 
     def _warm_up(self, spare: Spare, outlook: Outlook) -> None:
         try:
@@ -178,9 +187,9 @@ class SparePool:
                 if spare in self._spares:
                     spare.set_background(True)
                     spare.pause(self.is_busy)  # a cell may have begun before there was a process to pause
-            found = spare.preload(has_accelerator=outlook.has_accelerator)
-            if found.culprit and found.fault:
-                self._unfit[found.culprit] = found.fault
+            preloaded = spare.preload(has_accelerator=outlook.has_accelerator)
+            if preloaded.culprit and preloaded.fault:
+                self._unfit[preloaded.culprit] = preloaded.fault
             else:
                 self._last_size = (set(spare.modules), spare.nbytes)
         except (DeviceError, KeyboardInterrupt) as error:
@@ -192,7 +201,7 @@ class SparePool:
             with self._lock:
                 spare.is_warm.set()
                 spare.pause(False)
-                self._spares = [one for one in self._spares if one.worker.alive]
+                self._spares = [member for member in self._spares if member.worker.alive]
                 self._trim()
 
     def _has_room(self, modules: Collection[str], growing: Spare | None) -> bool:
@@ -201,24 +210,25 @@ class SparePool:
         return self._is_within_share(max(expected - (growing.nbytes if growing else 0), 0))
 
     def _is_within_share(self, more: int = 0) -> bool:
-        free, held = host_memory()[0], sum(one.nbytes for one in self._spares)
+        free, held = host_memory()[0], sum(spare.nbytes for spare in self._spares)
         return free >= _NEEDS_FREE_BYTES and held + more <= _SHARE * (free + held)
 
     def _trim(self) -> None:
         while self._spares and not self._is_within_share():
-            self._keep_only(self._spares[:-1], _SHORT)
+            self._retire_all_but(self._spares[:-1], _SHORT)
 
-    def _keep_only(self, kept: list[Spare], reason: str) -> None:
-        retired, self._spares = [one for one in self._spares if one not in kept], kept
+    def _retire_all_but(self, kept: list[Spare], reason: str) -> None:
+        retired, self._spares = [spare for spare in self._spares if spare not in kept], kept
         for spare in retired:
             self._why_none, self._is_complete = reason, False
             spare.worker.kill()
 
     def take(self, start: Start, progress: Progress) -> WorkerProcess | None:
-        """A spare that a cold start would equal."""
+        """Take a spare that equals a cold start out of the pool, if there is one."""
         while not spares_are_off(start.env):
             with self._lock:
-                self._look, self._outlook, self._is_complete = None, None, False  # it was for the old place
+                self._look = self._outlook = None  # they were for the old place
+                self._is_complete = False
                 if (spare := _best(self._spares, start)) is None:
                     break
                 self._spares.remove(spare)
@@ -228,7 +238,7 @@ class SparePool:
         return None
 
     def under_way(self, key: str) -> Callable[[], None] | None:
-        """If that probe has begun, how to wait for it."""
+        """Return how to wait for the probe with this key, if it has begun."""
         with self._lock:
             if not (self._check and key in self._check.keys):
                 return None
@@ -236,7 +246,7 @@ class SparePool:
             return self._check.wait
 
     def give_way(self) -> bool:
-        """To a switch that needs their memory. Returns whether there were any."""
+        """End the spares for a switch that needs their memory. Return whether there were any."""
         had_some = bool(self._spares)
         self.close(_SHORT)
         return had_some
@@ -244,7 +254,7 @@ class SparePool:
     def close(self, reason: str = "there is no worker") -> None:
         with self._lock:
             self._look = self._outlook = None
-            self._keep_only([], reason)
+            self._retire_all_but([], reason)
             if (check := self._check) and not check.is_done.is_set():
                 check.cancel()
                 self._checked -= check.keys
@@ -256,4 +266,4 @@ def _best(spares: Sequence[Spare], start: Start) -> Spare | None:
     def merit(spare: Spare) -> tuple[object, ...]:
         return spare.is_warm.is_set(), len(spare.modules), spare.start.target.same_place(start.target)
 
-    return max((one for one in spares if one.fits(start)), key=merit, default=None)
+    return max((spare for spare in spares if spare.fits(start)), key=merit, default=None)

@@ -30,7 +30,7 @@ class Start:
     env: dict[str, str]
     folder: str | None
     imports: Imports | None
-    """None if no notebook comes along."""
+    """The notebook's imports, or None if no notebook comes along."""
 
     @classmethod
     def of(
@@ -56,10 +56,10 @@ class Spare:
     def __init__(self, start: Start, events: WorkerEvents) -> None:
         self.worker = start_here(start.env, start.folder, events)
         self.start = start
-        """The one that it was made for. It may do for others."""
+        """The start that the spare was made for. It may do for others."""
         self.modules: list[str] = []
         self.is_warm = threading.Event()
-        """Set while it is importing nothing, also if that has failed."""
+        """Set while the spare is importing nothing, also after a failed import."""
         self._installation = cache.installation(start.env)
         self._settings_read: set[str] = set()
         self._has_arrays = self._is_paused = False
@@ -73,21 +73,21 @@ class Spare:
         return (self.pid and own_bytes(self.pid)) or 0
 
     def preload(self, *, has_accelerator: bool) -> Preloaded:
-        """Import its `modules`, as they would be for its `start`. If one is at fault, it is ended."""
+        """Import `modules` as they would be for `start`. If a module is at fault, end the spare."""
         start = self.start
         assert start.imports
         imports = msgspec.structs.replace(start.imports, modules=self.modules)
         env = environment.difference(self.worker.launch.env, start.seen_by_libraries)
-        found = self.worker.ask(Preload(imports, start.target, env, has_accelerator))
-        self._settings_read.update(found.settings_read)
-        self._has_arrays |= found.has_arrays
-        if found.culprit:
+        preloaded = self.worker.ask(Preload(imports, start.target, env, has_accelerator))
+        self._settings_read.update(preloaded.settings_read)
+        self._has_arrays |= preloaded.has_arrays
+        if preloaded.culprit:
             self.worker.kill()
-        return found
+        return preloaded
 
     def fits(self, start: Start) -> bool:
-        """Whether it would become the same as a cold start."""
-        own, differing = self.start, environment.difference(self.start.env, start.env)
+        """Whether the spare would become the same as a cold start."""
+        prepared, differing = self.start, environment.difference(self.start.env, start.env)
         if not (self.worker.alive and can_take_late(differing)):
             return False
         if self._installation != cache.installation(start.env):
@@ -95,18 +95,18 @@ class Spare:
         if not self.modules:
             return True
         return bool(
-            own.imports
+            prepared.imports
             and start.imports
             and set(self.modules) <= set(start.modules)
-            and (own.folder, own.imports.path) == (start.folder, start.imports.path)
+            and (prepared.folder, prepared.imports.path) == (start.folder, start.imports.path)
             and self._settings_read.isdisjoint(
-                environment.difference(own.seen_by_libraries, start.seen_by_libraries)
+                environment.difference(prepared.seen_by_libraries, start.seen_by_libraries)
             )
             and not (self._has_arrays and frameworks.TORCH.makes_on_device(start.target))
         )
 
     def becomes(self, start: Start, progress: Progress) -> bool:
-        """Wait for it to be ready. If it turns out not to fit, it is ended."""
+        """Wait for the spare to be ready, and return whether it fits. If it does not, end it."""
         self.pause(False)
         self.set_background(False)
         fits = False

@@ -41,8 +41,8 @@ class Skipped(enum.Enum):
         return self.value
 
 
-class _Unseen(Progress):
-    """Its steps come only while pieces are fetched from another machine."""
+class _CancellableProgress(Progress):
+    """A progress that shows nothing. Its steps come only while pieces are fetched from another machine."""
 
     is_cancelled = False
 
@@ -52,6 +52,8 @@ class _Unseen(Progress):
 
 
 class Checkpoints:
+    """The schedule and the writer of a kernel's checkpoints."""
+
     def __init__(self, on_news: Callable[[], None]) -> None:
         """`on_news` is called from another thread, after each try."""
         self._on_news = on_news
@@ -61,14 +63,17 @@ class Checkpoints:
         """Why the last try wrote no checkpoint. A text describes a fault."""
         self._writer: SeriesWriter | None = None
         self._recovered: Journal | None = None
-        """Of the checkpoint that the notebook has come from, until it has a newer one."""
+        """The journal of the checkpoint that the notebook has come from, until it has a newer one."""
         self._changes, self._changes_saved = 1, 0
+        """The count of the notebook's changes, now and at the last checkpoint."""
         self._quiet_at = self._rested_at = 0.0
         self._thread: threading.Thread | None = None
-        self._progress, self._has_let_go = _Unseen(), threading.Event()
+        self._progress = _CancellableProgress()
+        self._has_let_go = threading.Event()
+        """Set once the checkpoint needs nothing more of the process that runs the cells."""
         self._names: set[str] = set()
         self.about_secrets = ""
-        """What the last one has done with the notebook's secrets."""
+        """What the last checkpoint has done with the notebook's secrets."""
         self._cell_began: float | None = time.monotonic()  # the first may be running already
         self._cell_ended, self._follows_at_once = 0.0, False
         self._unsaved_seconds = self._last_try_seconds = 0.0
@@ -109,7 +114,7 @@ class Checkpoints:
         self._follows_at_once = now - self._cell_ended < _AT_ONCE_SECONDS
 
     def turn_after_cell(self, is_next_queued: Callable[[], bool]) -> float | None:
-        """The seconds for which a checkpoint may hold up what follows this cell, or None if it must not."""
+        """Return how long a checkpoint may hold up what follows this cell, or None if it must not."""
         now, began, self._cell_began = time.monotonic(), self._cell_began, None
         seconds = 0 if began is None else now - began
         self._unsaved_seconds += seconds
@@ -131,21 +136,23 @@ class Checkpoints:
         return max(self._quiet_at, self._rested_at) - time.monotonic() if self.is_behind else None
 
     def skip(self, why: Skipped | str | None) -> None:
-        """Until the next change."""
+        """Write no checkpoint until the next change."""
         self.why_none, self._changes_saved = why, self._changes
 
     def write(
         self, origin: Origin, parent: Path, stamp: Stamp, names: set[str], seconds: float | None = None
     ) -> None:
-        """Write one that gives way to any request, and return once this thread is needed no more.
+        """Write a checkpoint that gives way to any request, and return once this thread is needed no more.
 
         With `seconds`, wait for it instead, and give it up after that long. That raises if it is interrupted.
         """
         # Most variables are gone, as after %reset. The checkpoint of the old work must stay.
         if 2 * len(names & self._names) < len(self._names):
             self._end_series()
-        self._names, self._has_let_go = names, threading.Event()
-        self._progress, started, changes = _Unseen(), time.monotonic(), self._changes
+        self._names = names
+        self._has_let_go = threading.Event()
+        self._progress = _CancellableProgress()
+        started, changes = time.monotonic(), self._changes
         context = Context(origin.process.preferences, origin.process.folder, self._progress)
         destination = ToCheckpoint(context, origin, lambda: self._next_file(parent), stamp, seconds)
         move = Move(origin, destination, as_copy=True)
@@ -206,26 +213,29 @@ class Checkpoints:
                     expire(writer.series.folder.parents[2])
 
     def join(self) -> None:
-        """Wait for the end of the one that is being written."""
+        """Wait for the end of the checkpoint that is being written."""
         if self._thread:
             self._thread.join()
 
     def wait_for_process(self) -> None:
-        """Until it asks no more of the process that runs the cells. The disk may take much longer."""
+        """Wait until no checkpoint needs the process that runs the cells. The disk may take much longer."""
         self._progress.is_cancelled = True
         if self.is_writing:
             self._has_let_go.wait()
 
     def wait(self, seconds: float | None = None) -> None:
-        """For the one that is being written. What has yet to come from another machine is given up."""
+        """Wait for the checkpoint that is being written.
+
+        What has yet to come from another machine is given up.
+        """
         self._progress.is_cancelled = True
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(seconds)
 
     def set_aside(self) -> Offer | None:
-        """The variables are lost, and what comes next must not take the place of their checkpoint."""
+        """End the series and return its offer, so that later checkpoints do not take its place."""
         self.wait(_WAIT_SECONDS)
-        offers = (Offer.of(one.series) for one in (self._writer, self._recovered) if one)
+        offers = (Offer.of(holder.series) for holder in (self._writer, self._recovered) if holder)
         offer = next(filter(None, offers), None)
         self._end_series()
         self._forget_recovered()

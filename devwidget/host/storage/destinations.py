@@ -36,7 +36,7 @@ class Stamp:
     """What the host knows of a save, at the moment at which it begins."""
 
     kernels: list[str]
-    """This kernel's name, then those whose objects it has taken over."""
+    """This kernel's name, then the kernels whose objects it has taken over."""
     cell: int
     settings: Settings
     time: float = field(default_factory=time.time)
@@ -47,6 +47,8 @@ class NotNow(DeviceError):
 
 
 class ToParking(Destination):
+    """A snapshot that the host holds while the notebook has no worker."""
+
     def __init__(self, request: Request, context: Context, running: Running, *, must_be_whole: bool) -> None:
         super().__init__(request, context)
         self._target, self._must_be_whole = running.target, must_be_whole
@@ -86,7 +88,7 @@ class ToParking(Destination):
 
 
 class ToFile(Destination):
-    """It gets a copy, and the notebook stays where it is."""
+    """A save's file. It gets a copy, and the notebook stays where it is."""
 
     def __init__(
         self,
@@ -161,7 +163,10 @@ class ToFile(Destination):
 
 
 class ToCheckpoint(ToFile):
-    """Waiting for the disk cannot give way to a cell, so another thread calls `finish`."""
+    """A checkpoint's file.
+
+    Waiting for the disk cannot give way to a cell, so another thread calls `finish`.
+    """
 
     def __init__(
         self, context: Context, origin: Origin, begin: OpenFile, stamp: Stamp, seconds: float | None

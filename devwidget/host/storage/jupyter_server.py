@@ -21,7 +21,7 @@ class JupyterServer:
                     break
 
     def notebook_path(self) -> str | None:
-        """The present path of this kernel's notebook, or None if there is no server or it does not tell."""
+        """Return the present path of this kernel's notebook, or None if no server tells it."""
         if not self._info:
             return None
         import http.client

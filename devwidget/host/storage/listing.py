@@ -9,7 +9,7 @@ from ...core.platform import command_lines
 from ...core.text import MimeBundle, duration, size, table
 from .notebook_place import CHECKPOINTS, SAVE, NotebookPlace
 from .offers import largest
-from .series import KEPT_DAYS, KEPT_SERIES, Series, all_in, expire
+from .series import RETAINED_DAYS, RETAINED_SERIES, Series, all_in, expire
 
 
 def listing(place: NotebookPlace, env: Mapping[str, str], own: Series | None) -> MimeBundle:
@@ -18,15 +18,16 @@ def listing(place: NotebookPlace, env: Mapping[str, str], own: Series | None) ->
     rows = list(_rows(folder, own))
     unclaimed = [
         [f"{kind}, perhaps another notebook's", *facts]
-        for other in place.unclaimed_folders(env)
-        for kind, *facts in _rows(other, own)
+        for other_folder in place.unclaimed_folders(env)
+        for kind, *facts in _rows(other_folder, own)
     ]
     above = "" if rows else "Nothing is stored for this notebook. Run: %device save, or %device autosave on"
     if not (rows or unclaimed):
         return table([], [], above)
     below = (
         "To load one, run: %device load PATH\n"
-        f"Of earlier checkpoints, the last {KEPT_SERIES} and the largest are kept for {KEPT_DAYS} days.\n"
+        f"Of earlier checkpoints, the last {RETAINED_SERIES} and the largest "
+        f"are kept for {RETAINED_DAYS} days.\n"
         "To delete one, remove its path."
     )
     below += f" To delete all of this notebook's, run: !{command_lines.removing(folder)}" if rows else ""

@@ -46,7 +46,10 @@ class OpenedSave:
 
 @contextlib.contextmanager
 def opened(path: Path, show: Callable[[str], None]) -> Iterator[OpenedSave]:
-    """Raises before anything in it runs, unless all of it is whole. `show` hears how far the check is."""
+    """Open a save, and raise before anything in it runs unless all of it is whole.
+
+    `show` hears how far the check is.
+    """
     with contextlib.closing(SaveFile(str(path))) as file:
         with interrupts.raised():
             file.verify(lambda done: show(f"{size(done)} of {size(file.nbytes)}"))
@@ -66,10 +69,12 @@ class WouldBeParted(UnmovableVariables):
 
 @dataclass(frozen=True)
 class LoadPlan(SwitchPlan):
+    """Moves the notebook to a new worker, with a save laid over it."""
+
     _: KW_ONLY
     save: OpenedSave
     name: str
-    """What messages call it."""
+    """What messages call the save."""
     present: list[str]
     """The notebook's variables."""
     is_own: bool
@@ -78,7 +83,7 @@ class LoadPlan(SwitchPlan):
     advice: str
     remarks: list[str]
     offers: str
-    """Lines on the checkpoints that are left, if it is one."""
+    """Lines on the other checkpoints, if the save is a checkpoint."""
     gives_up_on_loss: ClassVar[bool] = False
 
     @staticmethod
@@ -142,25 +147,27 @@ class LoadPlan(SwitchPlan):
         return outcome
 
     def _old_copies(self, origin: Origin) -> OldCopies:
-        """What would be left with the old copy of a replaced object. Raises if that is a variable."""
+        """Find what would be left with the old copy of a replaced object. Raise if that is a variable."""
         if self.request.fresh or origin.executor is None:
             return OldCopies({}, [])
         with interrupts.raised():
             in_modules = [entry.name for entry in self.save.manifest.entries if entry.module]
-            found = origin.executor.ask(FindOldCopies(self.replaced, in_modules, list(self.request.drop)))
-        if found.holders:
-            raise WouldBeParted(found.holders)
-        return found
+            old_copies = origin.executor.ask(
+                FindOldCopies(self.replaced, in_modules, list(self.request.drop))
+            )
+        if old_copies.holders:
+            raise WouldBeParted(old_copies.holders)
+        return old_copies
 
     def conclusion(self, origin: Origin, arrived: Arrived, seconds: float, *, bridging: bool) -> str:
         state, about, replaced = arrived.state, self.save.about, self.replaced
         assert isinstance(state, Running)
         verb, age = "Recovered" if isinstance(self.command, Recover) else "Loaded", time.time() - about.time
         gone = {*replaced, *self.request.drop}
-        others = [name for name in self.present if name not in gone]
+        untouched = [name for name in self.present if name not in gone]
         lists = {
             "Replaced": replaced,
-            "Gone, with --fresh" if self.request.fresh else "Kept as they were": others,
+            "Gone, with --fresh" if self.request.fresh else "Kept as they were": untouched,
             **self._changed_settings(origin),
         }
         text = summary.sentences(
@@ -185,11 +192,11 @@ class LoadPlan(SwitchPlan):
         }
 
     def _differences(self, state: Running, preferences: Preferences) -> Iterator[str]:
-        about, files = self.save.about, (one.file for one in self.save.manifest.modules.values())
+        about, files = self.save.about, (module.file for module in self.save.manifest.modules.values())
         if about.settings.folder and not (state.target.kernel or os.path.isdir(about.settings.folder)):
             yield f"Its working folder {about.settings.folder} does not exist here"
         if edited := [
-            one for one in files if one and os.path.exists(one) and os.path.getmtime(one) > about.time
+            file for file in files if file and os.path.exists(file) and os.path.getmtime(file) > about.time
         ]:
             yield f"As they were saved, although their files are newer (reload them for that): {some(edited)}"
         if written := state.worker.shares_files and list(mapped_files.changed(about.mapped_files)):

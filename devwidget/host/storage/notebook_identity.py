@@ -29,10 +29,10 @@ class NotebookIdentity(Struct, frozen=True):
     kernel: str
     """A name for the kernel that has seen it, which outlasts a restart."""
     inode: int | None = None
-    """None if there was no file at that path."""
+    """The file's inode, or None if there was no file at that path."""
     born: float | None = None
     cells: frozenset[str] = frozenset()
-    """Their ids. Older formats have none, so there it is a checksum of each text."""
+    """The cells' ids. Older formats have none, so there it is a checksum of each text."""
 
     @classmethod
     def at(cls, path: str, kernel: str) -> "NotebookIdentity":
@@ -66,20 +66,23 @@ class NotebookIdentity(Struct, frozen=True):
         return not self.is_untitled
 
     def renamed(self) -> "NotebookIdentity | None":
-        """The same file under any name, if it is still in its folder, or one step above or below that."""
+        """Find the same file under any name, in its folder or one step above or below that."""
         for entry in _files_near(Path(self.path).parent) if self.inode else ():
             with contextlib.suppress(OSError):
                 if entry.name.endswith(Path(self.path).suffix) and os.stat(entry).st_ino == self.inode:
-                    found = self.at(entry.path, self.kernel)
-                    return found if self.is_same_file(found) else None
+                    candidate = self.at(entry.path, self.kernel)
+                    return candidate if self.is_same_file(candidate) else None
         return None
 
 
 def _files_near(folder: Path) -> Iterator[os.DirEntry[str]]:
-    own = _entries(folder, None)
-    yield from own
-    for other in (str(folder.parent), *(entry.path for entry in own[:_MOST_LISTED] if os.path.isdir(entry))):
-        yield from _entries(other, _MOST_LISTED)  # a folder of data may have millions
+    entries = _entries(folder, None)
+    yield from entries
+    for nearby in (
+        str(folder.parent),
+        *(entry.path for entry in entries[:_MOST_LISTED] if os.path.isdir(entry)),
+    ):
+        yield from _entries(nearby, _MOST_LISTED)  # a folder of data may have millions
 
 
 def _entries(folder: Path | str, limit: int | None) -> list[os.DirEntry[str]]:

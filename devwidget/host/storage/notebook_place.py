@@ -24,7 +24,10 @@ SAVE, CHECKPOINTS, _RECORD = "save.devwidget", "checkpoints", "notebook.json"
 
 
 class NotebookPlace:
-    """A folder keeps the name that it got first. A record in it says which notebook it belongs to."""
+    """Finds a notebook's folder.
+
+    A folder keeps the name that it got first. A record in it says which notebook it belongs to.
+    """
 
     def __init__(self, shell: Any) -> None:
         self._shell, self.started_in = shell, shell.starting_dir
@@ -40,7 +43,7 @@ class NotebookPlace:
         self._lock = threading.RLock()
 
     def notebook(self) -> NotebookIdentity | None:
-        """The notebook as it is now, or None if the front end has not told it."""
+        """Return the notebook as it is now, or None if the front end has not told it."""
         with self._lock:
             if (told := self._shell.user_ns.get("__vsc_ipynb_file__")) and told != self._told:
                 self._told, self._is_told_by_editor, self._notebook = str(told), True, None
@@ -48,27 +51,27 @@ class NotebookPlace:
             return self._notebook
 
     def _follow(self) -> NotebookIdentity | None:
-        known = self._notebook or self._as_told()
+        previous = self._notebook or self._as_told()
         if not self._is_told_by_editor and (path := self._server.notebook_path()):
             served = NotebookIdentity.at(path, self._kernel)
-            if served.inode is not None or known is None or known.inode is None:
+            if served.inode is not None or previous is None or previous.inode is None:
                 return served
-        if known is None or self._notebook is None:
-            return known
-        there = NotebookIdentity.at(known.path, self._kernel)
-        if known.inode is None:
-            return known if known.is_untitled else there
-        is_there = there.inode is not None and known.is_continued_by(there)
-        return there if is_there else known.renamed() or known
+        if previous is None or self._notebook is None:
+            return previous
+        at_path = NotebookIdentity.at(previous.path, self._kernel)
+        if previous.inode is None:
+            return previous if previous.is_untitled else at_path
+        is_there = at_path.inode is not None and previous.is_continued_by(at_path)
+        return at_path if is_there else previous.renamed() or previous
 
     def _as_told(self) -> NotebookIdentity | None:
         if not self._told:
             return None
-        found = NotebookIdentity.at(os.path.join(self.started_in, self._told), self._kernel)
+        notebook = NotebookIdentity.at(os.path.join(self.started_in, self._told), self._kernel)
         # The name is from the kernel's start, and the next new notebook may have taken it since.
-        if found.is_untitled and _is_born_after(found, self._connection_file):
-            return NotebookIdentity(found.path, self._kernel)
-        return found
+        if notebook.is_untitled and _is_born_after(notebook, self._connection_file):
+            return NotebookIdentity(notebook.path, self._kernel)
+        return notebook
 
     @property
     def name(self) -> str:
@@ -76,12 +79,15 @@ class NotebookPlace:
         return _plain(Path(notebook.path).stem if notebook else Path(self.started_in).name)
 
     def root(self, env: Mapping[str, str]) -> Path:
-        """The folder of all notebooks' folders. Beside a notebook, a save would be committed or cloned."""
+        """Return the folder of all notebooks' folders.
+
+        Beside a notebook, a save would be committed or cloned.
+        """
         chosen = expanded(env.get("DEVWIDGET_SAVES", "").strip(), env)
         return Path(self.started_in, chosen) if chosen else Path(jupyter_data_dir(), "devwidget")
 
     def folder(self, env: Mapping[str, str], *, create: bool = False) -> Path:
-        """The notebook's folder. Without `create`, it may not exist."""
+        """Return the notebook's folder. Without `create`, it may not exist."""
         with self._lock:
             root, notebook = self.root(env), self.notebook()
             if notebook is None:
@@ -111,7 +117,7 @@ class NotebookPlace:
         return max(matches)[-1] if matches else self._without_record(root, notebook)
 
     def _without_record(self, root: Path, notebook: NotebookIdentity) -> Path | None:
-        """The folder of an earlier version, which went by the path that the kernel was told."""
+        """Find the folder of an earlier version, which went by the path that the kernel was told."""
         told = self._as_told()
         for named in (notebook, told) if told and told.inode is None else (notebook,):
             folder = root / _folder_name(Path(named.path).stem, named.path)
@@ -121,15 +127,15 @@ class NotebookPlace:
         return None
 
     def unclaimed_folders(self, env: Mapping[str, str]) -> list[Path]:
-        """The folders that may be this notebook's, although nothing proves it.
+        """Return the folders that may be this notebook's, although nothing proves it.
 
         Their notebook has had its path, or has vanished from beside it.
         """
-        root, own, notebook = self.root(env), self.folder(env), self.notebook()
+        root, own_folder, notebook = self.root(env), self.folder(env), self.notebook()
         if notebook is None:
             return []
         beside = os.path.dirname(notebook.path)
-        found = [
+        folders = [
             folder
             for folder, record in _records(root)
             if os.path.dirname(record.path) == beside and not record.renamed()
@@ -137,18 +143,18 @@ class NotebookPlace:
         ]
         for stem in (Path(notebook.path).stem, "Untitled"):
             folder = root / _folder_name(stem, os.path.join(beside, f"{stem}.ipynb"))
-            found += [folder] if folder.is_dir() and not _read_record(folder) else []
-        return sorted(set(found) - {own})
+            folders += [folder] if folder.is_dir() and not _read_record(folder) else []
+        return sorted(set(folders) - {own_folder})
 
 
 @functools.cache
 def place_of(shell: Any) -> NotebookPlace:
-    """The one place of a shell, which remembers the notebook's file from the first look at it."""
+    """Return the one place of a shell, which remembers the notebook's file from the first look at it."""
     return NotebookPlace(shell)
 
 
 def expanded(path: str, env: Mapping[str, str]) -> str:
-    """The path with `~`, `$NAME` and `${NAME}` filled in. Raises if a variable is not set."""
+    """Return the path with `~`, `$NAME` and `${NAME}` filled in. Raise if a variable is not set."""
     template = string.Template(path)
     for name in template.get_identifiers():
         if not env.get(name):

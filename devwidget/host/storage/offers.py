@@ -21,7 +21,7 @@ class Offer:
 
     @classmethod
     def of_earlier_kernel(cls, parent: Path) -> "Offer | None":
-        """The newest one, even if it has been recovered: that kernel has ended too."""
+        """Return the newest ended series' offer, even if it was recovered: that kernel has ended too."""
         offers = _of_ended_series(parent)
         newest = [offer for offer in offers[:1] if not offer.series.is_dismissed()]
         return next(iter(newest + [offer for offer in offers if offer.series.is_untouched()]), None)
@@ -48,12 +48,12 @@ class Offer:
         )
 
     def others(self) -> list["Offer"]:
-        """The notebook's other checkpoints that nobody has recovered or dismissed, the newest first."""
+        """Return the other checkpoints that nobody has recovered or dismissed, the newest first."""
         offers = _of_ended_series(self.series.folder.parent)
         return [offer for offer in offers if offer.series != self.series and offer.series.is_untouched()]
 
     def about_others(self) -> str:
-        """A line for each of the `others`, each after a line break."""
+        """Return a line for each of the `others`, each after a line break."""
         return "".join(
             f"\n{'An older' if other.about.time < self.about.time else 'A newer'} one, never recovered, has "
             f"{other.contents}. For that, run: %device load {_typed(other.series.folder)}"
@@ -68,7 +68,7 @@ class Offer:
 
 
 def largest(about: About) -> str:
-    """The names of a save's largest variables."""
+    """List the names of a save's largest variables."""
     return ", ".join(about.largest) + (", \u2026" if 0 < len(about.largest) < about.variables else "")
 
 
@@ -78,6 +78,6 @@ def _of_ended_series(parent: Path) -> list[Offer]:
 
 
 def _typed(path: Path) -> str:
-    """A path as one word of a command."""
+    """Write a path as one word of a command."""
     text = str(path)
     return text if text.replace(os.sep, "").translate(dict.fromkeys(b"-_.:")).isalnum() else f'"{text}"'

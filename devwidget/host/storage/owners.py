@@ -19,7 +19,7 @@ from .notebook_place import make_private
 
 
 def process_name(pid: int) -> str:
-    """A name that no other process has had, or an empty text if this one has ended."""
+    """Return a name that no other process has had, or an empty text if this one has ended."""
     try:
         process = psutil.Process(pid)
         start = processes.start_mark(process)
@@ -38,7 +38,7 @@ def is_running(name: str) -> bool | None:
 
 
 def other_owner(about: About) -> str | None:
-    """A phrase for the other kernel that owns the save's clean-up, or None if this one may."""
+    """Name the other kernel that owns the save's clean-up, or return None if this one may."""
     names = [about.process]
     for kernel in (about.kernel, *about.earlier_kernels):
         with contextlib.suppress(OSError):
@@ -60,6 +60,6 @@ def claim(about: About) -> None:
 
 
 def _claim_file(kernel: str) -> Path:
-    """The kernel's name comes from a file, so it is not trusted to be a path."""
+    """Return the file of a claim. The kernel's name comes from a file, so it is not trusted to be a path."""
     key = hashlib.sha256(f"{socket.gethostname()} {kernel}".encode(errors="replace")).hexdigest()
     return Path(jupyter_runtime_dir(), f"devwidget-owner-{key[:16]}")

@@ -90,26 +90,29 @@ class WakePlan(SwitchPlan):
             f"{summary.amount(arrived.reports)} on {state.target.label} "
             f"(worker {state.worker.pid}, {seconds:.1f} s)"
         )
-        news = [_news(report, parked.snapshot.saved.report) for report in arrived.reports]
+        news = [_without_repeats(report, parked.snapshot.saved.report) for report in arrived.reports]
         return summary.sentences(opening, *summary.details(news), *arrived.remarks)
 
 
 def _why_taken(parked: Parked, destination: Destination) -> str | None:
-    """Loading would fail too, but would blame the variables."""
+    """Say why the card cannot take the notebook now, if so.
+
+    Loading would fail too, but would blame the variables.
+    """
     target, nbytes = parked.target, parked.snapshot.saved.size
     cards = [] if target.kernel else inventory.cards_of(target, destination.preferences, wait=True)
-    holders = some(f"process {one.pid}" for card in cards for one in card.processes)
+    holders = some(f"process {process.pid}" for card in cards for process in card.processes)
     if any(card.exclusive and card.processes for card in cards):
         return f"the card takes one process at a time, and {holders} has it now"
-    known = [card.memory_free for card in cards if card.memory_free is not None]
-    if known and sum(known) < (needed := nbytes.on_device):
+    free = [card.memory_free for card in cards if card.memory_free is not None]
+    if free and sum(free) < (needed := nbytes.on_device):
         taken = f" (in use by {holders})" if holders else ""
-        return f"it needs {size(needed)} or more on the card, and {size(sum(known))} is free now{taken}"
+        return f"it needs {size(needed)} or more on the card, and {size(sum(free))} is free now{taken}"
     return None
 
 
-def _news(report: Report, told: Report | None) -> Report:
-    """Without what parking has said already."""
+def _without_repeats(report: Report, told: Report | None) -> Report:
+    """Return the report without what parking has said already."""
     if told is None:
         return report
     return msgspec.structs.replace(

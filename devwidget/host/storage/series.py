@@ -18,7 +18,7 @@ from ...carry.snapshot.file.writer import SaveWriter
 from . import owners
 from .notebook_place import CHECKPOINTS, make_private
 
-KEPT_DAYS, KEPT_SERIES = 7, 3
+RETAINED_DAYS, RETAINED_SERIES = 7, 3
 _DAY, _MAX_FILES, _PATIENCE_SECONDS = 86400, 32, 0.02
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}", re.ASCII)
 _OWNER, _CELLS, _DISMISSED, _RECOVERED = "owner", "cells", "dismissed", "recovered"
@@ -33,9 +33,9 @@ class Series:
         return cls(folder) if _NAME.fullmatch(folder.name) else None
 
     def files(self) -> list[Path]:
-        """Only the last is a whole checkpoint."""
+        """Return the series' files in order. Only the last is a whole checkpoint."""
         try:
-            return sorted(one for one in self.folder.iterdir() if EARLIER_FILE.fullmatch(one.name))
+            return sorted(path for path in self.folder.iterdir() if EARLIER_FILE.fullmatch(path.name))
         except OSError:
             return []
 
@@ -55,25 +55,25 @@ class Series:
             return time.time()  # its writer has just replaced it
 
     def is_too_old(self) -> bool:
-        return time.time() - self.changed_at() > KEPT_DAYS * _DAY
+        return time.time() - self.changed_at() > RETAINED_DAYS * _DAY
 
     def cells_since(self, timestamp: float) -> list[int]:
         rows = re.findall(r"^(\d{1,9}) (\d{1,12}\.\d+)$", self._text(_CELLS), re.MULTILINE | re.ASCII)
         return [int(number) for number, began in rows if float(began) > timestamp]
 
     def is_running(self) -> bool | None:
-        """Whether its kernel still writes to it. None for one on another machine."""
+        """Whether the series' kernel still writes to it, or None for a kernel on another machine."""
         return owners.is_running(self._text(_OWNER))
 
     def is_dismissed(self) -> bool:
         return (self.folder / _DISMISSED).exists()
 
     def is_untouched(self) -> bool:
-        """Whether nobody has recovered or dismissed it."""
+        """Whether nobody has recovered or dismissed the series."""
         return not (self.is_dismissed() or (self.folder / _RECOVERED).exists())
 
     def dismiss(self) -> None:
-        """It is not offered again."""
+        """Mark the series so that it is not offered again."""
         self._mark(_DISMISSED)
 
     def note_recovery(self) -> None:
@@ -99,7 +99,7 @@ class Journal:
         self._thread = ThreadPoolExecutor(1, "devwidget journal")
 
     def note(self, cell: int) -> None:
-        """Before it runs, since it may end the kernel. But a busy disk must not hold it up."""
+        """Record a cell before it runs, since it may end the kernel. But a busy disk must not hold it up."""
         with contextlib.suppress(OSError, RuntimeError):  # which take in a timeout, and being closed
             self._thread.submit(self._file.write, b"%d %.6f\n" % (cell, time.time())).result(
                 _PATIENCE_SECONDS
@@ -123,7 +123,7 @@ class SeriesWriter:
         newest = self.series.newest()
         number = int(newest.stem) + 1 if newest else 1
         return SaveWriter(
-            self.series.folder / f"{number:06}{SUFFIX}", _worth_keeping(newest) if newest else []
+            self.series.folder / f"{number:06}{SUFFIX}", _worth_reusing(newest) if newest else []
         )
 
     def remove_unused(self, index: Index) -> None:
@@ -139,17 +139,17 @@ class SeriesWriter:
             (self.series.folder / _OWNER).unlink()
 
 
-def _worth_keeping(newest: Path) -> list[Piece]:
-    """The pieces in files that are at least half in use. So a series stays within twice its size."""
+def _worth_reusing(newest: Path) -> list[Piece]:
+    """Return the pieces in files that are at least half in use. So a series stays within twice its size."""
     index, by_file = index_of(newest), collections.defaultdict[str, set[Piece]](set)
-    for one in index.pieces if index else ():
-        name = one.file or newest.name
-        by_file[name].add(Piece(one.checksum, one.nbytes, name, one.offset))
+    for piece in index.pieces if index else ():
+        name = piece.file or newest.name
+        by_file[name].add(Piece(piece.checksum, piece.nbytes, name, piece.offset))
     in_use = {name: sum(piece.nbytes for piece in pieces) for name, pieces in by_file.items()}
     return [
         piece
         for name in sorted(in_use, key=in_use.__getitem__)[-_MAX_FILES:]
-        if max(one.offset + one.nbytes for one in by_file[name])
+        if max(used.offset + used.nbytes for used in by_file[name])
         <= _size(newest.with_name(name))
         <= 2 * in_use[name]
         for piece in by_file[name]
@@ -157,25 +157,25 @@ def _worth_keeping(newest: Path) -> list[Piece]:
 
 
 def all_in(parent: Path) -> list[Series]:
-    """The newest first."""
+    """Return the series in a folder, the newest first."""
     try:
-        found = list(filter(None, map(Series.at, parent.iterdir())))
+        all_series = list(filter(None, map(Series.at, parent.iterdir())))
     except OSError:
         return []
-    return sorted(found, key=Series.changed_at, reverse=True)
+    return sorted(all_series, key=Series.changed_at, reverse=True)
 
 
 def expire(root: Path) -> None:
-    """For every notebook, since one may never be opened again. Saves do not expire."""
+    """Delete the old series of every notebook, since one may never be opened again. Saves do not expire."""
     for parent in root.glob(f"*/{CHECKPOINTS}"):
-        kept, found = 0, all_in(parent)
+        kept, all_series = 0, all_in(parent)
         # A few restarts, each with a little work, must not push out the one that has a day's.
-        largest = max(found, key=Series.nbytes, default=None)
-        for series in found:
+        largest = max(all_series, key=Series.nbytes, default=None)
+        for series in all_series:
             is_running, age = series.is_running(), time.time() - series.changed_at()
             if is_running or (is_running is None and age < _DAY):
                 continue
-            if series.newest() and (kept < KEPT_SERIES or series == largest) and not series.is_too_old():
+            if series.newest() and (kept < RETAINED_SERIES or series == largest) and not series.is_too_old():
                 kept += 1
             elif series.newest() or age > 60:  # a kernel may be just making an empty one
                 shutil.rmtree(series.folder, ignore_errors=True)

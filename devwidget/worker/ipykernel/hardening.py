@@ -15,7 +15,10 @@ _native_pipes: list[files.LoggedPipe] = []
 
 
 def wait_for_native_output() -> bool:
-    """Whether all that has been written to the descriptors of stdout and stderr has reached their streams."""
+    """Wait briefly for what was written to descriptors 1 and 2 to reach their streams.
+
+    Return whether it has.
+    """
     deadline = time.monotonic() + _NATIVE_OUTPUT_SECONDS
     while not all(pipe.is_drained() for pipe in _native_pipes):
         if time.monotonic() > deadline:

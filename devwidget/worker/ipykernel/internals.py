@@ -20,8 +20,11 @@ _OF_OUTPUT = {
     "IOPubThread": ("_setup_pipe_in", "_setup_pipe_out", "_handle_pipe_msg"),
     "OutStream": ("_watch_pipe_fd", "_flush"),
 }
-"""What hardening.py needs to keep a worker off TCP ports and to save its last words, and what
-`skip_empty_flushes` needs to tell that text is being sent."""
+"""The private names of ipykernel's output classes.
+
+hardening.py needs them to keep a worker off TCP ports and to save its last words, and `skip_empty_flushes` to
+tell that text is being sent.
+"""
 
 
 def check_relay_support(kernel: Any) -> None:
@@ -50,7 +53,7 @@ def abort_queued_cells(kernel: Any, subshell: str | None) -> None:
 
 
 def requester(kernel: Any) -> Any:
-    """The routing identity of the client whose request is being handled."""
+    """Return the routing identity of the client whose request is being handled."""
     return kernel._parent_ident["shell"]
 
 
@@ -67,12 +70,10 @@ def filter_status(kernel: Any, allow: Callable[[str, dict[str, Any]], bool], pat
 
 @contextlib.contextmanager
 def watching_requests(kernel: Any) -> Iterator[Callable[[float], bool]]:
-    """For the main thread, while it is busy. Another thread may then wait some seconds for a request."""
-    channel, patches, in_subshell = (
-        getattr(kernel, "shell_channel_thread", None),
-        Patches(),
-        threading.Event(),
-    )
+    """Give a function with which another thread waits for a request while the main thread is busy."""
+    channel = getattr(kernel, "shell_channel_thread", None)
+    patches = Patches()
+    in_subshell = threading.Event()
     stream = (
         channel.manager.get_shell_channel_to_subshell_pair(None).to_stream if channel else kernel.shell_stream
     )
@@ -98,7 +99,7 @@ def watching_requests(kernel: Any) -> Iterator[Callable[[float], bool]]:
 
 
 def send_now(stream: Any) -> None:
-    """Before ipykernel 7, a reply waits for the event loop."""
+    """Flush a reply, which before ipykernel 7 waits for the event loop."""
     import zmq
 
     if hasattr(stream, "flush"):
@@ -106,12 +107,12 @@ def send_now(stream: Any) -> None:
 
 
 def skip_execute_sleep(kernel: Any) -> None:
-    """The pause lets output overtake the reply. A host waits for the idle status instead."""
+    """Skip the pause that lets output overtake the reply. A host waits for the idle status instead."""
     kernel._execute_sleep = 0.0
 
 
 def skip_empty_flushes(has_all_output: Callable[[], bool], patches: Patches) -> None:
-    """After a cell, ipykernel waits four times for its output thread, mostly to send nothing.
+    """Skip the four waits for the output thread after a cell, when there is nothing to send.
 
     That is also the time in which what native code has written can arrive, which `has_all_output` sees to.
     """
@@ -145,13 +146,13 @@ def skip_empty_flushes(has_all_output: Callable[[], bool], patches: Patches) -> 
 
 
 def skip_unread_log(kernel: Any) -> None:
-    """Each request makes several records, which the handler then throws away."""
+    """Skip the debug records of each request, if the log's handlers would throw them away."""
     if all(handler.level > logging.DEBUG for handler in kernel.log.handlers):
         kernel.log.debug = lambda *_, **__: None
 
 
 def skip_announcements(kernel: Any) -> None:
-    """The host itself announces each request, and would only throw the worker's announcement away."""
+    """Skip the worker's announcement of each request, since the host makes its own."""
 
     def is_needed(state: str, request: dict[str, Any]) -> bool:
         return state != "busy" or not request["header"]["msg_type"].endswith("_request")
@@ -161,10 +162,10 @@ def skip_announcements(kernel: Any) -> None:
 
 
 def overlook_lasting_children(kernel: Any) -> None:
-    """A shutdown would wait half a minute for a child that does not go, and never reach the exit handlers.
+    """Keep a shutdown from waiting for a child that does not go, and so missing the exit handlers.
 
-    That is one that nobody reaps, such as a launcher's listener, or multiprocessing's resource tracker, which
-    any of its locks starts from Python 3.14 on.
+    Such a child is one that nobody reaps, as a launcher's listener, or multiprocessing's resource tracker,
+    which any of its locks starts from Python 3.14 on.
     """
     import psutil
 
@@ -180,14 +181,17 @@ def overlook_lasting_children(kernel: Any) -> None:
 
 
 def protect_output_thread(kernel: Any) -> None:
-    """Before Python 3.13, an interrupt inside `is_alive` marks a thread as ended, and output gets garbled."""
+    """Replace the output thread's `is_alive`.
+
+    Before Python 3.13, an interrupt inside it marks the thread as ended, and output gets garbled.
+    """
     if thread := getattr(kernel.iopub_thread, "thread", None):
         # Not `threading.enumerate()`, from which a debugger hides this thread.
         thread.is_alive = lambda: vars(threading)["_active"].get(thread.ident) is thread
 
 
 def queue_more_output(kernel: Any) -> None:
-    """A worker's backlog reaches the host at once, and zmq would queue only 1,000 messages for a reader."""
+    """Raise zmq's limit of 1,000 queued messages, since a worker's backlog reaches the host at once."""
     import zmq
 
     thread = kernel.iopub_thread
@@ -209,12 +213,15 @@ def cell_folder() -> str:
 
 
 def use_cell_folder(folder: str) -> None:
-    """The debugger knows a cell by its path, which holds a process id. Breakpoints need it to last."""
+    """Put the cells' files in this folder.
+
+    The debugger knows a cell by its path, which holds a process id. Breakpoints need it to last.
+    """
     for name in ("ipykernel.compiler", "ipykernel.debugger"):
         if name in sys.modules:
             vars(sys.modules[name])["get_tmp_directory"] = lambda: folder
 
 
 def native_pipe() -> int | None:
-    """The descriptor from which ipykernel reads what C code writes to stderr."""
+    """Return the descriptor from which ipykernel reads what C code writes to stderr."""
     return getattr(sys.stderr, "_fid", None)

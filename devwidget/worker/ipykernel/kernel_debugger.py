@@ -30,14 +30,14 @@ class KernelDebugger:
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
         self._debugger: Any = getattr(kernel, "debugger", None)
-        """None without debugpy."""
+        """ipykernel's debugger, or None without debugpy."""
 
     @property
     def is_on(self) -> bool:
         return bool(self._debugger and self._debugger.is_started)
 
     def set_up_so_far(self) -> Iterator[tuple[str, Json]]:
-        """The requests that would make another debugger like this one."""
+        """Yield the requests that would make another debugger like this one."""
         if self.is_on:
             yield "initialize", _INITIALIZE
         if self.is_on and not self._debugger.debugpy_client.wait_for_attach:
@@ -48,11 +48,11 @@ class KernelDebugger:
                 yield "setBreakpoints", {"source": {"path": path}, "breakpoints": points}
 
     def has_sent(self, request: Json) -> bool:
-        """To start, it sends a cell to its own kernel."""
+        """Whether a request is the cell that the debugger sends to its own kernel in order to start."""
         return bool(request["header"].get("session") == self._kernel.session.session)
 
     def listen(self) -> None:
-        """What that cell does. It would wait behind the cell that is bringing the notebook back."""
+        """Start debugpy without that cell, which would wait behind the one that brings the notebook back."""
         if self._debugger and not self._debugger.debugpy_initialized:
             import debugpy
 

@@ -19,6 +19,8 @@ R = TypeVar("R")
 
 
 class Workspace:
+    """The state that one process's requests share."""
+
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.lease = Lease()
@@ -29,7 +31,7 @@ class Workspace:
         self.outgoing: Snapshot | None = None
         self.stream: StreamSource | None = None
         self.stream_ends = dict[str, threading.Event]()
-        """By its key. The end may overtake the request that opens it."""
+        """The end of each stream, by its key. The end may overtake the request that opens it."""
         self.hold: threading.Event | None = None
         """What a worker waits for after its reply, so that no callback or task runs meanwhile."""
         self.watch: Watch | None = None
@@ -39,7 +41,7 @@ class Workspace:
         self.sent: dict[str, str] = {}
         """For a worker that calls functions, the checksum of each piece of the caller's state that it has."""
         self.spool: Spool | None = None
-        """For a worker that shares no file with the host."""
+        """The snapshot's spool, in a worker that shares no file with the host."""
 
     def open_spool(self) -> Spool:
         self.close_spool()
@@ -54,7 +56,7 @@ class Workspace:
         return self.stream_ends.setdefault(key, threading.Event())
 
     def close_stream(self) -> Exception | None:
-        """From any thread. Returns why a part could not be sent."""
+        """Close the stream, from any thread. Return why a part could not be sent."""
         stream, self.stream = self.stream, None
         if stream:
             stream.close()
@@ -68,7 +70,7 @@ class Workspace:
 
 class WorkerRequest(Struct, Generic[R], frozen=True, tag=True):
     is_unasked: ClassVar[bool] = False
-    """It comes while the notebook is idle, so what threads print must go on reaching the last cell."""
+    """Whether the request comes in an idle notebook, whose threads must go on printing to the last cell."""
 
     def perform(self, workspace: Workspace) -> R:
         raise NotImplementedError

@@ -47,7 +47,7 @@ class Returned(Struct):
 class Call(WorkerRequest[Returned], frozen=True):
     data: memoryview
     repeats: int | None
-    """With it, also time the function, and say where its results were computed."""
+    """If set, also time the function, and say where its results were computed."""
 
     def perform(self, workspace: Workspace) -> Returned:
         agent, target = workspace.agent, workspace.agent.target
@@ -66,7 +66,9 @@ class Call(WorkerRequest[Returned], frozen=True):
             return _failure(error, target)
         if measured:
             measured.steady_seconds = _steady_time(work, self.repeats or 0)
-            measured.runtimes = {one.name: one.devices() for one in frameworks.imported() if one.started()}
+            measured.runtimes = {
+                adapter.name: adapter.devices() for adapter in frameworks.imported() if adapter.started()
+            }
         return Returned(data, measured)
 
     def first_arguments(self, workspace: Workspace) -> tuple[object, ...]:
@@ -77,14 +79,14 @@ class CallWithSpool(Call, frozen=True):
     """A call whose function first takes the path of a file, for data that is too large for a message."""
 
     path: str | None
-    """None for a worker that shares no files, whose own spool the host fills or fetches."""
+    """The file, or None for a worker that shares no files, whose own spool the host fills or fetches."""
 
     def first_arguments(self, workspace: Workspace) -> tuple[object, ...]:
         return (self.path or (workspace.spool or workspace.open_spool()).path,)
 
 
 def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, Any]:
-    """What was sent is set up for the device, and bridged, as after a switch."""
+    """Load the function and its arguments, set up for the device and bridged as after a switch."""
     agent, reader = workspace.agent, SnapshotReader(io.BytesIO(data), {})
     manifest, with_arrays = reader.manifest, {item.variable for item in reader.items}
     # What the caller has not changed since the last call stays as calls have left it, such as a cache.
@@ -121,7 +123,7 @@ def _load(data: memoryview, workspace: Workspace, target: Target) -> dict[str, A
 
 
 def _pack(name: str, value: object, target: Target) -> memoryview:
-    """What the function has made is the caller's from now on."""
+    """Pickle what the function has made, which is the caller's from now on."""
     snapshot = Snapshot({name: value}, DeviceMap.of(target), is_call=True)
     data = snapshot.to_bytes()
     snapshot.give_up()
@@ -170,23 +172,23 @@ def _steady_time(work: Callable[[], object], repeats: int) -> float | None:
 
 
 def _strays(result: object, target: Target) -> list[str]:
-    """The ways in which a result was not computed on the target."""
-    found = {
+    """Return the ways in which a result was not computed on the target."""
+    placements = {
         (facts.framework, device_type(facts.device))
         for _, _, facts in carriers.arrays_in(result, carriers.present().values())
     }
-    found -= {("numpy", "cpu")}
+    placements -= {("numpy", "cpu")}
     on_plain_cpu = target.on_cpu and not target.is_xla
     strays = [
         f"{framework} computed on {device}"
-        for framework, device in sorted(found)
+        for framework, device in sorted(placements)
         if device != device_type(target.device(framework)) or (device == "cpu" and not on_plain_cpu)
     ]
     relevant = [frameworks.XLA.name] if target.is_xla else target.frameworks
     if (
-        not found
+        not placements
         and not on_plain_cpu
-        and not any(one.name in relevant and one.started() for one in frameworks.imported())
+        and not any(adapter.name in relevant and adapter.started() for adapter in frameworks.imported())
     ):
         strays.append("no runtime was started on it")
     return strays

@@ -1,4 +1,4 @@
-"""The notebook comes to this process. The requests stand in their order."""
+"""Requests that bring the notebook to this process, in the order in which a move makes them."""
 
 import atexit
 import contextlib
@@ -36,7 +36,7 @@ from .base import WorkerRequest, Workspace
 
 
 def _enter(folder: str | None, path: SearchPath | None) -> list[str]:
-    """Returns remarks for the summary."""
+    """Take on the notebook's search path and working folder. Return remarks for the summary."""
     if path:
         path.apply()
     else:
@@ -62,12 +62,12 @@ class Check(WorkerRequest[None], frozen=True):
 
 
 class Adopt(WorkerRequest[None], frozen=True):
-    """A new worker becomes the process of a target."""
+    """Makes a new worker the process of a target."""
 
     target: Target
     preferences: Preferences
     env: dict[str, str | None]
-    """What differs from the launch."""
+    """The environment variables that differ from the launch."""
     launch: dict[str, str] | None
     history: ShellHistory | None
 
@@ -88,7 +88,7 @@ class Adopt(WorkerRequest[None], frozen=True):
 
 
 class TakeBack(WorkerRequest[None], frozen=True):
-    """Cells run in the host again. Its guard judges the writes that it has missed."""
+    """Makes the host run the cells again. Its guard judges the writes that it has missed."""
 
     preferences: Preferences
     folder: str | None
@@ -109,18 +109,18 @@ class TakeBack(WorkerRequest[None], frozen=True):
 
 
 class Prepare(WorkerRequest[list[str]], frozen=True):
-    """All that must come before the variables. Replies with remarks for the summary."""
+    """Does all that must come before the variables. Replies with remarks for the summary."""
 
     setup: Setup | None
     folder: str | None
     overruled: list[str]
     place: Place | None
     gone: dict[str, str]
-    """Why each of some variables has been lost."""
+    """Why each lost variable is gone."""
     can_mend_cells: bool = True
-    """Not for a save, nor while the notebook is parked."""
+    """Whether the user can edit a failing setup cell: not for a save, nor while the notebook is parked."""
     host_classes: tuple[str, ...] = ()
-    """Those that its kernel and shell should have."""
+    """The classes that this process's kernel and shell should have."""
 
     def perform(self, workspace: Workspace) -> list[str]:
         setup, agent, workspace.place = self.setup, workspace.agent, self.place
@@ -161,7 +161,7 @@ def _import(setup: Setup, agent: Agent) -> list[str]:
 
 class Load(WorkerRequest[Report], frozen=True):
     path: str | None
-    """None for the snapshot that was sent here."""
+    """The snapshot's file, or None for a snapshot that was sent here."""
     drop: dict[str, str]
     keep: list[str]
     retargeting: Retargeting
@@ -171,9 +171,9 @@ class Load(WorkerRequest[Report], frozen=True):
     save: str | None = None
     """The identity of the save at `path`, unless that is a spool."""
     stream: tuple[Endpoint, int] | None = None
-    """With its size, in the place of a path."""
+    """The stream and its size, in the place of a path."""
     is_own_save: bool = False
-    """Whether its objects stand for the same things as those of the notebook that they replace."""
+    """Whether the save's objects stand for the same things as those of the notebook that they replace."""
 
     def perform(self, workspace: Workspace) -> Report:
         try:
@@ -207,7 +207,11 @@ class Load(WorkerRequest[Report], frozen=True):
             if self.is_own_save:  # modules and classes have come with the notebook too
                 earlier = workspace.incoming[:-1]
                 workspace.twins = clean_up.with_class_attributes(
-                    [other.values.get(entry.name) for other in earlier for entry in manifest.entries]
+                    [
+                        earlier_reader.values.get(entry.name)
+                        for earlier_reader in earlier
+                        for entry in manifest.entries
+                    ]
                 )
             for item in manifest.items:
                 item.kept |= item.variable in self.keep
@@ -243,10 +247,10 @@ def _check_hardware(target: Target) -> None:
 
 
 class TakeOver(WorkerRequest[list[str]], frozen=True):
-    """What was loaded is here to stay. Replies with remarks for the summary."""
+    """Commits what was loaded. Replies with remarks for the summary."""
 
     as_copy: bool
-    """The originals live on, and keep their clean-up."""
+    """Whether the originals live on, and keep their clean-up."""
 
     def perform(self, workspace: Workspace) -> list[str]:
         remarks = []

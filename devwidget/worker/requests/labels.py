@@ -5,9 +5,9 @@ from .base import WorkerRequest, Workspace
 
 class SetLabels(WorkerRequest[None], frozen=True):
     known: dict[str, str]
-    """For a process that has come without the notebook."""
+    """All the names, for a process that has come without the notebook."""
     newer: dict[str, str]
-    """Set while no process had the notebook."""
+    """The names that were set while no process had the notebook."""
 
     def perform(self, workspace: Workspace) -> None:
         shell = workspace.agent.shell

@@ -1,4 +1,4 @@
-"""A save is loaded over the notebook: what must be known before the move, and done after it."""
+"""Requests around the load of a save: what must be known before the move, and done after it."""
 
 import sys
 import types
@@ -18,7 +18,7 @@ _DEFINITIONS = (type, types.FunctionType, types.ModuleType)
 
 class OldCopies(Struct, frozen=True):
     holders: dict[str, str]
-    """For each kept variable that holds a part of a replaced one, that one's name."""
+    """For each variable that stays and holds a part of a replaced variable, the latter's name."""
     widgets: list[str]
     """The comm ids of the controls that are such a part, or hold one."""
 
@@ -26,7 +26,7 @@ class OldCopies(Struct, frozen=True):
 class FindOldCopies(WorkerRequest[OldCopies], frozen=True):
     replaced: list[str]
     replaced_globals: list[str]
-    """The paths of those that the save has of the user's modules."""
+    """The paths of the globals of the user's modules that the save has."""
     drop: list[str]
 
     def perform(self, workspace: Workspace) -> OldCopies:

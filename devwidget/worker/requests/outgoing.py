@@ -1,4 +1,4 @@
-"""The notebook leaves this process."""
+"""Requests that take the notebook out of this process, or show what that would do."""
 
 import heapq
 from collections.abc import Collection, Iterable
@@ -36,13 +36,13 @@ class Choice(Struct, frozen=True):
     """Which variables are to go where."""
 
     target: Target | None
-    """None for the host."""
+    """The destination's target, or None for the host."""
     drop: list[str]
     keep: list[str]
     elsewhere: list[str]
     """Names with which a path may begin although they are not here."""
     replaced: list[str] = []
-    """Those that a save is about to bring."""
+    """The variables that a save is about to bring."""
     retargeting: Retargeting = Retargeting()
 
     def sort_out(self, agent: Agent) -> tuple[dict[str, Any], dict[str, str]]:
@@ -95,7 +95,7 @@ def _devices_here(agent: Agent) -> DeviceMap:
     if agent.target:
         return DeviceMap.of(agent.target)
     return DeviceMap.unselected(
-        "cpu", [name for name, one in agent.status().frameworks.items() if one.state == "frozen"]
+        "cpu", [name for name, framework in agent.status().frameworks.items() if framework.state == "frozen"]
     )
 
 
@@ -103,7 +103,7 @@ class Preview(WorkerRequest[Report], frozen=True):
     choice: Choice
     fresh: bool
     knows_target: bool
-    """If not, nothing is said of where the arrays would go."""
+    """Whether the target is resolved. If not, nothing is said of where the arrays would go."""
 
     def perform(self, workspace: Workspace) -> Report:
         agent, choice = workspace.agent, self.choice
@@ -122,29 +122,31 @@ class Preview(WorkerRequest[Report], frozen=True):
 
 
 class Saved(Struct, frozen=True):
+    """What the host needs to know of a snapshot."""
+
     path: str | None
-    """None if it streams."""
+    """The snapshot's file, or None if it streams."""
     size: Size
     setup: Setup
     variables: list[str]
     modules: list[str]
-    """Those with which a path may begin too."""
+    """The user's modules, with whose names a path may begin too."""
     owners: dict[str, list[str]]
-    """As in the manifest."""
+    """Each framework's variables, as in the manifest."""
     definitions: list[str] = []
-    """Those that are loaded even if a save replaces them."""
+    """The variables that are loaded even if a save replaces them."""
     report: Report | None = None
-    """Of one for parking, which no process loads yet."""
+    """The report on a snapshot for parking, which no process loads yet."""
     libraries: list[str] = []
-    """Those of the setup's modules that a spare may import."""
+    """The setup's modules that a spare may import."""
 
 
 class Save(WorkerRequest[Saved], frozen=True):
-    """No callback or task can run between the pickling and the reading of the arrays."""
+    """Makes the snapshot. No callback or task can run between the pickling and the reading of the arrays."""
 
     choice: Choice
     places: Places | None
-    """None for a spool of this process, from which the host fetches it."""
+    """Where the spool may be, or None for a spool of this process, from which the host fetches it."""
     loaded_here: bool
     endpoint: Endpoint | None
     """If this process lives until the snapshot is loaded, where it may offer it as a stream."""
@@ -192,13 +194,15 @@ class Save(WorkerRequest[Saved], frozen=True):
 
 
 def _is_worth_streaming(snapshot: Snapshot, size: Size) -> bool:
-    """A spool outlasts this process, so a small snapshot is better off there."""
-    sizes = (one.nbytes for number, one in enumerate(snapshot.manifest.blocks) if snapshot.is_fetched(number))
+    """Whether to stream. A spool outlasts this process, so a small snapshot is better off there."""
+    sizes = (
+        block.nbytes for number, block in enumerate(snapshot.manifest.blocks) if snapshot.is_fetched(number)
+    )
     return size.stored >= _SMALLEST_STREAM and size.leaves_room_for(sum(heapq.nlargest(2, sizes)))
 
 
 class EndStream(WorkerRequest[None], frozen=True):
-    """It comes on the control channel, since the main thread waits for it."""
+    """Ends a stream. It comes on the control channel, since the main thread waits for it."""
 
     key: str
     tells_failure: bool = True

@@ -18,7 +18,7 @@ from .base import WorkerRequest, Workspace
 from .outgoing import Save
 
 _HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "compile_worker", ".loky.")
-"""In the command of a process that only serves its parent, and is started again when needed."""
+"""Words in the command of a process that only serves its parent, and is started again when needed."""
 
 
 class SaveForParking(Save, frozen=True):
@@ -33,7 +33,7 @@ class SaveForParking(Save, frozen=True):
 
 
 class ListTemporaryFiles(WorkerRequest[list[str]], frozen=True):
-    """The files and folders that the objects of the snapshot just saved would remove at exit."""
+    """Lists the files and folders that the objects of the snapshot just saved would remove at exit."""
 
     is_unasked: ClassVar[bool] = True
 
@@ -54,7 +54,7 @@ def _losses(snapshot: Snapshot) -> list[str]:
 
 
 class ListObstacles(WorkerRequest[list[str]], frozen=True):
-    """What parking would stop or change, as far as that is quick to see."""
+    """Lists what parking would stop or change, as far as that is quick to see."""
 
     is_unasked: ClassVar[bool] = True
 
@@ -65,10 +65,10 @@ class ListObstacles(WorkerRequest[list[str]], frozen=True):
             *filter(None, map(_name, processes.others_in_group())),
         ]
         return [
-            *(f"{one} is running" for one in running),
+            *(f"{name} is running" for name in running),
             *(
-                f"the exit handler {one.name} would not run if the kernel ended"
-                for one in exit_handlers.users()
+                f"the exit handler {handler.name} would not run if the kernel ended"
+                for handler in exit_handlers.users()
             ),
             *(f"{name} came too late, and would take effect" for name in agent.guard.pending),
             *(["the runtime has failed"] if agent.guard.timeline.broken else []),

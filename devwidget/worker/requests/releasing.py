@@ -22,7 +22,7 @@ _SLIGHT_BYTES = 32 << 20
 
 
 class Discard(WorkerRequest[None], frozen=True):
-    """The move is off: forget what was saved here, and remove what was loaded here."""
+    """Calls the move off: forgets what was saved here, and removes what was loaded here."""
 
     is_unasked: ClassVar[bool] = True
 
@@ -40,7 +40,7 @@ class Discard(WorkerRequest[None], frozen=True):
             workspace.agent.bridging.stop()
 
 
-def _is_slight(workspace: Workspace) -> bool:
+def _holds_little(workspace: Workspace) -> bool:
     """Whether the next process can do without all that the variables have held here."""
     snapshot = workspace.outgoing
     if snapshot is None or workspace.agent.is_worker or workspace.agent.guard.timeline.holders():
@@ -52,7 +52,10 @@ def _is_slight(workspace: Workspace) -> bool:
 
 
 def _collect_aside() -> None:
-    """It goes through every library's objects, which can be done while the next worker computes."""
+    """Collect garbage on a thread.
+
+    That goes through every library's objects, which can be done while the next worker computes.
+    """
 
     def collect() -> None:
         time.sleep(_HANDING_OVER_SECONDS)
@@ -64,11 +67,11 @@ def _collect_aside() -> None:
 class Released(Struct, frozen=True):
     stopped: list[str]
     put_off: list[Removal]
-    """Its clean-up's removals of files and folders that the notebook needs."""
+    """The clean-up's removals of files and folders that the notebook needs."""
 
 
 class Release(WorkerRequest[Released], frozen=True):
-    """The notebook has left for good. A worker then waits to be killed."""
+    """Lets go of a notebook that has left for good. A worker then waits to be killed."""
 
     is_copy: bool = False
     twins: tuple[str, ...] = ()
@@ -83,7 +86,7 @@ class Release(WorkerRequest[Released], frozen=True):
             with needed.sparing_at_exit():
                 exit_handlers.run_all_but_kernels()
 
-        collect = _collect_aside if _is_slight(workspace) else gc.collect
+        collect = _collect_aside if _holds_little(workspace) else gc.collect
         if workspace.outgoing:
             manifest = workspace.outgoing.manifest
             carried, modules = set(manifest.variables) - manifest.notes.left.keys(), list(manifest.modules)

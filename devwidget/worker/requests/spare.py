@@ -19,7 +19,7 @@ from .base import WorkerRequest, Workspace
 
 
 class Imports(Struct, frozen=True):
-    """What a new worker would do first."""
+    """What a new worker would import and set first."""
 
     modules: list[str]
     path: list[str]
@@ -49,7 +49,7 @@ class ListImports(WorkerRequest[Imports], frozen=True):
 class Preloaded(Struct, frozen=True):
     settings_read: list[str]
     has_arrays: bool
-    """Whether a library has made one that a default device would have moved."""
+    """Whether a library has made an array that a default device would have moved."""
     culprit: str | None = None
     fault: str | None = None
 
@@ -57,13 +57,13 @@ class Preloaded(Struct, frozen=True):
 class Preload(WorkerRequest[Preloaded], frozen=True):
     imports: Imports
     target: Target
-    """The one that it is likely to get."""
+    """The target that the spare is likely to get."""
     env: dict[str, str | None]
-    """What would then differ from its launch."""
+    """The environment variables that would then differ from the spare's launch."""
     has_accelerator: bool
 
     def perform(self, workspace: Workspace) -> Preloaded:
-        agent, known = workspace.agent, workspace.preloaded
+        agent, earlier_stamps = workspace.agent, workspace.preloaded
         sys.path[:] = self.imports.path
         barred = frameworks.asking_at_import() if self.has_accelerator else []
         preloading = Preloading(barred, has_accelerator=self.has_accelerator)
@@ -75,9 +75,8 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
             for adapter in frameworks.ADAPTERS.values():
                 adapter.before_import(self.target)
             environment.apply(passing)
-            cancel = framework_options.apply(
-                self.imports.options, (), lambda remark: None
-            )  # the switch will say it
+            # The switch will make the remarks.
+            cancel = framework_options.apply(self.imports.options, (), lambda remark: None)
             culprit = preloading.run(self.imports.modules, lambda: agent.status().frozen)
             cancel()
             environment.apply(before)
@@ -88,7 +87,7 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
         lasting = (module for name, module in list(sys.modules.items()) if not frameworks.is_generated(name))
         paths = (getattr(module, "__dict__", {}).get("__file__") for module in lasting)
         workspace.preloaded = {
-            file: known.get(file) or cache.stamp(file) for file in paths if isinstance(file, str)
+            file: earlier_stamps.get(file) or cache.stamp(file) for file in paths if isinstance(file, str)
         }
         has_arrays = frameworks.TORCH.is_among(gc.get_objects())
         # The libraries' objects live for good, and searching them would slow the next switch.
@@ -97,5 +96,7 @@ class Preload(WorkerRequest[Preloaded], frozen=True):
 
 
 class IsStale(WorkerRequest[bool], frozen=True):
+    """Tells whether a file that the spare has imported has changed since."""
+
     def perform(self, workspace: Workspace) -> bool:
         return any(cache.stamp(file) != stamp for file, stamp in workspace.preloaded.items())

@@ -33,7 +33,7 @@ class Stored(Struct, frozen=True):
     secret_paths: list[str]
     """The variables, and parts of variables, that a checkpoint has left out as secrets."""
     masked_secrets: list[str]
-    """Those that were taken out of the cells' text."""
+    """The secrets that were taken out of the cells' text."""
     remaining_secrets: list[str]
 
 
@@ -54,7 +54,7 @@ class Store(WorkerRequest[Stored | None], frozen=True):
     def perform(self, workspace: Workspace) -> Stored | None:
         return self._store(workspace, contextlib.nullcontext())
 
-    def _pack(self, agent: Agent, found: secrets.Secrets) -> tuple[Snapshot, list[str]]:
+    def _pack(self, agent: Agent, finder: secrets.Secrets) -> tuple[Snapshot, list[str]]:
         """Return the snapshot, and the paths that it leaves out as secrets."""
         return self.choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALIVE), []
 
@@ -69,11 +69,11 @@ class Store(WorkerRequest[Stored | None], frozen=True):
                 reading,
                 self.choice.watch(agent).checking(),
             ):
-                found = secrets.Secrets(agent.shell, agent.notebook.variables(), self.typed_secrets)
+                finder = secrets.Secrets(agent.shell, agent.notebook.variables(), self.typed_secrets)
                 with METER.counting(None):
-                    snapshot, secret_paths = self._pack(agent, found)
-                remarks = preparation.prepare_save(snapshot, agent.shell, found)
-                remaining = found.remaining(snapshot, agent.preferences.setup_cells.values())
+                    snapshot, secret_paths = self._pack(agent, finder)
+                remarks = preparation.prepare_save(snapshot, agent.shell, finder)
+                remaining = finder.remaining(snapshot, agent.preferences.setup_cells.values())
                 mapped = mapped_files.fingerprints(snapshot)
                 if self.room is not None and snapshot.nbytes > self.room:
                     sizes = f"it takes {size(snapshot.nbytes)}, and there is room for {size(self.room)}"
@@ -88,17 +88,20 @@ class Store(WorkerRequest[Stored | None], frozen=True):
         report.remarks["Not in it, and temporary, although it needs them"] = mapped_files.temporary(snapshot)
         largest = preparation.largest_variables(snapshot.manifest, agent.notebook.definitions())
         return Stored(
-            cutter.cuts, cutter.written, report, largest, mapped, secret_paths, list(found.masked), remaining
+            cutter.cuts, cutter.written, report, largest, mapped, secret_paths, list(finder.masked), remaining
         )
 
 
 def _open_existing(path: str, flags: int) -> int:
-    """The host removes it if it gives up."""
+    """Open a file without creating it, since the host removes it if it gives up."""
     return os.open(path, flags & ~os.O_CREAT)
 
 
 class Checkpoint(Store, frozen=True):
-    """Replies None if it has given way. Secrets, and what cannot be saved, become placeholders."""
+    """Writes a checkpoint, or replies None if it has given way.
+
+    Secrets, and what cannot be saved, become placeholders.
+    """
 
     is_unasked: ClassVar[bool] = True
     advice: ClassVar[str] = (
@@ -106,7 +109,7 @@ class Checkpoint(Store, frozen=True):
     )
     after_cell: int
     seconds: float | None
-    """How long it may hold up the next cell. With None, it gives way to any request."""
+    """How long the checkpoint may hold up the next cell. With None, it gives way to any request."""
 
     def perform(self, workspace: Workspace) -> Stored | None:
         if workspace.agent.shell.execution_count - 1 > self.after_cell:  # a cell has overtaken it
@@ -115,12 +118,12 @@ class Checkpoint(Store, frozen=True):
             return self._store(workspace, giving_way(workspace.agent.shell.kernel, self.seconds))
         return None
 
-    def _pack(self, agent: Agent, found: secrets.Secrets) -> tuple[Snapshot, list[str]]:
-        names = found.variables()
+    def _pack(self, agent: Agent, finder: secrets.Secrets) -> tuple[Snapshot, list[str]]:
+        names = finder.variables()
         choice = structs.replace(self.choice, drop=names)
         snapshot = choice.pack(agent, Purpose.SAVE, StandIns.FOR_ALL)
         # A thread would come upon the placeholders that stand in the user's own objects for a moment.
-        places, pieces = [] if threads.running() else found.places(snapshot), found.pieces(snapshot)
+        places, pieces = [] if threads.running() else finder.places(snapshot), finder.pieces(snapshot)
         if places or pieces:
             del snapshot
             with secrets.hidden(places, agent.shell.user_ns):

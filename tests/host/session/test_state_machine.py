@@ -194,7 +194,7 @@ class OnAnExclusiveCard(Notebook):
             super().teardown()
 
 
-class Keeping(Notebook):
+class Storing(Notebook):
     """Saves, checkpoints and parking. Whenever a writer is killed, the old or the new is there, whole."""
 
     STEPS: ClassVar = {
@@ -326,9 +326,9 @@ def test_any_order_of_cells_switches_interrupts_and_faults_follows_the_model(
 @needs("jax")
 @sizes(short=(1, 1, 13), long=(3, 10, 25))
 def test_any_order_of_saves_parking_and_killed_writers_follows_the_model(launches, examples, steps, fewest):
-    Keeping.killed.clear()
-    assert explore(Keeping, examples, steps) >= fewest
-    assert len(Keeping.killed) == 2 * len(Keeping.STEPS)
+    Storing.killed.clear()
+    assert explore(Storing, examples, steps) >= fewest
+    assert len(Storing.killed) == 2 * len(Storing.STEPS)
 
 
 @needs("jax")
