@@ -12,9 +12,9 @@ from traitlets.config import Config
 from devwidget.carry.api import Purpose
 from devwidget.carry.devices.device_names import Retargeting
 from devwidget.carry.devices.placement import DeviceMap
-from devwidget.carry.modules import own
+from devwidget.carry.modules import own_modules
 from devwidget.carry.notebook import Notebook
-from devwidget.carry.notebook_snapshot import Saving
+from devwidget.carry.notebook_snapshot import SnapshotMaker
 from devwidget.carry.pickling.pickler import StandIns
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.core.errors import UnmovableVariables
@@ -36,8 +36,8 @@ class InProcessNotebook:
     def __init__(self, shell, monkeypatch):
         self._shell = shell
         self._notebook = Notebook(shell)
-        monkeypatch.setattr(own, "find", lambda variables: {})
-        monkeypatch.setattr(Saving, "_state", lambda saving, variables: {})
+        monkeypatch.setattr(own_modules, "find", lambda variables: {})
+        monkeypatch.setattr(SnapshotMaker, "_state", lambda maker, variables: {})
         monkeypatch.setitem(sys.modules, "__main__", None)
         self._enter(_empty_main())
 
@@ -78,7 +78,7 @@ class InProcessNotebook:
 
     def _save(self, drop, keep):
         moving, left = self._notebook.sort_out(drop, (), salvage=False)
-        return self._notebook.saving(CPU, keep, Purpose.SWITCH).pack(moving, left, StandIns.FOR_ALIVE)
+        return self._notebook.snapshot_maker(CPU, keep, Purpose.SWITCH).pack(moving, left, StandIns.FOR_ALIVE)
 
     def _load(self, snapshot, devices, keep):
         old_main, saved = self._shell.user_module, io.BytesIO(snapshot.to_bytes())

@@ -13,8 +13,8 @@ _OBJECTS, _PARTS_OF_EACH = 2000, 32  # so that a look is short, however large th
 
 
 def users_locals(innermost: types.FrameType) -> list[object]:
-    users = (frame for frame in frames_outwards(innermost) if is_users(module_of(frame)))
-    return [value for frame in users for value in list(frame.f_locals.values())]
+    users_frames = (frame for frame in frames_outwards(innermost) if is_users(module_of(frame)))
+    return [value for frame in users_frames for value in list(frame.f_locals.values())]
 
 
 def finds_tensor(values: Iterable[object], is_wanted: Callable[[Any], bool]) -> bool:

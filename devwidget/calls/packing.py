@@ -10,8 +10,8 @@ from .. import carriers
 from ..carry import source_texts
 from ..carry.api import RANDOM_STATE, Pieces
 from ..carry.devices.placement import DeviceMap
-from ..carry.modules import own, sources
-from ..carry.modules.packing import pack_with
+from ..carry.modules import own_modules, sources
+from ..carry.modules.module_packing import pack_with
 from ..carry.pickling.pickler import Rules, StandIns
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
@@ -40,8 +40,8 @@ def pack_call(
     objects = {"the function": fn, "the arguments": args, "the keywords": dict(kwargs)}
     shell = current_agent().shell or current_shell()  # a notebook need not have loaded the extension
     state = _state(shell if settings else None, random_states)
-    modules = own.find(())
-    modules = own.reached([objects, state], modules) if modules else {}
+    modules = own_modules.find(())
+    modules = own_modules.reached([objects, state], modules) if modules else {}
     if settings and modules and shell is None:  # their import, which made such changes, does not run there
         state |= carriers.capture(None, modules, only=["changes"])
     try:
@@ -62,7 +62,7 @@ def pack_call(
     return snapshot.to_bytes()
 
 
-def _pack(objects: Mapping[str, object], modules: own.Modules, state: Pieces) -> Snapshot:
+def _pack(objects: Mapping[str, object], modules: own_modules.Modules, state: Pieces) -> Snapshot:
     """Make the snapshot of a call.
 
     A module's global that cannot be sent becomes a placeholder, since the call may never use it.

@@ -1,6 +1,7 @@
 """The registry of carriers. A carrier says how one library's objects and global state move.
 
-A new one is a module in this package and an entry in `_LIBRARIES`. `carry/api.py` has what it implements.
+A new carrier is a module in `libraries/` and an entry in `_LIBRARIES`. It implements `Carrier` from
+carry/api.py.
 """
 
 import functools
@@ -61,7 +62,7 @@ _INTERPRETER = {
     "io": ("carriers.resources.carrier",),
 }
 _REGISTRY = _NOTEBOOK | _LIBRARIES | _INTERPRETER
-"""By the name that snapshots store: our module with its `CARRIER`, and the modules that show it is in use.
+"""By a carrier's stored name: the module with its `CARRIER`, then the modules that show it is in use.
 
 Of two carriers that reduce the same object, the earlier goes first.
 """
@@ -77,19 +78,21 @@ def named(name: str) -> Carrier:
 
 
 def present() -> dict[str, Carrier]:
-    """Those of the libraries that this process has imported. A library's own comes first."""
+    """Return the carriers of the libraries that this process has imported, with plugins first."""
     supplied = [_SUPPLIED + library for library in plugins.installed() if library in sys.modules]
-    in_use = [name for name, (_, *signs) in _REGISTRY.items() if all(one in sys.modules for one in signs)]
+    in_use = [
+        name for name, (_, *signs) in _REGISTRY.items() if all(module in sys.modules for module in signs)
+    ]
     return {name: named(name) for name in (*supplied, *in_use)}
 
 
 def knows(package: str) -> bool:
-    """Whether one of devwidget's own carriers is for it."""
+    """Whether devwidget has a built-in carrier for a package."""
     return package in (*_NOTEBOOK, *_LIBRARIES, *frameworks.PACKAGES)
 
 
 def _rebuilder(name: str) -> Callable[..., Any]:
-    """Snapshots call this as `devwidget._rebuilder`, and name nothing else in the package."""
+    """Return the rebuilder that has a name. Snapshots name only this function, as `devwidget._rebuilder`."""
     if (carrier := name.partition(".")[0]) in _REGISTRY:
         named(carrier)
     if name not in REBUILDERS:
@@ -101,7 +104,7 @@ _rebuilder.__module__ = "devwidget"
 
 
 def capture(shell: Any, variables: Mapping[str, object], *, only: Collection[str] | None = None) -> Pieces:
-    """Each piece of library state with its carrier's name. A carrier that fails gives its error."""
+    """Return the global state of all libraries. A carrier that fails gives its error as its state."""
     pieces: Pieces = {}
     for name, carrier in present().items():
         if only is not None and name not in only:
@@ -115,9 +118,9 @@ def capture(shell: Any, variables: Mapping[str, object], *, only: Collection[str
 
 
 def restore(name: str, key: StateKey, state: object, shell: Any) -> None:
-    """Now, or else when the library is imported."""
+    """Restore a piece of a carrier's state now, or else when its library is imported."""
 
-    def later() -> None:
+    def restore_after_import() -> None:
         try:
             named(name).restore(key, state, shell)
         except Exception as error:  # which must not break the user's import
@@ -126,22 +129,25 @@ def restore(name: str, key: StateKey, state: object, shell: Any) -> None:
     if name in present():
         named(name).restore(key, state, shell)
     elif (library := name.removeprefix(_SUPPLIED)) not in sys.modules:
-        when_imported(library, later)
+        when_imported(library, restore_after_import)
 
 
 def arrays_in(value: object, carriers: Collection[Carrier]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:
-    for found in reachable(value):
+    for part in reachable(value):
         for carrier in carriers:
-            if facts := carrier.facts(found):
-                yield found, carrier, facts
+            if facts := carrier.facts(part):
+                yield part, carrier, facts
                 break
 
 
 def arrays_among(objects: Iterable[object]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:
-    """The arrays among very many objects. Each class that is no array's is asked about once."""
-    in_use, others = list(present().values()), set[type]()
-    for found in objects:
-        if type(found) not in others:
-            known = [(found, carrier, facts) for carrier in in_use if (facts := carrier.facts(found))][:1]
-            others.update(() if known else [type(found)])
-            yield from known
+    """Yield the arrays among very many objects. A class that is no array's is asked about only once."""
+    in_use = list(present().values())
+    other_classes: set[type] = set()
+    for value in objects:
+        if type(value) not in other_classes:
+            matches = [(value, carrier, facts) for carrier in in_use if (facts := carrier.facts(value))]
+            if matches:
+                yield matches[0]
+            else:
+                other_classes.add(type(value))

@@ -1,4 +1,4 @@
-"""Objects that belong to a library, or to its native code, and are not to be copied."""
+"""Reducers for objects that belong to a library, or to its native code, and must not be copied."""
 
 import copyreg
 import importlib
@@ -19,17 +19,20 @@ def library_globals(prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def is_users_function(value: object) -> bool:
-    """Its globals tell, since functools.wraps changes a function's `__module__`."""
+    """Whether a value is a user's function, by its globals: functools.wraps changes `__module__`."""
     return type(value) is types.FunctionType and is_users(value.__globals__.get("__name__"))
 
 
 def global_of(module: str, name: str) -> tuple[Any, ...]:
-    """A reduce value for the next process's own."""
+    """Return a reduce value that looks up a module's global in the next process."""
     return getattr, (Call(importlib.import_module, module), name)
 
 
 def by_name(kind: type, otherwise: Reducer | None = None) -> Reducer:
-    """The instances that libraries keep in their modules are tables' keys, and are compared by identity."""
+    """Return a reducer that looks up by name the instances which libraries keep in their modules.
+
+    Such instances are tables' keys, and are compared by identity. Any other goes to `otherwise`.
+    """
     homes: dict[int, tuple[str, str]] = {}
     for module, scope in library_globals():
         for name, value in scope.items():
@@ -47,6 +50,8 @@ def by_name(kind: type, otherwise: Reducer | None = None) -> Reducer:
 
 
 def alive(noun: str) -> Reducer:
+    """Return a reducer that leaves every object behind, under this noun."""
+
     def refuse(value: object, packing: Packing) -> Any:
         raise Alive(noun)
 
@@ -54,7 +59,7 @@ def alive(noun: str) -> Reducer:
 
 
 def native(kind: Any, extension: str, library: str) -> Reducer | None:
-    """What a library's native code holds and cannot pickle stays behind."""
+    """Return a reducer that leaves behind the unpicklable objects of a native extension's class, or None."""
     exported = vars(sys.modules[extension])  # a class from there may claim to be from the public module
     is_native = any(
         str(cls.__module__).startswith(extension) or exported.get(cls.__name__) is cls for cls in kind.__mro__

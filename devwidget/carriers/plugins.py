@@ -10,12 +10,12 @@ from ..carry.api import Carrier, Reducer, StateKey
 
 @functools.cache
 def installed() -> dict[str, importlib.metadata.EntryPoint]:
-    """By the name of the library's module."""
+    """Return the entry points by the name of their library's module."""
     return {entry.name: entry for entry in importlib.metadata.entry_points(group="devwidget.carriers")}
 
 
 class Supplied(Carrier):
-    """What a library supplies has any of `reduce`, `get_state` and `set_state`."""
+    """The carrier around a library's plugin, which has any of `reduce`, `get_state` and `set_state`."""
 
     is_pure = True
     is_vouched_for = False

@@ -1,7 +1,11 @@
-"""What a library's carrier and a snapshot know of each other.
+"""The interface between carriers and snapshots.
 
-Pickling writes only the skeleton of the object graph. The memory of each array is listed as an item,
-and is written afterwards, one item at a time.
+A carrier says how one library's objects and global state move to another process. Its reducers return reduce
+values, as `__reduce__` does, and note in a `Packing` whatever else the snapshot needs. Those reduce values
+call rebuilders, which run in the new process and reach the snapshot through `LOADING`.
+
+Pickling writes only the skeleton of the object graph. The memory of each array is listed as an `Item`, and is
+written afterwards, one item at a time.
 """
 
 import contextlib
@@ -21,23 +25,30 @@ from ..core.walk import for_each_class
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Reducer = Callable[[Any, "Packing"], Any]
+"""A function that returns an object's reduce value, or NotImplemented to leave it to the next reducer."""
 Step = tuple[Callable[..., object], tuple[Any, ...]]
+"""A function and the arguments to call it with."""
 Traits = tuple[tuple[int, ...], str, bool, tuple[tuple[int, ...], str] | None]
 """An array's shape and dtype, whether it requires a gradient, and the shape and dtype of its gradient."""
 Describer = Callable[[Any], Traits]
 HOST = "host"
+"""The home of an array that belongs on the CPU, and so stays there in later switches."""
 RANDOM_STATE = "random_state"
-"""The kind of each piece of library state that a comparison needs."""
+"""The `StateKey.kind` of every library's random state, which a comparison of devices needs."""
 REBUILDERS: dict[str, Callable[..., Any]] = {}
+"""The functions marked with `rebuilder`, by the name that snapshots store."""
 FOLDED_ONTO_FEWER = "Folded onto fewer cards, until their own are back"
 
 
 class Alive(Exception):
-    """Raised by a reducer, with a noun, for what lives in this process. A placeholder takes its place."""
+    """Raised by a reducer for an object that is tied to this process, which then becomes a placeholder.
+
+    Its argument is a noun for the object, such as "thread".
+    """
 
 
 class Gone(DeviceError):
-    """Raised by a rebuilder, for what has vanished since it was saved. A placeholder takes its place."""
+    """Raised by a rebuilder if a file or the like has vanished since the save. A placeholder stands in."""
 
 
 class Purpose(enum.StrEnum):
@@ -45,20 +56,21 @@ class Purpose(enum.StrEnum):
 
     SWITCH = "switch"
     PARKING = "parking"
-    """It is loaded once, but later."""
+    """The snapshot is loaded once, as in a switch, but at a later time."""
     SAVE = "save"
-    """It is a copy, which any kernel may load at any time. A checkpoint is one too."""
+    """The snapshot is a copy, which any kernel may load at any time. Checkpoints count as saves."""
 
     @property
     def lasts(self) -> bool:
-        """Whether files and databases may change before it is loaded."""
+        """Whether the snapshot is kept for later, so that files and databases may change before it loads."""
         return self is not Purpose.SWITCH
 
 
 def rebuilder(name: str) -> Callable[[F], F]:
-    """Snapshots call the function by this name, which starts with its carrier's.
+    """Register a function that pickles may call, under a name of the form `carrier.function`.
 
-    Stored ones go on doing so: the function may move, but its name and its arguments must not change.
+    Stored snapshots go on calling it by that name: the function may move, but the name and the arguments must
+    not change.
     """
 
     def register(function: F) -> F:
@@ -71,13 +83,13 @@ def rebuilder(name: str) -> Callable[[F], F]:
 
 @dataclass(frozen=True)
 class StateKey:
-    """Identifies one piece of a library's global state. Saves store `kind` and `which`, so keep those."""
+    """The key of one piece of a library's global state. Saves store `kind` and `which`, so keep those."""
 
     kind: str
     label: str = field(compare=False)
     """What messages call the piece. It must differ from every other label, and may be reworded."""
     which: str = ""
-    """Tells apart several pieces of one kind, such as figures."""
+    """What tells apart several pieces of one kind, such as a figure's number."""
 
 
 class Piece(NamedTuple):
@@ -103,7 +115,7 @@ class Cause(enum.StrEnum):
 
 
 class Reason(Struct, frozen=True, omit_defaults=True):
-    """Why an array is where it is. Only people read the `text`."""
+    """Why an array is on its device. People read the `text`, and code reads only the `cause`."""
 
     text: str = ""
     cause: Cause | None = None
@@ -116,35 +128,41 @@ NO_REASON = Reason()
 
 
 class Item(Struct, omit_defaults=True):
-    """One storage or array."""
+    """One storage or array in a snapshot, with the facts that decide which device it lands on."""
 
     framework: str
     nbytes: int
     origin: str = "cpu"
+    """The device that the array was on when the snapshot was made."""
     home: str | None = None
-    """HOST, or the device that it left; None if it has no history."""
+    """HOST, or the device that the array left in an earlier switch. None if it has no such history."""
     reason: Reason = NO_REASON
-    """Why it is at `origin`."""
+    """Why the array is at `origin`."""
     host_data: Reason = NO_REASON
-    """Why it should not leave the CPU unasked."""
+    """Why the array should not leave the CPU unasked."""
     kept: bool = False
+    """Whether the user has named the array with --keep."""
     pinned: bool = False
-    """Whether it is in page-locked memory wherever there is an accelerator."""
+    """Whether the array is in page-locked memory wherever there is an accelerator."""
     follows: int | None = None
+    """The index of the item whose device this one shares, as a gradient shares its parameter's."""
     dtypes: set[str] = set()
     users: int = 0
+    """How many tensors view this memory."""
     shape: tuple[int, ...] | None = None
-    """The shape of a tensor that covers all of it."""
+    """The shape of a tensor that covers all of the memory."""
     mapped: tuple[str, int] | None = None
-    """The file and the offset that its memory is a writable map of."""
+    """The file and the offset, if the memory is a writable map of a file."""
     variable: str = ""
+    """The variable in which the array was first met."""
     block: int = 0
     offset: int = 0
+    """Where the bytes begin within `block`, which items with overlapping memory share."""
 
 
 @dataclass(frozen=True, slots=True)
 class Landing:
-    """Where an item goes, what to remember as its home, and why."""
+    """The device that an item goes to, what to remember as its home, and the reason."""
 
     device: str = "cpu"
     home: str | None = None
@@ -159,9 +177,9 @@ class Memory:
     address: int | None = None
     fetch: Callable[[], memoryview] | None = None
     fetch_part: Callable[[int, int], memoryview] | None = None
-    """Instead of `fetch`, if a stretch can be copied alone. It takes an offset and a length."""
+    """An alternative to `fetch` that copies only a stretch, given by its offset and length."""
     has_moved: Callable[[], bool] | None = None
-    """For memory that its owner can give up, as a tensor does when it is resized."""
+    """Tells whether the owner has given up this memory since, as a tensor does when it is resized."""
 
 
 class Receiver(Protocol):
@@ -171,13 +189,16 @@ class Receiver(Protocol):
     nbytes: int
 
     def part(self, offset: int, nbytes: int) -> contextlib.AbstractContextManager[memoryview]:
-        """Memory to read a stretch into. It is in the array once the block has ended."""
+        """Give memory to read a stretch into. The bytes are in the array once the `with` block ends."""
 
 
 @dataclass(frozen=True)
 class ArrayFacts:
+    """What a carrier reports of one live array."""
+
     framework: str
     key: Hashable
+    """The identity of the array's memory, as in `Packing.index`."""
     device: str
     nbytes: int
     reason: str = ""
@@ -189,12 +210,12 @@ class DeviceHolder:
 
     label: str
     parts: tuple[Any, ...]
-    """The object, then others of its own, in which nothing but `follow` may change a device."""
+    """The object, then its helper objects. Nothing but `follow` may change a device in any of them."""
     device: str
     follow: Callable[[Any, str], None]
-    """Sets the object up for another device."""
+    """A function that sets the object up for another device."""
     obstacle: Callable[[Any, str], str | None] | None = None
-    """Says why it cannot be set up for a type of device."""
+    """A function that says why the object cannot be set up for a type of device, or returns None."""
 
 
 @dataclass(frozen=True)
@@ -208,15 +229,16 @@ class FollowUp:
 
 @dataclass(frozen=True)
 class StandIn:
-    """What a placeholder stands for."""
+    """The value that a placeholder replaces."""
 
     value: object
     what: str
+    """A noun for the value if it `is_alive`, and otherwise the error from pickling it."""
     is_alive: bool
 
 
 class Call:
-    """Pickled, it stands for the result of this call."""
+    """An object that pickles as a call, and so loads as the result of that call."""
 
     def __init__(self, function: Callable[..., object], *arguments: Any) -> None:
         self._call = (function, arguments)
@@ -226,16 +248,17 @@ class Call:
 
 
 class MakesOnce:
-    """A base for what packs or loads a snapshot, whose objects share values that are made only once."""
+    """A cache for the values that the objects of one snapshot share while it is packed or loaded."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the value for a key, which only the first call makes."""
         if key not in self._made:
             self._made[key] = make()
-        made: T = self._made[key]
-        return made
+        value: T = self._made[key]
+        return value
 
 
 class Packing(MakesOnce):
@@ -245,41 +268,47 @@ class Packing(MakesOnce):
         super().__init__()
         self.purpose = purpose
         self.is_call = is_call
-        """A call's arguments and results are copies. So a view takes along only the part that it covers."""
+        """Whether these are a call's arguments or results. As copies, views take only what they cover."""
         self.items: list[Item] = []
         self.sources: list[Memory] = []
+        """The memory of each of `items`."""
         self.index: dict[Hashable, int] = {}
+        """The position in `items`, by the key of an array's memory."""
         self.arrays: dict[str, list[object]] = {}
         """The arrays to check after loading, under the variable in which each was first met."""
         self.host_data: dict[Hashable, Reason] = {}
+        """By an array's key, why it should stay on the CPU."""
         self.follows: dict[Hashable, Hashable] = {}
+        """By an array's key, the key of the array whose device it shares."""
         self.after_pickling: list[Callable[[Packing], object]] = []
-        """Run once all is pickled, for a carrier's decisions that depend on the whole notebook."""
+        """Callbacks that run once all is pickled, for decisions that depend on the whole notebook."""
         self.device_holders: list[DeviceHolder] = []
         self.follow_ups: list[FollowUp] = []
         self.destructible: list[object] = []
         """The objects that have a `__del__`."""
         self.on_release: list[Callable[[], object]] = []
-        """Run in this process once the snapshot has arrived, to give up what it took over."""
+        """Callbacks that run in this process once the snapshot has arrived, to give up what has moved."""
         self.variable = ""
+        """The variable that is being pickled."""
         self.subject: object = None
         """The object that is being reduced."""
         self.placeholders: dict[str, dict[int, StandIn]] = {}
-        """For each variable, by the id of what is replaced."""
+        """For each variable, the values that placeholders replace, by their ids."""
         self.remarks: dict[str, dict[str, None]] = {}
-        """The variables of which the summary says something."""
+        """By the opening words of a line in the summary, the variables that the line names."""
         self.files: set[str] = set()
         """The files of the code that is pickled by value."""
         self.codes: dict[bytes, tuple[types.CodeType, str]] = {}
-        """For a save, that code by its bytes, with a variable that holds it."""
+        """For a save, each code object by its marshalled bytes, with a variable that holds it."""
         self.ties: dict[str, str] = {}
-        """What each of some variables has that parking would cost it, although the variable is kept."""
+        """By variable, why parking would cost it something although it is kept, such as a file's lock."""
         self.packages: dict[str, str] = {}
         """The packages that loading will import, each with a variable that needs it."""
         self.inner_code: dict[str, dict[str, None]] = {}
-        """For each package, the variables that take code of it along, as a closure that it made does."""
+        """For each package, the variables that take its code along, as a closure made by it does."""
 
     def add(self, key: Hashable, item: Item, source: Memory) -> int:
+        """List an array's memory as an item of the snapshot, and return the item's index."""
         item.variable = self.variable
         self.index[key] = len(self.items)
         self.items.append(item)
@@ -287,15 +316,18 @@ class Packing(MakesOnce):
         return len(self.items) - 1
 
     def note_array(self, array: object) -> None:
+        """Have an array checked after loading."""
         self.arrays.setdefault(self.variable, []).append(array)
 
     def remark(self, opening: str) -> None:
+        """Name the current variable in the summary, in the line that begins with `opening`."""
         self.remarks.setdefault(opening, {})[self.variable] = None
 
     def note_package(self, module: object) -> None:
         self.packages.setdefault(str(module).partition(".")[0], self.variable)
 
     def after_load(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Have a function called in the new process, once all variables are loaded."""
         self.follow_ups.append(FollowUp(self.variable, self.subject, (function, arguments)))
 
     def note_device(
@@ -306,34 +338,35 @@ class Packing(MakesOnce):
         obstacle: Callable[[Any, str], str | None] | None = None,
         name: str | None = None,
     ) -> None:
+        """Note that `parts[0]` is set up for a device. `DeviceHolder` explains the arguments."""
         label = f"{self.variable} ({name or type(parts[0]).__name__})"
         self.device_holders.append(DeviceHolder(label, parts, str(device), follow, obstacle))
         self.after_load(_note_holder, label, parts, str(device), follow, obstacle)
 
 
 class Loading(Protocol):
-    """The snapshot being loaded."""
+    """What a rebuilder can ask of the snapshot that is being loaded, and note in it."""
 
     items: list[Item]
     landings: list[Landing]
     namespace: dict[str, Any]
     modules: dict[str, types.ModuleType]
-    """Those that come by value."""
+    """The user's modules that come by value."""
     expectations: list[Any]
-    """For the check after loading."""
+    """What the check after loading compares the loaded objects with."""
     reordered: dict[str, list[object]]
     """For the first entry of each record, the sets whose order has changed."""
     remarks: dict[str, list[str]]
-    """What the summary says of each of some things."""
+    """By the opening words of a line in the summary, the names that the line lists."""
     comms: dict[str, str]
     """The target of each comm that this process will answer, by its id."""
     need_bridge: list[str]
     """The variables that have stayed on the CPU although code may have meant them for the device."""
     device_holders: list[DeviceHolder]
     duties: list[Callable[[], object]]
-    """What makes this process the owner of a clean-up. They run only if the objects are here to stay."""
+    """Callbacks that make this process the owner of a resource. They run only if the objects stay here."""
     to_host: bool
-    """True for a function's results, which must not start a runtime in the caller."""
+    """Whether these are a called function's results, which must not start a runtime in the caller."""
 
     @property
     def purpose(self) -> Purpose: ...
@@ -347,19 +380,19 @@ class Loading(Protocol):
 
     @property
     def is_other_python(self) -> bool:
-        """Whether its bytecode is another version's."""
+        """Whether the snapshot's bytecode is from another version of Python."""
 
     def code_sources(self) -> bytearray:
-        """A save's, as JSON."""
+        """Return the source texts of a save's code, as JSON."""
 
     def destination(self, framework: str) -> str: ...
     def source(self, framework: str) -> str: ...
     def read(self, index: int, into: memoryview) -> None: ...
     def receive(self, index: int, allocate: Callable[[int], Receiver]) -> Any:
-        """An array with the item's bytes. `allocate` may be asked for later items that are like it too."""
+        """Return a new array with an item's bytes. `allocate` may also be called for similar later items."""
 
     def shared(self, index: int) -> memoryview | None:
-        """The item's memory, if it overlaps another item's that also stays on the CPU."""
+        """Return an item's memory if it overlaps another item's that also stays on the CPU, else None."""
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T: ...
 
@@ -373,6 +406,7 @@ def will_return(home: str | None) -> bool:
 
 
 def remark_on_arrival(opening: str, name: str) -> None:
+    """Add a name to the summary's line that begins with `opening`, while a snapshot is loaded."""
     names = LOADING.get().remarks.setdefault(opening, [])
     if name not in names:
         names.append(name)
@@ -387,17 +421,18 @@ class Carrier:
     """How one library's objects are pickled and described, and how its global state moves."""
 
     is_pure = False
-    """True if its reducers note nothing in the packing but code, packages and remarks."""
+    """Whether the reducers note nothing in the packing but code, packages and remarks."""
     is_vouched_for = True
-    """If not, what it rebuilds is checked after loading like any other object."""
+    """Whether the objects that this carrier rebuilds are spared the general check after loading."""
     is_notebooks_own = False
-    """True if a function that is called in another process should not get its state."""
+    """Whether the state is the notebook's alone, and not for a function called in another process."""
 
     def reducer(self, kind: type) -> Reducer | None:
+        """Return the reducer for a class's instances, or None if this carrier has none."""
         return None
 
     def reduce_function(self, function: Any) -> Any:
-        """A reduce value for a wrapper that the library made, else None."""
+        """Return a reduce value if the function is a wrapper that the library has made, else None."""
         return None
 
     def skips_class_hooks(self, cls: type) -> bool:
@@ -405,11 +440,11 @@ class Carrier:
         return False
 
     def registrations(self, cls: type) -> list[Step]:
-        """What to do in the next process for a class that is pickled by value."""
+        """Return the calls that register a class with the library again, if the class goes by value."""
         return []
 
     def is_value(self, kind: type) -> bool:
-        """Whether two variables may each have a copy of such an object, with nobody able to tell."""
+        """Whether two variables may each get their own copy of an instance, with nobody able to tell."""
         return False
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
@@ -417,34 +452,37 @@ class Carrier:
         return {}
 
     def restore(self, key: StateKey, state: Any, shell: Any) -> None:
-        """Runs once the variables are loaded, and the library is imported."""
+        """Apply a piece of state from `capture`, once the variables are loaded and the library imported."""
 
     def holds_work(self, key: StateKey) -> bool:
-        """Whether a switch must stop rather than go on without this piece of its state."""
+        """Whether a switch must stop rather than go on without this piece of state."""
         return False
 
     def release(self) -> list[str]:
-        """Let go of what belongs to the notebook, which has left. Returns what the user will miss."""
+        """Let go of what belongs to the notebook, which has left. Return what the user will miss."""
         return []
 
     def facts(self, value: Any) -> ArrayFacts | None:
-        """None unless `value` is one of the library's arrays."""
+        """Return the facts of a value if it is one of the library's arrays, else None."""
         return None
 
     def describer(self, kind: type) -> Describer | None:
-        """What describes a class of arrays for the check after loading. Their reducer calls `note_array`."""
+        """Return the function that gives the traits of this class's arrays, for the check after loading.
+
+        The reducer of such arrays must call `Packing.note_array`.
+        """
         return None
 
     def outline(self, value: Any) -> dict[str, str]:
-        """Cheap facts of any object as the library sees it, which must be the same after a switch."""
+        """Return cheap facts of any object as the library sees it, which a switch must not change."""
         return {}
 
     def touch(self, array: Any) -> None:
-        """Read from an array's device, which raises if that is broken."""
+        """Read from an array, which raises if its device is broken."""
 
 
 def memory_at(address: int, nbytes: int) -> memoryview:
-    """The caller keeps the owner of this memory alive."""
+    """Return a view of the memory at an address. The caller must keep the memory's owner alive."""
     return (
         memoryview((ctypes.c_ubyte * nbytes).from_address(address)).cast("B")
         if nbytes
@@ -454,11 +492,11 @@ def memory_at(address: int, nbytes: int) -> memoryview:
 
 @rebuilder("python.blank")
 def blank(kind: type, *arguments: Any) -> Any:
-    """An instance that no Python code of its class has seen. `arguments` are an immutable one's contents."""
+    """Make an instance without running its class's Python code. `arguments` fill an immutable type."""
     return _native_new(kind)(kind, *arguments)
 
 
 @for_each_class
 def _native_new(kind: type) -> Callable[..., Any]:
     makers = (vars(base).get("__new__") for base in kind.__mro__)
-    return next(one for one in makers if isinstance(one, types.BuiltinFunctionType))
+    return next(maker for maker in makers if isinstance(maker, types.BuiltinFunctionType))

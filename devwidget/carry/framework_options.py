@@ -20,12 +20,14 @@ _at_import: dict[str, dict[str, Any]] = {}
 
 
 class Options(Struct, frozen=True):
+    """One framework's options, as a snapshot stores them."""
+
     values: dict[str, Any]
-    """All but those that are as the environment has set them, which is the next process's own business."""
+    """All options but those that are as the environment has set them, which each process reads itself."""
     changed: list[str]
-    """Those that the user has set. If the import was not seen, that may be any."""
+    """The options that the user has set. If the import was not seen, that may be any."""
     unreadable: dict[str, str] = {}
-    """Why each of some options cannot follow, under a label for a message."""
+    """Why an option cannot follow, by its label for a message."""
 
 
 def track(patches: Patches, *, untouched: bool) -> None:
@@ -41,14 +43,14 @@ def track(patches: Patches, *, untouched: bool) -> None:
 
 
 def _read(adapter: Adapter) -> tuple[dict[str, Any], dict[str, str]]:
-    """A framework's options, and by its label why each other one cannot be read in this version."""
+    """Return a framework's options, and by label why any other is unreadable in this version."""
     try:
-        found = adapter.options()
+        options = adapter.options()
     except (AttributeError, KeyError) as error:
         return {}, {f"{adapter.name}'s options": describe(error)}
-    return {name: value for name, value in found.items() if type(value) is not Unreadable}, {
+    return {name: value for name, value in options.items() if type(value) is not Unreadable}, {
         f"{adapter.name}'s option {name}": describe(value.error)
-        for name, value in found.items()
+        for name, value in options.items()
         if type(value) is Unreadable
     }
 
@@ -59,29 +61,29 @@ def _is_changed(adapter: Adapter, name: str, value: object) -> bool:
 
 
 def capture() -> dict[str, Options]:
-    found = {}
+    options = {}
     for adapter in frameworks.imported():
         values, (readable, unreadable) = {}, _read(adapter)
         for name, value in readable.items():
-            is_from_environment = any(one in os.environ for one in adapter.option_variables(name))
+            is_from_environment = any(variable in os.environ for variable in adapter.option_variables(name))
             if not is_from_environment or (adapter.name in _at_import and _is_changed(adapter, name, value)):
                 values[name] = value
         changed = [name for name in values if _is_changed(adapter, name, values[name])]
-        found[adapter.name] = Options(values, changed, unreadable)
-    return found
+        options[adapter.name] = Options(values, changed, unreadable)
+    return options
 
 
 def losses(options: Mapping[str, Options]) -> dict[str, str]:
-    return {label: why for found in options.values() for label, why in found.unreadable.items()}
+    return {label: why for of_framework in options.values() for label, why in of_framework.unreadable.items()}
 
 
 def apply(
     options: Mapping[str, Options], overruled: Collection[str], say: Callable[[str], object]
 ) -> Callable[[], None]:
-    """`overruled` names the variables that were set for this very switch, and so have the last word.
+    """Set each framework's options at its import. Return a function that cancels what still waits.
 
-    `say` gets a remark on each option that only the other process could read. Returns a function that cancels
-    what still waits for an import.
+    `overruled` names the environment variables that were set for this very switch, and so have the last word.
+    `say` gets a remark on each option that only the other process could read.
     """
 
     def set_all(adapter: Adapter) -> None:

@@ -14,7 +14,7 @@ _SHELLS_LABELS = ("__name__", "__doc__", "__package__", "__session__")
 
 
 def values(shell: Any) -> dict[str, object]:
-    """With those of %pylab and of start-up files, which %who does not list either."""
+    """Return the hidden values, also those of %pylab and of start-up files, which %who does not list."""
     return {
         name: value
         for name, value in _still_hidden(shell).items()
@@ -23,12 +23,14 @@ def values(shell: Any) -> dict[str, object]:
 
 
 def labels(shell: Any) -> dict[str, str]:
-    """Such as `__file__`. They say where the notebook is open, so a save does without them."""
+    """Return the texts such as `__file__`. They say where the notebook is open, so a save omits them."""
     return {name: value for name, value in _still_hidden(shell).items() if _is_label(name, value)}
 
 
 def _still_hidden(shell: Any) -> dict[str, Any]:
-    return {name: one for name, one in shell.user_ns_hidden.items() if shell.user_ns.get(name, shell) is one}
+    return {
+        name: value for name, value in shell.user_ns_hidden.items() if shell.user_ns.get(name, shell) is value
+    }
 
 
 def _is_label(name: str, value: object) -> bool:
@@ -46,13 +48,13 @@ def private_variables(shell: Any) -> set[str]:
 
 
 def hide_made_by(shell: Any, code: str, earlier: Collection[str]) -> None:
-    """What a request of the front end's has added. A thread of the user's may have added others meanwhile."""
+    """Hide the names that a front end's request has added, but not those from a user's thread meanwhile."""
     added = private_variables(shell).difference(earlier)
     _hide(shell, added.intersection(re.findall(r"\w+", code)) if added else ())
 
 
 def hide_earlier(shell: Any) -> None:
-    """What came before devwidget did. Only its name can tell it from what `%run` has brought."""
+    """Hide a front end's names from before devwidget was loaded. Only their form tells them from %run's."""
     if names := list(filter(_KNOWN.fullmatch, private_variables(shell))):
         code = users_code(shell)
         _hide(shell, (name for name in names if not re.search(rf"\b{name} *=(?!=)", code)))

@@ -9,7 +9,7 @@ _after_pauses: list[bool] = []
 
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
-    """Making many objects that all stay alive would set off one useless collection after another."""
+    """Pause the collector. Making many objects that all stay alive would set off useless collections."""
     _after_pauses.append(gc.isenabled())
     gc.disable()
     try:
@@ -20,6 +20,7 @@ def without_collections() -> Iterator[None]:
 
 
 def is_on() -> bool:
+    """Whether the user has the collector on, whatever pause is under way."""
     return _after_pauses[0] if _after_pauses else gc.isenabled()
 
 

@@ -18,8 +18,8 @@ from .api import Call, Pieces, Purpose, will_return
 from .checks import losses, text_hashes
 from .devices import device_names, retarget, steering
 from .devices.placement import DeviceMap
-from .modules import changes, imports, own, sources
-from .modules.packing import pack_with
+from .modules import changes, imports, own_modules, sources
+from .modules.module_packing import pack_with
 from .ownership import handles
 from .pickling import definitions
 from .pickling.pickler import Rules, StandIns
@@ -30,7 +30,9 @@ from .snapshot.writer import Snapshot
 
 
 @dataclass(frozen=True)
-class Saving:
+class SnapshotMaker:
+    """The maker of a notebook's snapshot for one purpose, from one device."""
+
     shell: Any
     earlier: Notes
     setup_cells: SetupCells
@@ -42,7 +44,10 @@ class Saving:
     noted_libraries: Sequence[str] = ()
 
     def pack(self, moving: Mapping[str, Any], left: Mapping[str, str], stand_ins: StandIns) -> Snapshot:
-        """`left` says why each of some variables and paths stays behind."""
+        """Return the snapshot of the `moving` variables.
+
+        `left` says why a variable or a path stays behind.
+        """
         try:
             with contextlib.ExitStack() as undo:
                 variables, dropped = dict(moving), self._values_at(left)
@@ -71,16 +76,17 @@ class Saving:
     def _pack(
         self, moving: dict[str, Any], left: Mapping[str, str], stand_ins: StandIns, dropped: Sequence[object]
     ) -> Snapshot:
-        shell, modules = self.shell, own.find(moving.values())
-        codes, rules = (
-            sources.of_notebook(shell, modules.values()),
-            Rules(shell.user_ns, modules=modules, purpose=self.purpose),
-        )
+        shell, modules = self.shell, own_modules.find(moving.values())
+        codes = sources.of_notebook(shell, modules.values())
+        rules = Rules(shell.user_ns, modules=modules, purpose=self.purpose)
         unwritten = handles.flush_open_files()
-        made = {name: value for name, value in self.setup_cells.made().items() if name in moving}
-        in_modules, set_up = own.globals_of(modules), own.globals_of(self.setup_cells.imported(modules))
+        made_by_setup = {name: value for name, value in self.setup_cells.made().items() if name in moving}
+        in_modules, set_up = (
+            own_modules.globals_of(modules),
+            own_modules.globals_of(self.setup_cells.imported(modules)),
+        )
         remade_globals = {path: entry for path, entry in set_up.items() if not rules.can_move(entry[1])}
-        remade_variables = {name: value for name, value in made.items() if not rules.can_move(value)}
+        remade_variables = {name: value for name, value in made_by_setup.items() if not rules.can_move(value)}
         moving = {name: value for name, value in moving.items() if name not in remade_variables}
         from_libraries = {
             path: call
@@ -89,14 +95,14 @@ class Saving:
         }
         state = {label: piece for label, piece in self._state(moving).items() if label not in left}
         shared = changes.shared_holders(moving)
-        save = functools.partial(
+        make_snapshot = functools.partial(
             Snapshot,
             {
                 **moving,
                 **{
-                    name: Call(shared[id(one)][0], *shared[id(one)][1])
-                    for name, one in moving.items()
-                    if id(one) in shared
+                    name: Call(shared[id(value)][0], *shared[id(value)][1])
+                    for name, value in moving.items()
+                    if id(value) in shared
                 },
                 **_dicts_of_objects(moving),
                 **imports.by_reference(codes, moving),
@@ -112,7 +118,7 @@ class Saving:
         )
         shown, not_shown = outputs.to_carry(shell, self.purpose, moving, dropped)
         state |= outputs.as_pieces(shown)
-        snapshot = pack_with(modules, state, rules, save)
+        snapshot = pack_with(modules, state, rules, make_snapshot)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **moving}
         if stand_ins is not StandIns.FOR_ALL:
             losses.refuse_unsaved_work(snapshot.manifest.unsaved, state)
@@ -155,10 +161,8 @@ class Saving:
 
     def _setup(self, snapshot: Snapshot, libraries: list[str]) -> Setup:
         manifest, packing = snapshot.manifest, snapshot.packing
-        variables, present = (
-            set(manifest.variables),
-            {"__main__", *manifest.modules, *manifest.imported, *sys.stdlib_module_names},
-        )
+        variables = set(manifest.variables)
+        present = {"__main__", *manifest.modules, *manifest.imported, *sys.stdlib_module_names}
         return Setup(
             SearchPath.here(),
             framework_options.capture(),
@@ -169,7 +173,7 @@ class Saving:
                 name: Package(
                     user,
                     version_of(name),
-                    [one for one in packing.inner_code.get(name, ()) if one in variables],
+                    [holder for holder in packing.inner_code.get(name, ()) if holder in variables],
                 )
                 for name, user in packing.packages.items()
                 if user in variables and name not in present
@@ -212,7 +216,7 @@ def _has_array_away(manifest: Manifest) -> bool:
 def _lookups_of_remade(
     variables: Mapping[str, object], in_modules: Mapping[str, tuple[str, object]]
 ) -> dict[int, object]:
-    """By its id, the reduce value that finds each object which the setup cells will have made again."""
+    """Return by id the reduce value that finds each object which the setup cells will have made again."""
     ways: dict[int, object] = {
         id(value): (definitions.attribute, (key, path[len(key) + 1 :]))
         for path, (key, value) in in_modules.items()
@@ -221,7 +225,7 @@ def _lookups_of_remade(
 
 
 def _dicts_of_objects(variables: Mapping[str, object]) -> dict[str, Call]:
-    """As after `cfg = vars(args)`, whatever the class of `args` does when it is pickled."""
+    """Return look-ups for the variables that are another's `__dict__`, as after `cfg = vars(args)`."""
     dicts = {id(value): name for name, value in variables.items() if type(value) is dict}
     owners = {id(own_dict(value)): value for value in variables.values()} if dicts else {}
     return {name: Call(vars, owners[key]) for key, name in dicts.items() if key in owners}

@@ -20,7 +20,7 @@ _NOT_CARRIED = "Outputs not carried, since they hold {}"
 def to_carry(
     shell: Any, purpose: Purpose, variables: Mapping[str, object], dropped: Sequence[object]
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The outputs as pieces of state, and remarks on those of them that have become placeholders.
+    """Return the outputs as pieces of state, and remarks on those that have become placeholders.
 
     Nobody has asked to lose any by parking, and a save has no use for them.
     """
@@ -55,17 +55,21 @@ def _has_device_memory(parts: Iterable[object]) -> bool:
 
 
 def keep_on_host(items: Iterable[Item]) -> None:
-    """An array that only an output holds is not worth device memory."""
+    """Keep on the CPU the arrays that only an output holds, which are not worth device memory."""
     for item in items:
         if is_result(item.variable):
             item.host_data = Reason("only an output holds it")
 
 
 def results(shell: Any) -> dict[str, object]:
-    """As pieces of state, each with the names that it has besides."""
+    """Return each output by its label: its number, its value, and which of `_`, `__` and `___` it is."""
     recent = {name: shell.user_ns_hidden.get(name, shell) for name in ("_", "__", "___")}
     return {
-        f"Out[{number}]": (number, value, [name for name, one in recent.items() if one is value])
+        f"Out[{number}]": (
+            number,
+            value,
+            [name for name, recent_value in recent.items() if recent_value is value],
+        )
         for number, value in shell.history_manager.output_hist.items()
     }
 
@@ -82,7 +86,7 @@ def set_result(shell: Any, number: int, value: object, names: Iterable[str]) -> 
 
 
 def forget_results(shell: Any) -> None:
-    """Let go of what pins memory besides the variables."""
+    """Let go of the outputs and of the last traceback, which pin memory besides the variables."""
     hook = shell.displayhook  # its own `flush` would run the collector, which takes a tenth of a second
     hook._ = hook.__ = hook.___ = ""
     shell.user_ns.get("_oh", {}).clear()

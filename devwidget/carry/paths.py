@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..core.errors import DeviceError, closest
 from ..core.modules import is_users
 from ..core.walk import ATOMS, attributes, own_dict
-from .modules import own
+from .modules import own_modules
 from .pickling.placeholders import Placeholder
 
 _SEQUENCES = (list, tuple, collections.deque)
@@ -22,12 +22,14 @@ _OF_FUNCTIONS = ("__closure__", "__defaults__", "__kwdefaults__")
 _READ_ONLY = (types.MethodType, functools.partial, staticmethod, classmethod, property)
 _STEP = re.compile(r"""\.(\w+)|\[\s*(?:(['"])(.*?)\2|([^\]]*?))\s*\]""")
 THROUGH_CALLBACK = re.compile(r"\._trait_notifiers\[|\._\w+\.callbacks\[")
-"""Found in a path that leads through a widget's callback."""
+"""The pattern of a path that leads through a widget's callback."""
 
 
 class Step(NamedTuple):
+    """One step of a path: to an item or to an attribute."""
+
     key: Any
-    """For a dict's key that is neither text nor a number, its position in a tuple."""
+    """The name or key. A dict's key that is neither text nor a number is given as `(position,)`."""
     is_item: bool
 
     def __str__(self) -> str:
@@ -51,23 +53,23 @@ class Place:
             place = place.holder
 
     def nameable(self) -> "Place":
-        """Itself, or the nearest holder that has a path."""
-        unnamed = [one.holder for one in self.outwards() if one.step is None and one.holder]
+        """Return this place, or else the nearest holder that has a path."""
+        unnamed = [place.holder for place in self.outwards() if place.step is None and place.holder]
         return unnamed[-1] if unnamed else self
 
     def cuttable(self) -> "Place":
-        """Itself, or the nearest holder that can be replaced."""
-        found = self.nameable()
-        for place in found.outwards():
+        """Return this place, or else the nearest holder that can be replaced."""
+        nearest = self.nameable()
+        for place in nearest.outwards():
             kind = type(place.holder.value) if place.holder else dict
             if issubclass(kind, _READ_ONLY) or place.step == Step("__closure__", False):
-                found = place.holder or found
+                nearest = place.holder or nearest
             elif not issubclass(kind, tuple):
                 break
-        return found
+        return nearest
 
     def __str__(self) -> str:
-        steps = [one.step for one in self.nameable().outwards()][::-1]
+        steps = [place.step for place in self.nameable().outwards()][::-1]
         text = str(steps[0] and steps[0].key) + "".join(map(str, steps[1:]))
         # As one writes a submodule or a trait.
         return re.sub(r"\._(?:modules|trait_values)\['([A-Za-z]\w*)'\]", r".\1", text)
@@ -78,17 +80,17 @@ def named(name: str, value: object) -> Place:
 
 
 def items(value: Any) -> Iterator[tuple[Step, object]]:
-    """What a dict or a sequence holds."""
+    """Yield what a dict or a sequence holds, each value after its step."""
     kind = type(value)
     if issubclass(kind, dict):
         for number, (key, part) in enumerate(dict.items(value)):
             yield Step(key if type(key) in (str, int) else (number,), True), part
-    elif base := next((one for one in _SEQUENCES if issubclass(kind, one)), None):
+    elif base := next((sequence for sequence in _SEQUENCES if issubclass(kind, sequence)), None):
         yield from ((Step(number, True), part) for number, part in enumerate(base.__iter__(value)))
 
 
 def parts(value: Any) -> Iterator[tuple[Step | None, object]]:
-    """All that a value holds directly. None of its code runs."""
+    """Yield all that a value holds directly, without running any of its code."""
     kind = type(value)
     yield from items(value)
     if kind is types.FunctionType:
@@ -101,16 +103,16 @@ def parts(value: Any) -> Iterator[tuple[Step | None, object]]:
 
 
 def _all_parts(value: Any, limit: int | None) -> Iterator[tuple[Step | None, object]]:
-    found = list(itertools.islice(parts(value), limit))
-    yield from found
-    is_whole = len(found) != limit and type(value) not in (list, tuple, types.FunctionType)
+    direct = list(itertools.islice(parts(value), limit))
+    yield from direct
+    is_whole = len(direct) != limit and type(value) not in (list, tuple, types.FunctionType)
     if is_whole and not issubclass(type(value), type):
-        known = {id(part) for _, part in found} | {id(own_dict(value))}
-        yield from ((None, part) for part in gc.get_referents(value) if id(part) not in known)
+        yielded = {id(part) for _, part in direct} | {id(own_dict(value))}
+        yield from ((None, part) for part in gc.get_referents(value) if id(part) not in yielded)
 
 
 def _is_border(value: Any) -> bool:
-    """These go by name, and lead to the whole process."""
+    """Whether a search stops at a value, which is pickled by name and leads to the whole process."""
     kind = type(value)
     if issubclass(kind, type):
         return not is_users(value.__module__)
@@ -123,7 +125,7 @@ def _is_border(value: Any) -> bool:
 
 
 def find(starts: Sequence[Place], wanted: Collection[int], limit: int | None = None) -> Iterator[Place]:
-    """Each place that holds an object with one of these ids, nearest first, in up to `limit` objects."""
+    """Yield each place that holds an object with a wanted id, nearest first, in up to `limit` objects."""
     # What is reached by a step without a name waits, in case it also has a path.
     queue, unnamed, seen = collections.deque(starts), collections.deque[Place](), set()
     for _ in itertools.islice(itertools.count(), limit):
@@ -143,16 +145,16 @@ def find(starts: Sequence[Place], wanted: Collection[int], limit: int | None = N
 
 
 def first_places(starts: Sequence[Place], wanted: Collection[int], limit: int | None) -> dict[int, Place]:
-    found: dict[int, Place] = {}
+    places: dict[int, Place] = {}
     for place in find(starts, wanted, limit):
-        found.setdefault(id(place.value), place)
-        if len(found) == len(wanted):
+        places.setdefault(id(place.value), place)
+        if len(places) == len(wanted):
             break
-    return found
+    return places
 
 
 def common_holder(places: Sequence[Place]) -> Place:
-    """Of places that one search has found."""
+    """Return the innermost holder of some places that one search has found."""
     ways = [[*place.outwards()][::-1] for place in places]
     shared: list[Place] = [level[0] for level in zip(*ways, strict=False) if len(set(map(id, level))) == 1]
     return shared[-1]
@@ -163,14 +165,14 @@ def root_of(path: str) -> str:
 
 
 def resolve(path: str, variables: Mapping[str, object]) -> Place:
-    """A path starts at a variable, or else at one of the user's modules."""
+    """Return the place of a path, which starts at a variable or else at one of the user's modules."""
     name, failure = root_of(path), None
     if name in variables:
         try:
             return _follow(named(name, variables[name]), path)
         except DeviceError as error:  # as after `from config import config`, it may mean the module
             failure = error
-    modules = own.find(variables.values())
+    modules = own_modules.find(variables.values())
     for key in sorted((key for key in modules if path.startswith(f"{key}.")), key=len, reverse=True)[:1]:
         return _follow(named(key, modules[key]), path)
     guess = closest(name, variables)
@@ -191,7 +193,7 @@ def _follow(place: Place, path: str) -> Place:
 
 
 def _readings(key: str, holder: Any) -> list[object]:
-    """Splitting a line into words takes the quotes out of cfg['log'], so a bare key may be text."""
+    """Return what a bare key may mean. Splitting a line into words takes the quotes out of cfg['log']."""
     if re.fullmatch(r"#\d+", key):
         return [(int(key[1:]),), key]
     if not re.fullmatch(r"-?\d+", key):
@@ -214,7 +216,7 @@ def _enter(place: Place, steps: Sequence[Step]) -> Place:
 
 
 def cut(place: Place, why: str, variables: MutableMapping[str, Any]) -> Callable[[], object]:
-    """Put a placeholder there. Returns a function that puts the value back."""
+    """Put a placeholder in a place. Return a function that puts the value back."""
     place = place.cuttable()
     try:
         return replace(place, Placeholder(why, ""), variables)
@@ -225,7 +227,7 @@ def cut(place: Place, why: str, variables: MutableMapping[str, Any]) -> Callable
 
 
 def replace(place: Place, new: object, variables: MutableMapping[str, Any]) -> Callable[[], object]:
-    """Put a value there, whatever its holder's class would say. Returns a function that undoes it."""
+    """Put a value in a place, whatever its holder's class would say. Return a function that undoes it."""
     while place.holder and place.step and place.step.is_item and issubclass(type(place.holder.value), tuple):
         old, at = place.holder.value, place.step.key
         items = list(tuple.__iter__(old))
@@ -239,7 +241,7 @@ def replace(place: Place, new: object, variables: MutableMapping[str, Any]) -> C
 def _write(holder: Any, step: Step, value: object) -> None:
     kind = type(holder)
     if step.is_item:
-        base: Any = next(one for one in (dict, *_SEQUENCES) if issubclass(kind, one))
+        base: Any = next(container for container in (dict, *_SEQUENCES) if issubclass(kind, container))
         key = list(dict.keys(holder))[step.key[0]] if type(step.key) is tuple else step.key
         base.__setitem__(holder, key, value)
     elif issubclass(kind, type):

@@ -23,7 +23,10 @@ Location = tuple[str, files.Identity]
 
 
 class TableCarrier(Carrier):
-    """Its reducers are listed under `package.Class`, which imports nothing. They also serve subclasses."""
+    """A carrier with reducers listed under `package.Class`, which imports nothing.
+
+    They serve subclasses too.
+    """
 
     def __init__(self, reducers: Mapping[str, Reducer]) -> None:
         self._reducers = reducers
@@ -44,8 +47,8 @@ def reduce_staying(part: Stays, packing: Packing) -> NoReturn:
 
 
 def by_attributes(value: object, packing: Packing | None = None, /, **changes: object) -> Any:
-    """Leaves out the class's own pickling, and changes those of the named attributes that it has."""
-    state = {name: changes.get(name, one) for name, one in vars(value).items()}
+    """Reduce an object by its attributes instead of its own pickling. `changes` replace those that it has."""
+    state = {name: changes.get(name, attribute) for name, attribute in vars(value).items()}
     return built(blank, (type(value),), state)
 
 
@@ -55,7 +58,10 @@ def built(
     state: Any,
     finish: Callable[[Any, Any], object] | None = None,
 ) -> Any:
-    """A reduce value. Only the state may lead back to the object, and by default it is the attributes."""
+    """Return a reduce value that calls `make`, and then `finish` with the object and the state.
+
+    Only the state may lead back to the object. Without `finish`, the state is the object's attributes.
+    """
     return make, arguments, state, None, None, finish or set_attributes
 
 
@@ -65,26 +71,33 @@ def set_attributes(value: object, state: dict[str, Any]) -> None:
 
 
 def added_attributes(value: object, *bases: type) -> dict[str, Any]:
-    """Those that no method of `bases` sets, and so are a subclass's or the user's."""
-    methods = [one for base in bases for one in vars(base).values() if isinstance(one, types.FunctionType)]
+    """Return the attributes that no method of `bases` sets, and so are a subclass's or the user's."""
+    methods = [
+        attribute
+        for base in bases
+        for attribute in vars(base).values()
+        if isinstance(attribute, types.FunctionType)
+    ]
     steps = [step for method in methods for step in dis.get_instructions(method)]
-    theirs = {step.argval for step in steps if step.opname == "STORE_ATTR"}
-    return {name: one for name, one in vars(value).items() if name not in theirs}
+    set_by_bases = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return {name: attribute for name, attribute in vars(value).items() if name not in set_by_bases}
 
 
 def refuse_in_call(packing: Packing, noun: str) -> None:
-    """A call gets a copy, while what is being written can have only one owner."""
+    """Raise `Alive` in a call, which gets a copy, while what is being written can have only one owner."""
     if packing.is_call:
         raise Alive(noun)
 
 
 def refuse_later_replay(packing: Packing) -> None:
-    """For an open transaction on a file. Written again later, it would undo what others have committed."""
+    """Refuse to keep a file's open transaction for later, when it would undo what others have committed."""
     if packing.purpose.lasts:
         raise DeviceError("its open transaction cannot be kept for later; commit it or roll it back")
 
 
 def on_release(packing: Packing, let_go: Callable[[], object], *, first: bool = False) -> None:
+    """Have the old process let go of a resource once the move is certain."""
+
     def release() -> None:
         with contextlib.suppress(Exception):  # the move is certain, so the others must still let go
             let_go()
@@ -93,7 +106,10 @@ def on_release(packing: Packing, let_go: Callable[[], object], *, first: bool = 
 
 
 def on_take_over(what: str, duty: Callable[[], object], unsaved: object = None) -> None:
-    """By then there is no way back, so a failure is only reported, and puts the `unsaved` work in a file."""
+    """Have a duty run when the new process takes over.
+
+    By then there is no way back, so a failure is only reported, and puts the `unsaved` work in a file.
+    """
 
     def take_over() -> None:
         try:
@@ -114,7 +130,10 @@ def locate(path: str) -> Location:
 
 
 def find(location: Location) -> str:
-    """Its path, if that leads to the same file here. For a snapshot that lasts, any file will do."""
+    """Return a location's path, if that leads to the same file here.
+
+    For a lasting snapshot, any file will do.
+    """
     path, identity = location
     if LOADING.get().purpose.lasts:
         if not os.path.exists(path):

@@ -36,7 +36,10 @@ class Report(Struct, kw_only=True):
 
 
 def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
-    """Earlier moves count while a tensor, which may stem from them, is on a device or will return to one."""
+    """Return the variables that switches have put on another kind of device.
+
+    Earlier moves count while a tensor, which may stem from them, is on a device or will return to one.
+    """
     pairs = _torchs_items(manifest, landings)
     still_away = any(landing.device != "cpu" or will_return(landing.home) for _, landing in pairs)
     now = [item.variable for item, landing in pairs if _is_moved(item, landing)]
@@ -44,7 +47,7 @@ def moved_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str
 
 
 def held_back_variables(manifest: Manifest, landings: Sequence[Landing]) -> list[str]:
-    """The variables that a switch keeps on the CPU, if they or others have been on a device or go to one."""
+    """Return the variables that a switch keeps on the CPU, if any tensor is on a device or goes to one."""
     pairs = _torchs_items(manifest, landings)
     if all(item.origin == landing.device == "cpu" for item, landing in pairs):
         return []
@@ -57,14 +60,14 @@ def _torchs_items(manifest: Manifest, landings: Sequence[Landing]) -> list[tuple
 
 
 def _is_moved(item: Item, landing: Landing) -> bool:
-    own = item.home if item.origin == "cpu" and will_return(item.home) else item.origin
-    return device_type(landing.device) not in ("cpu", device_type(own or "cpu"))
+    own_device = item.home if item.origin == "cpu" and will_return(item.home) else item.origin
+    return device_type(landing.device) not in ("cpu", device_type(own_device or "cpu"))
 
 
 def report(
     manifest: Manifest, landings: Sequence[Landing], plan: retarget.Plan, unloaded: Mapping[str, str]
 ) -> Report:
-    """`unloaded` says why each of some entries was not loaded."""
+    """Report on a snapshot and where its arrays land. `unloaded` says why an entry was not loaded."""
     pairs = [pair for pair in zip(manifest.items, landings, strict=True) if pair[0].variable not in unloaded]
     moved: dict[str, list[Item]] = {}
     devices_of_block: dict[int, set[str]] = {}
@@ -81,10 +84,11 @@ def report(
     )
     return Report(
         variables=len(variables - unloaded.keys() - manifest.notes.left.keys()),
-        nbytes=sum(one.nbytes for one in manifest.records)
+        nbytes=sum(record.nbytes for record in manifest.records)
         + sum(manifest.blocks[number].nbytes for number in devices_of_block),
         moved={
-            device: Moved(_owners(items), sum(one.nbytes for one in items)) for device, items in moved.items()
+            device: Moved(_owners(items), sum(item.nbytes for item in items))
+            for device, items in moved.items()
         },
         narrower=_owners(item for item, landing in pairs if landing.reason.cause is Cause.MISSING_DTYPE),
         parted=_owners(item for item, _ in pairs if len(devices_of_block[item.block]) > 1),
@@ -106,7 +110,7 @@ def report(
 
 
 def at_rest(manifest: Manifest) -> Report:
-    """Of a snapshot that nobody is loading."""
+    """Report on a snapshot that nobody is loading."""
     return report(manifest, [Landing(item.origin) for item in manifest.items], retarget.Plan("cpu"), {})
 
 

@@ -16,11 +16,13 @@ from .modules import imports
 
 
 class SearchPath(Struct, frozen=True):
+    """A process's `sys.path`, and the installation that it belongs to."""
+
     installation: str
     entries: list[str]
     front: list[str]
     back: list[str]
-    """The folders that the user has added, before and after the installation's own."""
+    """The folders that the user has added after the installation's own, as `front` has those before."""
 
     @classmethod
     def here(cls) -> "SearchPath":
@@ -35,9 +37,9 @@ class SearchPath(Struct, frozen=True):
         return cls(_installation(), entries, front, added[len(front) :])
 
     def extended(self, other: "SearchPath") -> "SearchPath":
-        """With the folders that the user has added to another."""
+        """Return this path with the folders that the user has added to another."""
         front, back = (
-            [one for one in added if one not in self.entries] for added in (other.front, other.back)
+            [folder for folder in added if folder not in self.entries] for added in (other.front, other.back)
         )
         entries = [*front, *self.entries, *back]
         return SearchPath(self.installation, entries, [*front, *self.front], [*self.back, *back])
@@ -47,7 +49,7 @@ class SearchPath(Struct, frozen=True):
         return self.installation != _installation()
 
     def apply(self) -> None:
-        """Another installation takes only the folders that the user added."""
+        """Set `sys.path`. Another installation takes only the folders that the user has added."""
         sys.path[:] = dict.fromkeys([*self.front, *sys.path, *self.back]) if self.is_foreign else self.entries
         importlib.invalidate_caches()
 
@@ -57,7 +59,7 @@ def _installation() -> str:
 
 
 def search_working_folder() -> None:
-    """As any kernel does. A worker starts without, so that no file there can shadow what it needs."""
+    """Put the working folder on `sys.path`. A worker starts without, so no file there shadows its imports."""
     if "" not in sys.path:
         packages = (place for place, entry in enumerate(sys.path) if str(entry).endswith("-packages"))
         sys.path.insert(next(packages, 0), "")
@@ -87,14 +89,14 @@ class Setup(Struct, frozen=True):
     path: SearchPath
     options: dict[str, Options]
     python: tuple[int, int] | None
-    """None if no code is pickled, so that any version will do."""
+    """The version of Python, or None if no code is pickled, so that any version will do."""
     modules: list[str] = []
     shell: ShellSetup | None = None
     packages: dict[str, Package] = {}
     is_saved: bool = False
-    """A save has the source of its code, and any time may have passed."""
+    """Whether the snapshot is a save, which has the source of its code and may be of any age."""
     module_count: int = 0
-    """Of the process that it comes from, which tells how far the imports have come."""
+    """How many modules the old process had, which tells how far the imports have come."""
 
     def check(self, install_as: Mapping[str, str]) -> None:
         """Raise if another installation's snapshot could not load in this one."""
@@ -123,7 +125,7 @@ class Setup(Struct, frozen=True):
             )
 
     def version_differences(self, *, only_needed: bool = False) -> list[str]:
-        """With `only_needed`, among the packages whose objects the variables hold."""
+        """Describe the versions that differ here. `only_needed` skips the packages that no variable needs."""
         imports.import_all(self.packages)
         is_other = self.python and self.python != sys.version_info[:2]
         python = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.errors import DeviceError, describe
 from ..core.text import shortened
-from .modules import changes, own, sources
+from .modules import changes, own_modules, sources
 
 _MEND = "\nMend that cell and run it again. To forget all setup cells, run: %device setup off"
 _SKIP = "\nTo forget all setup cells, add --no-setup to %device load, recover or restart"
@@ -17,9 +17,9 @@ class SetupCells:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._bound: dict[str, int] = {}
-        """The id of each value that they have given a name in this process."""
+        """By name, the id of each value that the setup cells have bound in this process."""
         self._imported: set[str] = set()
-        """The modules that they have imported."""
+        """The modules that the setup cells have imported."""
 
     def run(self, text: str) -> None:
         shell, namespace = self._shell, self._shell.user_ns
@@ -30,7 +30,7 @@ class SetupCells:
             exec(code, namespace)
         self._imported |= {*(sys.modules.keys() - modules), *sources.uses(source).imports}
         self._bound |= {
-            name: id(one) for name, one in namespace.items() if before.get(name, before) is not one
+            name: id(value) for name, value in namespace.items() if before.get(name, before) is not value
         }
 
     def run_again(self, texts: Iterable[str], *, can_mend: bool) -> None:
@@ -47,14 +47,14 @@ class SetupCells:
                 ) from None
 
     def made(self) -> dict[str, object]:
-        """The variables that are still as these cells have made them."""
+        """Return the variables that are still as the setup cells have made them."""
         namespace = self._shell.user_ns
         return {
             name: namespace[name] for name, key in self._bound.items() if id(namespace.get(name, self)) == key
         }
 
-    def imported(self, modules: own.Modules) -> own.Modules:
-        """Those of the user's modules that these cells will import in the next process."""
+    def imported(self, modules: own_modules.Modules) -> own_modules.Modules:
+        """Return those of the user's modules that the setup cells will import in the next process."""
         return {key: module for key, module in modules.items() if key in self._imported}
 
     def forget(self) -> None:

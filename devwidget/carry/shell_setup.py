@@ -12,7 +12,7 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 
 def own_extensions(shell: Any) -> list[str]:
-    """The user's extensions are not loaded again: their modules, magics and hooks all follow."""
+    """Return the user's extensions. They are not loaded again: their modules, magics and hooks all follow."""
     loaded = shell.extension_manager.loaded
     return sorted(name for name in loaded if is_users(name) and not imports.is_imported_again(name))
 
@@ -24,7 +24,7 @@ def capture(shell: Any) -> ShellSetup:
 
 
 def apply(setup: ShellSetup, shell: Any) -> list[str]:
-    """Returns the extensions that could not be loaded."""
+    """Load the extensions and set the plotting backend. Return the extensions that could not be loaded."""
     missing = []
     for name in setup.extensions:
         try:

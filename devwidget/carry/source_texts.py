@@ -9,7 +9,7 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 
 def cell_sources(files: Iterable[str], shell: Any) -> dict[str, tuple[list[str], int | None]]:
-    """The text and cell number of the files that exist only in this process."""
+    """Return the text and cell number of the files that exist only in this process."""
     numbers = getattr(getattr(shell, "compile", None), "_filename_map", {})
     # IPython 7 gives its cells a time, as if they were files.
     dated = getattr(linecache, "_ipython_cache", ())
@@ -22,7 +22,7 @@ def cell_sources(files: Iterable[str], shell: Any) -> dict[str, tuple[list[str],
 
 
 def module_sources(files: Iterable[str | None]) -> dict[str, tuple[list[str], int | None]]:
-    """The text of the user's modules, for a machine that has other files or none. Compilers read it too."""
+    """Return the text of the user's modules, for a machine that has other files or none."""
     names = list(filter(None, files))
     for name in filter(os.path.isfile, names):
         linecache.checkcache(name)

@@ -18,27 +18,31 @@ _DATA = (dict, list, tuple, set, frozenset)
 def placeholders(
     stand_ins: Mapping[str, Mapping[int, StandIn]], values: Mapping[str, object]
 ) -> dict[str, str]:
-    """What was at each path."""
-    whats = {key: one.what for found in stand_ins.values() for key, one in found.items()}
+    """Return by path what each placeholder has replaced."""
+    whats = {
+        key: stand_in.what for of_variable in stand_ins.values() for key, stand_in in of_variable.items()
+    }
     named = {name: whats[id(value)] for name, value in values.items() if id(value) in whats} if whats else {}
-    for name, found in stand_ins.items():
-        some = list(found)[:_MAX_PER_VARIABLE]
+    for name, of_variable in stand_ins.items():
+        first_ids = list(of_variable)[:_MAX_PER_VARIABLE]
         places = (
-            paths.first_places([paths.named(name, values[name])], set(some), _MAX_WALKED)
+            paths.first_places([paths.named(name, values[name])], set(first_ids), _MAX_WALKED)
             if name in values
             else {}
         )
-        for key in some:
+        for key in first_ids:
             place = places.get(key)
             is_exact = place is not None and place.nameable() is place
             named[str(place) if is_exact else f"a part of {place or name}"] = whats[key]
-        if len(found) > len(some):
-            named[f"{len(found) - len(some):,} more parts of {name}"] = found[list(found)[-1]].what
+        if len(of_variable) > len(first_ids):
+            named[f"{len(of_variable) - len(first_ids):,} more parts of {name}"] = of_variable[
+                list(of_variable)[-1]
+            ].what
     return named
 
 
 def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[str]:
-    """The paths of sets in variables that share objects, but for the sets that a library keeps to itself."""
+    """Return the paths of sets among some values, but for the sets that a library keeps to itself."""
     starts = [paths.named(*entry) for entry in values.items()]
     wanted = set(map(id, itertools.islice(sets, _MAX_PER_VARIABLE)))
     places = paths.first_places(starts, wanted, _MAX_WALKED // 50).values()
@@ -47,16 +51,16 @@ def reordered(sets: Collection[object], values: Mapping[str, object]) -> list[st
         return list(dict.fromkeys(f"sets in {paths.root_of(str(place))}" for place in shown))
     if places:
         return list(map(str, shown))
-    own = (
+    users_names = (
         name
         for name, value in values.items()
         if not is_library(type(value).__module__) or type(value) in _DATA
     )
-    return [f"sets in {name}" for name in own]
+    return [f"sets in {name}" for name in users_names]
 
 
 def _is_private(place: paths.Place) -> bool:
-    """Whether an object of an installed library holds it, or Python does, as in `__abstractmethods__`."""
+    """Whether a place is inside a library's object, or is Python's own, as `__abstractmethods__` is."""
     if str(place.step).startswith(".__"):
         return True
     kind = type(place.holder and place.holder.value)

@@ -84,71 +84,75 @@ def is_globals(value: object) -> bool:
     return type(value) is dict and "__builtins__" in value
 
 
-def direct_parts(found: object) -> list[object]:
+def direct_parts(value: object) -> list[object]:
     """Return the objects that a value refers to itself. A function's globals are not among them."""
-    if type(found) is types.FunctionType:
-        return [found.__closure__, found.__defaults__, found.__kwdefaults__]
-    return gc.get_referents(found)
+    if type(value) is types.FunctionType:
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+    return gc.get_referents(value)
 
 
-def _within_reach(found: object) -> list[object]:
-    if type(found) is types.FunctionType:
-        scope = found.__globals__
-        names = globals_read(found.__code__) if is_users(scope.get("__name__")) else ()
-        return [*direct_parts(found), *(scope.get(name) for name in names)]
-    if issubclass(type(found), type):
-        classes = [cls for cls in found.__mro__ if is_users(cls.__module__)]  # type: ignore[attr-defined]
+def _within_reach(holder: object) -> list[object]:
+    if type(holder) is types.FunctionType:
+        scope = holder.__globals__
+        names = globals_read(holder.__code__) if is_users(scope.get("__name__")) else ()
+        return [*direct_parts(holder), *(scope.get(name) for name in names)]
+    if issubclass(type(holder), type):
+        classes = [cls for cls in holder.__mro__ if is_users(cls.__module__)]  # type: ignore[attr-defined]
         return [value for cls in classes for value in vars(cls).values()]
-    if type(found) is types.ModuleType:
-        name = vars(found).get("__name__")
-        return list(vars(found).values()) if name != "__main__" and is_users(name) else []
+    if type(holder) is types.ModuleType:
+        name = vars(holder).get("__name__")
+        return list(vars(holder).values()) if name != "__main__" and is_users(name) else []
     # The collector has already set aside the tuples of plain values, of which a dataset may have millions.
-    return [] if issubclass(type(found), _OPAQUE) else list(filter(gc.is_tracked, gc.get_referents(found)))
+    return [] if issubclass(type(holder), _OPAQUE) else list(filter(gc.is_tracked, gc.get_referents(holder)))
 
 
 def with_pauses(objects: Sequence[T]) -> Iterator[T]:
-    """For a loop in C, during which no signal would be handled. Unlike slices, it adds no references."""
+    """Iterate so that a loop in C still lets signals be handled. Unlike slices, this adds no references."""
     rest = iter(objects)
     runs = (itertools.islice(rest, _BETWEEN_PAUSES) for _ in range(0, len(objects), _BETWEEN_PAUSES))
     return itertools.chain.from_iterable(runs)
 
 
-def is_plumbing(found: object) -> bool:
-    return str(type(found).__module__).partition(".")[0] in _PLUMBING
+def is_plumbing(value: object) -> bool:
+    """Whether an object belongs to the kernel's machinery, through which a walk would reach everything."""
+    return str(type(value).__module__).partition(".")[0] in _PLUMBING
 
 
 def globals_read(code: types.CodeType) -> set[str]:
+    """Return the names of the globals that some code reads, also in its nested functions."""
     names = {step.argval for step in dis.get_instructions(code) if step.opname in _READING_GLOBALS}
-    return names.union(*(globals_read(one) for one in code.co_consts if type(one) is types.CodeType))
+    return names.union(
+        *(globals_read(constant) for constant in code.co_consts if type(constant) is types.CodeType)
+    )
 
 
 def own_dict(value: object) -> dict[str, Any] | None:
-    """An instance's `__dict__`."""
+    """Return an instance's `__dict__`, or None if it has none."""
     if issubclass(type(value), threading.local):  # each thread has one
         return cast(dict[str, Any], threading.local.__getattribute__(cast(Any, value), "__dict__"))
     try:
-        found = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+        instance_dict = object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
     except AttributeError:  # some built-in types keep theirs to themselves
         return None
-    return found if issubclass(type(found), dict) else None
+    return instance_dict if issubclass(type(instance_dict), dict) else None
 
 
 def for_each_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Remembers its answers, until `forget_classes`."""
+    """Cache a function of a class, until `forget_classes` is called."""
     cached: Any = functools.lru_cache(maxsize=4096)(function)
     _class_caches.append(cached)
     return cast(Callable[[type], T], cached)
 
 
 def forget_classes() -> None:
-    """A class that is remembered keeps its attributes alive."""
+    """Clear the caches of `for_each_class`, which keep classes and their attributes alive."""
     for cached in _class_caches:
         cached.cache_clear()
 
 
 @for_each_class
 def members(kind: type) -> dict[str, Any]:
-    """The descriptors of a class's slots, and of the fields that its built-in bases show."""
+    """Return the descriptors of a class's slots, and of the fields that its built-in bases show."""
     return {
         name: member
         for cls in reversed(kind.__mro__)
@@ -159,11 +163,11 @@ def members(kind: type) -> dict[str, Any]:
 
 
 def attributes(value: Any) -> Mapping[str, Any]:
-    """What an instance or a class itself stores, in its dict or its slots."""
+    """Return what an instance or a class itself stores, in its dict or its slots."""
     if issubclass(type(value), type):
         return dict(vars(value))
-    found = dict(dict.items(own_dict(value) or {}))
+    stored = dict(dict.items(own_dict(value) or {}))
     for name, member in members(type(value)).items():
         with contextlib.suppress(AttributeError):
-            found[name] = member.__get__(value)
-    return found
+            stored[name] = member.__get__(value)
+    return stored

@@ -6,8 +6,8 @@ from typing import Any
 
 from .. import frameworks
 from ..carry.modules.fresh_copy import tokens
-from ..carry.modules.holders import Holder, sides
 from ..carry.modules.sources import MISSING, Address
+from ..carry.modules.state_holders import Holder, sides
 from ..frameworks import probe_main
 from .preloading import Preloading
 

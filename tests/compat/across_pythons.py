@@ -20,9 +20,9 @@ from devwidget.carry.api import Purpose
 from devwidget.carry.devices.device_names import Retargeting
 from devwidget.carry.lasting import preparation
 from devwidget.carry.lasting.secrets import Secrets
-from devwidget.carry.modules import own
+from devwidget.carry.modules import own_modules
 from devwidget.carry.notebook import Notebook
-from devwidget.carry.notebook_snapshot import Saving
+from devwidget.carry.notebook_snapshot import SnapshotMaker
 from devwidget.carry.pickling.pickler import StandIns
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.core.errors import UnmovableVariables, describe
@@ -60,7 +60,7 @@ def save(shell, case):
     for cell in (tables.first_cell(case), case.stretches[None].cell):
         shell.run_cell(cell, silent=True).raise_error()
     moving, left = notebook.sort_out((), (), salvage=False)
-    snapshot = notebook.saving(CPU, (), Purpose.SAVE).pack(moving, left, StandIns.FOR_ALIVE)
+    snapshot = notebook.snapshot_maker(CPU, (), Purpose.SAVE).pack(moving, left, StandIns.FOR_ALIVE)
     preparation.prepare_save(snapshot, shell, Secrets(shell, moving, []))
     return snapshot.to_bytes()
 
@@ -85,8 +85,8 @@ def outcome(shell, saved, cell):
 
 
 def main(command, *files):
-    own.find = lambda variables: {}  # the tests' own modules stay out
-    Saving._state = lambda saving, variables: {}
+    own_modules.find = lambda variables: {}  # the tests' own modules stay out
+    SnapshotMaker._state = lambda maker, variables: {}
     shell = quiet_shell()
     if command == "write":
         saves = {case.name: (oldest, save(shell, case), case.stretches[1].cell) for oldest, case in cases()}

@@ -10,7 +10,7 @@ from kernels import needs
 
 from devwidget import carriers
 from devwidget.carry.modules import baseline
-from devwidget.carry.notebook_snapshot import Saving
+from devwidget.carry.notebook_snapshot import SnapshotMaker
 from devwidget.compat import (
     exit_table,
     fields,
@@ -167,7 +167,7 @@ plain, sized = threading.local(), Sized(3)
 def test_without_their_table_exit_handlers_are_named(fail, notebook, monkeypatch):
     fail(exit_table.EXIT_HANDLERS, (exit_table, "unregister", lambda matches: None))
     monkeypatch.setattr(
-        Saving, "_state", lambda saving, variables: carriers.capture(None, {}, only=["atexit"])
+        SnapshotMaker, "_state", lambda maker, variables: carriers.capture(None, {}, only=["atexit"])
     )
     assert "Left behind: atexit's state (devwidget cannot reach the exit handlers" in notebook.switch()
 

@@ -9,7 +9,7 @@ from kernels import needs
 
 from devwidget import carriers
 from devwidget.carry import framework_options
-from devwidget.carry.notebook_snapshot import Saving
+from devwidget.carry.notebook_snapshot import SnapshotMaker
 from devwidget.compat import private_names
 from devwidget.core.errors import DeviceError
 from devwidget.core.patches import Patches
@@ -23,7 +23,7 @@ def with_state_of(notebook, monkeypatch):
     def carry(library):
         importlib.import_module(library)
         monkeypatch.setattr(
-            Saving, "_state", lambda saving, variables: carriers.capture(None, variables, only=[library])
+            SnapshotMaker, "_state", lambda maker, variables: carriers.capture(None, variables, only=[library])
         )
 
     return carry

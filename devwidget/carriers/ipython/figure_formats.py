@@ -7,7 +7,7 @@ from typing import Any
 
 
 def in_use(shell: Any) -> set[str] | None:
-    """The formats of the shell's printers for figures, or else those that the inline backend would set up.
+    """Return the formats of the shell's figure printers, or else those in the inline backend's settings.
 
     `set_matplotlib_formats` changes the printers without telling the backend's configuration.
     """
@@ -18,7 +18,7 @@ def in_use(shell: Any) -> set[str] | None:
 
 
 def options(shell: Any) -> dict[str, Any] | None:
-    """What the printers pass on to `savefig`, such as a JPEG's quality."""
+    """Return the options that the figure printers pass to `savefig`, such as a JPEG's quality."""
     for printer in _printers(shell):
         return {name: value for name, value in printer.keywords.items() if name not in ("fmt", "base64")}
     return None

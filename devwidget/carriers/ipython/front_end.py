@@ -1,6 +1,6 @@
-"""What a front end sets up besides variables: its labels, modules made by hand, and the shell's methods.
+"""The carrier of what a front end sets up: names such as `__file__`, modules, and methods of the shell.
 
-Its code is in no history, and may have run before devwidget came, so only what it has left can tell.
+A front end's code is in no history, and may have run before devwidget was loaded, so only its effects show.
 """
 
 import sys
@@ -12,14 +12,12 @@ from typing import Any, NoReturn
 from ...carry import front_end_names
 from ...carry.api import Carrier, StateKey
 from ...carry.modules import by_hand
-from ...carry.modules.patches import users_objects
+from ...carry.modules.users_objects import users_objects
 from ...core.errors import DeviceError
 from ...core.walk import is_plumbing, reachable
 
-_LABELS, _METHODS = (
-    StateKey("labels", "the front end's names"),
-    StateKey("methods", "the shell's replaced methods"),
-)
+_LABELS = StateKey("labels", "the front end's names")
+_METHODS = StateKey("methods", "the shell's replaced methods")
 
 
 class FrontEndCarrier(Carrier):
@@ -29,14 +27,14 @@ class FrontEndCarrier(Carrier):
         if shell is None:
             return {}
         methods = _replaced_methods(shell)
-        tied = {name for name, method in methods.items() if _wraps_ours(method)}
+        tied = {name for name, method in methods.items() if _wraps_devwidget(method)}
         return {
             _LABELS: front_end_names.labels(shell),
             _METHODS: {name: method for name, method in methods.items() if name not in tied},
             **{StateKey("method", f"the shell's replaced {name}", name): _Tied() for name in tied},
             **{
-                StateKey("module", f"the module {name}", name): (name, one)
-                for name, one in by_hand.made_modules(variables).items()
+                StateKey("module", f"the module {name}", name): (name, module)
+                for name, module in by_hand.made_modules(variables).items()
             },
         }
 
@@ -45,13 +43,13 @@ class FrontEndCarrier(Carrier):
             shell.push(state, interactive=False)
         elif key == _METHODS:
             vars(shell).update(state)
-        elif by_hand.is_by_hand(there := sys.modules.setdefault(*state)):
-            vars(there).update(vars(state[1]))
+        elif by_hand.is_by_hand(listed_module := sys.modules.setdefault(*state)):
+            vars(listed_module).update(vars(state[1]))
 
     def release(self) -> list[str]:
         if shell := sys.modules["IPython"].get_ipython():  # a host would call them without their globals
             for name, method in _replaced_methods(shell).items():
-                if not _wraps_ours(method):
+                if not _wraps_devwidget(method):
                     del vars(shell)[name]
         return []
 
@@ -61,6 +59,8 @@ CARRIER = FrontEndCarrier()
 
 @dataclass
 class _Tied:
+    """The state of a method that wraps one of devwidget's functions. It refuses to be pickled."""
+
     def __reduce__(self) -> NoReturn:
         raise DeviceError("it wraps a function of this process")
 
@@ -74,8 +74,8 @@ def _replaced_methods(shell: Any) -> dict[str, Any]:
     }
 
 
-def _wraps_ours(method: object) -> bool:
+def _wraps_devwidget(method: object) -> bool:
     return any(
-        type(one) is types.FunctionType and str(one.__globals__.get("__name__")).startswith("devwidget.")
-        for one in reachable(method, skip=is_plumbing)
+        type(part) is types.FunctionType and str(part.__globals__.get("__name__")).startswith("devwidget.")
+        for part in reachable(method, skip=is_plumbing)
     )

@@ -1,4 +1,4 @@
-"""The state of the IPython shell."""
+"""The carrier of the IPython shell's state: its settings, magics, hooks, printers and hidden variables."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ from typing import Any
 from ...carry import front_end_names, outputs, shell_setup
 from ...carry.api import Carrier, Packing, Reducer, StateKey, rebuilder
 from ...carry.modules import imports, sources
-from ...carry.modules.patches import holding_users_objects
+from ...carry.modules.users_objects import holding_users_objects
 from ...core.modules import is_users
 from ...core.walk import attributes
 from . import figure_formats
@@ -67,12 +67,12 @@ CARRIER = ShellCarrier()
 
 
 def _reduce_part(value: Any, packing: Packing) -> Any:
-    """The shell, or one of its parts such as the kernel, whose method `getpass` is."""
+    """Reduce the shell, or a part of it such as the kernel, to a look-up in the next process's shell."""
     shell = _part()
     if value is shell:
         return _part, ()
-    held = {**attributes(shell), **vars(shell)["_trait_values"]} if shell else {}
-    return next(((_part, (name,)) for name, one in held.items() if one is value), NotImplemented)
+    parts = {**attributes(shell), **vars(shell)["_trait_values"]} if shell else {}
+    return next(((_part, (name,)) for name, part in parts.items() if part is value), NotImplemented)
 
 
 @rebuilder("IPython.part")
@@ -80,7 +80,7 @@ def _part(*names: str) -> Any:
     return functools.reduce(getattr, names, sys.modules["IPython"].get_ipython())
 
 
-def _at(shell: Any, path: str) -> Any:
+def _attribute_at(shell: Any, path: str) -> Any:
     return functools.reduce(getattr, filter(None, path.split(".")), shell)
 
 
@@ -88,7 +88,9 @@ def _settings(shell: Any) -> dict[str, Any]:
     text = shell.display_formatter.formatters["text/plain"]
     return {
         "values": {
-            path: _at(shell, path) for path in _SETTINGS if path != "CustomTB" or shell.custom_exceptions
+            path: _attribute_at(shell, path)
+            for path in _SETTINGS
+            if path != "CustomTB" or shell.custom_exceptions
         },
         "text": {
             name: getattr(text, name) for name in ("float_precision", "pprint", "max_width", "max_seq_length")
@@ -103,7 +105,7 @@ def _settings(shell: Any) -> dict[str, Any]:
 def _set_settings(shell: Any, settings: Mapping[str, Any]) -> None:
     for path, value in settings["values"].items():
         owner, _, name = path.rpartition(".")
-        setattr(_at(shell, owner), name, value)
+        setattr(_attribute_at(shell, owner), name, value)
     text = shell.display_formatter.formatters["text/plain"]
     for name, value in settings["text"].items():
         if getattr(text, name) != value:
@@ -119,35 +121,38 @@ def _config(shell: Any) -> dict[str, Any]:
 
 
 def _set_config(shell: Any, sections: Mapping[str, Any]) -> None:
-    own = shell.config
-    changes = type(own)({name: part for name, part in sections.items() if dict.get(own, name) != part})
+    config = shell.config
+    changes = type(config)({name: part for name, part in sections.items() if dict.get(config, name) != part})
     for configurable in shell.configurables if changes else ():  # as %config does
         configurable.update_config(changes)
 
 
-def _users(values: Iterable[Any]) -> list[Any]:
+def _users_only(values: Iterable[Any]) -> list[Any]:
     # The shell's own parts hold the whole shell, and with it all that is the user's.
-    kinds = ((one, type(one.__self__ if type(one) is types.MethodType else one)) for one in values)
-    own = [
-        one for one, kind in kinds if not kind.__module__.startswith(("IPython", "ipykernel", "devwidget"))
+    kinds = ((value, type(value.__self__ if type(value) is types.MethodType else value)) for value in values)
+    candidates = [
+        value
+        for value, kind in kinds
+        if not kind.__module__.startswith(("IPython", "ipykernel", "devwidget"))
     ]
-    users = holding_users_objects(own, 2)
-    return [one for one in own if id(one) in users]
+    users_ids = holding_users_objects(candidates, 2)
+    return [value for value in candidates if id(value) in users_ids]
 
 
 def _magics(shell: Any) -> list[tuple[str, str, Any]]:
-    """Aliases too."""
+    """Return the user's magics and aliases, each as its kind, its name and itself."""
     usual = {tuple(pair) for pair in shell.alias_manager.default_aliases}
-    found = []
+    magics = []
     for kind, table in shell.magics_manager.magics.items():
-        users = set(map(id, _users(table.values())))
+        users_ids = set(map(id, _users_only(table.values())))
         for name, magic in table.items():
             is_alias = (
                 type(magic).__name__ in ("Alias", "MagicAlias")
                 and (name, getattr(magic, "cmd", None)) not in usual
             )
-            found += [(kind, name, magic)] if is_alias or id(magic) in users else []
-    return found
+            if is_alias or id(magic) in users_ids:
+                magics.append((kind, name, magic))
+    return magics
 
 
 def _set_magics(shell: Any, magics: Iterable[tuple[str, str, Any]]) -> None:
@@ -158,21 +163,21 @@ def _set_magics(shell: Any, magics: Iterable[tuple[str, str, Any]]) -> None:
 
 
 def _hook_lists(shell: Any) -> dict[str, list[Any]]:
-    return {**{path: _at(shell, path) for path in _HOOK_LISTS}, **shell.events.callbacks}
+    return {**{path: _attribute_at(shell, path) for path in _HOOK_LISTS}, **shell.events.callbacks}
 
 
 def _hooks(shell: Any) -> dict[str, list[Any]]:
-    return {name: _users(hooks) for name, hooks in _hook_lists(shell).items()}
+    return {name: _users_only(hooks) for name, hooks in _hook_lists(shell).items()}
 
 
 def _set_hooks(shell: Any, carried: Mapping[str, list[Any]]) -> None:
     for name, hooks in _hook_lists(shell).items():
-        stale = set(map(id, _users(hooks)))
-        hooks[:] = [*(one for one in hooks if id(one) not in stale), *carried.get(name, ())]
+        stale = set(map(id, _users_only(hooks)))
+        hooks[:] = [*(hook for hook in hooks if id(hook) not in stale), *carried.get(name, ())]
 
 
 def _printers(shell: Any) -> list[tuple[str, str, Any, Any]]:
-    """Those of IPython and matplotlib are set up there as they were here."""
+    """Return the registered printers, but for IPython's and matplotlib's, which each process sets up."""
     return [
         (mime, table, key, printer)
         for mime, formatter in shell.display_formatter.formatters.items()
@@ -190,14 +195,14 @@ def _set_printers(shell: Any, printers: Iterable[tuple[str, str, Any, Any]]) -> 
 
 
 def _display_hooks(shell: Any) -> list[Any]:
-    """A library's too, such as the one by which Colab shows other makers' widgets."""
+    """Return the user's display hooks and a library's, such as Colab's for third-party widgets."""
     hooks = getattr(shell.display_pub, "_hooks", [])
-    return [one for one in hooks if type(one) is types.FunctionType or _users([one])]
+    return [hook for hook in hooks if type(hook) is types.FunctionType or _users_only([hook])]
 
 
 def _set_display_hooks(shell: Any, carried: Iterable[Any]) -> None:
     stale, hooks = set(map(id, _display_hooks(shell))), getattr(shell.display_pub, "_hooks", [])
-    hooks[:] = [*(one for one in hooks if id(one) not in stale), *carried]
+    hooks[:] = [*(hook for hook in hooks if id(hook) not in stale), *carried]
 
 
 def _autoreload(shell: Any) -> Any:
@@ -205,23 +210,23 @@ def _autoreload(shell: Any) -> Any:
 
 
 def _reloaders_tables(reloader: Any) -> dict[str, dict[str, Any]]:
-    """What it knows of each module, by which it tells an edit."""
+    """Return the tables by which %autoreload tells that a module has been edited."""
     texts = getattr(getattr(reloader, "deduper_reloader", None), "source_by_modname", {})
     return {"times": reloader.modules_mtimes, "texts": texts}
 
 
-def _reloading(shell: Any) -> tuple[dict[str, Any], dict[str, dict[str, Any]]] | None:
+def _autoreload_state(shell: Any) -> tuple[dict[str, Any], dict[str, dict[str, Any]]] | None:
     if not (magics := _autoreload(shell)):
         return None
     reloader = magics._reloader
-    known = {
-        name: {module: one for module, one in table.items() if is_users(module)}
+    tables = {
+        name: {module: entry for module, entry in table.items() if is_users(module)}
         for name, table in _reloaders_tables(reloader).items()
     }
-    return {name: getattr(reloader, name) for name in _AUTORELOAD if hasattr(reloader, name)}, known
+    return {name: getattr(reloader, name) for name in _AUTORELOAD if hasattr(reloader, name)}, tables
 
 
-def _set_reloading(shell: Any, state: Any) -> None:
+def _set_autoreload_state(shell: Any, state: Any) -> None:
     if state and (magics := _autoreload(shell)):
         vars(magics._reloader).update(state[0])
         for name, table in _reloaders_tables(magics._reloader).items():
@@ -240,7 +245,7 @@ _PIECES: dict[StateKey, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]]
     StateKey("hooks", "your hooks in the shell"): (_hooks, _set_hooks),
     StateKey("printers", "your ways of displaying"): (_printers, _set_printers),
     StateKey("display_hooks", "the hooks on what is displayed"): (_display_hooks, _set_display_hooks),
-    StateKey("autoreload", "the state of %autoreload"): (_reloading, _set_reloading),
+    StateKey("autoreload", "the state of %autoreload"): (_autoreload_state, _set_autoreload_state),
 }
 
 
@@ -249,9 +254,9 @@ def _hidden_variables(shell: Any) -> dict[StateKey, object]:
     imported = (
         imports.by_reference(sources.of_notebook(shell, ()), values, with_definitions=True) if values else {}
     )
-    own = {
+    by_value = {
         StateKey("variable", f"the start-up variable {name}", name): {name: values[name]}
         for name in values
         if name not in imported
     }
-    return {StateKey("imports", "the names that were imported at start-up"): imported, **own}
+    return {StateKey("imports", "the names that were imported at start-up"): imported, **by_value}

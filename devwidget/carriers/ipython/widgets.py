@@ -1,4 +1,4 @@
-"""Widgets. Each keeps the id of its comm, so the front end goes on as if one kernel had it all along."""
+"""The carrier of ipywidgets. A widget keeps its comm's id, so the front end notices no change of process."""
 
 import contextlib
 import functools
@@ -33,7 +33,7 @@ _BINDINGS = (
     Placeholder,
 )
 _unopened: dict[int, Any] = {}
-"""By their id, the widgets that a save has brought, of which the front end does not know yet."""
+"""By id, the widgets from a loaded save that the front end does not know yet."""
 
 
 def _module() -> Any:
@@ -41,9 +41,9 @@ def _module() -> Any:
 
 
 def _instances() -> dict[str, Any]:
-    """The open widgets, by their comm's id. ipywidgets 7 keeps them in the class."""
-    found: dict[str, Any] = vars(_module()).get("_instances", vars(_module().Widget).get("widgets"))
-    return found
+    """Return the open widgets by their comm's id. ipywidgets 7 keeps them in the class."""
+    widgets: dict[str, Any] = vars(_module()).get("_instances", vars(_module().Widget).get("widgets"))
+    return widgets
 
 
 def _kernel() -> Any:
@@ -55,7 +55,7 @@ def _comm_manager() -> Any:
 
 
 def _create_comm(**options: object) -> Any:
-    """Of the class that widgets accept. ipywidgets 7.7 is older than the package `comm`."""
+    """Create a comm of the class that widgets accept. ipywidgets 7.7 is older than the package `comm`."""
     module = importlib.import_module("ipywidgets.widgets.widget")
     return (getattr(module, "Comm", None) or module.comm.create_comm)(**options)
 
@@ -69,17 +69,17 @@ def _notebooks_widgets() -> list[Any]:
 
 
 def controls() -> dict[str, Any]:
-    """The notebook's open widgets that take input and can be disabled, by their comm's id."""
-    found = _notebooks_widgets() if "ipywidgets.widgets.widget" in sys.modules else []
+    """Return the notebook's open widgets that take input and can be disabled, by their comm's id."""
+    widgets = _notebooks_widgets() if "ipywidgets.widgets.widget" in sys.modules else []
     return {
         widget.model_id: widget
-        for widget in found
+        for widget in widgets
         if widget.has_trait("disabled") and not widget.disabled and widget._view_name not in _ONLY_SHOWING
     }
 
 
 def disable(comm_ids: Collection[str]) -> list[str]:
-    """Disable these widgets, with no callback of the user's being run. Returns their names."""
+    """Disable the widgets with these comms, without running the user's callbacks. Return their names."""
     chosen = [widget for comm_id, widget in controls().items() if comm_id in comm_ids]
     for widget in chosen:
         widget._trait_values["disabled"] = True
@@ -89,7 +89,7 @@ def disable(comm_ids: Collection[str]) -> list[str]:
 
 @contextlib.contextmanager
 def staying_in_host() -> Iterator[None]:
-    """The widgets that are made meanwhile are devwidget's own."""
+    """Mark the widgets that are made inside this block as devwidget's own, which never move."""
     before = set(open_widgets())
     yield
     for widget in set(open_widgets()) - before:
@@ -97,7 +97,7 @@ def staying_in_host() -> Iterator[None]:
 
 
 def is_notebooks(comm_id: str) -> bool:
-    """Whether it is the comm of a widget that the user has made in this process."""
+    """Whether a comm belongs to a widget that the user has made in this process."""
     widget = _instances().get(comm_id) if "ipywidgets.widgets.widget" in sys.modules else None
     return widget is not None and _STAYS not in vars(widget)
 
@@ -108,13 +108,13 @@ class WidgetsCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         if issubclass(kind, _module().Widget):
             return _reduce_widget
-        if kind is _Looks:
-            return _reduce_looks
+        if kind is _FrontEndState:
+            return _reduce_front_end_state
         is_comm = any((base.__module__, base.__name__) in _COMM_CLASSES for base in kind.__mro__)
         return _reduce_comm if is_comm else None
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
-        """Each is a piece, since the screen may show one that no variable holds."""
+        """Return a piece for each widget, since the screen may show a widget that no variable holds."""
         widgets = _notebooks_widgets()
         pieces = {
             StateKey(
@@ -122,7 +122,11 @@ class WidgetsCarrier(Carrier):
             ): widget
             for widget in widgets
         }
-        return {**pieces, _SCREEN: {one.model_id: _Looks(one) for one in widgets}} if widgets else {}
+        return (
+            {**pieces, _SCREEN: {widget.model_id: _FrontEndState(widget) for widget in widgets}}
+            if widgets
+            else {}
+        )
 
     def restore(self, key: StateKey, state: Any, shell: Any) -> None:
         loading = LOADING.get()
@@ -154,25 +158,35 @@ def _name(widget: Any) -> str:
 
 def _callbacks(widget: Any) -> list[Any]:
     observers = [
-        one for kinds in widget._trait_notifiers.values() for listed in kinds.values() for one in listed
+        observer
+        for kinds in widget._trait_notifiers.values()
+        for listed in kinds.values()
+        for observer in listed
     ]
     held = (*vars(widget).values(), *widget._trait_values.values())
     return [
         *observers,
-        *(one for part in held if type(part) is _module().CallbackDispatcher for one in part.callbacks),
+        *(
+            callback
+            for part in held
+            if type(part) is _module().CallbackDispatcher
+            for callback in part.callbacks
+        ),
     ]
 
 
 def _is_broken(callback: Any) -> bool:
-    """Whether it is a placeholder, or has one bound to it. One deep inside an object may never be used."""
+    """Whether a callback is a placeholder, or is bound to one. A deeper placeholder may never be used."""
 
     def is_beyond(part: object) -> bool:
         return type(part) not in _BINDINGS
 
     is_method = type(callback) is types.MethodType
     owner, code = (callback.__self__, getattr(callback, "__code__", None)) if is_method else (None, None)
-    used = [one for name, one in (own_dict(owner) or {}).items() if code and name in code.co_names]
-    return any(type(one) is Placeholder for one in reachable((callback, *used), skip=is_beyond))
+    used = [
+        attribute for name, attribute in (own_dict(owner) or {}).items() if code and name in code.co_names
+    ]
+    return any(type(part) is Placeholder for part in reachable((callback, *used), skip=is_beyond))
 
 
 def _reduce_widget(widget: Any, packing: Packing) -> Any:
@@ -195,15 +209,15 @@ def _await_opening(widget: Any) -> None:
 
 
 def open_loaded() -> None:
-    """Each under a new id, since its original may still be on screen."""
+    """Open the widgets from a save, each under a new id, since its original may still be on screen."""
     while _unopened:
         _open(_unopened.popitem()[1])
 
 
 def _open(widget: Any) -> None:
-    """A front end must know a widget's parts before the widget."""
+    """Open a widget after its parts, which the front end must know first."""
     held = [getattr(widget, name) for name in widget.keys]
-    containers = reachable(held, skip=lambda one: type(one) not in (list, tuple, dict))
+    containers = reachable(held, skip=lambda value: type(value) not in (list, tuple, dict))
     for part in gc.get_referents(*containers):
         if _unopened.pop(id(part), None) is not None:
             _open(part)
@@ -225,13 +239,13 @@ def _reduce_comm(comm: Any, packing: Packing) -> Any:
 
 @rebuilder("ipywidgets.set_callbacks")
 def _set_callbacks(comm: Any, callbacks: Mapping[str, Any]) -> None:
-    """In some versions they are traits, whose own way of loading wants the whole state."""
+    """Set a comm's callbacks. In some versions they are traits, whose unpickling wants the whole state."""
     for name, callback in callbacks.items():
         setattr(comm, name, callback)
 
 
 def _give_up(comm: Any) -> None:
-    """Without a word to the front end."""
+    """Let go of a comm without telling the front end."""
     comm._closed = True
     _comm_manager().comms.pop(comm.comm_id, None)
     if widget := _instances().pop(comm.comm_id, None):
@@ -240,7 +254,7 @@ def _give_up(comm: Any) -> None:
 
 @rebuilder("ipywidgets.comm")
 def _comm(comm_id: str, target: str) -> Any:
-    """Silent and deaf, until this process takes over."""
+    """Rebuild a comm that neither sends nor receives until this process takes over."""
     loading = LOADING.get()
     comm = _create_comm(target_name=target, comm_id=comm_id, primary=False)
     comm._closed, loading.comms[comm_id] = True, target
@@ -254,26 +268,26 @@ def _comm(comm_id: str, target: str) -> Any:
     return comm
 
 
-class _Looks:
-    """Pickled, it is what the front end knows of a widget. That lasts even if the widget cannot follow."""
+class _FrontEndState:
+    """A wrapper that pickles as a widget's state in the front end, even if the widget cannot move."""
 
     def __init__(self, widget: Any) -> None:
         self.widget = widget
 
 
-def _reduce_looks(looks: _Looks, packing: Packing) -> Any:
-    packing.on_release.append(functools.partial(_give_up, looks.widget.comm))
+def _reduce_front_end_state(shown: _FrontEndState, packing: Packing) -> Any:
+    packing.on_release.append(functools.partial(_give_up, shown.widget.comm))
     # Pickled apart, so that it shares no object with the widget, and so no record.
-    return pickle.loads, (cloudpickle.dumps(looks.widget.get_state()),)
+    return pickle.loads, (cloudpickle.dumps(shown.widget.get_state()),)
 
 
-def _show_disabled(comm: Any, looks: dict[str, Any]) -> None:
-    """A bare widget answers for the one that could not follow, also after a page reload."""
+def _show_disabled(comm: Any, shown_state: dict[str, Any]) -> None:
+    """Let a bare, disabled widget answer for a widget that could not move, also after a page reload."""
     widget = _module().Widget.__new__(_module().Widget)
-    changes = {"disabled": True} if "disabled" in looks else {}
-    vars(widget)["get_state"] = functools.partial(_fixed_state, looks | changes)
+    changes = {"disabled": True} if "disabled" in shown_state else {}
+    vars(widget)["get_state"] = functools.partial(_fixed_state, shown_state | changes)
     widget._trait_values.update(
-        {name: value for name, value in looks.items() if name.startswith("_model")}, keys=[]
+        {name: value for name, value in shown_state.items() if name.startswith("_model")}, keys=[]
     )
     widget.comm = comm
     widget._send({"method": "update", "state": changes, "buffer_paths": []})

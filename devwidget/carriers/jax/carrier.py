@@ -1,4 +1,4 @@
-"""JAX's arrays, keys, devices, meshes and pytree classes."""
+"""The carrier of JAX's arrays, keys, devices, meshes and pytree classes."""
 
 import contextlib
 import dataclasses
@@ -39,10 +39,8 @@ from ...frameworks.jax.adapter import backend_name, backends
 from ..libraries.numpy import as_bytes, dtype_name
 from . import contexts, programs, pytrees
 
-_CONTEXTS, _PYTREES = (
-    StateKey("contexts", "JAX's entered contexts"),
-    StateKey("pytrees", "the classes registered as pytrees"),
-)
+_CONTEXTS = StateKey("contexts", "JAX's entered contexts")
+_PYTREES = StateKey("pytrees", "the classes registered as pytrees")
 # By id, since arrays are not hashable: where each array came from, and the index it was committed to.
 _history: dict[int, tuple[Landing, int | None]] = {}
 # The shape and device indices that each shrunken mesh had.
@@ -159,7 +157,7 @@ def _devices(backend: str) -> list[Any]:
 
 
 def _successor(backend: str) -> str:
-    """The backend that takes over. The CPU stays the CPU if it was picked beside an accelerator."""
+    """Return the backend that takes over from an old one. A CPU picked beside an accelerator stays."""
     loading = LOADING.get()
     return "cpu" if backend == "cpu" != loading.source("jax") else loading.destination("jax")
 
@@ -178,7 +176,7 @@ def _single_device_sharding(device: Any) -> Any:
 
 
 def _memory_kind(sharding: Any) -> str | None:
-    """Such as `pinned_host`. None for the device's own."""
+    """Return a sharding's memory kind, such as `pinned_host`, or None for the device's default."""
     with contextlib.suppress(ValueError):  # an abstract mesh has no devices
         if sharding.memory_kind != next(iter(sharding.device_set)).default_memory().kind:
             return str(sharding.memory_kind)
@@ -192,7 +190,7 @@ def _with_memory_kind(reduced: tuple[Any, ...], sharding: Any, packing: Packing)
 
 @rebuilder("jax.in_memory")
 def _in_memory(sharding: Any, kind: str, variable: str) -> Any:
-    if kind in (one.kind for one in next(iter(sharding.device_set)).addressable_memories()):
+    if kind in (memory.kind for memory in next(iter(sharding.device_set)).addressable_memories()):
         return sharding.with_memory_kind(kind)
     remark_on_arrival(f"In the device's own memory, since it has no {kind}", variable)
     return sharding
@@ -233,17 +231,19 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
     item = Item("jax", array.nbytes, _backend(array), history.home, history.reason)
     index = packing.add(("jax", id(array)), item, Memory(array, fetch=functools.partial(_fetch, array)))
     # As plain data, since making a sharding would start JAX in a caller that only wants the values.
-    named = isinstance(array.sharding, NamedSharding)
-    sharding = (_reduce_mesh(array.sharding.mesh, packing)[1], array.sharding.spec) if named else None
-    made = (
+    is_named = isinstance(array.sharding, NamedSharding)
+    sharding = (_reduce_mesh(array.sharding.mesh, packing)[1], array.sharding.spec) if is_named else None
+    reduced = (
         _array,
         (index, array.shape, array.dtype, array.weak_type, position, sharding, _memory_kind(array.sharding)),
     )
     # Such as the mask that Keras attaches. The others are JAX's caches.
     attached = {
-        name: one for name, one in getattr(array, "__dict__", {}).items() if not hasattr(type(array), name)
+        name: value
+        for name, value in getattr(array, "__dict__", {}).items()
+        if not hasattr(type(array), name)
     }
-    return (*made, attached, None, None, _attach) if attached else made
+    return (*reduced, attached, None, None, _attach) if attached else reduced
 
 
 @rebuilder("jax.attach")
@@ -282,17 +282,19 @@ def _array(
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise DeviceError(f"its {dtype} values would be narrowed, because JAX_ENABLE_X64 is off there")
     landing = loading.landings[index]
-    devices, where = _devices(landing.device), None
+    devices, target_sharding = _devices(landing.device), None
     if sharding is not None and _backend_of(mesh := _mesh(*sharding[0])) == backend_name(devices[0].client):
-        where = NamedSharding(mesh, sharding[1])
+        target_sharding = NamedSharding(mesh, sharding[1])
         try:
-            where.shard_shape(shape)
+            target_sharding.shard_shape(shape)
         except Exception:  # made on a shrunken mesh, in a size that the full one does not divide
-            where = NamedSharding(mesh, jax.sharding.PartitionSpec())
+            target_sharding = NamedSharding(mesh, jax.sharding.PartitionSpec())
     elif position is not None or memory_kind or devices != _devices(""):
-        where = _single_device_sharding(devices[(position or 0) % len(devices)])
+        target_sharding = _single_device_sharding(devices[(position or 0) % len(devices)])
     variable = loading.items[index].variable
-    array = jax.device_put(values, _in_memory(where, memory_kind, variable) if memory_kind else where)
+    array = jax.device_put(
+        values, _in_memory(target_sharding, memory_kind, variable) if memory_kind else target_sharding
+    )
     if (position or 0) >= len(devices) and sharding is None:
         remark_on_arrival(FOLDED_ONTO_FEWER, variable)
     if weak:

@@ -10,23 +10,23 @@ _UNSET = config.config_ext.unset
 
 
 def _options() -> dict[str, Any]:
-    """Besides the default device, which a switch decides."""
+    """Return JAX's options that have a context, but for the default device, which a switch decides."""
     holders = config.config._value_holders.items()
     return {
-        name: one
-        for name, one in holders
-        if isinstance(one, config.State) and one is not config.default_device
+        name: option
+        for name, option in holders
+        if isinstance(option, config.State) and option is not config.default_device
     }
 
 
 def entered() -> dict[str, tuple[object, object]]:
-    """The value of each inside its context, and outside."""
-    values = {name: (one.get_local(), one.get_global()) for name, one in _options().items()}
+    """Return the values inside and outside its context of each option whose context is entered."""
+    values = {name: (option.get_local(), option.get_global()) for name, option in _options().items()}
     return {name: pair for name, pair in values.items() if pair[0] is not _UNSET and type(pair[0]) in ATOMS}
 
 
 def enter(values: dict[str, tuple[object, object]]) -> None:
-    """The inner values have come ahead as global ones, since arrays load under them."""
+    """Enter the options' contexts again. Their inner values were set globally before, for loading arrays."""
     options = _options()
     for name in (entered().keys() | values.keys()) & options.keys():
         option = options[name]

@@ -41,7 +41,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 def _reduce_copy(value: Any, packing: Packing) -> Any:
-    """Its class's `__new__` wants arguments, or hands out an instance that is in use."""
+    """Reduce by attributes an object whose `__new__` wants arguments, or hands out a shared instance."""
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     state = {name: getattr(value, name) for name in names if name != "__weakref__" and hasattr(value, name)}
     return blank, (type(value),), state, None, None, _set_attributes
@@ -54,7 +54,7 @@ def _set_attributes(value: object, state: dict[str, Any]) -> None:
 
 
 def _reduce_jitted(function: Any, packing: Packing) -> Any:
-    """As the call to `jax.jit` that made it. Its own way takes along code that fits only this JAX."""
+    """Reduce a function to the `jax.jit` call that made it. Its own pickle fits only this version of JAX."""
     info = getattr(function, "_jit_info", None)
     if info is None or info.use_resource_env or info.device or info.backend:
         return NotImplemented
@@ -66,7 +66,7 @@ def _reduce_jitted(function: Any, packing: Packing) -> Any:
 
 
 def _jit_options(info: Any) -> dict[str, Any]:
-    """Only those that were chosen, since the defaults differ between versions."""
+    """Return only the options of `jax.jit` that were chosen, since the defaults differ between versions."""
     chosen = {
         "keep_unused": info.keep_unused,
         "inline": getattr(info.inline, "name", None) != "AUTO" and info.inline,
@@ -91,7 +91,7 @@ def _jitted(function: Any, options: dict[str, Any]) -> Any:
 
 
 def _reduce_own_primitive(primitive: Any, packing: Packing) -> Any:
-    """Its rules are in the tables of each transformation."""
+    """Reduce a user's primitive with its rules, which are in the tables of each transformation."""
     rules = [
         (place, table[primitive] if isinstance(table, dict) else None)
         for place, table in _tables()
@@ -101,6 +101,7 @@ def _reduce_own_primitive(primitive: Any, packing: Packing) -> Any:
 
 
 def _tables() -> Iterator[tuple[Call, Any]]:
+    """Yield each global dict and set of JAX, after the call that finds it in the next process."""
     seen = set()
     for module, scope in library_singletons.library_globals("jax."):
         for name, table in scope.items():
@@ -110,7 +111,9 @@ def _tables() -> Iterator[tuple[Call, Any]]:
                 place = Call(function, *arguments)
                 yield place, table
                 if name == "_platform_specific_lowerings" and isinstance(table, dict):
-                    yield from ((Call(dict.setdefault, place, key, {}), one) for key, one in table.items())
+                    yield from (
+                        (Call(dict.setdefault, place, key, {}), lowerings) for key, lowerings in table.items()
+                    )
 
 
 @rebuilder("jax.set_primitive_state")

@@ -20,6 +20,7 @@ from ..library_singletons import is_users_function
 
 
 def registration(cls: type) -> list[Step]:
+    """Return the calls that register a class as a pytree again, if it is registered here."""
     if not is_registered(cls):
         return []
     REGISTRY.require()
@@ -54,14 +55,17 @@ def REGISTRY() -> bool:
 
 
 def of_library_classes(values: Iterable[object]) -> list[Step]:
-    """What cells may have registered, for `values` and their classes or with the user's own functions."""
+    """Return the registrations of libraries' classes that cells may have made.
+
+    Those are the ones for `values` and their classes, and the ones with the user's own functions.
+    """
     REGISTRY.require()
-    in_use = {id(one) for value in values for one in (value, type(value))}
+    in_use = {id(value_or_class) for value in values for value_or_class in (value, type(value))}
 
     def may_be_users(cls: type, entry: list[Any]) -> bool:
         # A dataclass, a static class and one with `tree_flatten` do not show who has registered them.
-        is_anonymous = not all(type(one) is types.FunctionType for one in entry) or all(
-            one.__module__ == "jax._src.tree_util" for one in entry
+        is_anonymous = not all(type(part) is types.FunctionType for part in entry) or all(
+            part.__module__ == "jax._src.tree_util" for part in entry
         )
         return (is_anonymous and id(cls) in in_use) or any(map(is_users_function, entry))
 
@@ -79,7 +83,7 @@ def register(steps: Iterable[Step]) -> None:
 
 
 def reduce_structure(structure: Any, packing: Packing) -> Any:
-    """Its classes must be registered before it loads, which is before the libraries' state does."""
+    """Reduce a `PyTreeDef` with its classes' registrations, since it loads before libraries' state does."""
     state = structure.__getstate__()
     classes = [part for node in state[1] for part in node if isinstance(part, type)]
     classes = [cls for cls in classes if is_library(cls.__module__)]
@@ -94,9 +98,10 @@ def _structure(steps: list[Step]) -> Any:
 
 
 def _entries(registry: Any) -> dict[type, list[Any]]:
-    """Each class's functions for flattening and unflattening, or else its data fields and its static ones.
+    """Return each registered class's flatten and unflatten functions, or else its data and static fields.
 
-    The registry has no getter, but it shows the garbage collector each class twice, followed by these.
+    The registry has no getter, but it shows the garbage collector each class twice, followed by those
+    entries.
     """
     held = gc.get_referents(registry)
     starts = [
@@ -109,10 +114,15 @@ def _entries(registry: Any) -> dict[type, list[Any]]:
 
 
 def _sample(cls: Any) -> Any:
+    """Make an empty instance of a class, even of an abstract one."""
     if abstract := getattr(cls, "__abstractmethods__", None):
         cls.__abstractmethods__ = frozenset()
     try:
-        base = next(one for one in cls.__mro__ if type(vars(one).get("__new__")) is types.BuiltinFunctionType)
+        base = next(
+            ancestor
+            for ancestor in cls.__mro__
+            if type(vars(ancestor).get("__new__")) is types.BuiltinFunctionType
+        )
         return base.__new__(cls)
     finally:
         if abstract:
@@ -120,7 +130,7 @@ def _sample(cls: Any) -> Any:
 
 
 def _flatten_with_keys(registry: Any, cls: type) -> Any:
-    """None if it has no such function. The registry shows it to nobody, but it does call it."""
+    """Return a class's `flatten_with_keys` or None. The registry hides the function, but does call it."""
     plain = _first_call(registry.flatten_one_level, cls)
     keyed = _first_call(registry.flatten_one_level_with_keys, cls)
     if keyed is None or keyed == plain:
@@ -130,11 +140,14 @@ def _flatten_with_keys(registry: Any, cls: type) -> Any:
 
 
 def _first_call(flatten: Any, cls: type) -> tuple[Any, list[Any], dict[str, Any]] | None:
-    """The function that gets an instance, and its other arguments. It is stopped before its first line."""
+    """Return the first function that `flatten` gives an instance, with its other arguments.
+
+    That function is stopped before its first line.
+    """
     frames: list[types.FrameType] = []
 
     def stop(frame: types.FrameType, event: str, argument: object) -> None:
-        if event == "call" and any(one is sample for one in frame.f_locals.values()):
+        if event == "call" and any(local is sample for local in frame.f_locals.values()):
             frames.append(frame)
             raise InterruptedError
 
@@ -150,14 +163,16 @@ def _first_call(flatten: Any, cls: type) -> tuple[Any, list[Any], dict[str, Any]
         return None
     frame = frames.pop()
     held = gc.get_referents(frame)
-    function = next(one for one in held if type(one) is types.FunctionType and one.__code__ is frame.f_code)
+    function = next(
+        part for part in held if type(part) is types.FunctionType and part.__code__ is frame.f_code
+    )
     arguments = [(name, frame.f_locals[name]) for name in inspect.getargs(frame.f_code).args]
     at = next(place for place, (_, value) in enumerate(arguments) if value is sample)
     return function, [value for _, value in arguments[:at]], dict(arguments[at + 1 :])
 
 
 def _count_data_fields(registry: Any, cls: Any, fields: list[str]) -> int:
-    """Only flattening an instance tells."""
+    """Count a registered dataclass's data fields, which only flattening an instance shows."""
     sample = _sample(cls)
     for name in fields:
         object.__setattr__(sample, name, None)
@@ -165,9 +180,8 @@ def _count_data_fields(registry: Any, cls: Any, fields: list[str]) -> int:
 
 
 def is_registered(cls: type) -> bool:
-    if not REGISTRY.works() and not issubclass(
-        cls, tuple
-    ):  # a named tuple is a node without being registered
+    # A named tuple is a node without being registered.
+    if not REGISTRY.works() and not issubclass(cls, tuple):
         return bool(jax.tree_util.is_tree_node(cls))
     REGISTRY.require()
     return cls in _entries(jax.tree_util.default_registry)

@@ -1,1 +1,1 @@
-"""The carriers of libraries that have no runtime of their own."""
+"""The carriers of third-party libraries other than torch and JAX, one module for each."""

@@ -1,4 +1,4 @@
-"""CuPy's arrays. They exist only on a card, so elsewhere they wait as NumPy arrays."""
+"""The carrier of CuPy's arrays. They exist only on a card, so elsewhere they wait as NumPy arrays."""
 
 import functools
 from typing import Any
@@ -28,7 +28,7 @@ from .numpy import as_bytes, dtype_name
 
 
 class Waiting(np.ndarray):
-    """A CuPy array away from its card. So is whatever is computed from one."""
+    """A CuPy array that is away from its card, or an array that was computed from such an array."""
 
     home = "cuda:0"
 
@@ -73,7 +73,7 @@ def _traits(array: Any) -> Traits:
 
 
 def _owner(waiting: Any) -> Any:
-    """The last of an array's bases whose memory has no gaps."""
+    """Return the last of an array's bases whose memory has no gaps."""
     owner = base = waiting
     while isinstance(base := base.base, np.ndarray):
         owner = base if base.flags.forc else owner
@@ -85,7 +85,7 @@ def _key(array: Any) -> tuple[str, int]:
 
 
 def _reduce_array(array: Any, packing: Packing) -> Any:
-    """One item for each allocation, so that views go on sharing it."""
+    """Reduce an array to a view of one item for its whole allocation, so that views go on sharing it."""
     packing.note_array(array)
     memory, card = array.data.mem, f"cuda:{array.data.device_id}"
     is_borrowed = not isinstance(memory, cupy.cuda.memory.PooledMemory | cupy.cuda.Memory)

@@ -1,4 +1,4 @@
-"""DuckDB's connections and relations, and the default connection."""
+"""The carrier of DuckDB's connections and relations, and of the default connection."""
 
 import contextlib
 import functools
@@ -49,32 +49,32 @@ _INSTANCES: weakref.WeakKeyDictionary[Packing, list[_Instance]] = weakref.WeakKe
 
 
 def _instance_of(connection: Any, packing: Packing) -> _Instance:
-    """Nothing names it, but a new cursor adds to the count of its connections."""
-    known, count = _INSTANCES.setdefault(packing, []), "FROM duckdb_connection_count()"
-    for instance in known:
+    """Return a connection's instance. Nothing names that, but a new cursor adds to its connection count."""
+    instances, count_query = _INSTANCES.setdefault(packing, []), "FROM duckdb_connection_count()"
+    for instance in instances:
         with instance.connection.cursor() as observer:
-            before = ask(observer, count)
+            before = ask(observer, count_query)
             with connection.cursor():
-                if ask(observer, count) != before:
+                if ask(observer, count_query) != before:
                     return instance
-    known.append(_Instance(connection))
-    return known[-1]
+    instances.append(_Instance(connection))
+    return instances[-1]
 
 
 def _reduce_instance(instance: _Instance, packing: Packing) -> Any:
     with instance.connection.cursor() as cursor:
-        found = ask(cursor, f"{_DATABASES} ORDER BY database_name <> current_database(), database_oid")
-        if foreign := [name for name, _, _, kind in found if kind != "duckdb"]:
+        attached = ask(cursor, f"{_DATABASES} ORDER BY database_name <> current_database(), database_oid")
+        if foreign := [name for name, _, _, kind in attached if kind != "duckdb"]:
             raise DeviceError(f"it has the database {foreign[0]} attached, which is not DuckDB's own")
         databases = [
             (name, locate(os.path.abspath(path)) if path else content.read_database(cursor, name), read_only)
-            for name, path, read_only, _ in found
+            for name, path, read_only, _ in attached
         ]
         return _instance, (databases, [name for (name,) in ask(cursor, _EXTENSIONS)])
 
 
 class _Opening:
-    """Makes the instance again. A file that is being written is locked until the old process lets go."""
+    """An instance that is opened again. A file being written is locked until the old process lets go."""
 
     def __init__(self, databases: list[Any], extensions: list[str]) -> None:
         self._extensions = extensions
@@ -88,7 +88,7 @@ class _Opening:
 
     @functools.cached_property
     def root(self) -> Any:
-        """Each connection is a cursor of this one, so that closing one closes no other."""
+        """The connection of which all others are cursors, so that closing one closes no other."""
         for number, (name, source, read_only) in enumerate(self._databases):
             path = source if isinstance(source, str) else ":memory:"
             if not number:
@@ -126,7 +126,7 @@ def _give_result(connection: Any, result: Any) -> None:
 
 @contextlib.contextmanager
 def _result_set_aside(connection: Any) -> Iterator[Any]:
-    """A connection answers nothing else while it has unread rows, so they are read, and then put back."""
+    """Read a connection's unread rows and put them back afterwards. With any, it answers nothing else."""
     with interrupts.postponed():
         columns = [(name, str(kind)) for name, kind, *_ in connection.description or ()]
         try:
@@ -141,15 +141,15 @@ def _result_set_aside(connection: Any) -> Iterator[Any]:
 
 
 def _reads_python(definition: str | None) -> bool:
-    """Before DuckDB 2, such a view has no definition."""
+    """Whether a view reads a Python object. Before DuckDB 2, such a view has no definition."""
     return not definition or "_scan()" in definition or "__duckdb_source_" in definition
 
 
 def _frame(connection: Any, name: str) -> Any:
-    """A copy of the Python object that DuckDB reads under that name. None unless it has the same types."""
-    with contextlib.suppress(duckdb.Error, ImportError), duckdb.connect() as other:
+    """Copy the Python object that DuckDB reads under a name. Return None if the column types would change."""
+    with contextlib.suppress(duckdb.Error, ImportError), duckdb.connect() as scratch:
         relation = connection.sql(f"FROM {name}")
-        if other.from_df(frame := relation.df()).types == relation.types:
+        if scratch.from_df(frame := relation.df()).types == relation.types:
             return frame
     return None
 
@@ -178,7 +178,7 @@ def _reduce_connection(connection: Any, packing: Packing) -> Any:
         lost += [f"registered view {name}" for name, frame in frames.items() if frame is None]
         stored = content.definitions(connection, temporary=False)
         lost += [f"view {name}" for (_, name), sql in stored.items() if _reads_python(sql)]
-        changed = [one for one in ask(connection, _SETTINGS) if one not in settings]
+        changed = [setting for setting in ask(connection, _SETTINGS) if setting not in settings]
         variables = ask(connection, "SELECT name, value, type FROM duckdb_variables()")
         saved = {
             "settings": [
@@ -192,7 +192,9 @@ def _reduce_connection(connection: Any, packing: Packing) -> Any:
                     for name, value, kind in variables
                 ),
             ],
-            "frames": {name.split('"."')[-1][:-1]: one for name, one in frames.items() if one is not None},
+            "frames": {
+                name.split('"."')[-1][:-1]: frame for name, frame in frames.items() if frame is not None
+            },
             "temporary": (
                 {key: sql for key, sql in temporary.items() if key[1] not in views},
                 {name: content.read_rows(connection, name) for kind, name in temporary if kind == "table"},
@@ -237,47 +239,50 @@ def _connection(opening: _Opening, saved: dict[str, Any]) -> Any:
 
 
 def _holders(value: object, namespace: dict[str, Any]) -> list[Any]:
-    """The collector overlooks the tuples and dicts that hold nothing it tracks, as in DuckDB 1."""
-    address, found = id(value), gc.get_referrers(value)
-    for one in () if gc.is_tracked(value) else reachable(list(namespace.values())):
-        if not gc.is_tracked(one) and address in map(id, gc.get_referents(one)):
-            found.append(one)
-    return found
+    """Return the objects that refer to a value.
+
+    The collector overlooks the tuples and dicts that hold nothing it tracks, as in DuckDB 1.
+    """
+    address, holders = id(value), gc.get_referrers(value)
+    for candidate in () if gc.is_tracked(value) else reachable(list(namespace.values())):
+        if not gc.is_tracked(candidate) and address in map(id, gc.get_referents(candidate)):
+            holders.append(candidate)
+    return holders
 
 
 def _replace(old: object, new: object, namespace: dict[str, Any]) -> None:
-    """Wherever it is held. A connection cannot be made first and opened later."""
+    """Replace an object wherever it is held, since a connection cannot be made first and opened later."""
     if old is duckdb.default_connection():
         duckdb.set_default_connection(new)
     address = id(old)  # a closure over `old` would be among its holders
     for holder in _holders(old, namespace):
         if isinstance(holder, tuple):
-            parts = [new if id(one) == address else one for one in holder]
+            parts = [new if id(part) == address else part for part in holder]
             _replace(holder, tuple.__new__(type(holder), parts), namespace)
         elif isinstance(holder, list):
-            holder[:] = [new if id(one) == address else one for one in holder]
+            holder[:] = [new if id(part) == address else part for part in holder]
         elif isinstance(holder, types.CellType):
             holder.cell_contents = new
         else:
             table = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-            for key in [key for key, one in table.items() if id(one) == address]:
+            for key in [key for key, part in table.items() if id(part) == address]:
                 table[key] = new
-            for slot in (one for base in type(holder).__mro__ for one in vars(base).values()):
+            for slot in (attribute for base in type(holder).__mro__ for attribute in vars(base).values()):
                 with contextlib.suppress(AttributeError):  # empty, or read-only
                     if type(slot) is types.MemberDescriptorType and slot.__get__(holder) is old:
                         slot.__set__(holder, new)
 
 
 def _reduce_relation(relation: Any, packing: Packing) -> Any:
-    """Since DuckDB 2 it is a Python object that describes a query."""
+    """Reduce a relation, which since DuckDB 2 is a Python object that describes a query."""
     if "_handles" not in vars(type(relation)):
         raise Alive("relation")
     slots = [name for name in type(relation).__slots__ if name != "__weakref__"]
     state: dict[str, Any] = {name: getattr(relation, name) for name in slots}
     state["_version"] = -1  # so that it looks its names up again
     handles, frames = state["_handles"], {}
-    state["_handles"] = tuple(one for one in handles if isinstance(one, type(relation)))
-    if sources := [one.name for one in handles if not isinstance(one, type(relation))]:
+    state["_handles"] = tuple(handle for handle in handles if isinstance(handle, type(relation)))
+    if sources := [handle.name for handle in handles if not isinstance(handle, type(relation))]:
         readable = {getattr(state["_step"], "name", None), *(source for _, source in state["_captured"])}
         if _is_closed(relation._con) or not readable.issuperset(sources):
             raise Alive("relation over a Python object")

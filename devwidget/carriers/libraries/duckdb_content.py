@@ -11,9 +11,9 @@ from ...core.errors import DeviceError
 CAN_GIVE_WAY = False  # see worker/giving_way.py
 
 Definitions = dict[tuple[str, str], str]
-"""By kind and full name, the statement that creates each."""
+"""By an object's kind and full name, the statement that creates it."""
 Rows = tuple[bytes, Any]
-"""A Parquet file, and the table's fingerprint."""
+"""A table's rows as a Parquet file, and the table's fingerprint."""
 _KINDS = {"sequence": "sequences", "table": "tables", "view": "views", "index": "indexes"}
 
 
@@ -26,7 +26,7 @@ def literal(text: object) -> str:
 
 
 def ask(connection: Any, statement: str) -> list[Any]:
-    """Unlike `execute`, this leaves the connection's own result alone."""
+    """Return a statement's rows. Unlike `execute`, this leaves the connection's own result alone."""
     relation = connection.sql(statement)
     return [] if relation is None else list(relation.fetchall())
 
@@ -41,14 +41,14 @@ def scratch_file(content: bytes | None = None) -> Iterator[Path]:
 
 
 def definitions(connection: Any, *, temporary: bool) -> Definitions:
-    found: Definitions = {}
+    statements: Definitions = {}
     for kind, function in _KINDS.items():
-        own = "NOT internal" if kind in ("table", "view") else "true"
+        not_built_in = "NOT internal" if kind in ("table", "view") else "true"
         columns = f"database_name, schema_name, {kind}_name, sql"
-        where = f"{own} AND (database_name = 'temp') = {temporary}"
+        where = f"{not_built_in} AND (database_name = 'temp') = {temporary}"
         statement = f"SELECT {columns} FROM duckdb_{function}() WHERE {where} ORDER BY {kind}_oid"
-        found |= {(kind, quoted(*names)): sql for *names, sql in ask(connection, statement)}
-    return found
+        statements |= {(kind, quoted(*names)): sql for *names, sql in ask(connection, statement)}
+    return statements
 
 
 def fingerprint(connection: Any, table: str) -> Any:
@@ -56,14 +56,14 @@ def fingerprint(connection: Any, table: str) -> Any:
 
 
 def read_rows(connection: Any, table: str) -> Rows:
-    """As text, since Parquet lacks some of the types."""
+    """Read a table's rows as text, since Parquet lacks some of DuckDB's types."""
     with scratch_file() as path:
         ask(connection, f"COPY (SELECT COLUMNS(*)::VARCHAR FROM {table}) TO {literal(path)} (FORMAT parquet)")
         return path.read_bytes(), fingerprint(connection, table)
 
 
-def write(connection: Any, made: Definitions, tables: dict[str, Rows]) -> None:
-    for statement in made.values():
+def write(connection: Any, created: Definitions, tables: dict[str, Rows]) -> None:
+    for statement in created.values():
         ask(connection, statement)
     for table, (content, expected) in tables.items():
         with scratch_file(content) as path:
@@ -74,24 +74,27 @@ def write(connection: Any, made: Definitions, tables: dict[str, Rows]) -> None:
 
 
 def uncommitted(connection: Any, outsider: Any) -> tuple[Definitions, dict[str, Rows]]:
-    """What the open transaction has created, and the tables that it has changed."""
-    now, before = (definitions(one, temporary=False) for one in (connection, outsider))
-    made = {key: sql for key, sql in now.items() if key not in before}
+    """Return what the open transaction has created, and the rows of the tables that it has changed."""
+    now, before = (definitions(viewer, temporary=False) for viewer in (connection, outsider))
+    created = {key: sql for key, sql in now.items() if key not in before}
     changed = [
         name
         for kind, name in now
         if kind == "table"
-        and ((kind, name) in made or fingerprint(connection, name) != fingerprint(outsider, name))
+        and ((kind, name) in created or fingerprint(connection, name) != fingerprint(outsider, name))
     ]
-    others = "SELECT count(*) FROM duckdb_schemas() UNION ALL SELECT count(*) FROM duckdb_types()"
-    others += " UNION ALL SELECT count(*) FROM duckdb_functions() WHERE NOT internal"
-    here = quoted(*ask(connection, "SELECT current_database(), current_schema()")[0])
-    keys = "FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY'"
+    other_counts = "SELECT count(*) FROM duckdb_schemas() UNION ALL SELECT count(*) FROM duckdb_types()"
+    other_counts += " UNION ALL SELECT count(*) FROM duckdb_functions() WHERE NOT internal"
+    current_schema = quoted(*ask(connection, "SELECT current_database(), current_schema()")[0])
+    foreign_keys = "FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY'"
     obstacles = {
         "it has altered or dropped something": any(now.get(key) != sql for key, sql in before.items()),
-        "it has made a schema, a type or a macro": ask(connection, others) != ask(outsider, others),
-        "it has made something in another schema": any(not name.startswith(here) for _, name in made),
-        "the database has foreign keys": changed and ask(connection, keys),
+        "it has made a schema, a type or a macro": ask(connection, other_counts)
+        != ask(outsider, other_counts),
+        "it has made something in another schema": any(
+            not name.startswith(current_schema) for _, name in created
+        ),
+        "the database has foreign keys": changed and ask(connection, foreign_keys),
         "a table has generated columns": any("GENERATED ALWAYS" in now["table", name] for name in changed),
         "the connection has temporary tables": any(
             kind == "table" for kind, _ in definitions(connection, temporary=True)
@@ -100,7 +103,7 @@ def uncommitted(connection: Any, outsider: Any) -> tuple[Definitions, dict[str, 
     }
     if why := next((why for why, applies in obstacles.items() if applies), None):
         raise DeviceError(f"its open transaction cannot follow, since {why}; commit it or roll it back")
-    return made, {name: read_rows(connection, name) for name in changed}
+    return created, {name: read_rows(connection, name) for name in changed}
 
 
 def read_database(connection: Any, name: str) -> bytes:

@@ -1,4 +1,4 @@
-"""equinox's modules, which its `__new__` would mark for good as being initialised, and so as mutable."""
+"""The carrier of equinox's modules, which their `__new__` would leave mutable, as if still initialising."""
 
 import copyreg
 import sys

@@ -1,4 +1,4 @@
-"""What flax notes of a class when it is defined."""
+"""The carrier of the registrations that flax makes when a class is defined."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""HDF5 files and what is in them. One that is being written stays locked until the old process lets go."""
+"""The carrier of HDF5 files and their objects. A writable file is locked until the old process lets go."""
 
 import contextlib
 import io
@@ -23,12 +23,12 @@ class _Opening:
 
     def bind(self, member: Any, name: bytes | None) -> None:
         if not self.file:
-            made = _closed(type(member))
+            reopened = _closed(type(member))
         elif isinstance(member, h5py.AttributeManager):
-            made = self.file[name].attrs
+            reopened = self.file[name].attrs
         else:
-            made = self.file if name is None else self.file[name]
-        vars(member).update(vars(made))
+            reopened = self.file if name is None else self.file[name]
+        vars(member).update(vars(reopened))
 
 
 def _reduce(value: Any, packing: Packing) -> Any:
@@ -102,7 +102,7 @@ def _closed(kind: type) -> Any:
         file["type"] = file.create_dataset("data", (0,), "i1").dtype
         samples = file, file["/"], file["data"], file["type"], file.attrs
     closed = blank(kind)
-    vars(closed).update(vars(next(one for one in samples if issubclass(kind, type(one)))))
+    vars(closed).update(vars(next(sample for sample in samples if issubclass(kind, type(sample)))))
     return closed
 
 

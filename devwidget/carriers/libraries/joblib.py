@@ -1,4 +1,4 @@
-"""The settings that `joblib.parallel_config` has made outside a `with`."""
+"""The carrier of the settings that `joblib.parallel_config` has made outside a `with`."""
 
 import importlib
 import sys
@@ -30,9 +30,11 @@ CARRIER = JoblibCarrier()
 
 
 def _reduce_default(default: object, packing: Packing) -> Any:
-    """joblib tells by identity that a setting was not made."""
+    """Reduce a default setting by its name, since joblib tells by identity that it was not changed."""
     defaults = sys.modules["joblib.parallel"].default_parallel_config
-    return next(((_default, (name,)) for name, one in defaults.items() if one is default), NotImplemented)
+    return next(
+        ((_default, (name,)) for name, sentinel in defaults.items() if sentinel is default), NotImplemented
+    )
 
 
 @rebuilder("joblib.default")

@@ -1,4 +1,4 @@
-"""Keras 3. Its own pickling saves a model and loads it again, which parts it from all that it shares."""
+"""The carrier of Keras 3, whose own pickling saves and reloads a model, and so loses all that it shares."""
 
 import gc
 from collections.abc import Iterable, Mapping
@@ -15,10 +15,8 @@ from ...carry.api import RANDOM_STATE, Call, Carrier, Packing, Reducer, StateKey
 from ...core.errors import DeviceError
 
 _SETTINGS, _SESSION = StateKey("settings", "Keras's settings"), StateKey("session", "Keras's session")
-_CUSTOM, _SEEDS = (
-    StateKey("custom_objects", "Keras's custom objects"),
-    StateKey(RANDOM_STATE, "Keras's random state"),
-)
+_CUSTOM = StateKey("custom_objects", "Keras's custom objects")
+_SEEDS = StateKey(RANDOM_STATE, "Keras's random state")
 _OPTIONS = ("_FLOATX", "_EPSILON", "_IMAGE_DATA_FORMAT", "_MAX_EPOCHS", "_MAX_STEPS_PER_EPOCH")
 _REGISTRIES = ("GLOBAL_CUSTOM_OBJECTS", "GLOBAL_CUSTOM_NAMES")
 _COMPILED = ("train_function", "test_function", "predict_function")
@@ -60,22 +58,22 @@ CARRIER = KerasCarrier()
 
 
 def _session(key: StateKey) -> dict[str, Any]:
-    """The policy, the counts behind automatic names and so on, or else the seeds."""
+    """Return Keras's seeds for `_SEEDS`, and else its other global state, such as the dtype policy."""
     return {
         name: value
         for name, value in vars(global_state.GLOBAL_STATE_TRACKER).items()
-        if ("seed" in name) == (key == _SEEDS) and not name.startswith("_")  # those are by tensors' ids
+        if ("seed" in name) == (key == _SEEDS) and not name.startswith("_")  # keyed by tensors' ids
     }
 
 
 def _with_new_ids(table: Any, objects: Iterable[object]) -> Any:
-    """A copy of a set or dict of ids, which loads with the ids that the objects have then."""
-    new = {id(one): Call(id, one) for one in objects if id(one) in table}
+    """Copy a set or dict of ids so that it loads with the ids that the objects have in the new process."""
+    new_ids = {id(member): Call(id, member) for member in objects if id(member) in table}
     copy = type(table)()
     if isinstance(table, dict):
-        copy.update({new[key]: value for key, value in table.items() if key in new})
+        copy.update({new_ids[key]: value for key, value in table.items() if key in new_ids})
     else:
-        copy.update(new.values())
+        copy.update(new_ids.values())
     if hasattr(table, "tracker"):
         copy.tracker = table.tracker
     return copy
@@ -97,7 +95,7 @@ def _reduce_saveable(saveable: Any, packing: Packing) -> Any:
     if "_nnx_op_mapping" in state:
         state["_nnx_op_mapping"] = _with_new_ids(state["_nnx_op_mapping"], state["_operations"])
     if "_nodes_by_depth" in state:
-        operations = {str(id(one)): one for one in state["_operations"]}
+        operations = {str(id(operation)): operation for operation in state["_operations"]}
         keys = (key.partition("_") for key in state["_nodes"])
         nodes = [(operations[owner], rest) for owner, _, rest in keys if owner in operations]
         state["_nodes"] = Call(_node_keys, nodes)
@@ -115,11 +113,11 @@ def _blank_on(built_for: str, kind: type) -> Any:
 
 
 def _variables(optimizer: Any, ids: Iterable[int]) -> list[Any]:
-    """An optimizer may know by its id alone a variable that it is not to decay."""
-    own = list(vars(optimizer).get("_trainable_variables", ()))
-    if set(map(id, own)).issuperset(ids):
-        return own
-    return [one for one in gc.get_objects() if issubclass(type(one), backend.Variable)]
+    """Return Keras variables that include these ids. An optimizer may know a variable only by its id."""
+    trainable = list(vars(optimizer).get("_trainable_variables", ()))
+    if set(map(id, trainable)).issuperset(ids):
+        return trainable
+    return [candidate for candidate in gc.get_objects() if issubclass(type(candidate), backend.Variable)]
 
 
 @rebuilder("keras.node_keys")

@@ -1,4 +1,4 @@
-"""Lightning's Trainer and Fabric, whose connector ties strategy, accelerator and precision to a device."""
+"""The carrier of Lightning's Trainer and Fabric, whose connector ties their strategy to a device."""
 
 import importlib
 from typing import Any
@@ -35,7 +35,7 @@ def _note_trainer(trainer: Any, packing: Packing) -> Any:
     if model is not None and model._trainer is trainer:  # its own pickling drops this link
         packing.after_load(setattr, model, "trainer", trainer)
     return _note_connector(
-        connector, trainer, packing, trainer.profiler, model if _stays(connector) else None
+        connector, trainer, packing, trainer.profiler, model if _cannot_follow(connector) else None
     )
 
 
@@ -56,15 +56,15 @@ def _follow_loader(loader: Any, device: str) -> None:
 
 def _note_connector(connector: Any, owner: Any, packing: Packing, *other_parts: Any) -> Any:
     strategy, name = connector.strategy, type(owner).__name__
-    if _stays(connector):
+    if _cannot_follow(connector):
         keep_on_host(owner, packing, f"its {name} cannot follow")
     parts = (connector, strategy, _precision(strategy), *other_parts)
     packing.note_device(strategy.root_device, _follow, *parts, obstacle=_obstacle, name=name)
     return NotImplemented
 
 
-def _stays(connector: Any) -> bool:
-    """Whatever the new device is."""
+def _cannot_follow(connector: Any) -> bool:
+    """Whether a connector can follow to no device at all."""
     return _obstacle(connector, "cpu") is not None
 
 
@@ -74,7 +74,7 @@ def _precision(strategy: Any) -> Any:
 
 @rebuilder("lightning.obstacle")
 def _obstacle(connector: Any, kind: str) -> str | None:
-    strategy, accelerator = (type(one).__name__ for one in (connector.strategy, connector.accelerator))
+    strategy, accelerator = (type(part).__name__ for part in (connector.strategy, connector.accelerator))
     if strategy != "SingleDeviceStrategy" or accelerator not in _ACCELERATORS.values():
         return f"it uses a {strategy} with a {accelerator}; make a new one"
     return None if kind in _ACCELERATORS else f"Lightning has no accelerator for {kind}"

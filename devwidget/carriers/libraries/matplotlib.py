@@ -1,4 +1,4 @@
-"""matplotlib's settings, its backend, and the figures that pyplot or a widget has open."""
+"""The carrier of matplotlib's settings, its backend, and the figures that pyplot or a widget has open."""
 
 import contextlib
 import functools
@@ -45,8 +45,8 @@ class MatplotlibCarrier(Carrier):
         if not variables:  # a call, which has no use for the notebook's figures
             return pieces
         figures = {
-            StateKey(_FIGURE, f"pyplot's figure {number}", str(number)): (number, one.canvas.figure)
-            for number, one in _managers().items()
+            StateKey(_FIGURE, f"pyplot's figure {number}", str(number)): (number, manager.canvas.figure)
+            for number, manager in _managers().items()
         }
         return {_BACKEND: _backend(), **pieces, **figures}  # choosing a backend changes some settings
 
@@ -83,7 +83,7 @@ def _add_fonts(files: list[str]) -> None:
 
 
 def _backend() -> str | None:
-    """None if none is chosen yet."""
+    """Return the backend's name, or None if none is chosen yet."""
     name = dict.get(sys.modules["matplotlib"].rcParams, "backend")
     return _IPYTHONS_NAMES.get(name.removeprefix("module://"), name) if isinstance(name, str) else None
 
@@ -99,7 +99,7 @@ def _use_backend(name: str | None, shell: Any) -> None:
 
 
 def _managers() -> dict[Any, Any]:
-    """Those of pyplot's figures, by their numbers. The current one is the last."""
+    """Return the managers of pyplot's figures by their numbers, with the current figure's last."""
     helpers = sys.modules.get("matplotlib._pylab_helpers")
     return helpers.Gcf.figs if helpers else {}
 

@@ -1,4 +1,4 @@
-"""nest_asyncio's patches. They hold the running event loop, so copies of them would stop the next one."""
+"""The carrier of nest_asyncio's patches. It applies them anew, since they hold the old event loop."""
 
 import asyncio
 import sys

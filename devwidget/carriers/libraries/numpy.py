@@ -1,4 +1,4 @@
-"""NumPy arrays, with their views and the memory they share with tensors."""
+"""The carrier of NumPy's arrays, with their views and the memory that they share with tensors."""
 
 import functools
 import os
@@ -33,7 +33,7 @@ _RANDOM = StateKey(RANDOM_STATE, "NumPy's random state")
 
 
 def as_bytes(array: Any) -> Any:
-    """A contiguous array's memory. Not every dtype has a buffer format, but bytes do."""
+    """Return a contiguous array's memory as bytes, since not every dtype has a buffer format."""
     return array.reshape(-1, order="A").view(np.uint8)
 
 
@@ -83,7 +83,7 @@ CARRIER = NumpyCarrier()
 
 @functools.lru_cache(maxsize=256)
 def dtype_name(dtype: Any) -> str:
-    """A dtype's name, which NumPy takes microseconds to work out."""
+    """Return a dtype's name, which NumPy takes microseconds to work out."""
     return str(dtype)
 
 
@@ -98,7 +98,7 @@ def _note_only(array: Any, packing: Packing) -> Any:
 
 
 def _reduce_generator(generator: Any, packing: Packing) -> Any:
-    """Whatever holds the global generator must go on obeying `np.random.seed`."""
+    """Reduce the global generator by name, so that its holders go on obeying `np.random.seed`."""
     module = np.random.mtrand
     return (getattr, (module, "_rand")) if generator is vars(module)["_rand"] else NotImplemented
 
@@ -121,7 +121,7 @@ def _reduce_array(array: Any, packing: Packing) -> Any:
 
 
 def _reduce_memory(array: Any, packing: Packing) -> Any:
-    """Copy what an array covers. Arrays that overlap go on sharing that."""
+    """Reduce an array to the memory that it covers. Arrays that overlap go on sharing memory."""
     address, layout = array.ctypes.data, (array.shape, array.dtype, array.strides, array.flags.writeable)
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
     low = sum(reach for reach in reaches if reach < 0)
@@ -132,7 +132,7 @@ def _reduce_memory(array: Any, packing: Packing) -> Any:
 
 
 def _reduce_row(row: Any, packing: Packing) -> Any:
-    """A row of a structured array is a view of it, unlike other scalars."""
+    """Reduce a row of a structured array, which unlike other scalars is a view of its array."""
     table = row.base
     while isinstance(table, np.ndarray) and not table.flags.forc:
         table = table.base
@@ -148,15 +148,15 @@ def _row(table: Any, offset: int, dtype: Any, writeable: bool) -> Any:
 
 
 def _map_behind(array: Any) -> Any:
-    """The whole `np.memmap` of which it is a view."""
-    found = None
+    """Return the whole `np.memmap` of which an array is a view, or None."""
+    mapped = None
     while (array := getattr(array, "base", None)) is not None:
-        found = array if isinstance(array, np.memmap) and array.flags.forc else found
-    return found
+        mapped = array if isinstance(array, np.memmap) and array.flags.forc else mapped
+    return mapped
 
 
 def _is_array_with_attributes(kind: type) -> bool:
-    """Unless it pickles itself, or has more in it than a dict."""
+    """Whether a subclass adds only a `__dict__` to an array, and does not pickle itself."""
     hooks = ("__reduce__", "__reduce_ex__", "__setstate__")
     owners = {cls.__module__.partition(".")[0] for cls in kind.__mro__[:-1] if vars(cls).keys() & hooks}
     has_slots = any(vars(cls).get("__slots__") for cls in kind.__mro__)

@@ -1,6 +1,7 @@
-"""pandas' options, and its objects that share memory under copy-on-write.
+"""The carrier of pandas' options, and of its objects that share memory under copy-on-write.
 
-The sharing comes along with their arrays. Without pandas' own record of it, a write to one would show in all.
+The sharing comes along with their arrays. Without pandas' own record of it, a write to one object would show
+in all.
 """
 
 import sys
@@ -44,9 +45,11 @@ def _note_sharing(value: Any, packing: Packing) -> Any:
     shared = {place: id(record) for place, record in records.items() if record and record.has_reference()}
     # Its own pickling forgets an attribute such as `frame.name`.
     added = {
-        name: one for name, one in vars(value).items() if name[0] != "_" and not hasattr(type(value), name)
+        name: attribute
+        for name, attribute in vars(value).items()
+        if name[0] != "_" and not hasattr(type(value), name)
     }
-    for name in [name for name, one in added.items() if _declines_pickling(one)]:
+    for name in [name for name, attribute in added.items() if _declines_pickling(attribute)]:
         packing.remark(f"Without the attribute {name} of a frame, which cannot be saved")
         del added[name]
     if added:
@@ -57,7 +60,7 @@ def _note_sharing(value: Any, packing: Packing) -> Any:
 
 
 def _declines_pickling(value: object) -> bool:
-    """As the note does that patsy leaves on the frames inside a model with a formula."""
+    """Whether an object declines pickling, as patsy's note on the frames in a formula's model does."""
     try:
         value.__reduce_ex__(5)
     except Exception as error:

@@ -1,4 +1,7 @@
-"""Images. Their own pickling would read a lazy one, and forget its file, its format and its frames."""
+"""The carrier of Pillow's images.
+
+Their own pickling would read a lazy image, and forget its file, its format and its frames.
+"""
 
 import io
 from typing import Any
@@ -32,7 +35,7 @@ def _finish_drawing(drawing: Any, state: dict[str, Any]) -> None:
 
 
 def _reduce_font(font: Any, packing: Packing) -> Any:
-    """One that was read from a stream has used that up."""
+    """Reduce a font that was read from a stream by its bytes, since the stream is used up."""
     if not hasattr(font, "font_bytes"):
         return NotImplemented
     return type(font), (io.BytesIO(font.font_bytes), font.size, font.index, font.encoding, font.layout_engine)

@@ -1,4 +1,4 @@
-"""scikit-learn's settings."""
+"""The carrier of scikit-learn's settings."""
 
 import sys
 from collections.abc import Mapping

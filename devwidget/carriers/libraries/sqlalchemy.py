@@ -1,4 +1,4 @@
-"""SQLAlchemy's engines, without the statements that they have cached and the connections that are idle."""
+"""The carrier of SQLAlchemy's engines, which move without their cached statements and idle connections."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from ...carry.reducer_helpers import TableCarrier, by_attributes
 
 
 def _reduce_pool(pool: Any, packing: Packing) -> Any:
-    """It connects again when it is asked. A pool for a database in memory is of another class."""
+    """Reduce a `QueuePool`, which connects again on demand. A database in memory has another kind of pool."""
     idle = pool._pool
     return by_attributes(
         pool, _pool=type(idle)(idle.maxsize, idle.use_lifo), _overflow=pool._overflow - idle.qsize()
@@ -21,9 +21,7 @@ CARRIER = TableCarrier(
             (cache.capacity, cache.threshold, cache.size_alert),
         ),
         "sqlalchemy.QueuePool": _reduce_pool,
-        "sqlalchemy.symbol": lambda symbol, _: (
-            type(symbol),
-            (symbol.name,),
-        ),  # its number is a string's hash
+        # A symbol's number is a string's hash.
+        "sqlalchemy.symbol": lambda symbol, _: (type(symbol), (symbol.name,)),
     }
 )

@@ -1,4 +1,4 @@
-"""TensorBoard's writers. They make an event file when they first need one, and a run may have many."""
+"""The carrier of TensorBoard's writers. Each makes a new event file when needed, and a run may have many."""
 
 import functools
 import time
@@ -10,9 +10,9 @@ from ...carry.reducer_helpers import TableCarrier, by_attributes, on_release
 
 
 def _close(writer: Any) -> None:
-    """An event file is named after its second, and TensorBoard never goes back to an earlier name.
+    """Close a writer, and wait so that the next process does not start an event file in the same second.
 
-    So the next process must not start its own within the same second.
+    An event file is named after its second, and TensorBoard never goes back to an earlier name.
     """
     folders = list(writer.all_writers or ())
     writer.close()

@@ -1,4 +1,4 @@
-"""The limits that threadpoolctl has put on the native thread pools of BLAS and OpenMP."""
+"""The carrier of the limits that threadpoolctl has put on the native thread pools of BLAS and OpenMP."""
 
 import ctypes
 import importlib
@@ -37,7 +37,7 @@ def _noting_size(set_size: Callable[..., object], pool: Any, *args: Any, **kwarg
 
 
 def _usual_sizes(pool: Any) -> set[int | None]:
-    """The sizes that this machine and the environment can account for in a pool."""
+    """Return the sizes of a pool that this machine and the environment can account for."""
     settings = (*launch_environment().items(), *os.environ.items())
     asked = {int(value) for name, value in settings if name.endswith("_NUM_THREADS") and value.isdigit()}
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
@@ -59,7 +59,7 @@ class ThreadpoolCarrier(Carrier):
         return None
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
-        """A size that the user has not set comes from the machine and the environment, and stays behind."""
+        """Return the sizes that the user has set. Any other comes from the machine, and stays behind."""
         limited = filter(_is_limited, _pools()) if _unlimited or _unwatched else ()
         return {
             StateKey("threads", f"the threads of {os.path.basename(pool.filepath)}", pool.filepath): (
@@ -83,10 +83,10 @@ def _pools() -> list[Any]:
 
 @rebuilder("threadpoolctl.pool")
 def _pool(file: str, prefix: str) -> object:
-    """Another installation has the same library in another file."""
+    """Find a pool in this process. Another installation has the same library in another file."""
     if file.startswith(os.path.realpath(sys.prefix) + os.sep) and os.path.exists(file):
         ctypes.CDLL(file)  # its package may be imported only later
-    alike = [one for one in _pools() if one.prefix == prefix]
+    alike = [pool for pool in _pools() if pool.prefix == prefix]
     if not alike:
         raise DeviceError(f"{prefix} is not loaded there")
-    return next((one for one in alike if one.filepath == file), alike[0])
+    return next((pool for pool in alike if pool.filepath == file), alike[0])

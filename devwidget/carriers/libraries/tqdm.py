@@ -1,4 +1,4 @@
-"""Progress bars. An open one goes on counting, and only its last owner prints its last line."""
+"""The carrier of tqdm's bars. An open bar goes on counting, and only its last owner prints its last line."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ def _finish_bar(bar: Any, saved: tuple[dict[str, Any], bool, bool]) -> None:
 
 
 def _reduce_monitor(thread: Any, packing: Packing) -> Any:
-    """A subclass keeps this thread in an attribute, and starts one at its next bar if that is None."""
+    """Reduce the monitor thread to None. A subclass that holds None starts a new thread at its next bar."""
     return type(None), ()
 
 

@@ -1,4 +1,4 @@
-"""Objects with traits. Their own pickling would drop their observers and links."""
+"""The carrier of objects with traits, whose own pickling would drop their observers and links."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""transformers' models, its Trainer, and the arguments in which that keeps its device."""
+"""The carrier of transformers' models, its Trainer, and the `TrainingArguments` that hold the device."""
 
 import sys
 from typing import Any
@@ -35,15 +35,15 @@ def _note_model(model: Any, packing: Packing) -> Any:
 
 @rebuilder("transformers.register_recordable_outputs")
 def _register_recordable_outputs(model: Any) -> None:
-    """transformers fills this table in `__init__`; without the entry, hidden states come back as None."""
+    """Add a model to the table that `__init__` fills. Without that, hidden states come back as None."""
     registry = getattr(sys.modules.get("transformers.modeling_utils"), "_CAN_RECORD_REGISTRY", None)
-    if registry is not None:  # see private_names.py
+    if registry is not None:  # see compat/private_names.py
         registry[str(type(model)) if type(registry) is dict else model] = model._can_record_outputs
 
 
 @rebuilder("transformers.choose_kernels_again")
 def _choose_kernels_again(model: Any) -> None:
-    """Kernels from the hub are for one type of device. The next train() or eval() picks them anew."""
+    """Have the next train() or eval() pick the hub's kernels anew, since each is for one type of device."""
     model._kernels_mode = model._kernels_device = None
     model._use_kernels = device_type(LOADING.get().destination("torch")) != "xla"
 
@@ -56,7 +56,7 @@ def _note_trainer(trainer: Any, packing: Packing) -> Any:
 
 
 def _device_attribute(arguments: Any) -> str | None:
-    """Where a cached property keeps the device, which differs between versions."""
+    """Return the attribute in which the device is cached, whose name differs between versions."""
     return next((name for name in vars(arguments) if name.endswith("_setup_devices")), None)
 
 

@@ -1,4 +1,4 @@
-"""Triton's kernels. They arrive with their source, and compile again for the new card."""
+"""The carrier of Triton's kernels, which arrive with their source and compile again for the new card."""
 
 import collections
 import threading
@@ -43,6 +43,6 @@ def _set_state(function: Any, state: dict[str, Any]) -> None:
 
 
 def _reduce_tuner(tuner: Any, packing: Packing) -> Any:
-    """Another card has another best configuration, and `do_bench` is the old driver's."""
+    """Reduce an autotuner without its results and its `do_bench`, which are for the old card."""
     state = {name: value for name, value in vars(tuner).items() if name != "do_bench"}
     return blank, (type(tuner),), {**state, "cache": {}}

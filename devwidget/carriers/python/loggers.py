@@ -1,4 +1,4 @@
-"""Loggers: their levels, filters and handlers."""
+"""The carrier of loggers: their levels, filters and handlers."""
 
 import logging
 import sys
@@ -7,7 +7,7 @@ from typing import Any
 
 from ... import frameworks
 from ...carry.api import Carrier, Packing, Reducer, StateKey, rebuilder
-from ...carry.modules.patches import holding_users_objects
+from ...carry.modules.users_objects import holding_users_objects
 from ...core.modules import is_library, is_users
 
 _LEVELS = StateKey("levels", "the levels of the loggers")
@@ -44,44 +44,55 @@ class LoggingCarrier(Carrier):
         name, handlers, filters = state
         logger = logging.getLogger(name)
         replaced = [*_handlers(logger), *_filters(logger)]
-        handlers = [_counterpart(one, logger) for one in handlers]
-        logger.handlers = [*(one for one in logger.handlers if one not in replaced), *handlers]
-        logger.filters = [*(one for one in logger.filters if one not in replaced), *filters]
+        handlers = [_counterpart(handler, logger) for handler in handlers]
+        logger.handlers = [*(handler for handler in logger.handlers if handler not in replaced), *handlers]
+        logger.filters = [
+            *(log_filter for log_filter in logger.filters if log_filter not in replaced),
+            *filters,
+        ]
 
 
 CARRIER = LoggingCarrier()
 
 
 def _is_frameworks(logger: logging.Logger) -> bool:
-    """They set up many loggers from the environment, which a switch may change."""
+    """Whether a logger is a framework's, set up from the environment, which a switch may change."""
     return logger.name.partition(".")[0] in frameworks.PACKAGES
 
 
 def _handlers(logger: logging.Logger) -> list[logging.Handler]:
     return [
-        one
-        for one in logger.handlers
-        if is_users(type(one).__module__)
-        or isinstance(one, logging.FileHandler)
-        or not (_is_frameworks(logger) or isinstance(one, logging.NullHandler))
+        handler
+        for handler in logger.handlers
+        if is_users(type(handler).__module__)
+        or isinstance(handler, logging.FileHandler)
+        or not (_is_frameworks(logger) or isinstance(handler, logging.NullHandler))
     ]
 
 
 def _filters(logger: logging.Logger) -> list[Any]:
-    users = holding_users_objects(logger.filters, 2)
-    return [one for one in logger.filters if id(one) in users or type(one) is logging.Filter]
+    users_ids = holding_users_objects(logger.filters, 2)
+    return [
+        log_filter
+        for log_filter in logger.filters
+        if id(log_filter) in users_ids or type(log_filter) is logging.Filter
+    ]
 
 
 def _counterpart(handler: logging.Handler, logger: logging.Logger) -> logging.Handler:
-    """A library keeps its own handler in a global too, so the one that it has made here stays."""
+    """Return the library's own matching handler here, or else `handler`.
+
+    A library keeps its handler in a global too, so the one that it has made in this process must stay.
+    """
     library = sys.modules.get(logger.name.partition(".")[0])
     if library and is_library(library.__name__) and not isinstance(handler, logging.FileHandler):
-        for one in logger.handlers:
-            if type(one) is type(handler) and getattr(one, "stream", None) is getattr(
-                handler, "stream", None
-            ):
-                one.level, one.formatter, one.filters = handler.level, handler.formatter, handler.filters
-                return one
+        for existing in logger.handlers:
+            is_alike = type(existing) is type(handler)
+            if is_alike and getattr(existing, "stream", None) is getattr(handler, "stream", None):
+                existing.level = handler.level
+                existing.formatter = handler.formatter
+                existing.filters = handler.filters
+                return existing
     return handler
 
 

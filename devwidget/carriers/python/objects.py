@@ -37,11 +37,9 @@ from ...core import walk
 from ...core.errors import DeviceError
 from ...core.modules import is_users
 
-_RANDOM, _FILTERS = (
-    StateKey(RANDOM_STATE, "Python's random state"),
-    StateKey("warning_filters", "the warning filters"),
-)
-_WITHOUT_REFERENCES = 2  # later formats differ with the reference counts, so equal code would not look it
+_RANDOM = StateKey(RANDOM_STATE, "Python's random state")
+_FILTERS = StateKey("warning_filters", "the warning filters")
+_WITHOUT_REFERENCES = 2  # in marshal's later formats, equal code differs with its reference counts
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
 
@@ -76,8 +74,10 @@ class StandardCarrier(Carrier):
         for name in ("stdout", "stderr"):  # a host goes on writing to these
             stream = getattr(sys, name)
             inside = walk.reachable(stream) if is_users(type(stream).__module__) else ()
-            if kernels := next((one for one in inside if _is_kernels_stream(one) and one.name == name), None):
-                setattr(sys, name, kernels)
+            if kernels_stream := next(
+                (part for part in inside if _is_kernels_stream(part) and part.name == name), None
+            ):
+                setattr(sys, name, kernels_stream)
         return []
 
 
@@ -85,12 +85,12 @@ CARRIER = StandardCarrier()
 
 
 def _filters() -> list[Any]:
-    """A category goes by name, so that a filter which a library set does not import that library."""
+    """Return the warning filters with their categories by name, so that loading them imports no library."""
     in_force: Any = warnings.filters
     return [
-        (*one[:2], one[2].__module__, one[2].__name__, *one[3:])
-        for one in in_force
-        if definitions.is_importable(one[2])
+        (action, message, category.__module__, category.__name__, *rest)
+        for action, message, category, *rest in in_force
+        if definitions.is_importable(category)
     ]
 
 
@@ -98,7 +98,7 @@ def _set_filters(filters: list[Any]) -> None:
     warnings.resetwarnings()
     for action, message, home, name, module, line in reversed(filters):
         if category := getattr(sys.modules.get(home), name, None):
-            patterns = [getattr(one, "pattern", one) or "" for one in (message, module)]
+            patterns = [getattr(matcher, "pattern", matcher) or "" for matcher in (message, module)]
             warnings.filterwarnings(action, patterns[0], category, patterns[1], line)
 
 
@@ -115,7 +115,7 @@ def _reduce_code(code: types.CodeType, packing: Packing) -> Any:
 
 
 def _reduce_module(module: types.ModuleType, packing: Packing) -> Any:
-    """A library may give its module a class of its own, which cloudpickle does not take for a module."""
+    """Reduce by name a module with a class of its own, which cloudpickle does not take for a module."""
     name = vars(module).get("__name__")
     if name in sys.modules:
         packing.note_package(name)
@@ -128,7 +128,7 @@ def _is_kernels_stream(value: Any) -> TypeGuard[TextIO]:
 
 
 def _reduce_stream(stream: Any, packing: Packing) -> Any:
-    """The kernel's own counts even while a cell has put something else in its place."""
+    """Reduce a standard stream by name. The kernel's counts even while a cell has replaced it."""
     if _is_kernels_stream(stream):
         return getattr, (sys, stream.name)
     is_usual = type(stream) is io.TextIOWrapper
@@ -141,7 +141,7 @@ def _reduce_stream(stream: Any, packing: Packing) -> Any:
 
 
 def _reduce_view(view: Any, packing: Packing) -> Any:
-    """Of a dict, whose later changes it must show."""
+    """Reduce a view of a dict, whose later changes it must go on showing."""
     (mapping,) = gc.get_referents(view)
     base = OrderedDict if type(view).__name__.startswith("odict") else dict
     return getattr(base, type(view).__name__.rpartition("_")[2]), (mapping,)
@@ -157,7 +157,7 @@ def _reduce_memoryview(view: memoryview, packing: Packing) -> Any:
         return _memoryview, (view.tobytes(), 0, view.nbytes, view.format, view.shape)
     if not view.c_contiguous:
         raise DeviceError("a memoryview with gaps cannot be made again")
-    start, base = (ctypes.addressof(ctypes.c_char.from_buffer(one)) for one in (view, view.obj))
+    start, base = (ctypes.addressof(ctypes.c_char.from_buffer(memory)) for memory in (view, view.obj))
     return _memoryview, (view.obj, start - base, view.nbytes, view.format, view.shape)
 
 
@@ -189,12 +189,12 @@ def _context_variable(name: str, default: tuple[Any, ...], value: tuple[Any, ...
 
 
 def _reduce_url(url: Any, packing: Packing) -> Any:
-    """Python 3.15 cannot pickle one that it has unpickled."""
+    """Reduce a parsed URL, which Python 3.15 cannot pickle again once it has unpickled it."""
     return built(type(url), tuple(url), dict(walk.attributes(url)), across_pythons.set_known_attributes)
 
 
 def _reduce_scanner(scanner: Any, packing: Packing) -> Any:
-    """The native part of a `JSONDecoder`."""
+    """Reduce the native part of a `JSONDecoder`."""
     return _scanner, (dict(walk.attributes(scanner)),)
 
 
@@ -242,14 +242,16 @@ _REDUCERS: dict[type, Reducer] = {
     memoryview: _reduce_memoryview,
     **dict.fromkeys(weakref.ProxyTypes, _reduce_weak_proxy),
     **dict.fromkeys((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _reduce_weak_mapping),
-    weakref.WeakMethod: lambda one, _: (weakref.WeakMethod, (one(),)) if one() else (_dead_reference, ()),
-    functools.cached_property: lambda one, _: (
-        functools.cached_property,
-        (one.func,),
-        {"attrname": one.attrname},
+    weakref.WeakMethod: lambda method, _: (
+        (weakref.WeakMethod, (method(),)) if method() else (_dead_reference, ())
     ),
-    random.Random: lambda one, _: (
-        (getattr, (random, "_inst")) if one is vars(random)["_inst"] else NotImplemented
+    functools.cached_property: lambda cached, _: (
+        functools.cached_property,
+        (cached.func,),
+        {"attrname": cached.attrname},
+    ),
+    random.Random: lambda generator, _: (
+        (getattr, (random, "_inst")) if generator is vars(random)["_inst"] else NotImplemented
     ),
     random.SystemRandom: lambda *_: (random.SystemRandom, ()),
     weakref.ReferenceType: _reduce_weak_reference,

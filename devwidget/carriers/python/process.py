@@ -1,4 +1,4 @@
-"""The settings of the process itself, and of the parts of the standard library that keep theirs in C."""
+"""The carrier of the process's settings, and of those that the standard library keeps in C."""
 
 import contextlib
 import gc
@@ -12,7 +12,7 @@ from typing import Any
 
 from ...carry import garbage_collector, switch_interval
 from ...carry.api import Carrier, StateKey
-from ...carry.modules.patches import holding_users_objects
+from ...carry.modules.users_objects import holding_users_objects
 from ...core.platform import machine, processes
 
 
@@ -23,14 +23,22 @@ def _umask(_: object) -> int:
 
 
 def _signal_handlers(_: object) -> dict[int, Any]:
-    """The user's. The kernel sets the one for interrupts anew for each cell."""
-    handlers = {int(one): signal.getsignal(one) for one in signal.valid_signals() if one != signal.SIGINT}
-    users = holding_users_objects(list(handlers.values()), 2)
-    return {number: one for number, one in handlers.items() if id(one) in users or one is signal.SIG_IGN}
+    """Return the user's signal handlers, but for SIGINT's, which the kernel sets anew for each cell."""
+    handlers = {
+        int(number): signal.getsignal(number) for number in signal.valid_signals() if number != signal.SIGINT
+    }
+    users_ids = holding_users_objects(list(handlers.values()), 2)
+    return {
+        number: handler
+        for number, handler in handlers.items()
+        if id(handler) in users_ids or handler is signal.SIG_IGN
+    }
 
 
 def _set_signal_handlers(_: object, handlers: Mapping[int, Any]) -> None:
-    unset = {number: signal.SIG_DFL for number, one in _signal_handlers(None).items() if callable(one)}
+    unset = {
+        number: signal.SIG_DFL for number, handler in _signal_handlers(None).items() if callable(handler)
+    }
     for number, handler in (unset | dict(handlers)).items():
         if number in signal.valid_signals():  # a save may come from another system
             signal.signal(number, handler)
@@ -39,8 +47,8 @@ def _set_signal_handlers(_: object, handlers: Mapping[int, Any]) -> None:
 def _dialects(csv: Any) -> dict[str, dict[str, Any]]:
     dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()}
     return {
-        name: {one: getattr(found, one) for one in dir(found) if one[0] != "_"}
-        for name, found in dialects.items()
+        name: {option: getattr(dialect, option) for option in dir(dialect) if option[0] != "_"}
+        for name, dialect in dialects.items()
     }
 
 
@@ -86,7 +94,7 @@ _SETTINGS: dict[StateKey, tuple[str, Callable[[Any], Any], Callable[[Any, Any], 
     StateKey("switch_interval", "the switch interval"): (
         "sys",
         lambda _: switch_interval.users_interval(),
-        lambda _, one: sys.setswitchinterval(one),
+        lambda _, seconds: sys.setswitchinterval(seconds),
     ),
     StateKey("collector", "whether the collector is on"): (
         "gc",
@@ -110,11 +118,11 @@ _SETTINGS: dict[StateKey, tuple[str, Callable[[Any], Any], Callable[[Any, Any], 
     StateKey("csv_dialects", "the csv dialects"): ("csv", _dialects, _set_dialects),
     StateKey("start_method", "the start method of processes"): (
         "multiprocessing",
-        lambda one: one.get_start_method(allow_none=True),
-        lambda one, method: one.set_start_method(method, force=True),
+        lambda module: module.get_start_method(allow_none=True),
+        lambda module, method: module.set_start_method(method, force=True),
     ),
 }
-"""For each, its module, and how to read and write it."""
+"""For each setting: its module, the function that reads it, and the function that writes it."""
 
 
 class ProcessCarrier(Carrier):

@@ -1,4 +1,7 @@
-"""Compressed files and archives. A reader decompresses up to its place again, and a writer goes on."""
+"""Reducers for compressed files and archives.
+
+A reader decompresses up to its old position again, and a writer goes on where it was.
+"""
 
 import io
 import os
@@ -9,7 +12,7 @@ from typing import Any
 
 from ...carry.api import Alive, Packing, Reducer, blank, rebuilder
 from ...carry.ownership import flushing
-from ...carry.ownership.wrapping import require
+from ...carry.ownership.staying_behind import require
 from ...carry.reducer_helpers import built, by_attributes, on_release, on_take_over
 from ...core.errors import DeviceError
 from ...core.platform import descriptors, files
@@ -19,11 +22,12 @@ _UNFINISHED = "it is in the middle of writing {}, which only this process can fi
 
 
 def _without(value: object, *names: str) -> dict[str, Any]:
-    return {name: None if name in names else one for name, one in vars(value).items()}
+    """Return an object's attributes, with None for the named ones."""
+    return {name: None if name in names else attribute for name, attribute in vars(value).items()}
 
 
 def _refuse_unfinished(packing: Packing) -> None:
-    """Its file has no end yet, and nobody may ever load this to write one."""
+    """Refuse an archive being written if the snapshot lasts, since nobody may ever load and finish it."""
     if packing.purpose.lasts:
         raise Alive("archive that is being written")
 
@@ -32,30 +36,32 @@ def _reduce_compressed(file: Any, packing: Packing) -> Any:
     state = _without(file, "_buffer", "compress", "_compressor")
     if file.closed:
         return built(blank, (type(file),), state)
-    under = file.fileobj if "fileobj" in state else file._fp
+    underlying = file.fileobj if "fileobj" in state else file._fp
     if file.readable():
-        require(under, packing)
-        if not getattr(under, "seekable", bool)():
+        require(underlying, packing)
+        if not getattr(underlying, "seekable", bool)():
             raise Alive("stream")
         reader = file._buffer.raw
         recipe: Any = (), {}
         if "fileobj" not in state:
             recipe = (reader._decomp_factory, reader._trailing_error), reader._decomp_args
-        return built(blank, (type(file),), (state, under, type(reader), recipe, file.tell()), _finish_reader)
+        return built(
+            blank, (type(file),), (state, underlying, type(reader), recipe, file.tell()), _finish_reader
+        )
     _refuse_unfinished(packing)
     return _reduce_gzip_writer(file, packing) if "fileobj" in state else _reduce_stream_writer(file, packing)
 
 
 @rebuilder("io.finish_compressed_reader")
 def _finish_reader(file: Any, saved: tuple[Any, ...]) -> None:
-    state, under, reader, (arguments, keywords), position = saved
-    under.seek(0)
-    vars(file).update(state, _buffer=io.BufferedReader(reader(under, *arguments, **keywords)))
+    state, underlying, reader, (arguments, keywords), position = saved
+    underlying.seek(0)
+    vars(file).update(state, _buffer=io.BufferedReader(reader(underlying, *arguments, **keywords)))
     file._buffer.seek(position)
 
 
 def _reduce_gzip_writer(file: Any, packing: Packing) -> Any:
-    """After a flush, a new compressor can continue the same stream."""
+    """Reduce a gzip writer. After a flush, a new compressor can continue the same stream."""
     flushing.flush(file)
     require(file.fileobj, packing)
     on_release(packing, lambda: vars(file).update(fileobj=None))  # closed, without a trailer
@@ -72,17 +78,19 @@ def _finish_gzip_writer(file: Any, state: dict[str, Any]) -> None:
 
 
 def _reduce_stream_writer(file: Any, packing: Packing) -> Any:
-    """A bz2, xz or zstd file may hold several streams. The old process ends its one."""
-    under = file._fp
-    is_on_disk = isinstance(under, io.BufferedWriter) and os.fstat(under.fileno()).st_nlink
-    if not is_on_disk or str(under.name).endswith(".lzma"):
+    """Reduce a bz2, xz or zstd writer. Such a file may hold several streams, so the old one is ended."""
+    underlying = file._fp
+    is_on_disk = isinstance(underlying, io.BufferedWriter) and os.fstat(underlying.fileno()).st_nlink
+    if not is_on_disk or str(underlying.name).endswith(".lzma"):
         raise DeviceError(_UNFINISHED.format("a compressed stream"))
-    require(under, packing)
+    require(underlying, packing)
     # By the time that it is ended, a full disk could no longer stop the switch.
-    free = files.free_bytes(Path(descriptors.path_of(under.fileno()) or ".").parent)
+    free = files.free_bytes(Path(descriptors.path_of(underlying.fileno()) or ".").parent)
     if free is not None and free < min(file.tell(), _MOST_HELD_BACK) + io.DEFAULT_BUFFER_SIZE:
-        raise DeviceError(f"the disk may be too full for the end of {under.name}, so make room and try again")
-    on_release(packing, lambda: (file.close(), under.flush()), first=True)
+        raise DeviceError(
+            f"the disk may be too full for the end of {underlying.name}, so make room and try again"
+        )
+    on_release(packing, lambda: (file.close(), underlying.flush()), first=True)
     state = _without(file, "_compressor")
     return built(blank, (type(file),), (state, type(file._compressor)), _finish_stream_writer)
 

@@ -1,7 +1,7 @@
 """The carrier of the resources that any kernel may hold."""
 
 from ...carry.reducer_helpers import TableCarrier, reduce_staying
-from . import archives, files, finished, formats, locks, tasks
+from . import archives, files, finished_work, formats, locks, tasks
 
 CARRIER = TableCarrier(
     {"devwidget.Stays": reduce_staying}
@@ -10,5 +10,5 @@ CARRIER = TableCarrier(
     | formats.REDUCERS
     | locks.REDUCERS
     | tasks.REDUCERS
-    | finished.REDUCERS
+    | finished_work.REDUCERS
 )

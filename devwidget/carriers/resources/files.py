@@ -1,4 +1,4 @@
-"""Open files, one layer at a time, so that what shares a layer goes on sharing it."""
+"""Reducers for open files. Each layer moves by itself, so that objects which share one go on sharing it."""
 
 import contextlib
 import ctypes
@@ -14,14 +14,14 @@ from typing import Any
 
 from ...carry.api import LOADING, Alive, Gone, Packing, Reducer, blank, rebuilder
 from ...carry.ownership import flushing
-from ...carry.ownership.wrapping import require
+from ...carry.ownership.staying_behind import require
 from ...carry.reducer_helpers import built, by_attributes, find, on_release, on_take_over, refuse_in_call
 from ...compat import text_files
 from ...core.modules import is_users
 from ...core.platform import descriptors, files
 
 Source = tuple[str | None, files.Identity, Any]
-"""A file's path and identity. One that has no name comes with its content."""
+"""A file's path and identity, and its content if it has no name."""
 _BUFFERS = (io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 _TEXT_NUMBERS = ("chunk_size", "telling", "encoding_start_of_stream", "decoded_chars_used", "b2cratio")
 _TEXT_OBJECTS = ("decoded_chars", "snapshot")
@@ -71,13 +71,13 @@ def _reduce_raw(file: io.FileIO, packing: Packing) -> Any:
 
 
 def _detach(file: io.FileIO) -> None:
-    """What the layers above or a library's exit handler still write goes nowhere, and raises no error."""
+    """Point a file's descriptor elsewhere, so that late writes, as by an exit handler, vanish quietly."""
     with io.FileIO(files.nameless_file()) as nowhere:
         os.dup2(nowhere.fileno(), file.fileno(), inheritable=False)
 
 
 def _check_changes(source: Source, flags: int, position: int) -> bool:
-    """Nothing that was written since the save may be overwritten. Returns whether writing follows the end."""
+    """Raise if writing on would overwrite changes since the save. Return whether writing follows the end."""
     (path, saved, _), loading = source, LOADING.get()
     if not (path and loading.purpose.lasts) or path == os.devnull:
         return False
@@ -140,7 +140,7 @@ def _closed_raw(kind: type, mode: str) -> Any:
 
 @contextlib.contextmanager
 def _as_if_open(file: Any) -> Iterator[None]:
-    """No layer can be built on a closed file."""
+    """Make a closed file seem open inside this block, since no layer can be built on a closed file."""
     answers = dict.fromkeys(("readable", "writable", "seekable", "tell"), lambda: True) if file.closed else {}
     vars(file).update(answers)
     yield
@@ -219,7 +219,10 @@ def _text(kind: type, buffer: Any, options: tuple[Any, ...], place: dict[str, An
 
 
 def _reduce_in_memory(file: Any, packing: Packing) -> Any:
-    """Having a reducer also gets it pickled again after the trials, in which its wrappers are flushed."""
+    """Reduce a `BytesIO` or `StringIO`.
+
+    Having a reducer also gets it pickled again after the trials, in which its wrappers are flushed.
+    """
     return built(_closed_in_memory, (type(file),), dict(vars(file))) if file.closed else NotImplemented
 
 
@@ -232,7 +235,7 @@ def _closed_in_memory(kind: type) -> Any:
 
 
 def _reduce_other_stream(file: Any, packing: Packing) -> Any:
-    """The user's own kind of stream is an ordinary object, but for the `close` that collecting it calls."""
+    """Reduce the user's own kind of stream as an ordinary object, whose `close` must not run here."""
     for name in ("stdout", "stderr"):
         if file is getattr(sys, name):
             return getattr, (sys, name)
@@ -246,7 +249,9 @@ def _reduce_other_stream(file: Any, packing: Packing) -> Any:
 def _reduce_temporary(wrapper: Any, packing: Packing) -> Any:
     require(wrapper.file, packing)
     # The others are the file's attributes and methods, which it has looked up.
-    state = {name: one for name, one in vars(wrapper).items() if not hasattr(one, "_closer")}
+    state = {
+        name: attribute for name, attribute in vars(wrapper).items() if not hasattr(attribute, "_closer")
+    }
     return built(blank, (type(wrapper),), state)
 
 
@@ -274,7 +279,7 @@ def _miss_folder(path: str) -> None:
 
 
 def _address_of(memory: mmap.mmap) -> int:
-    """The start of a map, which ctypes itself tells only for a writable one."""
+    """Return the address of a memory map, which ctypes itself tells only for a writable one."""
     address, size = ctypes.c_void_p(), ctypes.c_ssize_t()
     ctypes.pythonapi.PyObject_AsReadBuffer(
         ctypes.py_object(memory), ctypes.byref(address), ctypes.byref(size)

@@ -1,11 +1,11 @@
-"""Readers and writers that have a format, and leave the rest to a file."""
+"""Reducers for the readers and writers that put a format on a file: csv, codecs and shelve."""
 
 import io
 import types
 from typing import Any
 
 from ...carry.api import Alive, Packing, Reducer, rebuilder
-from ...carry.ownership.wrapping import require
+from ...carry.ownership.staying_behind import require
 from ...carry.pickling.placeholders import Placeholder
 from ...carry.reducer_helpers import by_attributes, refuse_in_call
 from ...compat import members, referents
@@ -15,7 +15,7 @@ _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting sk
 
 
 def _parts(table: Any) -> tuple[Any, dict[str, Any]]:
-    """What it reads from or writes with, and its dialect."""
+    """Return what a csv reader or writer reads from or writes with, and its dialect."""
     if not referents.CSV_STREAMS.works():
         raise Alive(f"csv {type(table).__name__}")
     return referents.csv_stream(table), {name: getattr(table.dialect, name) for name in _DIALECT.split()}
@@ -62,7 +62,7 @@ def _writer(write: Any, dialect: dict[str, Any]) -> Any:
 
 def _reduce_recoding(file: Any, packing: Packing) -> Any:
     parts = [file, *vars(file).values()]
-    if any(name.startswith("_multibytecodec.") for one in parts for name in library_names(type(one))):
+    if any(name.startswith("_multibytecodec.") for part in parts for name in library_names(type(part))):
         raise Alive("file")
     require(file.stream, packing)
     return by_attributes(file)

@@ -1,6 +1,6 @@
-"""Locks and queues. Whoever waits for one stays behind, so they arrive with nobody waiting.
+"""Reducers for locks and queues. Waiting threads stay behind, so these arrive with nobody waiting.
 
-Events, semaphores and `queue.Queue` are ordinary objects that hold these.
+Events, semaphores and `queue.Queue` are ordinary objects that hold locks.
 """
 
 import collections
@@ -11,7 +11,7 @@ import threading
 from typing import Any
 
 from ...carry.api import Alive, Packing, Reducer, blank, rebuilder
-from ...carry.ownership.wrapping import require
+from ...carry.ownership.staying_behind import require
 from ...carry.reducer_helpers import added_attributes, built, by_attributes
 from ...compat import referents
 from ...core.modules import frames_outwards, is_users, module_of
@@ -33,11 +33,11 @@ def _is_in_a_threads_reach(lock: object) -> bool:
     roots = [
         [*frame.f_locals.values(), *map(frame.f_globals.get, globals_read(frame.f_code))] for frame in frames
     ]
-    return any(one is lock for one in reachable(roots))
+    return any(part is lock for part in reachable(roots))
 
 
 def _reduce_lock(lock: Any, packing: Packing) -> Any:
-    """It does not know its owner. Had a thread taken it, nobody would ever release it."""
+    """Reduce a plain lock, which does not know its owner. Taken by a thread, it would never be released."""
     if lock.locked() and _is_in_a_threads_reach(lock):
         if not _comes_free(lock):
             raise Alive(_HELD)
@@ -78,7 +78,7 @@ def _reduce_barrier(barrier: Any, packing: Packing) -> Any:
 
 
 def _reduce_local(local: Any, packing: Packing) -> Any:
-    """With this thread's values. A subclass keeps the arguments with which it sets up each other thread."""
+    """Reduce a `threading.local` with this thread's values, and a subclass's arguments for other threads."""
     arguments: Any = (), {}
     if type(local).__init__ is not object.__init__:
         referents.LOCALS.require()
@@ -108,7 +108,7 @@ def _fill(waiting: Any, state: tuple[list[Any], dict[str, Any]]) -> None:
 
 
 def _reduce_loop_bound(value: Any, packing: Packing) -> Any:
-    """It binds itself to the new loop when it is first used."""
+    """Reduce an asyncio lock or queue, which binds itself to the new loop when it is first used."""
     nobody = {name: collections.deque[Any]() for name in ("_waiters", "_getters", "_putters")}
     return by_attributes(value, _loop=None, **nobody)
 

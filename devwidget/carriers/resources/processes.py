@@ -1,4 +1,4 @@
-"""What `multiprocessing` makes. The children end with the old process, and a pool starts new ones."""
+"""The carrier of `multiprocessing`. Children end with the old process, and a pool starts new ones."""
 
 import ctypes
 import multiprocessing
@@ -23,21 +23,21 @@ from ...core.platform import descriptors
 from .tasks import BUSY, rebuild_thread, soon
 
 
-def _own_classes(kind: type) -> list[Any]:
+def _standard_bases(kind: type) -> list[Any]:
     return [base for base in kind.__mro__ if base.__module__.startswith(("multiprocessing.", "concurrent."))]
 
 
 def _added(value: object) -> dict[str, Any]:
-    return added_attributes(value, *_own_classes(type(value)))
+    return added_attributes(value, *_standard_bases(type(value)))
 
 
 def _start_method(lock: Any) -> str:
-    """A lock keeps its name only for children that are not forked."""
+    """Return the start method that a lock is for. It keeps a name only if children are not forked."""
     return "spawn" if lock._semlock.name else "fork"
 
 
 def _context(method: str) -> Any:
-    """Windows has only one, and its locks have no name either."""
+    """Return a start method's context, or spawn's: Windows has no other, and its locks have no name."""
     return multiprocessing.get_context(
         method if method in multiprocessing.get_all_start_methods() else "spawn"
     )
@@ -53,7 +53,7 @@ def _reduce_semaphore(lock: Any, packing: Packing) -> Any:
 @rebuilder("multiprocessing.semaphore")
 def _semaphore(kind: type, sort: int, value: int, limit: int, taken: int, method: str) -> Any:
     lock = blank(kind)
-    _own_classes(kind)[-1].__init__(lock, sort, value, limit, ctx=_context(method))
+    _standard_bases(kind)[-1].__init__(lock, sort, value, limit, ctx=_context(method))
     for _ in range(taken):
         lock.acquire()
     return lock
@@ -97,7 +97,7 @@ def _shared(element: Any, length: int | None, content: bytes, lock: Any) -> Any:
 
 
 def _count_messages(data: bytes) -> int | None:
-    """None if the last is not whole."""
+    """Count the messages in a pipe's data. Return None if the last one is not whole."""
     count = position = 0
     while position + 4 <= len(data):
         count, position = count + 1, position + 4 + struct.unpack_from("!I", data, position)[0]
@@ -105,7 +105,7 @@ def _count_messages(data: bytes) -> int | None:
 
 
 def _reduce_queue(waiting: Any, packing: Packing) -> Any:
-    """Its items are read where they wait, in its pipe."""
+    """Reduce a queue, reading its items in its pipe without taking them out."""
     refuse_in_call(packing, "queue")
     is_closed = waiting._reader.closed or getattr(waiting, "_closed", False)
 
@@ -115,19 +115,19 @@ def _reduce_queue(waiting: Any, packing: Packing) -> Any:
             return None
         return (data, count) if is_closed or count == getattr(waiting, "qsize", lambda: count)() else None
 
-    if not (soon(content) and (found := content())):
+    if not (soon(content) and (peeked := content())):
         raise DeviceError("it holds a queue with more items than can be read without taking them out")
     state = _added(waiting)
     if hasattr(waiting, "_unfinished_tasks"):
         state["_unfinished_tasks"] = waiting._unfinished_tasks
     options = [waiting._maxsize] if hasattr(waiting, "_maxsize") else []
-    return built(_queue, (type(waiting), options, _start_method(waiting._rlock), *found, is_closed), state)
+    return built(_queue, (type(waiting), options, _start_method(waiting._rlock), *peeked, is_closed), state)
 
 
 @rebuilder("multiprocessing.queue")
 def _queue(kind: type, options: list[int], method: str, data: bytes, count: int, is_closed: bool) -> Any:
     waiting = blank(kind)
-    _own_classes(kind)[0].__init__(waiting, *options, ctx=_context(method))
+    _standard_bases(kind)[0].__init__(waiting, *options, ctx=_context(method))
     if data:
         os.write(waiting._writer.fileno(), data)
     for _ in range(count if options else 0):
@@ -143,7 +143,7 @@ def _reduce_process(process: Any, packing: Packing) -> Any:
     if not process._closed and process.is_alive():
         raise Alive("process")
     names = ("_target", "_args", "_kwargs", "_name", "_closed")
-    state = _added(process) | {name: one for name, one in vars(process).items() if name in names}
+    state = _added(process) | {name: attribute for name, attribute in vars(process).items() if name in names}
     if child := process._popen:
         state["_popen"] = blank(type(child))
         vars(state["_popen"]).update(pid=child.pid, returncode=child.returncode, finalizer=None)
@@ -169,14 +169,14 @@ def _reduce_pool(pool: Any, packing: Packing) -> Any:
 
 @rebuilder("multiprocessing.finish_pool")
 def _finish_pool(pool: Any, state: dict[str, Any]) -> None:
-    """It is a pool that has ended, until its children can be forked with all of the notebook in them."""
+    """Make a pool look ended until the take-over, when its children are forked from the whole notebook."""
     ended = rebuild_thread(threading.Thread, "ended", True, True)
     vars(pool).update(state, _pool=[], _cache={}, _terminate=bool)
     vars(pool).update(dict.fromkeys(("_worker_handler", "_task_handler", "_result_handler"), ended))
     if pool._state == "RUN":
         pool._state = "TERMINATE"
         options = pool._processes, pool._initializer, pool._initargs, pool._maxtasksperchild, pool._ctx
-        on_take_over("a pool", lambda: _own_classes(type(pool))[-1].__init__(pool, *options))
+        on_take_over("a pool", lambda: _standard_bases(type(pool))[-1].__init__(pool, *options))
 
 
 def _reduce_result(result: Any, packing: Packing) -> Any:
@@ -197,7 +197,7 @@ def _reduce_executor(pool: Any, packing: Packing) -> Any:
 @rebuilder("multiprocessing.executor")
 def _executor(kind: type, size: int, context: Any) -> Any:
     pool = blank(kind)
-    _own_classes(kind)[0].__init__(pool, size, context)
+    _standard_bases(kind)[0].__init__(pool, size, context)
     return pool
 
 

@@ -30,7 +30,7 @@ class _UnreadRows:
 
 
 def _unread_rows(cursor: Any) -> list[Any] | None:
-    """None if it is closed."""
+    """Return a cursor's remaining rows without consuming them, or None if the cursor is closed."""
 
     def read() -> list[Any]:
         if not cursor.connection.in_transaction:
@@ -112,9 +112,9 @@ class SqliteCarrier(TableCarrier):
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         added = {
             table: {
-                key: one
-                for key, one in getattr(sqlite3, table).items()
-                if not str(getattr(one, "__module__", "")).startswith(("sqlite3.", "IPython."))
+                key: function
+                for key, function in getattr(sqlite3, table).items()
+                if not str(getattr(function, "__module__", "")).startswith(("sqlite3.", "IPython."))
             }
             for table in ("adapters", "converters")
         }

@@ -1,4 +1,4 @@
-"""SQLite connections. What is uncommitted is written again, into a transaction of the new connection."""
+"""Moving SQLite connections. Uncommitted changes are written again, in a new connection's transaction."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ _PRAGMAS = (
 )
 _PRAGMAS_OF_EACH = "cache_size journal_mode locking_mode mmap_size secure_delete synchronous"
 _USUAL_AUTOCOMMIT = -1
-"""It is left out, since Python 3.11 has no other."""
+"""The default of `autocommit`, which is left out since Python 3.11 has no other value."""
 _LARGEST_WITH_TRANSACTION = 256 << 20
 _LARGEST_UNSPILLED = 1 << 20
 """A temporary database that is larger may have pages in a file, which a fork would share."""
@@ -72,24 +72,24 @@ def _size(connection: _Connection, schema: str) -> int:
 
 
 def _callbacks(connection: _Connection) -> list[Stays]:
-    """SQLite tells their names, but does not give them back."""
+    """Return the user's functions and collations, as left behind: SQLite tells only their names."""
 
-    def names(one: _Connection) -> set[str]:
-        functions = {f"function {row[0]}" for row in ask(one, "PRAGMA function_list") if not row[1]}
-        return functions | {f"collation {row[1]}" for row in ask(one, "PRAGMA collation_list")}
+    def names(database: _Connection) -> set[str]:
+        functions = {f"function {row[0]}" for row in ask(database, "PRAGMA function_list") if not row[1]}
+        return functions | {f"collation {row[1]}" for row in ask(database, "PRAGMA collation_list")}
 
     with contextlib.closing(sqlite3.connect(":memory:")) as plain:
-        found = sorted(names(connection) - names(plain))
+        added = sorted(names(connection) - names(plain))
     factories = connection.row_factory, connection.text_factory, *getattr(connection, "__dict__", {}).values()
     if any(function not in factories for function in native.callbacks(connection)):
-        found.append("callback")
-    return [Stays(f"SQL {name}") for name in found]
+        added.append("callback")
+    return [Stays(f"SQL {name}") for name in added]
 
 
 def _committed(
     connection: _Connection, files: dict[str, str], written: list[str]
 ) -> tuple[bytes | None, dict[str, Any]]:
-    """The databases that have no file: the main one as an image, and the content of the others."""
+    """Read the databases that have no file: the main one as an image, and the content of the others."""
     schemas = [name for name, path in files.items() if not path]
 
     def read() -> tuple[bytes | None, dict[str, Any]]:
@@ -115,7 +115,9 @@ def _committed(
 
 
 def _check(connection: _Connection, name: str, path: str, is_written: bool, packing: Packing) -> None:
-    is_virtual = any(one[2].startswith("CREATE VIRTUAL") for one in content.definitions(connection, name))
+    is_virtual = any(
+        definition[2].startswith("CREATE VIRTUAL") for definition in content.definitions(connection, name)
+    )
     if is_written and path:
         refuse_later_replay(packing)
     if is_written and is_virtual:
@@ -132,11 +134,11 @@ def _check(connection: _Connection, name: str, path: str, is_written: bool, pack
 
 
 def _refuse_savepoints(connection: _Connection) -> None:
-    """The state at a savepoint cannot be read without rolling back to it."""
-    found = native.has_savepoint(connection)
-    if found is None:
+    """Raise if there is a savepoint, whose state cannot be read without rolling back to it."""
+    has_savepoint = native.has_savepoint(connection)
+    if has_savepoint is None:
         raise _refusal("this build of SQLite does not show whether it has savepoints")
-    if found:
+    if has_savepoint:
         raise _refusal("it has a savepoint that is not released")
 
 
@@ -157,10 +159,13 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
     written = [name for name in files if native.may_have_written(connection, name)]
     for name, path in files.items():
         _check(connection, name, path, name in written, packing)
-    with ThreadPoolExecutor(1) as other:
-        is_shared = other.submit(serves_this_thread, connection).result()
-    each = [
-        f"{quoted(name)}.{one}" for name, path in files.items() if path for one in _PRAGMAS_OF_EACH.split()
+    with ThreadPoolExecutor(1) as other_thread:
+        is_shared = other_thread.submit(serves_this_thread, connection).result()
+    file_pragmas = [
+        f"{quoted(name)}.{pragma}"
+        for name, path in files.items()
+        if path
+        for pragma in _PRAGMAS_OF_EACH.split()
     ]
     saved = {
         "files": {
@@ -169,11 +174,11 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
         },
         "options": {"detect_types": native.detect_types(connection), "check_same_thread": not is_shared},
         "modes": {
-            one: getattr(connection, one)
-            for one in ("isolation_level", "autocommit")
-            if getattr(connection, one, _USUAL_AUTOCOMMIT) != _USUAL_AUTOCOMMIT
+            mode: getattr(connection, mode)
+            for mode in ("isolation_level", "autocommit")
+            if getattr(connection, mode, _USUAL_AUTOCOMMIT) != _USUAL_AUTOCOMMIT
         },
-        "pragmas": {name: _pragma(connection, name) for name in (*_PRAGMAS.split(), *each)},
+        "pragmas": {name: _pragma(connection, name) for name in (*_PRAGMAS.split(), *file_pragmas)},
         "query_only": _pragma(connection, "query_only"),
         "ignores_case": ask(connection, "SELECT 'a' LIKE 'A'")[0][0],
         "committed": _committed(connection, files, written),
@@ -188,8 +193,8 @@ def reduce_connection(connection: Any, packing: Packing) -> Any:
 
 @rebuilder("sqlite3.set_attributes")
 def set_attributes(value: object, attributes: dict[str, Any]) -> None:
-    for name, one in attributes.items():
-        object.__setattr__(value, name, one)
+    for name, attribute in attributes.items():
+        object.__setattr__(value, name, attribute)
 
 
 @rebuilder("sqlite3.closed")
@@ -201,7 +206,7 @@ def _closed(kind: type) -> Any:
 
 
 def _address(file: Any) -> str:
-    """No mode of these creates a file."""
+    """Return the URI of a database, in a mode that creates no file."""
     return f"{Path(find(file[0])).as_uri()}?mode={'ro' if file[1] else 'rw'}" if file else ":memory:"
 
 
@@ -235,10 +240,10 @@ def _fill(connection: _Connection, addresses: dict[str, str], saved: dict[str, A
     connection.set_authorizer(None)
     image, temporary = saved["committed"]
     if image:  # by way of another connection, since a database that was deserialized cannot grow as far
-        with contextlib.closing(sqlite3.connect(":memory:")) as other:
-            other.deserialize(image)
-            ask(connection, f"PRAGMA page_size = {_pragma(other, 'page_size')}")
-            other.backup(connection)
+        with contextlib.closing(sqlite3.connect(":memory:")) as scratch:
+            scratch.deserialize(image)
+            ask(connection, f"PRAGMA page_size = {_pragma(scratch, 'page_size')}")
+            scratch.backup(connection)
     for name, address in addresses.items():
         if name not in ("main", "temp"):
             ask(connection, f"ATTACH ? AS {quoted(name)}", [address])

@@ -8,7 +8,7 @@ from typing import Any
 
 Row = tuple[Any, ...]
 Definition = tuple[str, str, str]
-"""A kind, a name, and the statement that creates it."""
+"""A schema object's kind, its name, and the statement that creates it."""
 Content = tuple[list[Definition], dict[str, list[Row]], int]
 """One database's definitions, each table's rows, and its `user_version`."""
 
@@ -18,7 +18,7 @@ def quoted(*names: str) -> str:
 
 
 def ask(connection: sqlite3.Connection, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
-    """Past the user's factories and subclass."""
+    """Return a statement's rows, bypassing the user's factories and subclass."""
     with _plain_text(connection), contextlib.closing(sqlite3.Cursor(connection)) as cursor:
         return cursor.execute(statement, parameters).fetchall()
 
@@ -36,17 +36,19 @@ def definitions(connection: sqlite3.Connection, schema: str) -> list[Definition]
     statement = (
         f"SELECT type, name, sql FROM {quoted(schema)}.sqlite_master WHERE sql NOT NULL ORDER BY rowid"
     )
-    return [one for one in ask(connection, statement) if not one[1].startswith("sqlite_stat")]
+    return [
+        definition for definition in ask(connection, statement) if not definition[1].startswith("sqlite_stat")
+    ]
 
 
 def _columns(connection: sqlite3.Connection, schema: str, table: str) -> tuple[list[str], list[str]]:
-    """Those that are stored, and those among them that tell a row."""
-    found = ask(connection, f"PRAGMA {quoted(schema)}.table_xinfo({quoted(table)})")
-    stored = [quoted(one[1]) for one in found if not one[6]]
+    """Return a table's stored columns, and those among them that identify a row."""
+    columns = ask(connection, f"PRAGMA {quoted(schema)}.table_xinfo({quoted(table)})")
+    stored = [quoted(column[1]) for column in columns if not column[6]]
     try:
         ask(connection, f"SELECT _rowid_ FROM {quoted(schema, table)} LIMIT 0")
     except sqlite3.OperationalError:
-        return stored, [quoted(one[1]) for one in found if one[5]]
+        return stored, [quoted(column[1]) for column in columns if column[5]]
     return ["_rowid_", *stored], ["_rowid_"]
 
 
@@ -57,25 +59,29 @@ def _rows(connection: sqlite3.Connection, schema: str, table: str) -> list[Row]:
 
 
 def read(connection: sqlite3.Connection, schema: str) -> Content:
-    found = definitions(connection, schema)
-    rows = {name: _rows(connection, schema, name) for kind, name, _ in found if kind == "table"}
-    return found, rows, ask(connection, f"PRAGMA {quoted(schema)}.user_version")[0][0]
+    defined = definitions(connection, schema)
+    rows = {name: _rows(connection, schema, name) for kind, name, _ in defined if kind == "table"}
+    return defined, rows, ask(connection, f"PRAGMA {quoted(schema)}.user_version")[0][0]
 
 
 def write(connection: sqlite3.Connection, contents: Mapping[str, Content]) -> None:
-    """Changes only what differs, within the open transaction. No trigger fires: they have already."""
+    """Make databases match `contents` within the open transaction. No trigger fires, as each has already."""
     if not contents:
         return
     deferred = ask(connection, "PRAGMA defer_foreign_keys")[0][0]
     ask(connection, "PRAGMA defer_foreign_keys = 1")
     # A temporary trigger may watch a table of any database.
-    goals = {"temp": definitions(connection, "temp")} | {name: one[0] for name, one in contents.items()}
+    goals = {"temp": definitions(connection, "temp")} | {
+        name: content[0] for name, content in contents.items()
+    }
     for schema, wanted in goals.items():
-        for one in reversed(definitions(connection, schema)):
-            if one[0] == "trigger" or (one not in wanted and not one[1].startswith("sqlite_")):
-                ask(connection, f"DROP {one[0]} IF EXISTS {quoted(schema, one[1])}")
+        for definition in reversed(definitions(connection, schema)):
+            if definition[0] == "trigger" or (
+                definition not in wanted and not definition[1].startswith("sqlite_")
+            ):
+                ask(connection, f"DROP {definition[0]} IF EXISTS {quoted(schema, definition[1])}")
     for schema, (wanted, tables, version) in contents.items():
-        _create(connection, schema, [one for one in wanted if one[0] == "table"])
+        _create(connection, schema, [definition for definition in wanted if definition[0] == "table"])
         _write_rows(connection, schema, tables)
         if ask(connection, f"PRAGMA {quoted(schema)}.user_version") != [(version,)]:
             ask(connection, f"PRAGMA {quoted(schema)}.user_version = {version}")
@@ -94,9 +100,9 @@ def _create(connection: sqlite3.Connection, schema: str, wanted: list[Definition
 
 
 def _lacking(rows: list[Row], others: list[Row]) -> list[Row]:
-    """To Python, 1 and 1.0 are equal."""
-    known = {(row, *map(type, row)) for row in others}
-    return [row for row in rows if (row, *map(type, row)) not in known]
+    """Return the rows that are not in `others`, telling 1 from 1.0 although Python calls them equal."""
+    present = {(row, *map(type, row)) for row in others}
+    return [row for row in rows if (row, *map(type, row)) not in present]
 
 
 def _write_rows(connection: sqlite3.Connection, schema: str, tables: dict[str, list[Row]]) -> None:
@@ -104,7 +110,7 @@ def _write_rows(connection: sqlite3.Connection, schema: str, tables: dict[str, l
     ordinary = {name: rows for name, rows in tables.items() if name != "sqlite_sequence"}
     for part in (ordinary, counters):  # inserting moves the counters
         # A foreign key's action may change tables that were right before.
-        while sum(_delete_others(connection, schema, *one) for one in part.items()):
+        while sum(_delete_others(connection, schema, *table_and_rows) for table_and_rows in part.items()):
             pass
         for table, rows in part.items():
             columns = _columns(connection, schema, table)[0]
@@ -117,6 +123,8 @@ def _write_rows(connection: sqlite3.Connection, schema: str, tables: dict[str, l
 def _delete_others(connection: sqlite3.Connection, schema: str, table: str, rows: list[Row]) -> int:
     columns, key = _columns(connection, schema, table)
     others = _lacking(_rows(connection, schema, table), rows)
-    statement = f"DELETE FROM {quoted(schema, table)} WHERE " + " AND ".join(f"{one} = ?" for one in key)
-    keys = [[row[columns.index(one)] for one in key] for row in others]
+    statement = f"DELETE FROM {quoted(schema, table)} WHERE " + " AND ".join(
+        f"{column} = ?" for column in key
+    )
+    keys = [[row[columns.index(column)] for column in key] for row in others]
     return sqlite3.Cursor(connection).executemany(statement, keys).rowcount if keys else 0

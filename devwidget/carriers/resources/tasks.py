@@ -1,4 +1,4 @@
-"""Threads, futures, tasks and pools of threads, as long as nothing runs in them."""
+"""Reducers for threads, futures, tasks and thread pools, as long as nothing runs in them."""
 
 import asyncio
 import functools
@@ -18,7 +18,7 @@ BUSY = "pool with work under way"
 
 
 def soon(condition: Callable[[], object]) -> bool:
-    """A pool gives out a result just before it has tidied up after it."""
+    """Whether a condition holds within a moment. A pool gives out a result just before it has tidied up."""
     deadline = time.monotonic() + 0.2
     while not condition():
         if time.monotonic() > deadline:
@@ -34,7 +34,7 @@ def _reduce_thread(thread: Any, packing: Packing) -> Any:
         raise Alive("thread")
     names = ("_target", "_args", "_kwargs", "_ident", "_native_id")
     state = added_attributes(thread, threading.Thread)
-    state |= {name: one for name, one in vars(thread).items() if name in names}
+    state |= {name: attribute for name, attribute in vars(thread).items() if name in names}
     return built(rebuild_thread, (type(thread), thread.name, thread.daemon, thread.ident is not None), state)
 
 
@@ -62,7 +62,7 @@ def _reduce_thread_pool(pool: Any, packing: Packing) -> Any:
 
 
 def _initializer_of(pool: Any) -> dict[str, Any]:
-    """Under the names that it had until Python 3.14, which gives each thread a context instead."""
+    """Return a pool's initializer under the attribute names from before Python 3.14's worker contexts."""
     if "_initializer" in vars(pool):
         return {"_initializer": pool._initializer, "_initargs": pool._initargs}
     if type(pool).prepare_context.__func__ is not vars(ThreadPoolExecutor)["prepare_context"].__func__:

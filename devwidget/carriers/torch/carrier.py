@@ -1,4 +1,7 @@
-"""torch's objects: datasets, optimizers, generators and compiled functions. Tensors are next door."""
+"""The carrier of torch, with the reducers for datasets, optimizers and compiled functions.
+
+Tensors and the other kinds of objects have their own modules in this package.
+"""
 
 import contextlib
 import copyreg
@@ -88,11 +91,11 @@ class TorchCarrier(Carrier):
             return lambda limits, _: (kind, (getattr(torch, limits.dtype),))
         if kind is torch._C._profiler._ExperimentalConfig:  # torch cannot load what it pickles of one
             return library_singletons.alive("profiler's configuration")
-        found = (
+        reducers = (
             part.reducer(kind)
             for part in (iterators, device_holders, scripts, graphs, operators, hooks, modes, streams)
         )
-        return next(filter(None, found), None) or library_singletons.native(kind, "torch._C", "torch")
+        return next(filter(None, reducers), None) or library_singletons.native(kind, "torch._C", "torch")
 
     def reduce_function(self, function: Any) -> Any:
         original = vars(function).get("_torchdynamo_orig_callable")
@@ -131,9 +134,9 @@ class TorchCarrier(Carrier):
 
     def release(self) -> list[str]:
         self._default.write(None)
-        if (found := started_backend(torch)) and hasattr(found[1], "empty_cache"):
+        if (started := started_backend(torch)) and hasattr(started[1], "empty_cache"):
             with contextlib.suppress(RuntimeError):  # the runtime is broken
-                found[1].empty_cache()
+                started[1].empty_cache()
         return []
 
     def facts(self, value: Any) -> ArrayFacts | None:
@@ -147,15 +150,15 @@ class TorchCarrier(Carrier):
 
 
 def _continue_hook_ids(next_id: int) -> None:
-    """Hooks are stored by a counter's value. Counted from 0 again, a new hook would replace an old one."""
+    """Continue the count by which hooks are stored. From 0 again, a new hook would replace an old one."""
     handle = torch.utils.hooks.RemovableHandle
     handle.next_id = max(handle.next_id, next_id)
 
 
 def _safe_globals() -> list[object]:
-    """Besides those that parts of torch add at their import, which naming them would bring about."""
+    """Return what `torch.load` allows, but for what torch's own parts add: naming that would import them."""
     allowed = torch.serialization.get_safe_globals()
-    return [one for one in allowed if not _ALLOWS_ITS_OWN.match(str(getattr(one, "__module__", "")))]
+    return [entry for entry in allowed if not _ALLOWS_ITS_OWN.match(str(getattr(entry, "__module__", "")))]
 
 
 CARRIER = TorchCarrier()
@@ -234,7 +237,7 @@ def _set_optimizer_state(optimizer: Any, saved: tuple[dict[str, Any], bool]) -> 
 
 
 def _reduce_parametrized(module: Any, packing: Packing) -> Any:
-    """Weight norm and the like give a module a class of its own, which refuses to be pickled."""
+    """Reduce a module with weight norm or the like, whose generated class refuses to be pickled."""
     base: Any = type(module).__bases__[0]
     return _parametrized, (base, list(module.parametrizations)), base.__getstate__(module)
 

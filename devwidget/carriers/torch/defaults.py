@@ -15,13 +15,13 @@ KEY = StateKey("default_device", "torch's default device")
 
 
 class DefaultDevice:
-    """The user's own. It follows a switch as a variable that names the device does."""
+    """The user's default device. It follows a switch as a variable that names the device does."""
 
     def __init__(self) -> None:
         self._written: tuple[str, str | None] | None = None
 
     def read(self) -> tuple[str, str | None, bool] | None:
-        """The device, where it belongs if a switch has changed it, and if it overrules --default-device."""
+        """Return the device, its home if a switch has changed it, and if it overrules --default-device."""
         context = _context()
         if context is not None and context is TORCH.own_default:
             return None
@@ -54,7 +54,7 @@ def _followed(old: str, home: str | None) -> tuple[str, str | None]:
         return old, home
     source, destination = loading.source("torch"), loading.destination("torch")
     if home == "cpu" or old == "meta" or (old == "cpu" and source != "cpu"):
-        return old, old  # that was meant
+        return old, old  # the user chose it deliberately
     if source == destination == "cpu" and not loading.is_selected:
         return old, home
     home = home or (None if old == "cpu" else old)
@@ -73,13 +73,13 @@ class CurrentCard:
 
     def __init__(self) -> None:
         self._written: dict[str, Choices] = {}
-        """For each kind of device, also one that the notebook is away from."""
+        """The choices for each kind of device, also for a kind that the notebook is away from."""
         self._taken: Choices | None = None
 
     def read(self) -> dict[str, Choices]:
         with contextlib.suppress(RuntimeError):  # the runtime is broken
-            if found := started_backend(torch):
-                kind, backend = found
+            if started := started_backend(torch):
+                kind, backend = started
                 now = (backend.current_device(), _limits(kind, backend))
                 return self._written if now == self._taken else {**self._written, kind: now}
         return self._written
@@ -94,11 +94,11 @@ class CurrentCard:
         card = card_number(present(f"{kind}:{card}", "torch's current card"))
         backend = backend_of(torch, kind)
         limits = {
-            card_number(present(f"{kind}:{one}", "torch's memory fraction")): share
-            for one, share in limits.items()
+            card_number(present(f"{kind}:{number}", "torch's memory fraction")): share
+            for number, share in limits.items()
         }
-        for one, share in limits.items():
-            backend.set_per_process_memory_fraction(share, one)
+        for number, share in limits.items():
+            backend.set_per_process_memory_fraction(share, number)
         if card or started_backend(torch):  # else it would start the runtime for nothing
             backend.set_device(card)
         self._taken = (card, limits)

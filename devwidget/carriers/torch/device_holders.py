@@ -1,4 +1,4 @@
-"""torch's own objects that are set up for one device: autocast, GradScaler, DataParallel and RNNs."""
+"""Reducers for torch's objects that are set up for one device: autocast, GradScaler, DataParallel, RNNs."""
 
 import gc
 from typing import Any
@@ -14,14 +14,14 @@ _OWN_CARDS = "_devwidget_cards"
 
 
 def reducer(kind: type) -> Reducer | None:
-    for base, found in (
+    for base, reduce in (
         (torch.autocast, _note_autocast),
         (torch.amp.GradScaler, _reduce_scaler),
         (torch.nn.DataParallel, _note_data_parallel),
         (torch.nn.RNNBase, _note_recurrent),
     ):
         if issubclass(kind, base):
-            return found
+            return reduce
     return None
 
 
@@ -49,8 +49,10 @@ def _reduce_scaler(scaler: Any, packing: Packing) -> Any:
         return NotImplemented
     # Between unscale_ and update, torch refuses to pickle it, since it knows its optimizers by their ids.
     steps = scaler._per_optimizer_states
-    optimizers = [one for one in gc.get_objects() if issubclass(type(one), torch.optim.Optimizer)]
-    under_way = [(one, steps[id(one)]) for one in optimizers if id(one) in steps]
+    optimizers = [
+        candidate for candidate in gc.get_objects() if issubclass(type(candidate), torch.optim.Optimizer)
+    ]
+    under_way = [(optimizer, steps[id(optimizer)]) for optimizer in optimizers if id(optimizer) in steps]
     return blank, (type(scaler),), (vars(scaler), under_way), None, None, _set_scaler_state
 
 
@@ -85,7 +87,7 @@ def _note_data_parallel(wrapper: Any, packing: Packing) -> Any:
 
 @rebuilder("torch.follow_data_parallel")
 def _follow_data_parallel(wrapper: Any, device: str) -> None:
-    """Without `device_ids` it just calls its module."""
+    """Set a `DataParallel` up for a device. Without `device_ids` it just calls its module."""
     kind = device_type(device)
     count = torch.accelerator.device_count() if kind not in NO_CARDS else 0
     if wrapper.device_ids:
@@ -106,6 +108,6 @@ def _note_recurrent(module: Any, packing: Packing) -> Any:
 
 @rebuilder("torch.flatten")
 def _flatten(module: Any) -> None:
-    """cuDNN wants all weights in one block. Otherwise it warns, and copies them at each call."""
+    """Put an RNN's weights in one block again. Otherwise cuDNN warns, and copies them at each call."""
     if len({storage_key(weight) for weight in module.parameters(recurse=False)}) > 1:
         module.flatten_parameters()

@@ -1,4 +1,4 @@
-"""`torch.Generator`. Each kind of device has its own algorithm, and refuses another's generator."""
+"""Moving a `torch.Generator`. Each kind of device has its own algorithm, and refuses another's generator."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +12,15 @@ from .random_states import as_bytes, as_tensor
 from .tensors import present
 
 _UNDECIDED, _BRIDGED = "undecided", "bridged"
-"""The homes of one that was made on the CPU, perhaps as `Generator(device)`, before and after a switch."""
+"""The homes of a generator made on the CPU, perhaps as `Generator(device)`, before and after a switch."""
 
 
 @dataclass(frozen=True)
 class _Past:
+    """A moved generator's home, and its state on each kind of device that it has been on."""
+
     generator: Any
-    """Held so that its id stays its own. It takes neither attributes nor weak references."""
+    """The generator, held so that its id is not reused. It takes neither attributes nor weak references."""
     home: str
     seed: int
     states: dict[str, bytes]
@@ -38,8 +40,10 @@ def reduce(generator: Any, packing: Packing) -> Any:
     home = past.home if past else _UNDECIDED if device == "cpu" else device
     states = past.states if past and past.seed == seed else {}
     states = {**states, device_type(device): state}
-    found = started_backend(torch)
-    is_default = any(generator is one for one in getattr(found and found[1], "default_generators", ()))
+    started = started_backend(torch)
+    is_default = any(
+        generator is default for default in getattr(started and started[1], "default_generators", ())
+    )
     return _follow, (home, device, seed, states, is_default, packing.variable)
 
 
@@ -58,7 +62,7 @@ def _follow(
         # Nothing moves, and the cards may still be in sight.
         destination = origin if sees_cards(torch, device_type(origin)) else destination
     if home == _UNDECIDED and device_type(loading.source("torch")) not in ("cpu", "xla"):
-        home = "cpu"  # beside a card, that was meant
+        home = "cpu"  # beside a card, the CPU was chosen deliberately
     if home in (_UNDECIDED, _BRIDGED) and destination != "cpu":
         # A data loader needs it on the CPU, so it stays there, and the bridge moves what it draws.
         home = _BRIDGED

@@ -1,4 +1,4 @@
-"""The graphs of torch.fx and torch.export. torch's own pickling would trace a graph's code again."""
+"""Reducers for the graphs of torch.fx and torch.export, whose own pickling would trace their code again."""
 
 import io
 import warnings
@@ -20,7 +20,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 def _reduce_graph_module(module: Any, packing: Packing) -> Any:
-    """Each has a class of its own, which holds the code that is generated from the graph."""
+    """Reduce a `GraphModule`. Each has a class of its own, with the code generated from its graph."""
     kind = type(module)
     base = next(cls for cls in kind.__mro__ if not cls.__qualname__.endswith("GraphModuleImpl"))
     packing.after_load(_recompile, module)
@@ -40,13 +40,13 @@ def _recompile(module: Any) -> None:
 
 
 def _reduce_node(node: Any, packing: Packing) -> Any:
-    """Without the example values of an export, which belong to the tracer that made them."""
+    """Reduce a node without an export's example values, which belong to the tracer that made them."""
     state = node.__getstate__() | {"type": node.type}  # torch 2.9 gives its target instead
     symbolic = FakeTensor | torch.SymInt | torch.SymFloat | torch.SymBool
     state["meta"] = {
         name: value
         for name, value in state["meta"].items()
-        if not any(isinstance(one, symbolic) for one in torch.utils._pytree.tree_leaves(value))
+        if not any(isinstance(leaf, symbolic) for leaf in torch.utils._pytree.tree_leaves(value))
     }
     return _node, (), state
 

@@ -39,8 +39,10 @@ def reducer(kind: type) -> Reducer | None:
 
 def _reduce_handle(handle: Any, packing: Packing) -> Any:
     places = {id(table): place for place, table in _globals().items() if isinstance(table, dict)}
-    table, number, others = handle.__getstate__()
+    table, number, extra_tables = handle.__getstate__()
     if id(table) not in places:
         return NotImplemented
-    table, *others = (Call(getattr, *global_of(*places[id(one)])[1]) for one in (table, *others))
-    return blank, (type(handle),), (table, number, tuple(others))
+    table, *extra_tables = (
+        Call(getattr, *global_of(*places[id(hooks)])[1]) for hooks in (table, *extra_tables)
+    )
+    return blank, (type(handle),), (table, number, tuple(extra_tables))

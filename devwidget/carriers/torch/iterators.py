@@ -29,7 +29,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 class _Rest:
-    """What a sampler had yet to give. Its generators move on at the steps at which it would have drawn."""
+    """The indices that a sampler had yet to give. Its generators advance where it would have drawn."""
 
     def __init__(self, steps: Any, generators: list[Any]) -> None:
         self.steps, self.generators = collections.deque(steps), generators
@@ -61,13 +61,13 @@ def _state(generator: Any) -> bytes:
 
 
 def _rest_of(iterator: Any) -> Any:
-    """None if its sampler has not begun, and so has drawn nothing yet."""
+    """Return the rest of an iterator's sampler, or None if that has not begun and so has drawn nothing."""
     indices, sampler = iterator._sampler_iter, iterator._index_sampler
     if not isinstance(indices, types.GeneratorType):
         return indices
     if inspect.getgeneratorstate(indices) == inspect.GEN_CREATED or _is_streamed(iterator):
         return None
-    generators = [one for one in reachable(sampler) if type(one) is torch._C.Generator]
+    generators = [part for part in reachable(sampler) if type(part) is torch._C.Generator]
 
     def run_ahead() -> list[Any]:
         torch.set_num_threads(1)  # a fork has none of the pool's threads
@@ -106,7 +106,7 @@ def _reduce_iterator(iterator: Any, packing: Packing) -> Any:
 
 @rebuilder("torch.begin_epoch")
 def _begin(iterator: Any, restarts_stream: bool) -> None:
-    """Only generators that had not begun are made again, which runs none of their code."""
+    """Make again an iterator's generators that had not begun, which runs none of their code."""
     if iterator._sampler_iter is None:
         iterator._sampler_iter = iter(iterator._index_sampler)
     if restarts_stream:
@@ -115,7 +115,7 @@ def _begin(iterator: Any, restarts_stream: bool) -> None:
 
 
 def _ready_batches(iterator: Any) -> list[Any]:
-    """Waits for those that its workers have been asked for, and files them as `next` would have."""
+    """Wait for the batches that the workers have been asked for, and file them as `next` would have."""
     while iterator._tasks_outstanding:
         number, batch = iterator._get_data()
         iterator._tasks_outstanding -= 1
@@ -124,7 +124,7 @@ def _ready_batches(iterator: Any) -> list[Any]:
 
 
 def _without_workers(iterator: Any) -> dict[str, Any]:
-    """An iterator's attributes, but for its processes and the ways to them, which starting it makes anew."""
+    """Return an iterator's attributes without its processes and queues, which starting it makes anew."""
     with torch._C.DisableTorchFunction():  # a default device would refuse the generator
         sample = dataloader._BaseDataLoaderIter(DataLoader([0], generator=torch._C.Generator()))
     from_loader = {*vars(sample), *_WORKERS_OPTIONS}
@@ -140,7 +140,7 @@ def _is_machinery(value: object) -> bool:
 
 def _reduce_with_workers(iterator: Any, packing: Packing) -> Any:
     if "_next_data" in vars(iterator):  # it has moved before, and has not started its workers since
-        state = {name: one for name, one in vars(iterator).items() if name != "_next_data"}
+        state = {name: value for name, value in vars(iterator).items() if name != "_next_data"}
     else:
         if _is_streamed(iterator) and not iterator._shutdown:
             raise Alive(f"{_NOUN}, whose workers are reading a stream")
@@ -174,7 +174,7 @@ def _finish_with_workers(iterator: Any, state: dict[str, Any]) -> None:
 
 
 def _start_workers(iterator: Any) -> None:
-    """Not before they are needed: by then the notebook is whole, and they are forked from it."""
+    """Start an iterator's workers at their first use, so that they are forked from the whole notebook."""
     rest, count = iterator._sampler_iter, iterator._num_yielded
     if isinstance(rest, _Rest) and not any(indices for indices, _ in rest.steps):
         next(rest)  # it ends here

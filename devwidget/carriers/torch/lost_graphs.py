@@ -1,4 +1,4 @@
-"""What stands for an autograd graph, which cannot move. Without it, `backward()` would train too little."""
+"""Stand-ins for autograd graphs, which cannot move. Without them, `backward()` would train too little."""
 
 import functools
 from typing import Any
@@ -19,7 +19,7 @@ class GraphLeftBehind(DeviceError, RuntimeError):
 
 @functools.cache
 def _node(name: str, occasion: str) -> Any:
-    """It has the name of the old node, so that the tensor prints as it did."""
+    """Return a function that refuses `backward()`. It has the old node's name, so tensors print alike."""
 
     def forward(context: Any, tensor: Any, anchor: Any) -> Any:
         context.mark_dirty(tensor)  # so that the result is no view, which could not be changed in place
@@ -38,7 +38,7 @@ def _node(name: str, occasion: str) -> Any:
 
 
 def node_name(tensor: Any) -> str | None:
-    """The name of the node that has computed a tensor, or None for a leaf."""
+    """Return the name of the node that has computed a tensor, or None for a leaf."""
     try:
         node = tensor.grad_fn
     except RuntimeError:
@@ -51,7 +51,7 @@ def is_left_behind(tensor: Any) -> bool:
 
 
 def is_usable(tensor: Any) -> bool:
-    """Whether `backward()` could still run through its graph. An earlier one frees what the nodes keep."""
+    """Whether `backward()` could still run through a tensor's graph, which an earlier call frees."""
     return not any(
         hasattr(type(node), "is_left_behind") or _is_freed(node) for node in nodes_behind([tensor])
     )
@@ -59,7 +59,7 @@ def is_usable(tensor: Any) -> bool:
 
 def _is_freed(node: Any) -> bool:
     try:
-        for name in (one for one in dir(node) if one.startswith("_raw_saved_")):
+        for name in (attribute for attribute in dir(node) if attribute.startswith("_raw_saved_")):
             saved = getattr(node, name)
             # Behind a hook, reading it would compute it again.
             if type(saved) is not tuple and getattr(saved, "unpack_hook", None) is None:

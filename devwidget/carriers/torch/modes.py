@@ -17,7 +17,7 @@ _DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps", "xla")
 
 
 def read_autocast() -> tuple[dict[str, Any], int, bool]:
-    """The dtype for each type of device on which it is enabled, its depth, and whether it caches."""
+    """Return autocast's dtype for each enabled type of device, its depth, and whether it caches."""
     dtypes = {
         kind: torch.get_autocast_dtype(kind) for kind in _DEVICE_TYPES if torch.is_autocast_enabled(kind)
     }
@@ -43,11 +43,11 @@ def write_autocast(state: tuple[dict[str, Any], int, bool]) -> None:
 
 
 def read_stance() -> dict[str, Any]:
-    """The arguments of `torch.compiler.set_stance`, or none for the default."""
+    """Return the arguments of `torch.compiler.set_stance`, which are empty for the default."""
     stance: Any = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
     if stance is None or stance == type(stance)():
         return {}
-    return {"force_backend" if name == "backend" else name: one for name, one in vars(stance).items()}
+    return {"force_backend" if name == "backend" else name: value for name, value in vars(stance).items()}
 
 
 def write_stance(arguments: dict[str, Any]) -> None:
@@ -64,7 +64,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 def _reduce_config_patch(patch: Any, packing: Packing) -> Any:
-    """Newer versions keep what to undo in a context variable."""
+    """Reduce a config patch without the context variable in which newer versions keep what to undo."""
     prior = vars(patch).get("_prior")
     if not isinstance(prior, ContextVar):
         return NotImplemented
@@ -73,7 +73,7 @@ def _reduce_config_patch(patch: Any, packing: Packing) -> Any:
 
 
 def _reduce_inference_mode(context: Any, packing: Packing) -> Any:
-    """The mode lasts as long as the native guard that the context holds."""
+    """Reduce an `inference_mode`, and enter it again: the mode lasts only as long as its native guard."""
     state = dict(vars(context))
     if state.pop("_inference_mode_context", None) and context.mode and torch.is_inference_mode_enabled():
         packing.after_load(_enter_inference_mode, context)

@@ -31,7 +31,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 class _Registrations(list[Any]):
-    """Stands for the list in which `torch.library` keeps what it registers, and notes who has asked."""
+    """A replacement for the list of `torch.library`'s registrations, which notes who makes each."""
 
     def __init__(self, original: list[Any]) -> None:
         super().__init__(original)
@@ -52,9 +52,10 @@ def watch(patches: Patches) -> None:
 
 
 def users_registrations() -> dict[str, str]:
-    """The operator of each definition and kernel that only the dispatcher holds, by torch's key for it.
+    """Return the operator of each of the user's definitions and kernels, by torch's key for it.
 
-    Of those that came before devwidget, it has all but the kernels for a library's operators.
+    Only the dispatcher holds these. Of those from before devwidget was loaded, the kernels for a library's
+    operators are missed.
     """
     operators = {
         key: (library, "::".join(re.split(r"::|[/.]", key)[:2]))
@@ -70,7 +71,7 @@ def users_registrations() -> dict[str, str]:
 
 
 def expect_registrations(registrations: dict[str, str]) -> None:
-    """The dispatcher does not give back its kernels, so only a setup cell can have made them here."""
+    """Raise unless a setup cell has made these registrations. The dispatcher never gives back a kernel."""
     present = torch.library._defs | torch.library._impls
     if missing := sorted({operator for key, operator in registrations.items() if key not in present}):
         raise DeviceError(f"register {', '.join(missing)} again, best in a `%%device setup` cell")
@@ -83,7 +84,7 @@ def _users_definition(path: str) -> object:
 
 @rebuilder("torch.operator")
 def _operator(path: str, definition: object) -> Any:
-    """Loading the `definition` has registered it."""
+    """Look up an operator. `definition` is an argument only because loading it registers the operator."""
     return functools.reduce(getattr, path.split("."), torch.ops)
 
 
@@ -100,7 +101,7 @@ def _definition(namespace: str, name: str, schema: str, tags: Any) -> Any:
 
 @rebuilder("torch.set_operator_state")
 def _set_definition_state(definition: Any, state: dict[str, Any]) -> None:
-    """What the dispatcher is given looks up the user's functions in the definition at each call."""
+    """Register an operator's functions again. The dispatcher looks them up in the definition at each call."""
     for kind, kernel in state["_backend_fns"].items():
         definition.register_kernel(kind, kernel)
     for kind in ("cpu", "cuda"):

@@ -34,7 +34,7 @@ def is_generators_state(tensor: Any) -> bool:
         return False
     if _seed_in(tensor, "cpu") is not None:
         return True
-    generators = getattr(found[1], "default_generators", ()) if (found := started_backend(torch)) else ()
+    generators = getattr(started[1], "default_generators", ()) if (started := started_backend(torch)) else ()
     try:
         return any(_seed_in(tensor, card.device) == card.initial_seed() for card in generators)
     except RuntimeError:  # the runtime is broken
@@ -42,7 +42,7 @@ def is_generators_state(tensor: Any) -> bool:
 
 
 def _seed_in(tensor: Any, device: Any) -> int | None:
-    """The seed that a generator of the device reads from a tensor, or None if it refuses the tensor."""
+    """Return the seed that a device's generator reads from a tensor, or None if it refuses the tensor."""
     if len(tensor) != _state_bytes(device):
         return None
     try:
@@ -59,12 +59,12 @@ def _state_bytes(device: Any) -> int:
 class RandomStates:
     def __init__(self) -> None:
         self._written: dict[str, Any] = {}
-        """Holds the generators of devices that the notebook is away from, until it returns."""
+        """The last written state, with the generators of the devices that the notebook is away from."""
         self._waiting: tuple[Any, ...] = ()
-        """The seeds that were waiting for the cards' start once that was written."""
+        """The seeding calls that were waiting for the cards' start after the last `write`."""
 
     def read(self) -> dict[str, Any]:
-        """Plain data, so that loading it imports nothing."""
+        """Return all random states as plain data, so that loading them imports nothing."""
         state = {"seed": torch.initial_seed(), "cpu": as_bytes(torch.get_rng_state())}
         kind, backend = _accelerator()
         if not _is_ready(backend) and (waiting := _waiting_seeds(backend)) != self._waiting:
@@ -117,7 +117,7 @@ def _accelerator() -> tuple[str, Any]:
 
 
 def _is_ready(backend: Any) -> bool:
-    """Whether its generators can be had without starting it. MPS has nothing to start."""
+    """Whether a backend's generators can be had without starting it. MPS has nothing to start."""
     return hasattr(backend, "get_rng_state") and getattr(backend, "is_initialized", backend.is_available)()
 
 
@@ -126,7 +126,7 @@ def _key(kind: str, card: int) -> str:
 
 
 def _set_at_start(kind: str, backend: Any, state: dict[str, Any]) -> None:
-    """torch holds a lock meanwhile, which set_rng_state would wait for."""
+    """Set the cards' generators as the runtime starts, under a lock that `set_rng_state` would wait for."""
     for card, generator in enumerate(backend.default_generators):
         if _key(kind, card) in state:
             generator.set_state(as_tensor(state[_key(kind, card)]))
@@ -138,6 +138,6 @@ def _waiting_seeds(backend: Any) -> tuple[Any, ...]:
 
 
 def _seed_of(waiting: tuple[Any, ...]) -> int | None:
-    """The last one, as from `torch.cuda.manual_seed`."""
+    """Return the seed of the last waiting call, as from `torch.cuda.manual_seed`."""
     last = waiting[-1] if waiting else None
     return inspect.getclosurevars(last).nonlocals.get("seed") if inspect.isfunction(last) else None

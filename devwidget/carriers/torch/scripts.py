@@ -1,4 +1,4 @@
-"""TorchScript. The code goes in torch's own archive, and the tensors beside it like any others."""
+"""Reducers for TorchScript. The code goes in torch's own archive, and the tensors beside it like others."""
 
 import gc
 import io
@@ -23,7 +23,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 def _without_methods(module: Any) -> dict[str, Any]:
-    """A module keeps those that were looked up."""
+    """Return a module's attributes without the methods that it has cached there."""
     return {name: value for name, value in vars(module).items() if type(value) is not torch.ScriptMethod}
 
 
@@ -47,7 +47,7 @@ def _reduce_module(module: Any, packing: Packing) -> Any:
 
 
 def _load(archive: bytes, device: object) -> Any:
-    """Tensors that are constants of the code load onto `device`, which torch cannot do for XLA."""
+    """Load an archive. The code's constant tensors go onto `device`, which torch cannot do for XLA."""
     place = "cpu" if device_type(str(device)) == "xla" else device
     with warnings.catch_warnings(action="ignore"):  # newer versions deprecate it, and then hide it
         return torch.jit._serialization.load(io.BytesIO(archive), place)
@@ -60,7 +60,7 @@ def _destination() -> str:
 
 @rebuilder("torch.script_module")
 def _module(archive: bytes, tensors: TensorsByPath) -> Any:
-    module = _load(archive, next((one.device for one in tensors_in(tensors)), _destination()))
+    module = _load(archive, next((tensor.device for tensor in tensors_in(tensors)), _destination()))
     for (*path, name), tensor in tensors:
         owner = module._c
         for step in path:
@@ -77,7 +77,7 @@ def _set_module_state(module: Any, state: tuple[dict[str, Any], dict[str, Any]])
 
 
 def _bind(module: Any, native: Any, children: dict[str, Any]) -> None:
-    """Each submodule has loaded as a module of its own, and must be a part of its parent again."""
+    """Make each submodule, which has loaded as a module of its own, a part of its parent again."""
     module._reconstruct(native)
     for name, child in children.items():
         inner = vars(child).get("_actual_script_module", child)
@@ -86,14 +86,14 @@ def _bind(module: Any, native: Any, children: dict[str, Any]) -> None:
 
 
 def _reduce_method(method: Any, packing: Packing) -> Any:
-    for one in gc.get_objects():
-        if issubclass(type(one), torch.jit.ScriptModule) and vars(one).get(method.name) is method:
-            return getattr, (one, method.name)
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), torch.jit.ScriptModule) and vars(candidate).get(method.name) is method:
+            return getattr, (candidate, method.name)
     raise Alive("method of a TorchScript module")
 
 
 def _reduce_function(function: Any, packing: Packing) -> Any:
-    has_defaults = any(one.has_default_value() for one in function.schema.arguments)
+    has_defaults = any(argument.has_default_value() for argument in function.schema.arguments)
     try:
         header = function.code.partition(":\n")[0] if has_defaults else None
         made_from = (function.save_to_buffer(), function.name, header)
@@ -110,13 +110,13 @@ def _function(archive: bytes, name: str, header: str | None) -> Any:
 
 
 def _make_function(archive: bytes, name: str, header: str | None, device: str) -> Any:
-    """An archive holds a function as a module's method. A graph has no defaults, so `header` adds them."""
+    """Rebuild a function from an archive's `forward`. A graph has no defaults, so `header` adds them."""
     module = _load(archive, device)
     graph = module.forward.inlined_graph
     graph.eraseInput(0)
     function = body = torch._C._create_function_from_graph(name, graph)
     if header:
-        names = ", ".join(one.name for one in module.forward.schema.arguments[1:])
+        names = ", ".join(argument.name for argument in module.forward.schema.arguments[1:])
         unit = torch._C.CompilationUnit()
         unit.define(f"{header}:\n  return _body({names})\n", {"_body": body}.get)
         function = unit.find_function(name)

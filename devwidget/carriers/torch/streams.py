@@ -1,4 +1,4 @@
-"""Streams and events. All work has ended by the time of a switch, so new ones serve as well."""
+"""Reducers for streams and events. All work has ended by the time of a switch, so new ones serve as well."""
 
 from typing import Any, NoReturn
 
@@ -11,11 +11,11 @@ from ...frameworks.torch.adapter import backend_of, sees_cards
 from .tensors import present
 
 _folded: dict[int, tuple[Any, str]] = {}
-"""Those that are away from their own card, with that card. They are held so that their ids stay theirs."""
+"""By id, each stream or event that is away from its own card, with that card. Holding it keeps its id."""
 
 
 class _Waiting:
-    """Stands for one while the notebook is on another kind of device."""
+    """A placeholder for a stream or an event while the notebook is on another kind of device."""
 
     def __init__(self, *recipe: Any) -> None:
         self._recipe = recipe
@@ -86,7 +86,7 @@ def _anew(kind: Any, home: str, options: dict[str, Any], variable: str) -> Any:
     places = {"device": device, "device_index": device.index} if device.index is not None else {}
     if home_kind != "cpu":
         backend_of(torch, home_kind).init()
-    made = kind(**{name: places.get(name, value) for name, value in options.items()})
+    stream_or_event = kind(**{name: places.get(name, value) for name, value in options.items()})
     if str(device) != home:
-        _folded[id(made)] = (made, home)
-    return made
+        _folded[id(stream_or_event)] = (stream_or_event, home)
+    return stream_or_event

@@ -1,4 +1,4 @@
-"""Tensors: one item for each storage, so that views and tied weights keep sharing it."""
+"""Reducing and rebuilding tensors. Each storage is one item, so views and tied weights keep sharing it."""
 
 import functools
 import sys
@@ -48,11 +48,11 @@ _WAS_PINNED = "_devwidget_was_pinned"
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _RANDOM_STATE = Reason("random states stay on the host", Cause.RANDOM_STATE)
 _homes = WeakIdKeyDictionary()
-"""The card that each of some tensors without a storage of their own has left."""
+"""For the tensors that have no storage of their own, the card that each has left."""
 
 
 def is_ordinary(kind: Any) -> bool:
-    """False for subclasses that wrap other tensors or pickle themselves."""
+    """Whether a class of tensors neither wraps other tensors nor pickles itself."""
     reducers = (torch.Tensor.__reduce_ex__, torch.nn.Parameter.__reduce_ex__)
     return kind.__reduce_ex__ in reducers and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
@@ -71,7 +71,9 @@ def storage_key(tensor: Any) -> Hashable:
 
 def tensor_keys(root: object) -> set[Hashable]:
     return {
-        storage_key(one) for one in reachable(root, skip=is_plumbing) if issubclass(type(one), torch.Tensor)
+        storage_key(part)
+        for part in reachable(root, skip=is_plumbing)
+        if issubclass(type(part), torch.Tensor)
     }
 
 
@@ -100,12 +102,15 @@ def traits(tensor: Any) -> Traits:
 
 
 def _shape(tensor: Any) -> tuple[int, ...]:
-    """A tensor's shape, or the length of a nested one, whose other sizes are ragged."""
+    """Return a tensor's shape, or only the length of a nested one, whose other sizes are ragged."""
     return (tensor.size(0),) if tensor.is_nested else tuple(tensor.shape)
 
 
 def _gradient(tensor: Any) -> Any:
-    """A tensor's gradient. Any tensor may have been assigned one, but torch warns if a result has none."""
+    """Return a tensor's gradient.
+
+    Any tensor may have been assigned one, but torch warns if a result has none.
+    """
     if tensor.retains_grad or lost_graphs.node_name(tensor) is None:
         return tensor.grad
     with warnings.catch_warnings(action="ignore"):
@@ -130,10 +135,10 @@ def reduce_tensor(tensor: Any, packing: Packing) -> Any:
         # The tables themselves, since a hook's handle removes it from there.
         hooks = {name: table for name in _HOOK_TABLES if learns and (table := getattr(tensor, name))}
         state = (grad, dict(vars(tensor)), hooks, has_graph and tensor.retains_grad)
-        made: tuple[Any, ...] = (_tensor, (type(tensor), learns, rebuild, data))
+        reduced: tuple[Any, ...] = (_tensor, (type(tensor), learns, rebuild, data))
         if has_graph:
-            made = (_result, (type(tensor), node, rebuild, data))
-        return (*made, state, None, None, _set_state) if grad is not None or any(state[1:]) else made
+            reduced = (_result, (type(tensor), node, rebuild, data))
+        return (*reduced, state, None, None, _set_state) if grad is not None or any(state[1:]) else reduced
 
 
 def note_unusual(tensor: Any, packing: Packing) -> Any:
@@ -146,7 +151,7 @@ def note_unusual(tensor: Any, packing: Packing) -> Any:
 
 
 def _values(tensor: Any, packing: Packing) -> tuple[Any, tuple[Any, ...]]:
-    """A function and its arguments, which make a plain tensor with the same values."""
+    """Return a function and its arguments, which make a plain tensor with the same values."""
     if _is_dense(tensor):
         index, view = (_add_xla if tensor.is_xla else _add_storage)(tensor, packing)
         item, layout = packing.items[index], _layout(view)
@@ -165,7 +170,7 @@ def _layout(tensor: Any) -> Layout:
 
 
 def _family(tensor: Any, view: Any) -> Family | None:
-    """A tensor's place among the views of one base. `view` has its layout in its item."""
+    """Return a tensor's place among the views of one base. `view` has the tensor's layout in its item."""
     if tensor.requires_grad:  # a leaf has its own gradient, and a result's graph stays behind
         return None
     base = view._base
@@ -189,7 +194,7 @@ def _note_graph(tensor: Any, node: str, packing: Packing) -> None:
 
 
 def _parts_on_host(tensor: Any, packing: Packing) -> tuple[Any, tuple[Any, ...]]:
-    """torch's own pickling of a sparse or quantized tensor. Its parts must stay together on the CPU."""
+    """Reduce a sparse or quantized tensor in torch's own way, and keep its parts together on the CPU."""
     rebuild, data = tensor.__reduce_ex__(5)
     for part in walk([data], lambda part: part if isinstance(part, tuple) else ()):
         if isinstance(part, torch.Tensor):
@@ -207,7 +212,7 @@ def _item(tensor: Any, nbytes: int) -> Item:
 
 
 def _add_storage(tensor: Any, packing: Packing) -> tuple[int, Any]:
-    """The number of the tensor's item, and a tensor that has its layout in that item."""
+    """List a tensor's storage as an item. Return its index, and a tensor with the layout in that item."""
     key, storage = storage_key(tensor), tensor.untyped_storage()
     if key not in packing.index:
         item = _item(tensor, storage.nbytes())
@@ -219,13 +224,13 @@ def _add_storage(tensor: Any, packing: Packing) -> tuple[int, Any]:
 def _memory_of(storage: Any) -> Memory:
     kind = storage.device.type
     if kind in NO_CARDS and kind != "cpu":
-        return Memory(storage, fetch=functools.partial(transfers.fetch, _over(storage, torch.uint8)))
+        return Memory(storage, fetch=functools.partial(transfers.fetch, _tensor_over(storage, torch.uint8)))
     address = storage.data_ptr()
     source = Memory(storage, has_moved=lambda: storage.data_ptr() != address)
     if kind == "cpu":
         source.address = address
     else:
-        source.fetch_part = functools.partial(transfers.fetch_part, _over(storage, torch.uint8))
+        source.fetch_part = functools.partial(transfers.fetch_part, _tensor_over(storage, torch.uint8))
     return source
 
 
@@ -237,7 +242,7 @@ def _is_pinned(tensor: Any) -> bool:
 
 
 def _add_xla(tensor: Any, packing: Packing) -> tuple[int, Any]:
-    """The same for a tensor on XLA, whose item has the values of its base."""
+    """List the values of an XLA tensor's base as an item. Return what `_add_storage` does."""
     packing.once("torch_xla.sync", sys.modules["torch_xla"].sync)  # one graph for all pending work
     base, layout = xla_views.locate(tensor)
     key, own_key = storage_key(base), ("torch", "whole", id(base))
@@ -254,7 +259,7 @@ def _add_xla(tensor: Any, packing: Packing) -> tuple[int, Any]:
     return packing.index[key], layout
 
 
-def _over(storage: Any, dtype: Any, *layout: Any) -> Any:
+def _tensor_over(storage: Any, dtype: Any, *layout: Any) -> Any:
     tensor = torch.empty(0, dtype=dtype, device=storage.device)
     return tensor.set_(storage, layout[2], layout[0], layout[1]) if layout else tensor.set_(storage)
 
@@ -273,10 +278,10 @@ def _tensor(kind: Any, learns: bool, rebuild: Any, data: tuple[Any, ...]) -> Any
     tensor = rebuild(*data)
     if kind is torch.Tensor:
         return tensor.requires_grad_(learns)
-    made = torch.Tensor._make_subclass(kind, tensor, learns)
+    instance = torch.Tensor._make_subclass(kind, tensor, learns)
     if tensor in _homes:
-        _homes[made] = _homes[tensor]
-    return made
+        _homes[instance] = _homes[tensor]
+    return instance
 
 
 @rebuilder("torch.result")
@@ -319,7 +324,7 @@ def _set_gradient(tensor: Any, grad: Any) -> None:
 
 @rebuilder("torch.special")
 def _special(on_cpu: Any, home: str, variable: str = "") -> Any:
-    """Another kind of device may lack its layout, so it waits on the CPU for its own kind."""
+    """Rebuild a tensor that is not dense. Other devices may lack its layout, so it waits on the CPU there."""
     on_cpu = on_cpu.detach()  # the check expects the saved one to stay as it is
     if home == "cpu":
         return on_cpu
@@ -354,10 +359,12 @@ def _in_storage(index: int, dtype: Any, layout: Layout, family: Family | None) -
     device = present(loading.landings[index].device, loading.items[index].variable)
     storage = loading.once(index, lambda: _storage(index, device))
     if family is None:
-        return _over(storage, dtype, *layout)
+        return _tensor_over(storage, dtype, *layout)
     base_id, base_layout, is_view = family
     # With the layout in the key, not even an identity that a temporary has passed on gives other values.
-    base = loading.once((index, base_id, dtype, base_layout), lambda: _over(storage, dtype, *base_layout))
+    base = loading.once(
+        (index, base_id, dtype, base_layout), lambda: _tensor_over(storage, dtype, *base_layout)
+    )
     return base.as_strided(*layout) if is_view else base
 
 
@@ -391,9 +398,9 @@ def _on_xla(index: int, dtype: Any, layout: Layout, family: Family | None) -> An
     if len(item.dtypes) > 1 and item.nbytes:
         remark_on_arrival("No longer sharing memory with its views of another dtype", item.variable)
     if item.users == 1 or len(item.dtypes) > 1 or not item.nbytes:
-        return _over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
+        return _tensor_over(_storage(index, "cpu"), dtype, *layout).contiguous().to(device)
     shape = (-1,) if item.shape is None else item.shape
-    base = loading.once(index, lambda: _over(_storage(index, "cpu"), dtype).view(shape).to(device))
+    base = loading.once(index, lambda: _tensor_over(_storage(index, "cpu"), dtype).view(shape).to(device))
     covers_item = layout[0] == item.shape and _is_whole(item, dtype, *layout)
     if family and _is_whole(item, dtype, *family[1]):
         base_id, _, is_view = family
@@ -408,9 +415,9 @@ def _on_xla(index: int, dtype: Any, layout: Layout, family: Family | None) -> An
 
 
 def present(device: str, variable: str) -> str:
-    """The device, or the one that takes its place if this process has fewer of them."""
+    """Return the device, or the one that takes its place if this process has fewer cards."""
     kind = device_type(device)
-    found = folded(device, cards_here(torch, kind)) if kind == "xla" or card_number(device) else device
-    if found != device:
+    available = folded(device, cards_here(torch, kind)) if kind == "xla" or card_number(device) else device
+    if available != device:
         remark_on_arrival(FOLDED_ONTO_FEWER, variable)
-    return found
+    return available

@@ -1,7 +1,7 @@
-"""A storage's bytes on their way to or from a snapshot.
+"""Copying a storage's bytes to or from a snapshot.
 
-A card's pass piece by piece through pinned memory, which torch keeps for the next piece. A whole copy on the
-host would need fresh pages, and those take far longer than the bus.
+A card's bytes pass piece by piece through pinned memory, which torch keeps for the next piece. A whole copy
+on the host would need fresh pages, and those take far longer than the bus.
 """
 
 import contextlib
@@ -31,9 +31,9 @@ def fetch(tensor: Any) -> memoryview:
 
 
 def _wait_for(device: Any) -> None:
-    """A copy waits only for the current stream."""
-    if (found := started_backend(torch)) and found[0] == device.type:
-        found[1].synchronize(device)
+    """Wait for all work on a device, since a copy waits only for the current stream."""
+    if (started := started_backend(torch)) and started[0] == device.type:
+        started[1].synchronize(device)
 
 
 def _staging(nbytes: int) -> Any:
@@ -43,7 +43,7 @@ def _staging(nbytes: int) -> Any:
 
 
 class OnHost:
-    """Receives bytes in a new tensor on the CPU."""
+    """A `Receiver` that fills a new tensor on the CPU."""
 
     def __init__(self, nbytes: int, *, is_pinned: bool = False) -> None:
         self.nbytes = nbytes
@@ -56,7 +56,7 @@ class OnHost:
 
 
 class OnCard:
-    """Receives bytes in a new tensor on a card."""
+    """A `Receiver` that fills a new tensor on a card."""
 
     def __init__(self, nbytes: int, device: str) -> None:
         self.nbytes = nbytes

@@ -21,9 +21,9 @@ from ..pickling.self_pickling import is_like_cache, is_private, is_suspect
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 Change = tuple[str, str, bool]
-"""A path, how it differs, and whether the switch may go on."""
+"""A path, how the value there differs, and whether the switch may go on."""
 Part = tuple[int | None, Any, bool, Traits | None]
-"""The position of its holder, the step from there, and an array's traits. A root has itself as its step."""
+"""A part's holder by position, the step from there, and an array's traits. A root is its own step."""
 
 _MAX_PATHS = 20
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
@@ -48,12 +48,15 @@ def note(
         parts = [] if name not in holders else search.parts_in(holders[name])
         if arrays or parts:
             described = (_traits(array, describer) for array in arrays)
-            traits = [found and distinct.setdefault(found, found) for found in described]
+            traits = [
+                array_traits and distinct.setdefault(array_traits, array_traits) for array_traits in described
+            ]
             packing.variable, packing.subject = name, value
             packing.after_load(_expect, name, arrays, traits, parts)
 
 
 def describers() -> Callable[[type], Describer | None]:
+    """Return a cached function that finds a class's describer among the present carriers."""
     present = carriers.present().values()
 
     @functools.cache
@@ -74,7 +77,7 @@ class _Visit:
     holder: "_Visit | None" = None
     step: Step | None = None
     position: int | None = None
-    """Its place among the parts, once it is known to lead to an array."""
+    """The visit's index among the parts, once it is known to lead to an array."""
 
 
 class _Search:
@@ -85,7 +88,7 @@ class _Search:
         self._seen: set[object] = set()
 
     def parts_in(self, roots: Sequence[object]) -> list[Part]:
-        """The arrays and what leads to them, each after its holder."""
+        """Return the arrays inside some objects and the parts that lead to them, each after its holder."""
         parts: list[Part] = []
         self._seen.difference_update(map(id, roots))
         visits = walk(
@@ -97,7 +100,7 @@ class _Search:
         )
         for visit in visits:
             if traits := _traits(visit.value, self._describer):
-                _add(visit, traits, parts)
+                _add_with_holders(visit, traits, parts)
         return parts
 
     def _identity(self, visit: _Visit) -> object:
@@ -126,16 +129,17 @@ class _Search:
         return not (kind in self._handled or issubclass(kind, _CODE) or is_plumbing(value))
 
 
-def _add(array: _Visit, traits: Traits, parts: list[Part]) -> None:
+def _add_with_holders(array: _Visit, traits: Traits, parts: list[Part]) -> None:
     way = [array]
     while (holder := way[-1].holder) and holder.position is None:
         way.append(holder)
     for visit in reversed(way):
-        visit.position, own = len(parts), traits if visit is array else None
+        visit.position = len(parts)
+        own_traits = traits if visit is array else None
         if visit.holder and visit.step:
-            parts.append((visit.holder.position, *visit.step, own))
+            parts.append((visit.holder.position, *visit.step, own_traits))
         else:
-            parts.append((None, visit.value, False, own))
+            parts.append((None, visit.value, False, own_traits))
 
 
 @rebuilder("python.expect_arrays")
@@ -163,25 +167,25 @@ class Expected(NamedTuple):
             return []
         wanted = {*changed, *(id(root) for root, _ in inside)}
         places = paths.first_places([paths.named(self.name, variable)], wanted, None)
-        found = [
+        changes = [
             (path_of(places.get(id(root)), way, self.name), what, is_tolerable)
             for root, (way, what, is_tolerable) in inside
         ]
         # An object that pickles itself may change what it has handed over, and is judged by the result.
-        found += [
+        changes += [
             (path_of(place, "", self.name), changed[key], False)
             for key, place in places.items()
             if key in changed and not _is_in_suspect(place)
         ]
         unplaced = [what for key, what in changed.items() if key not in places]
-        if unplaced and all(is_tolerable for *_, is_tolerable in found):
-            found.append((self.name, f"as for an array in it, {unplaced[0]}", False))
-        return _shortened(found, self.name)
+        if unplaced and all(is_tolerable for *_, is_tolerable in changes):
+            changes.append((self.name, f"as for an array in it, {unplaced[0]}", False))
+        return _shortened(changes, self.name)
 
     def _changes_inside(
         self, describer: Callable[[type], Describer | None]
     ) -> Iterator[tuple[object, Change]]:
-        """The changes inside the objects that pickle themselves, each with its object."""
+        """Yield the changes inside the objects that pickle themselves, each after its object."""
         values: dict[int, object] = {}
         parts_of = functools.lru_cache(64)(lambda position: dict(paths.parts(values[position])))
         for position, (holder, key, is_item, before) in enumerate(self.parts):
@@ -204,7 +208,7 @@ class Expected(NamedTuple):
             yield [*place.outwards()][-1].value, (str(place), what, is_hidden(place) and not learns)
 
     def _place(self, position: int, value: object, values: Mapping[int, object]) -> Place:
-        """The place of a part, from the object that pickles itself."""
+        """Return the place of a part, starting from the object that pickles itself."""
         way = []
         while (holder := self.parts[position][0]) is not None:
             way.append((value, Step(*self.parts[position][1:3])))
@@ -216,7 +220,7 @@ class Expected(NamedTuple):
 
 
 def path_of(place: Place | None, way: str, variable: str) -> str:
-    """The path of a part of the object in a place, or of the nearest holder that has a path."""
+    """Return the path that `way` leads to from a place, or else that of the nearest holder with a path."""
     return f"{place}{way}" if place and place.nameable() is place else str(place or variable)
 
 
@@ -246,7 +250,7 @@ def _difference(before: Traits, now: Traits | None) -> str:
 
 
 def _shortened(changes: list[Change], variable: str) -> list[Change]:
-    """Some changes, with the variable in the place of more paths than anyone would type."""
+    """Return the changes, with the variable in the place of more paths than anyone would type."""
     stopping = [change for change in changes if not change[2]]
     if len(stopping) > _MAX_PATHS:
         path, what, _ = stopping[0]

@@ -1,7 +1,7 @@
 """The check of what has arrived: cheap facts of the objects, noted before a switch and compared after it.
 
 Pickle itself copies built-in containers and plain instances exactly, so those get a glance. An object that
-pickles itself in a way of its own is looked into. Arrays are all compared, in `array_check.py`.
+pickles itself in a way of its own is looked into. Arrays are all compared, in `arrays.py`.
 """
 
 import collections
@@ -21,7 +21,7 @@ from ... import carriers
 from ...core.errors import DeviceError
 from ...core.modules import is_users
 from ...core.walk import ATOMS, attributes, with_pauses
-from .. import paths, whole_objects
+from .. import drop_paths, paths
 from ..api import LOADING, Carrier, Packing, rebuilder
 from ..ownership import handles
 from ..paths import Place, Step
@@ -43,14 +43,14 @@ Outline = list[tuple[int, Any, bool, Facts]]
 
 
 def samples_wanted(kind: type) -> int:
-    """How many of a class's instances to check, besides those that are variables."""
+    """Return how many of a class's instances to check, besides those that are variables."""
     if not _is_checked(kind):
         return 0
     return sys.maxsize if is_suspect(kind) else int(not instances.is_native(kind))
 
 
 class Notes:
-    """What the saving process notes. `handled` are the classes whose instances a carrier has reduced."""
+    """The saving side of the check. `handled` are the classes whose instances a carrier has reduced."""
 
     def __init__(self, variables: Mapping[str, object], packing: Packing, handled: set[type]) -> None:
         self._variables, self._packing, self._handled = variables, packing, handled
@@ -59,9 +59,10 @@ class Notes:
         """The ids of the objects that have pickled themselves."""
 
     def note(self, samples: Sequence[tuple[str, object]], written: Iterable[list[Any]]) -> None:
-        """`samples` are objects from inside the variables, each with the name of its variable.
+        """Have the variables and the `samples` from inside them checked once they are loaded.
 
-        `written` has the objects of each record, which is all but what only a trial has made.
+        Each sample comes with the name of its variable. `written` has the objects of each record, which is
+        all but what only a trial has made.
         """
         suspects = set(filter(is_suspect, {type(value) for _, value in samples} - self._handled))
         names = {id(value): name for name, value in samples if type(value) in suspects}
@@ -77,7 +78,8 @@ class Notes:
     def _note_objects(self, samples: Iterable[tuple[str, object]]) -> None:
         whole = (entry for entry in self._variables.items() if _is_checked(type(entry[1])))
         subjects = {
-            id(one): (name, one) for name, one in (*samples, *itertools.islice(whole, _MAX_VARIABLES))
+            id(subject): (name, subject)
+            for name, subject in (*samples, *itertools.islice(whole, _MAX_VARIABLES))
         }
         for name, value in subjects.values():
             if name in self._variables and id(value) not in self._packing.placeholders.get(name, ()):
@@ -108,6 +110,7 @@ class Notes:
         return outline
 
     def _is_open(self, kind: type) -> bool:
+        """Whether the check looks inside a class's instances."""
         package = str(kind.__module__).partition(".")[0]
         is_known = package in sys.stdlib_module_names or carriers.knows(package) or kind in self._handled
         return kind in _CONTAINERS or not (is_known or issubclass(kind, type | Placeholder))
@@ -122,15 +125,15 @@ class Notes:
 
     @functools.cached_property
     def _shareable(self) -> dict[int, Place]:
-        """The variables and their direct parts."""
+        """The places of the variables and their direct parts that can change, by their values' ids."""
         places = [paths.named(*entry) for entry in itertools.islice(self._variables.items(), _MAX_VARIABLES)]
         inner = [
-            Place(part, step, one)
-            for one in places
-            if self._is_open(type(one.value))
-            for step, part in _public_parts(one.value).items()
+            Place(part, step, place)
+            for place in places
+            if self._is_open(type(place.value))
+            for step, part in _public_parts(place.value).items()
         ]
-        return {id(one.value): one for one in (*inner, *places) if self._can_change(one.value)}
+        return {id(place.value): place for place in (*inner, *places) if self._can_change(place.value)}
 
     def _can_change(self, value: object) -> bool:
         kind = type(value)
@@ -138,12 +141,14 @@ class Notes:
         return is_mutable or _is_array(value, self._carriers)
 
     def _shares(self, name: str, value: object) -> list[tuple[str, str]]:
-        """The way to each part that another variable holds too, and its path from that variable."""
-        others = {
+        """Return the way to each part that another variable holds too, and its path from that variable."""
+        others_paths = {
             key: path for key, path in self._paths.items() if key != id(value) and paths.root_of(path) != name
         }
-        found = paths.first_places([paths.named("", value)], others, _MAX_WALKED) if others else {}
-        return [(str(place), others[key]) for key, place in found.items()]
+        shared = (
+            paths.first_places([paths.named("", value)], others_paths, _MAX_WALKED) if others_paths else {}
+        )
+        return [(str(place), others_paths[key]) for key, place in shared.items()]
 
     @functools.cached_property
     def _paths(self) -> dict[int, str]:
@@ -168,16 +173,16 @@ def _is_array(value: object, present: Sequence[Carrier]) -> bool:
 
 
 def _public_parts(value: object) -> dict[Step, object]:
-    """What a value holds, but for the attributes that are its class's own business."""
-    found = dict(itertools.islice(paths.items(value), _MAX_PARTS))
+    """Return what a value holds, but for the attributes that are its class's own business."""
+    parts = dict(itertools.islice(paths.items(value), _MAX_PARTS))
     for name, part in attributes(value).items():
         if not is_private(type(value), str(name)):
-            found[Step(name, False)] = part
-    return found
+            parts[Step(name, False)] = part
+    return parts
 
 
 def _private_numbers(value: object) -> dict[str, object]:
-    """Those that may be a count or a rate. A larger one is likely an address or a hash."""
+    """Return the private numbers that may be a count or a rate. A larger one is likely an address or hash."""
     return {
         name: part
         for name, part in attributes(value).items()
@@ -187,12 +192,12 @@ def _private_numbers(value: object) -> dict[str, object]:
 
 
 def _native_contents(value: Any) -> Facts:
-    """A checksum of the bytes that a native object pickles to, for one that its holder makes anew."""
+    """Return a checksum of the bytes that a native object pickles to, in case its holder makes it anew."""
     if is_suspect(type(value)) and not instances.can_copy(type(value)):
         with contextlib.suppress(Exception):
             reduced = value.__reduce_ex__(5)[1:3]
-            if found := [part for part in (*reduced, *gc.get_referents(*reduced)) if type(part) is bytes]:
-                return {"checksum": " ".join(map(xxhash.xxh32_hexdigest, found))}
+            if contents := [part for part in (*reduced, *gc.get_referents(*reduced)) if type(part) is bytes]:
+                return {"checksum": " ".join(map(xxhash.xxh32_hexdigest, contents))}
     return {}
 
 
@@ -205,20 +210,20 @@ def _facts(value: Any, present: Sequence[Carrier]) -> Facts:
         return {"type": "function"} if is_users(getattr(value, "__module__", None)) else {}
     if kind in ATOMS:
         return {"value": reprlib.repr(value) if kind is not int or value.bit_length() < 99 else "a large int"}
-    found = {"type": kind.__name__} if kind in _CONTAINERS or kind.__module__ != "builtins" else {}
+    facts = {"type": kind.__name__} if kind in _CONTAINERS or kind.__module__ != "builtins" else {}
     # The length of a lazy collection would be computed.
     if kind in _CONTAINERS or (is_suspect(kind) and not hasattr(kind, "__dask_graph__")):
         with contextlib.suppress(Exception):
-            found["length"] = str(len(value))
+            facts["length"] = str(len(value))
     for name in ("shape", "dtype") if _is_array(value, present) or is_suspect(kind) else ():
         with contextlib.suppress(Exception):
-            if hasattr(kind, name) and (name == "dtype" or all(type(one) is int for one in value.shape)):
-                found[name] = str(getattr(value, name))
+            if hasattr(kind, name) and (name == "dtype" or all(type(size) is int for size in value.shape)):
+                facts[name] = str(getattr(value, name))
     if kind.__name__ == "ndarray" and value.nbytes <= _MAX_COMPARED_BYTES and value.dtype.kind in "biufc":
-        found["checksum"] = xxhash.xxh32_hexdigest(value.tobytes())
+        facts["checksum"] = xxhash.xxh32_hexdigest(value.tobytes())
     for carrier in present if kind not in _CONTAINERS else ():
-        found |= carrier.outline(value)
-    return found
+        facts |= carrier.outline(value)
+    return facts
 
 
 @rebuilder("python.expect")
@@ -232,8 +237,11 @@ def _expect(name: str, value: object, *expected: Any) -> None:
 def differences(
     expectations: Iterable[Any], variables: Mapping[str, object], remarks: dict[str, list[str]]
 ) -> dict[str, str]:
-    """Why each of some paths is not as it was. A cache that its class has reset only goes in `remarks`."""
-    found: dict[str, str] = {}
+    """Return by path why a value is not as it was.
+
+    A cache that its class has reset only goes in `remarks`.
+    """
+    reasons: dict[str, str] = {}
     present = list(carriers.present().values())
     for expected in expectations:
         if expected[0] not in variables:
@@ -244,10 +252,10 @@ def differences(
             changes = _object_changes(expected, variables, present)
         for path, what, is_tolerable in changes:
             if not is_tolerable:
-                found.setdefault(path, f"it would not arrive as it is: {what}")
+                reasons.setdefault(path, f"it would not arrive as it is: {what}")
             elif path not in remarks.setdefault(_RESET, []):
                 remarks[_RESET].append(path)
-    return whole_objects.widened(found, variables)
+    return drop_paths.widened(reasons, variables)
 
 
 def _object_changes(
@@ -277,7 +285,7 @@ def _changes(root: object, outline: Outline, present: Sequence[Carrier]) -> Iter
         else:
             continue
         if position and step not in parts_of(holder):
-            yield from [_change(place, "it would be missing")] if _is_something(before) else []
+            yield from [_change(place, "it would be missing")] if _has_content(before) else []
         elif type(place.value) is not Placeholder:
             now = _facts(place.value, present) | (
                 _native_contents(place.value) if "checksum" in before else {}
@@ -293,8 +301,8 @@ def _change(place: Place, what: str) -> arrays.Change:
     return str(place), what, arrays.is_hidden(place)
 
 
-def _is_something(facts: Facts) -> bool:
-    """Libraries leave out attributes that are None or empty, and fall back on the same."""
+def _has_content(facts: Facts) -> bool:
+    """Whether facts describe more than None or an empty container, which libraries rightly leave out."""
     return bool(facts) and facts.get("length") != "0"
 
 
@@ -303,6 +311,6 @@ def _lost_shares(
 ) -> Iterator[arrays.Change]:
     for way, path in shares:
         with contextlib.suppress(DeviceError):  # the other variable has not come along
-            other = paths.resolve(path, variables).value
-            if not any(paths.find([paths.named("", root)], {id(other)}, 10 * _MAX_WALKED)):
+            shared = paths.resolve(path, variables).value
+            if not any(paths.find([paths.named("", root)], {id(shared)}, 10 * _MAX_WALKED)):
                 yield way, f"it would be a copy of {path}, and no longer the same object", is_like_cache(way)

@@ -1,4 +1,4 @@
-"""Work that a finished snapshot would lose without any error. Each finding stops the move."""
+"""Checks for work that a finished snapshot would lose without any error. Each finding stops the move."""
 
 import gc
 import os
@@ -9,7 +9,7 @@ from ... import carriers
 from ...core.errors import DeviceError, UnmovableVariables
 from ...core.platform.maps import lost_maps
 from ...core.walk import attributes, is_plumbing, reachable
-from .. import paths, whole_objects
+from .. import drop_paths, paths
 from ..api import Pieces, StandIn
 from ..modules import changes
 from ..ownership import handles
@@ -42,7 +42,7 @@ def refuse_unwritten(failures: Sequence[tuple[object, DeviceError]], dropped: Se
 def refuse_arrays_in_placeholders(
     stand_ins: Mapping[str, Mapping[int, StandIn]], values: Mapping[str, object]
 ) -> None:
-    """Raise for what is alive and has an array that nothing else brings along."""
+    """Raise for an object that stays behind and holds an array which nothing else brings along."""
     alive = [(name, part) for name in stand_ins if name in values for part in stand_ins[name].values()]
     held = [set(_arrays_in(gc.get_referents(part.value), ())) for _, part in alive]
     missing = set().union(*held)
@@ -59,11 +59,11 @@ def refuse_arrays_in_placeholders(
                 "If you need that, put it in a variable"
             )
     if reasons:
-        raise UnmovableVariables(whole_objects.widened(reasons, values))
+        raise UnmovableVariables(drop_paths.widened(reasons, values))
 
 
 def _arrays_in(roots: list[Any], skipped: Collection[int]) -> Iterator[Hashable]:
-    """A key for the memory of each array that these hold, which its views share."""
+    """Yield a key for the memory of each array that the roots hold. Views share their base's key."""
     parts = reachable(roots, skip=lambda part: id(part) in skipped or is_plumbing(part))
     for array, carrier, facts in carriers.arrays_among(parts):
         while (base := getattr(array, "base", None)) is not None and (of_base := carrier.facts(base)):

@@ -1,4 +1,4 @@
-"""The variables that hold the `id()` of a carried object, which has another address in the next process.
+"""Finding the variables that hold the `id()` of a carried object, whose address changes in a move.
 
 The pickles show cheaply whether any number is such an address. Only then are the variables searched.
 """
@@ -28,7 +28,7 @@ _MAX_SEARCHED = 300_000  # parts of the variables of one record
 
 
 def note_holders(records: Sequence[tuple[Pickler, Mapping[str, object]]], packing: Packing) -> None:
-    """`records` has each pickler with the variables that it has written."""
+    """Remark on the variables that hold an id. `records` has each pickler with the variables it wrote."""
     # A class is large enough to lie in another part of memory than small objects.
     pattern = _pattern_near(
         [Pickler, object(), *(value for _, variables in records for value in variables.values())]
@@ -49,7 +49,7 @@ def note_holders(records: Sequence[tuple[Pickler, Mapping[str, object]]], packin
 
 
 def _pattern_near(samples: Iterable[object]) -> re.Pattern[bytes]:
-    """Matches a pickled multiple of 8 whose highest byte is that of addresses around these objects."""
+    """Return a pattern for a pickled multiple of 8 whose highest byte is as in the samples' addresses."""
     addresses = (address for address in map(id, samples) if address >= _LOWEST)
     highest = {max(address + step, 0) >> 40 & 0xFF for address in addresses for step in (-_REACH, _REACH)}
     aligned = b"[%s]" % re.escape(bytes(range(0, 256, 8)))
@@ -60,20 +60,20 @@ def _pattern_near(samples: Iterable[object]) -> re.Pattern[bytes]:
 
 
 def _numbers(pattern: re.Pattern[bytes], runs: Iterable[bytes | bytearray]) -> set[int]:
-    found = itertools.islice(itertools.chain.from_iterable(map(pattern.findall, runs)), _MAX_NUMBERS)
-    return {int.from_bytes(with_length[1:], "little") for with_length in found}
+    matches = itertools.islice(itertools.chain.from_iterable(map(pattern.findall, runs)), _MAX_NUMBERS)
+    return {int.from_bytes(with_length[1:], "little") for with_length in matches}
 
 
 def _is_chance(ids: set[int], numbers: set[int]) -> bool:
-    """Among many numbers of an address's size, such as times on Windows, a few will meet an object."""
+    """Whether so few numbers are ids that it is chance, as among times on Windows, which look alike."""
     regions = {address >> _REGION_BITS for address in ids}
     return len(ids) < _LEAST_SHARE * sum(number >> _REGION_BITS in regions for number in numbers)
 
 
 def _holders(variables: Mapping[str, object], ids: set[int]) -> list[str]:
-    """A library's private ids do not count: matplotlib's, for one, are mere keys.
+    """Return the variables that hold one of the ids. A library's private ids are mere keys, and skipped.
 
-    If the search ends before it has found any, they are in one of the variables that are too large for it.
+    If the search ends before it has found any id, return the variables that were too large for it.
     """
     limit = max(_MAX_SEARCHED // len(variables), 1000)
     named, unfinished, has_found_any = [], [], False
@@ -123,7 +123,7 @@ def _is_librarys(kind: type) -> bool:
 
 
 def _is_border(value: object) -> bool:
-    """These go by name, and lead to the whole process."""
+    """Whether a search stops at a value, which is pickled by name and leads to the whole process."""
     if type(value) is dict:
         return "__builtins__" in value or value is vars(builtins)
     if issubclass(type(value), type):

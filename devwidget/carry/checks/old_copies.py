@@ -1,6 +1,6 @@
-"""What a load over live variables would part: the objects that both a replaced and a kept variable hold.
+"""Finding the objects that both a replaced and a kept variable hold, when a save is loaded over them.
 
-The save brings its own copy of each, so the kept variable would go on with one that nothing else sees.
+The save brings its own copy of each, so the kept variable would go on with an object that nothing else sees.
 """
 
 import enum
@@ -47,7 +47,7 @@ class ReplacedParts:
         self._holding_none: set[int] = set()
 
     def owner_of_part(self, value: object) -> str | None:
-        """The replaced variable of which the value holds a part, or None."""
+        """Return the replaced variable of which the value holds a part, or None."""
         visited = []
         for part in self._held_by(value, self._holding_none):
             visited.append(id(part))
@@ -58,7 +58,7 @@ class ReplacedParts:
         return None
 
     def _keys(self, part: Any) -> list[Hashable]:
-        """What stands for the part's state. Views of one array have a key in common."""
+        """Return the keys that stand for a part's state. Views of one array have a key in common."""
         if facts := self._facts(part):
             if not hasattr(type(part), "__iadd__"):  # such an array never changes
                 return []
@@ -67,7 +67,7 @@ class ReplacedParts:
         return [id(part)] if _can_change(type(part)) else []
 
     def _is_everyones(self, part: object) -> bool:
-        """Whether it is a library's own. A library may also hold a variable, as pyplot does a figure."""
+        """Whether a part is a library's own. A library may also hold a variable, as pyplot does a figure."""
         if id(part) in self._libraries_globals:
             return True
         is_work = id(part) in self._values or ((facts := self._facts(part)) and facts.framework != "numpy")
@@ -79,7 +79,7 @@ class ReplacedParts:
         return next(filter(None, (carrier.facts(part) for carrier in self._carriers)), None)
 
     def _held_by(self, value: Any, seen: set[int]) -> Iterator[object]:
-        """The value and all that it holds, short of what is `seen`, which grows."""
+        """Yield the value and all that it holds, short of what is in `seen`, which grows."""
         roots = [value]
         if issubclass(type(value), type) and is_users(value.__module__):  # but not for each of its instances
             roots += [part for name, part in vars(value).items() if not name.startswith("_")]
@@ -129,7 +129,7 @@ def _is_kernels(kind: type) -> bool:
 
 @for_each_class
 def _can_change(kind: type) -> bool:
-    """Python asks that what is hashed by its value never changes. A user's class may hash only a name."""
+    """Whether instances are mutable, judged by hashing by identity. A user's class may hash only a name."""
     if issubclass(kind, (*_VALUES, *_FIXED)) or kind is object:
         return False
     if is_users(kind.__module__) and kind.__setattr__ is object.__setattr__:

@@ -1,4 +1,4 @@
-"""The order of sets. It depends on the order of past insertions and removals, which pickle forgets."""
+"""Keeping the order of sets. It depends on past insertions and removals, which pickle forgets."""
 
 import heapq
 import itertools
@@ -18,18 +18,21 @@ _MAX_SETS, _MAX_COMPARED = 1000, 100_000
 
 
 class Orders:
-    """Notes each set's order in a snapshot, so that the reader can bring it back, or else name the set."""
+    """The notes on each set's order in a snapshot, by which the reader restores it or else names the set."""
 
     def __init__(self, packing: Packing) -> None:
-        self._packing, self._sets, self._elements = packing, _MAX_SETS, _MAX_ARRANGED
+        self._packing, self._sets_left, self._elements_left = packing, _MAX_SETS, _MAX_ARRANGED
 
     def note(self, held: Sequence[Any]) -> None:
-        found = list(itertools.compress(held, map(SETS.__contains__, map(type, with_pauses(held)))))
-        packing, rest = self._packing, found[_MAX_SETS:]
-        for elements in found[:_MAX_SETS]:
-            has_room = self._sets and 1 < len(elements) <= self._elements
+        sets = list(itertools.compress(held, map(SETS.__contains__, map(type, with_pauses(held)))))
+        packing, rest = self._packing, sets[_MAX_SETS:]
+        for elements in sets[:_MAX_SETS]:
+            has_room = self._sets_left and 1 < len(elements) <= self._elements_left
             if has_room and type(elements) is set and set_tables.TABLES.works():
-                self._sets, self._elements = self._sets - 1, self._elements - len(elements)
+                self._sets_left, self._elements_left = (
+                    self._sets_left - 1,
+                    self._elements_left - len(elements),
+                )
                 packing.subject, layout = elements, set_tables.layout_of(elements)
                 packing.after_load(_arrange, packing.variable, elements, tuple(elements), layout)
             else:
@@ -51,7 +54,9 @@ def _fingerprints(sets: Sequence[Any]) -> list[int]:
 def _compare(variable: str, sets: Sequence[Any], before: Sequence[int] | None) -> None:
     if before is not None:
         sets = list(itertools.compress(sets, map(operator.ne, before, _fingerprints(sets))))
-    LOADING.get().reordered.setdefault(variable, []).extend(one for one in sets if len(one) > 1)
+    LOADING.get().reordered.setdefault(variable, []).extend(
+        elements for elements in sets if len(elements) > 1
+    )
 
 
 @rebuilder("python.arrange_set")

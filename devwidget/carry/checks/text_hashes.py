@@ -18,7 +18,7 @@ _KEEP_RESULTS = ("time", "capture", "prun", "device")  # the magics that run cod
 
 
 def note(notes: Notes, codes: Sequence[Code], told: Sequence[str]) -> None:
-    """Give a snapshot's notes what its reader needs. `told` are the places that a summary has named."""
+    """Note in a snapshot where `hash` is called. `told` are the places that a summary has named already."""
     cells = codes[0]
     places = (
         function or ("a cell" if code is cells else str(code.scope.get("__name__")))
@@ -41,7 +41,7 @@ def told_on_arrival(notes: Notes) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _hashing_functions(text: str) -> tuple[str, ...]:
-    """Their names. An empty one stands for the top level."""
+    """Return the names of a text's functions that call `hash`. An empty name is the top level."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         return tuple(_search(ast.parse(text), "")) if _MENTION.search(text) else ()
     return ()

@@ -22,9 +22,9 @@ class Retargeting(Struct, frozen=True):
     """What one switch says about the notebook's device names."""
 
     paths: list[str] = []
-    """From --retarget."""
+    """The paths given with --retarget."""
     is_return: bool = False
-    """Whether it ends a `%%device` cell."""
+    """Whether the switch ends a `%%device` cell."""
 
 
 def found_in(
@@ -40,16 +40,18 @@ def check_paths(
     to_change: Collection[str],
 ) -> None:
     """Raise for a path that leads nowhere, or that has no device name to change."""
-    found = found_in(namespace, variables, (), [*keep, *to_change]) if keep or to_change else []
+    mentions = found_in(namespace, variables, (), [*keep, *to_change]) if keep or to_change else []
     for path in (*keep, *to_change):
-        if not any(mention.is_within(path) for mention in found):  # a default argument is no place otherwise
+        if not any(
+            mention.is_within(path) for mention in mentions
+        ):  # a default argument is no place otherwise
             paths.resolve(path, variables)
             if path in to_change:
                 raise DeviceError(f"{path} names no device, so --retarget has nothing to change there")
 
 
 def deliberate(manifest: Manifest, destination: DeviceMap) -> list[str]:
-    """The keys of the mentions that stay as they are."""
+    """Return the keys of the mentions that stay as they are."""
     on_cpu = [] if placement.gathers(manifest.source, destination) else manifest.notes.deliberate
     return [*on_cpu, *manifest.notes.kept]
 
@@ -65,10 +67,10 @@ def plan(
     skip: Collection[str] = (),
     landing: Callable[[ArrayFacts], str] = lambda facts: facts.device,
 ) -> retarget.Plan:
-    """Plan for the variables of a snapshot but those in `skip`. `landing` is for tensors yet to move."""
+    """Plan the changes in a snapshot's variables, but for `skip`. `landing` is for tensors yet to move."""
     notes, names = manifest.notes, [name for name in manifest.variables if name not in skip]
-    found = found_in(namespace, names, holders, [*keep, *asked.paths, *notes.to_retarget])
-    kept = {*notes.kept, *retarget.within(found, keep)}
+    mentions = found_in(namespace, names, holders, [*keep, *asked.paths, *notes.to_retarget])
+    kept = {*notes.kept, *retarget.within(mentions, keep)}
     steering = Steering(
         device_type(destination.named),
         lambda variable: _sharers(variable, manifest, namespace),
@@ -78,7 +80,7 @@ def plan(
         is_return=asked.is_return,
     )
     return retarget.plan(
-        [mention for mention in found if mention.key not in kept],
+        [mention for mention in mentions if mention.key not in kept],
         holders,
         manifest.source,
         destination,
@@ -89,7 +91,7 @@ def plan(
 
 
 def _sharers(variable: str, manifest: Manifest, namespace: dict[str, Any]) -> list[object]:
-    """Only the entries of a variable's own record can hold what it holds."""
+    """Return the values that may share objects with a variable, which are those in its own record."""
     records = {entry.record for entry in manifest.entries if entry.name == variable and not entry.carrier}
     entries = [entry for entry in manifest.entries if entry.record in records or not records]
     scopes = {key: vars(sys.modules[key]) for key in manifest.modules if key in sys.modules}

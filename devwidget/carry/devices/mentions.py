@@ -51,11 +51,11 @@ class Mention:
     label: str
     value: Any
     write: Callable[[Any], object]
-    """Raises if the place's owner forbids that."""
+    """A function that stores a new value. It raises if the place's owner forbids that."""
     role: Role = Role.DECLARED
     owner: Any = None
     overwrite: Callable[[Any], object] | None = None
-    """Writes past the owner's refusal, as of a frozen dataclass."""
+    """A function that stores a new value despite the owner's refusal, as of a frozen dataclass."""
 
     @property
     def kind(self) -> str:
@@ -63,7 +63,7 @@ class Mention:
 
     @property
     def key(self) -> str:
-        """The label as a snapshot's notes have it."""
+        """The label in the form that a snapshot's notes store."""
         return dotted(self.label)
 
     def is_within(self, path: str) -> bool:
@@ -97,7 +97,7 @@ def find(
         for holder in search.look_at(paths.named(name, value), is_declared=True)
     ]
     search.run([*starts, *(_Holder(paths.named(name, sys.modules[name])) for name in modules)])
-    return list(search.found.values())
+    return list(search.mentions.values())
 
 
 class _Holder(NamedTuple):
@@ -115,7 +115,7 @@ class _Search:
         self._namespace, self._settings = namespace, set(map(id, settings))
         self._seen = set(map(id, skip))
         self._entries_left = _MAX_ENTRIES_IN_ALL
-        self.found: dict[tuple[int, object], Mention] = {}
+        self.mentions: dict[tuple[int, object], Mention] = {}
 
     def start_at(self, place: Place) -> list[_Holder]:
         if issubclass(type(place.value), types.ModuleType):
@@ -194,7 +194,7 @@ class _Search:
                 yield from self.look_at(Place(part, step, place), depth + 1)
 
     def _search_wrapped_settings(self, place: Place) -> Iterator[_Holder]:
-        """Some keep their entries in a dict of their own, as OmegaConf and ml_collections do."""
+        """Search settings that keep their entries in an inner dict, as OmegaConf and ml_collections do."""
         tables = [part for part in attributes(place.value).values() if type(part) is dict]
         keys = [key for table in tables for key in table if type(key) is str and key.lower() == "device"]
         for key in keys if hasattr(type(place.value), "__getitem__") else ():
@@ -212,7 +212,7 @@ class _Search:
             if self._names_device(value):
                 role = Role.DECLARED if name.lower() in _DECLARED_NAMES else Role.OTHER
                 write = functools.partial(_set_default, function, name)
-                self.found.setdefault((id(function), name), Mention(f"{place}.{name}", value, write, role))
+                self.mentions.setdefault((id(function), name), Mention(f"{place}.{name}", value, write, role))
 
     def _note(self, place: Place, is_declared: bool) -> None:
         assert place.step
@@ -224,7 +224,7 @@ class _Search:
         role = self._role(owner, place.step, is_declared)
         mention = Mention(str(place), place.value, write, role, owner, overwrite)
         table = owner if place.step.is_item else own_dict(owner) or owner  # `vars(args)` has the same places
-        self.found.setdefault((id(table), key), mention)
+        self.mentions.setdefault((id(table), key), mention)
 
     def _role(self, owner: object, step: Step, is_declared: bool) -> Role:
         name = str(step.key).lower()

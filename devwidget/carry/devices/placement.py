@@ -20,11 +20,11 @@ class DeviceMap(Struct, frozen=True):
     devices: dict[str, str] = {}
     hardware: str = "cpu"
     name: str | None = None
-    """The spec, or None for a process that has not selected one."""
+    """The device spec, or None for a process that has not selected a device."""
     is_default: bool = False
-    """The whole notebook belongs on the device."""
+    """Whether the whole notebook belongs on the device, as with --default-device."""
     cards: int | None = None
-    """How many of its kind the named device is one of, if that is known."""
+    """How many cards there are of the named device's kind, if that is known."""
     unified: bool = False
     gathers: bool = False
     """Whether the move takes along what is on the CPU, even if --default-device was on before."""
@@ -37,7 +37,7 @@ class DeviceMap(Struct, frozen=True):
 
     @classmethod
     def unselected(cls, named: str, in_use: Collection[str] = ()) -> "DeviceMap":
-        """For a process without a target. The frameworks `in_use` are started, to make their own choice."""
+        """Return the map of a process without a target. The frameworks `in_use` start, to choose a device."""
         chosen = {
             name: device for name in in_use if name in ADAPTERS and (device := ADAPTERS[name].own_device())
         }
@@ -52,7 +52,7 @@ class DeviceMap(Struct, frozen=True):
         return self.device(TORCH.name)
 
     def nearest(self, wish: str, framework: str = TORCH.name) -> str:
-        """With several cards, everything keeps its card's number. With too few, they fold onto those."""
+        """Return the device that stands for `wish`. Cards keep their numbers, or fold onto fewer cards."""
         new = self.device(framework)
         return (
             folded(wish, self.cards) if device_type(wish) == device_type(new) and new.endswith(":0") else new
@@ -79,13 +79,15 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
     if stays(source, destination):
         return Landing(item.origin, item.home, item.reason)
     if item.origin != "cpu":
-        own = item.home if item.reason.cause is Cause.FOLDED and item.home else item.origin
-        is_same = device_type(own) == "xla" and old == new and source.name and destination.name
-        if is_same and destination.nearest(own) == own == item.origin:
+        own_device = item.home if item.reason.cause is Cause.FOLDED and item.home else item.origin
+        is_same = device_type(own_device) == "xla" and old == new and source.name and destination.name
+        if is_same and destination.nearest(own_device) == own_device == item.origin:
             return Landing(item.origin, item.home, item.reason)
         if new == "cpu":
-            return Landing("cpu", own, Reason(f"came from {own}, and returns to an accelerator"))
-        return _onto(item, own, new, destination, f"followed the switch to {destination.name or new}")
+            return Landing(
+                "cpu", own_device, Reason(f"came from {own_device}, and returns to an accelerator")
+            )
+        return _onto(item, own_device, new, destination, f"followed the switch to {destination.name or new}")
     if item.framework == TORCH.name and gathers(source, destination) and item.reason.cause is not Cause.KEPT:
         item, old = msgspec.structs.replace(item, home=None if item.home == HOST else item.home), "cpu"
     if old != "cpu":
@@ -102,17 +104,17 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
 
 
 def _on_its_card(item: Item, destination: DeviceMap) -> Landing:
-    """A process that has selected no device sees all the cards that there are."""
-    own = item.home or item.origin
+    """Place an array that exists only on cards. A process that has selected no device sees all cards."""
+    own_card = item.home or item.origin
     if item.kept:
         return Landing("cpu", HOST, KEPT)
     if destination.name is None or destination.hardware in ONLY_ON_CARDS[item.framework]:
-        return Landing(folded(own, destination.cards))
-    return Landing("cpu", own)
+        return Landing(folded(own_card, destination.cards))
+    return Landing("cpu", own_card)
 
 
 def belongs_on_accelerator(item: Item, source: DeviceMap) -> bool:
-    """Whether a switch to one would take it there, if its framework could follow."""
+    """Whether a switch to an accelerator would take an item there, if its framework could follow."""
     if item.framework not in ADAPTERS or item.kept:
         return False
     is_left_on_host = source.device(item.framework) != "cpu" or source.hardware != "cpu" or item.home == HOST
@@ -120,12 +122,12 @@ def belongs_on_accelerator(item: Item, source: DeviceMap) -> bool:
 
 
 def stays(source: DeviceMap, destination: DeviceMap) -> bool:
-    """Between two processes that have selected no device, nothing moves."""
+    """Whether nothing moves, as between two processes that have selected no device."""
     return source.name is None and destination.name is None and source.named == destination.named
 
 
 def gathers(source: DeviceMap, destination: DeviceMap) -> bool:
-    """With --default-device newly on or asked for again, what was left on the CPU moves too."""
+    """Whether what was left on the CPU moves too, as --default-device is newly on or asked for again."""
     is_asked = destination.gathers or not source.is_default
     return destination.is_default and is_asked and destination.named != "cpu"
 

@@ -28,21 +28,24 @@ class Wishes:
     now: Collection[str] = ()
     """The paths that this switch has with --retarget. They change whichever device they name."""
     earlier: Collection[str] = ()
+    """The paths that earlier switches had with --retarget."""
     deliberate: Collection[str] = ()
     """The keys of the mentions that stay as they are."""
 
 
 @dataclass
 class Plan:
+    """The changes that one switch makes to the places that name a device."""
+
     device: str
     changes: list[tuple[Mention, str]] = field(default_factory=list)
-    """Each with its new device."""
+    """The mentions to change, each with its new device."""
     left_alone: list[str] = field(default_factory=list)
     """The labels of the other places that name the old device."""
     untouched: dict[str, str] = field(default_factory=dict)
-    """Why each of these objects cannot follow."""
+    """By its label, why an object cannot follow."""
     homes: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """As in the notes, for the next switch."""
+    """The new value of `Notes.homes`, for the next switch."""
     demanded: set[str] = field(default_factory=set)
     """The labels that the user has named, which change even in a frozen object."""
     on_new_kind: set[str] = field(default_factory=set)
@@ -72,14 +75,18 @@ class Plan:
                     self.left_alone.append(mention.label)
 
     def newly_left_alone(self, listed: Collection[str]) -> list[str]:
-        """What was left alone and has not been `listed` before. A table's many rows count as one."""
+        """Return the labels left alone and not `listed` before. A table's many rows count as one."""
         labels: dict[str, list[str]] = collections.defaultdict(list)
         for label in self.left_alone:
             labels[root_of(label)] += [] if label in listed else [label]
         return [
             shown
-            for root, found in labels.items()
-            for shown in (found if len(found) <= _MOST_LISTED else [f"{found[0]} and others in {root}"])
+            for root, root_labels in labels.items()
+            for shown in (
+                root_labels
+                if len(root_labels) <= _MOST_LISTED
+                else [f"{root_labels[0]} and others in {root}"]
+            )
         ]
 
 
@@ -105,7 +112,7 @@ def mentions(
     modules: Sequence[str] = (),
     named: Iterable[str] = (),
 ) -> list[Mention]:
-    """`named` are the paths that the user has given, whose places are found however deep they lie."""
+    """Find the places that name a device. The user's `named` paths are found however deep they lie."""
     skip = [part for holder in holders for part in holder.parts]
     return [*places.find(namespace, names, modules, skip, named), *of_holders(holders)]
 
@@ -114,11 +121,14 @@ def of_holders(holders: Sequence[DeviceHolder]) -> list[Mention]:
     def follow(holder: DeviceHolder, device: _DeviceName) -> None:
         holder.follow(holder.parts[0], device.name)
 
-    return [Mention(one.label, _DeviceName(one.device), functools.partial(follow, one)) for one in holders]
+    return [
+        Mention(holder.label, _DeviceName(holder.device), functools.partial(follow, holder))
+        for holder in holders
+    ]
 
 
 def plan(
-    found: list[Mention],
+    all_mentions: list[Mention],
     holders: Sequence[DeviceHolder],
     source: DeviceMap,
     destination: DeviceMap,
@@ -127,28 +137,33 @@ def plan(
     homes: Mapping[str, tuple[str, str]] = {},
 ) -> Plan:
     result, kind = Plan(destination.named), device_type(destination.named)
-    old = _old_types(found, source, destination)
-    for key, one in _keyed(found):
-        present = str(one.value)
+    old_types = _old_types(all_mentions, source, destination)
+    for key, mention in _keyed(all_mentions):
+        present = str(mention.value)
         written, home = homes.get(key, (None, present))
         home = home if written == present else present  # unless the user has changed it since
-        is_demanded = any(map(one.is_within, wishes.now))
-        is_among_cards = one.kind == kind != "cpu" and not stays(source, destination)
+        is_demanded = any(map(mention.is_within, wishes.now))
+        is_among_cards = mention.kind == kind != "cpu" and not stays(source, destination)
         device = present
-        if is_demanded or (one.key not in wishes.deliberate and (one.kind in old or is_among_cards)):
+        if is_demanded or (
+            mention.key not in wishes.deliberate and (mention.kind in old_types or is_among_cards)
+        ):
             device = destination.nearest(home)
-            device = device if device_type(home) == kind != "cpu" else _spelt_for(one, device)
-        if device != present and (is_demanded or any(map(one.is_within, wishes.earlier))):
-            result.demanded.add(one.label)
-            if steering.is_key(one):
-                result.untouched[one.label], device = "that would lose its entry in a dict or a set", present
-        elif device != present and not steering.steers(one):
-            result.left_alone += [] if is_among_cards else [one.label]
+            device = device if device_type(home) == kind != "cpu" else _spelt_for(mention, device)
+        if device != present and (is_demanded or any(map(mention.is_within, wishes.earlier))):
+            result.demanded.add(mention.label)
+            if steering.is_key(mention):
+                result.untouched[mention.label], device = (
+                    "that would lose its entry in a dict or a set",
+                    present,
+                )
+        elif device != present and not steering.steers(mention):
+            result.left_alone += [] if is_among_cards else [mention.label]
             device = present
         if device != present:
-            result.changes.append((one, device))
+            result.changes.append((mention, device))
             if device_type(device) not in ("cpu", device_type(home)):
-                result.on_new_kind.add(one.label)
+                result.on_new_kind.add(mention.label)
         # As with tensors, another kind of accelerator becomes the new home.
         if (
             device != home
@@ -156,21 +171,23 @@ def plan(
             and device_type(device) in ("cpu", device_type(home))
         ):
             result.homes[key] = (device, home)
-    wanted = {one.label for one, _ in result.changes}
-    asked = [one for one in holders if one.label in wanted]
+    wanted = {mention.label for mention, _ in result.changes}
+    asked = [holder for holder in holders if holder.label in wanted]
     result.untouched |= {
-        one.label: why for one in asked if one.obstacle and (why := one.obstacle(one.parts[0], kind))
+        holder.label: why
+        for holder in asked
+        if holder.obstacle and (why := holder.obstacle(holder.parts[0], kind))
     }
     result.changes = [change for change in result.changes if change[0].label not in result.untouched]
     return result
 
 
-def _keyed(found: Iterable[Mention]) -> Iterator[tuple[str, Mention]]:
-    """The holders within one variable may share a label."""
+def _keyed(all_mentions: Iterable[Mention]) -> Iterator[tuple[str, Mention]]:
+    """Yield each mention after a unique key, since the holders within one variable may share a label."""
     counts = collections.Counter[str]()
-    for one in found:
-        counts[one.key] += 1
-        yield f"{one.key}#{counts[one.key]}", one
+    for mention in all_mentions:
+        counts[mention.key] += 1
+        yield f"{mention.key}#{counts[mention.key]}", mention
 
 
 def for_call(
@@ -179,29 +196,41 @@ def for_call(
     """Set up what a call has brought. The caller's modules name the caller's device, whichever that is."""
     device, steering = destination.named, Steering(device_type(destination.named), lambda _: ())
     plan(of_holders(holders), holders, source, destination, steering, Wishes()).carry_out()
-    found = places.find({}, (), filter(sys.modules.__contains__, modules))
-    others = {"cpu", *ACCELERATORS} - {device_type(device)}
-    following = (mention for mention in found if mention.kind in others and steering.steers(mention))
+    in_modules = places.find({}, (), filter(sys.modules.__contains__, modules))
+    other_types = {"cpu", *ACCELERATORS} - {device_type(device)}
+    following = (
+        mention for mention in in_modules if mention.kind in other_types and steering.steers(mention)
+    )
     Plan(device, [(mention, _spelt_for(mention, device)) for mention in following]).carry_out()
 
 
-def _old_types(found: list[Mention], source: DeviceMap, destination: DeviceMap) -> set[str]:
+def _old_types(all_mentions: list[Mention], source: DeviceMap, destination: DeviceMap) -> set[str]:
     if stays(source, destination):
         return set()
-    old = {device_type(source.named)}
-    variables = {one.kind for one in found if one.label.isidentifier() and one.role is Role.DECLARED}
-    if source.name is None and old == {"cpu"} and variables and "cpu" not in variables:
-        old = set(ACCELERATORS)  # the user had picked one by hand, and had no tensor on it yet
+    old_types = {device_type(source.named)}
+    variables = {
+        mention.kind
+        for mention in all_mentions
+        if mention.label.isidentifier() and mention.role is Role.DECLARED
+    }
+    if source.name is None and old_types == {"cpu"} and variables and "cpu" not in variables:
+        old_types = set(ACCELERATORS)  # the user had picked one by hand, and had no tensor on it yet
     if gathers(source, destination):
-        old.add("cpu")
-    return old - {device_type(destination.named)}
+        old_types.add("cpu")
+    return old_types - {device_type(destination.named)}
 
 
-def deliberately_on_cpu(found: list[Mention], source: DeviceMap, earlier: Collection[str]) -> list[str]:
-    """What names the CPU beside an accelerator is meant to, also after a visit to the CPU."""
-    return [one.key for one in found if one.kind == "cpu" and (source.named != "cpu" or one.key in earlier)]
+def deliberately_on_cpu(
+    all_mentions: list[Mention], source: DeviceMap, earlier: Collection[str]
+) -> list[str]:
+    """Return the keys of the mentions that name the CPU beside an accelerator, or did so `earlier`."""
+    return [
+        mention.key
+        for mention in all_mentions
+        if mention.kind == "cpu" and (source.named != "cpu" or mention.key in earlier)
+    ]
 
 
-def within(found: list[Mention], named: Collection[str]) -> list[str]:
-    """The keys of the mentions at or below some paths."""
-    return [mention.key for mention in found if any(map(mention.is_within, named))]
+def within(all_mentions: list[Mention], named: Collection[str]) -> list[str]:
+    """Return the keys of the mentions at or below some paths."""
+    return [mention.key for mention in all_mentions if any(map(mention.is_within, named))]

@@ -31,15 +31,15 @@ class Steering:
 
     new_type: str
     sharers: Callable[[str], Iterable[object]]
-    """For a variable, the values that may hold what it holds."""
+    """A function that returns, for a variable, the values that may share objects with it."""
     landing: Callable[[ArrayFacts], str] = lambda facts: facts.device
-    """Where a tensor is after the switch."""
+    """A function that tells where a tensor is after the switch."""
     idle: Collection[str] = ()
     """The labels whose owners had no tensor on the device that they named."""
     changed: Mapping[str, str] = field(default_factory=dict)
-    """What earlier switches have written."""
+    """By label, the device that an earlier switch has written there."""
     is_return: bool = False
-    """Whether it ends a `%%device` cell, whose results may well be objects with a device and a tensor."""
+    """Whether the switch ends a `%%device` cell, whose results may well have a device and a tensor."""
     _without_moved: set[int] = field(default_factory=set)
     _entries: dict[str, set[int]] = field(default_factory=dict)
 
@@ -51,12 +51,13 @@ class Steering:
         return mention.role is Role.DECLARED
 
     def is_key(self, mention: Mention) -> bool:
-        """Whether changing it would lose an entry of a dict or a set."""
+        """Whether changing a mention would lose an entry of a dict or a set."""
         if mention.role is Role.DECLARED or not _has_own_hash(type(mention.owner)):
             return False
         return not issubclass(type(mention.owner), tuple) and self._is_recorded(mention)
 
     def _is_recorded(self, mention: Mention) -> bool:
+        """Whether a mention's owner is an entry of a list, set, dict or table."""
         if (variable := root_of(mention.label)) not in self._entries:
             self._entries[variable] = set(map(id, _entries_within(self.sharers(variable))))
         return not self._entries[variable].isdisjoint(
@@ -83,12 +84,12 @@ class Steering:
         return has_model or not self._is_recorded(mention)
 
 
-def idle_labels(found: Iterable[Mention]) -> list[str]:
-    """The labels of the objects that name a device on which they have no tensor."""
+def idle_labels(mentions: Iterable[Mention]) -> list[str]:
+    """Return the labels of the objects that name a device on which they have no tensor."""
     without: dict[str, set[int]] = collections.defaultdict(set)
     return [
         mention.label
-        for mention in found
+        for mention in mentions
         if mention.role is Role.OF_OBJECT
         and not _has_tensor_on(mention.kind, mention.owner, lambda facts: facts.device, without[mention.kind])
     ]
@@ -117,7 +118,7 @@ def _has_own_hash(kind: Any) -> bool:
 
 
 def _entries_within(roots: Iterable[object]) -> Iterator[object]:
-    """Each key, value and element of each list, set, dict and table that these hold, however deep."""
+    """Yield each key, value and element of each list, set, dict and table in the roots, however deep."""
     for holder in walk(roots, lambda holder: [*_entries(holder), *_other_parts(holder)]):
         yield from _entries(holder)
 
@@ -133,12 +134,12 @@ def _entries(value: Any) -> list[object]:
 
 @for_each_class
 def _is_table(kind: type) -> bool:
-    """The collector does not see into the arrays of objects that tables are made of."""
+    """Whether a class is a NumPy array's, as in tables. The collector does not see the objects in those."""
     return "numpy.ndarray" in library_names(kind)
 
 
 def _other_parts(value: Any) -> list[object]:
-    """What a value holds other than as entries: attributes, a closure, or a partial's arguments."""
+    """Return what a value holds other than as entries: attributes, a closure, or a partial's arguments."""
     kind = type(value)
     if kind in (dict, *_COLLECTIONS) or is_plumbing(value) or issubclass(kind, types.ModuleType):
         return []

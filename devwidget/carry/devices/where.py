@@ -16,7 +16,7 @@ class Location(Struct, frozen=True):
 
 
 def locate(variables: Mapping[str, object]) -> list[Location]:
-    """One row for each variable and device, the largest first."""
+    """Return one row for each variable and device, the largest first."""
     rows = []
     present = carriers.present().values()
     for name, value in variables.items():

@@ -23,7 +23,7 @@ from ..pickling import generated_code
 
 _FUTURE = __future__.annotations.compiler_flag
 _loaded_texts: dict[str, str] = {}
-"""Those that a save has brought, whose files may be missing here or edited."""
+"""By file, the source texts that a save has brought, since the file may be missing here or edited."""
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):
@@ -36,16 +36,16 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     text: int = 0
     line: int = 0
     rank: int = 0
-    """Among those of that name which begin in that line, from the left."""
+    """The position from the left among the code objects of that name which begin in that line."""
     flags: int = 0
     statement: tuple[int, int] | None = None
-    """The lines of its top-level statement. The rest of the text may have syntax that a Python lacks."""
+    """The lines of the top-level statement. The rest of the text may have syntax that a Python lacks."""
 
 
 class Sources(Struct):
     texts: list[str]
     origins: dict[str, Origin]
-    """By the checksum of the bytecode."""
+    """Each code object's origin, by the checksum of its bytecode."""
 
     def encode(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
@@ -54,8 +54,11 @@ class Sources(Struct):
 def gather(
     codes: Mapping[bytes, tuple[types.CodeType, str]], timed: Sequence[str], mask: Callable[[str], str]
 ) -> tuple[Sources, list[str]]:
-    """And the variables with code that has none. `timed` are the texts that %%time has run, under no file."""
-    sources, without = Sources([], {}), []
+    """Return the sources of some code objects, and the variables with code that has no source.
+
+    `timed` are the texts that %%time has run, under no file.
+    """
+    sources, sourceless = Sources([], {}), []
     for data, (code, variable) in codes.items():
         file = code.co_filename
         candidates = [
@@ -66,8 +69,8 @@ def gather(
         origin = sources.origins[_key(data)] = _origin(
             code, map(mask, filter(None, candidates)), sources.texts
         )
-        without += [variable] if origin.kind == "unknown" else []
-    return sources, list(dict.fromkeys(without))
+        sourceless += [variable] if origin.kind == "unknown" else []
+    return sources, list(dict.fromkeys(sourceless))
 
 
 def _key(data: bytes) -> str:
@@ -79,7 +82,7 @@ def _text_of(file: str) -> str:
 
 
 def _origin(code: types.CodeType, candidates: Iterable[str], texts: list[str]) -> Origin:
-    """A text counts only if it compiles to this very code: its file may have been edited since."""
+    """Find the text that compiles to this very code. A file may have been edited since, so each is tried."""
     origin = functools.partial(Origin, code.co_name, code.co_freevars)
     file, line, flags = code.co_filename, code.co_firstlineno, code.co_flags & _FUTURE
     if generated_code.is_generated(code):
@@ -102,7 +105,7 @@ def _statement_at(text: str, line: int) -> tuple[int, int] | None:
 
 @functools.lru_cache(maxsize=1024)
 def _statements(text: str) -> list[tuple[int, int]]:
-    """The first and last line of each, with its decorators."""
+    """Return the first and last line of each top-level statement, with its decorators."""
     with warnings.catch_warnings(action="ignore"):
         body = ast.parse(text).body
     starts = (min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))) for node in body)
@@ -110,23 +113,23 @@ def _statements(text: str) -> list[tuple[int, int]]:
 
 
 def _only(statement: tuple[int, int], text: str) -> str:
-    """One statement of a text, in its own lines."""
+    """Return one statement of a text, at its own line numbers."""
     first, last = statement
     return "\n" * (first - 1) + "\n".join(text.split("\n")[first - 1 : last])
 
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(text: str, file: str, flags: int, by_statement: bool) -> dict[tuple[str, int], list[Any]]:
-    """Its code objects, by their name and first line."""
-    found: dict[tuple[str, int], list[Any]] = {}
+    """Return a text's code objects, by their name and first line."""
+    by_place: dict[tuple[str, int], list[Any]] = {}
     with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
         body = ast.parse(text).body
-        for statements in ([one] for one in body) if by_statement else [body]:
+        for statements in ([statement] for statement in body) if by_statement else [body]:
             module = ast.Module(statements, [])
             whole = compile(module, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
             for code in _nested(whole):
-                found.setdefault((code.co_name, code.co_firstlineno), []).append(code)
-    return {key: sorted(codes, key=_start) for key, codes in found.items()}
+                by_place.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+    return {key: sorted(codes, key=_start) for key, codes in by_place.items()}
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -16,18 +16,18 @@ _LARGEST_READ = 64 << 20
 
 
 def fingerprints(snapshot: Snapshot) -> dict[str, str]:
-    """The state of each mapped file that the snapshot refers to, by its path."""
+    """Return the fingerprint of each mapped file that the snapshot refers to, by its path."""
     of_items = {item.mapped[0] for item in snapshot.manifest.items if item.mapped}
-    found = {}
+    by_path = {}
     for path in shared_files():
         if path in of_items or snapshot.has_text(os.path.basename(path)):
             with contextlib.suppress(OSError):
-                found[path] = _fingerprint(path)
-    return found
+                by_path[path] = _fingerprint(path)
+    return by_path
 
 
 def changed(saved: Mapping[str, str]) -> Iterator[str]:
-    """The paths of those files that are not as they were saved."""
+    """Yield the paths of the mapped files that are not as they were saved."""
     for path, fingerprint in saved.items():
         with contextlib.suppress(OSError):  # a missing one is named by the array that needs it
             if os.path.isfile(path) and _fingerprint(path) != fingerprint:
@@ -35,7 +35,7 @@ def changed(saved: Mapping[str, str]) -> Iterator[str]:
 
 
 def temporary(snapshot: Snapshot) -> list[str]:
-    """The mapped files that a snapshot names in the temporary folder, unless the notebook works there."""
+    """Return a snapshot's mapped files in the temporary folder, unless the notebook works there."""
     folder, working = Path(tempfile.gettempdir()).resolve(), working_folder() or "/"
     mapped = {path for _, _, path in named_maps() or () if Path(path).is_relative_to(folder)}
     return sorted(
@@ -44,7 +44,7 @@ def temporary(snapshot: Snapshot) -> list[str]:
 
 
 def _fingerprint(path: str) -> str:
-    """A write through a map does not always change the file's time, so a small file is read."""
+    """Return a small file's checksum, or else its size and time. A write to a map may not change the time."""
     with open(path, "rb") as file:
         facts = os.fstat(file.fileno())
         if facts.st_size > _LARGEST_READ:

@@ -1,4 +1,4 @@
-"""What a snapshot needs, and must not have, if it is to outlive this kernel."""
+"""Preparing a snapshot to outlive this kernel: adding the source of its code, and taking out secrets."""
 
 import collections
 import copy
@@ -30,8 +30,8 @@ def prepare_save(snapshot: Snapshot, shell: Any, secrets: Secrets) -> dict[str, 
     notes.earlier_cells = copy.deepcopy(sources.EARLIER_CELLS)
     for text in sources.notebooks_texts(shell):
         notes.earlier_cells.add(sources.uses(secrets.without_any(text)))
-    found, sourceless = code_sources.gather(snapshot.packing.codes, _timed_texts(shell), mask)
-    manifest.code_sources = snapshot.attach(found.encode())
+    gathered, sourceless = code_sources.gather(snapshot.packing.codes, _timed_texts(shell), mask)
+    manifest.code_sources = snapshot.attach(gathered.encode())
     assert manifest.setup
     imported = {name.partition(".")[0] for name in manifest.setup.modules} - sys.stdlib_module_names
     packages = {name: Package("", version_of(name)) for name in sorted(imported)} | manifest.setup.packages
@@ -42,7 +42,7 @@ def prepare_save(snapshot: Snapshot, shell: Any, secrets: Secrets) -> dict[str, 
 
 
 def largest_variables(manifest: Manifest, definitions: Collection[str]) -> list[str]:
-    """The names of the few variables that have the most data."""
+    """Return the names of the few variables that have the most data."""
     data, sizes = set(manifest.variables).difference(definitions), collections.Counter[str]()
     for entry in manifest.entries:
         if entry.name in data and not entry.name.startswith("_"):

@@ -33,11 +33,11 @@ class Secrets:
         asked = {texts[name]: name for cell in cells for name in _PROMPT.findall(cell) if texts.get(name)}
         self._all = {**secret_values.suspected(os.environ, cells), **asked, **self._known}
         self.masked: dict[str, None] = {}
-        """The labels of those that `mask` has removed."""
+        """The labels of the secrets that `mask` has removed."""
         self._staying: dict[str, None] = {}
 
     def mask(self, source: str) -> str:
-        """The source without secrets, but for the lines of its functions and classes, which must run."""
+        """Return the source without secrets, except in its functions and classes, which must run."""
         if not any(value in source for value in self._all):
             return source
         lines = source.split("\n")
@@ -58,56 +58,56 @@ class Secrets:
         return "\n".join(lines)
 
     def without_any(self, text: str) -> str:
-        """The text without secrets even in its functions, for what only reads it."""
+        """Return the text without secrets even in its functions, for uses that do not run it."""
         return secret_values.masked(text, self._all)
 
     def remaining(self, snapshot: Snapshot, setup_cells: Collection[str]) -> list[str]:
-        """The labels of those that the save has all the same."""
+        """Return the labels of the secrets that the save still has."""
         # A plain word is in most data by chance, so it counts only as a variable's whole value.
         saved = [self._variables.get(name) for name in snapshot.manifest.variables]
         whole = {value for value in saved if type(value) is str}
-        found = [
+        labels = [
             label
             for value, label in self._all.items()
             if value in whole
             or any(secret_values.masked(cell, {value: label}) != cell for cell in setup_cells)
             or (not secret_values.is_plain(value) and snapshot.has_text(value))
         ]
-        return list(dict.fromkeys([*found, *self._staying]))
+        return list(dict.fromkeys([*labels, *self._staying]))
 
     def variables(self) -> list[str]:
-        """The variables whose whole value has a known secret."""
+        """Return the variables whose whole value has a known secret."""
         return [name for name, value in self._variables.items() if self._has_secret(value)]
 
     def pieces(self, snapshot: Snapshot) -> list[str]:
-        """The labels of the changes to libraries that have a known secret."""
+        """Return the labels of the changes to libraries that have a known secret."""
         records = {entry.record for entry in snapshot.manifest.entries if changes.is_followed(entry.key)}
         if not self._records_with_secrets(snapshot, records):
             return []
-        found = changes.CARRIER.capture(self._shell, self._variables).items()
+        captured = changes.CARRIER.capture(self._shell, self._variables).items()
         return [
             key.label
-            for key, piece in found
+            for key, piece in captured
             if changes.is_followed(key) and any(map(self._has_secret, _with_parts(piece)))
         ]
 
     def _records_with_secrets(self, snapshot: Snapshot, among: Iterable[int]) -> set[int]:
         texts = [value.encode(errors="surrogatepass") for value in self._known]
-        return {number for number in among if texts and snapshot.tapes[number].has_any(*texts)}
+        return {number for number in among if texts and snapshot.record_buffers[number].has_any(*texts)}
 
     def places(self, snapshot: Snapshot) -> list[paths.Place]:
-        """The places inside the snapshot's values that have a known secret, and can take a placeholder."""
-        records = self._records_with_secrets(snapshot, range(len(snapshot.tapes)))
-        found: list[paths.Place] = []
+        """Return the places in the snapshot's values that have a known secret and can be replaced."""
+        records = self._records_with_secrets(snapshot, range(len(snapshot.record_buffers)))
+        candidates: list[paths.Place] = []
         for entry in snapshot.manifest.entries:
             if entry.record in records and not entry.carrier:
                 with contextlib.suppress(DeviceError):  # no path leads to it
                     start = paths.resolve(entry.name, self._variables)
                     wanted = set(map(id, filter(self._has_secret, _with_parts(start.value))))
-                    found += paths.find([start], wanted) if wanted else ()
+                    candidates += paths.find([start], wanted) if wanted else ()
         whole = {id(self._variables[name]) for name in self.variables()}
         certain = []
-        for place in found:
+        for place in candidates:
             # A password that is a word may also be in a vocabulary, which must stay whole.
             is_setting = place.step and isinstance(place.step.key, str)
             if secret_values.is_plain(place.value) and not (is_setting or id(place.value) in whole):
@@ -117,7 +117,7 @@ class Secrets:
         return certain
 
     def _has_secret(self, text: object) -> bool:
-        """Also as a part, as in a header or a URL. A long text is data, whatever is in it."""
+        """Whether a text is a known secret or contains one, as a URL may. A long text counts as data."""
         if type(text) is not str or not self._known:
             return False
         return text in self._known or (
@@ -127,13 +127,13 @@ class Secrets:
 
 
 def _lines_of(node: Any) -> Iterable[int]:
-    """Of a definition with its decorators, counted from 0."""
+    """Return the line numbers of a definition with its decorators, counted from 0."""
     first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
     return range(first - 1, node.end_lineno)
 
 
 def _with_parts(value: object) -> Iterator[object]:
-    """The value, and all that it holds, with the strings that a walk passes over."""
+    """Yield the value and all that it holds, with the strings that a walk passes over."""
     yield value
     for holder in reachable(
         list(vars(value).values()) if isinstance(value, type) else value, skip=is_plumbing

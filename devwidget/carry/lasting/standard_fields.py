@@ -19,12 +19,14 @@ def complete(objects: Iterable[object]) -> list[str]:
     lacking: dict[str, None] = {}
     for value in objects:
         for cls, assigned in _assignments(type(value)):
-            own = own_dict(value)
-            if not own or own.keys().isdisjoint(assigned):  # this `__init__` has never run
+            instance_dict = own_dict(value)
+            if not instance_dict or instance_dict.keys().isdisjoint(
+                assigned
+            ):  # this `__init__` has never run
                 continue
-            for name in assigned.keys() - own.keys():
+            for name in assigned.keys() - instance_dict.keys():
                 try:
-                    own[name] = ast.literal_eval(assigned[name])
+                    instance_dict[name] = ast.literal_eval(assigned[name])
                 except ValueError:
                     lacking[f"{cls.__module__}.{cls.__qualname__}"] = None
     return list(lacking)
@@ -32,8 +34,8 @@ def complete(objects: Iterable[object]) -> list[str]:
 
 @for_each_class
 def _assignments(kind: type) -> list[tuple[type, dict[str, ast.expr]]]:
-    """For each of a class's standard bases, the attributes that it always sets, but for descriptors."""
-    found = []
+    """Return the attributes that each of a class's standard bases always sets, but for descriptors."""
+    by_base = []
     for cls in kind.__mro__:
         method = vars(cls).get("__init__")
         if (
@@ -42,14 +44,14 @@ def _assignments(kind: type) -> list[tuple[type, dict[str, ast.expr]]]:
         ):
             with contextlib.suppress(OSError):  # an installation without sources
                 assigned = _assigned_by(ast.parse(textwrap.dedent(inspect.getsource(method))).body[0])
-                found.append(
+                by_base.append(
                     (cls, {name: value for name, value in assigned.items() if not hasattr(kind, name)})
                 )
-    return found
+    return by_base
 
 
 def _assigned_by(method: Any) -> dict[str, ast.expr]:
-    """The expression for each attribute. A parameter's default stands in for it."""
+    """Return the expression that a method assigns to each attribute, with defaults for parameters."""
     signature = method.args
     positional = reversed([*signature.posonlyargs, *signature.args])
     pairs = [*zip(positional, reversed(signature.defaults), strict=False)]

@@ -1,3 +1,3 @@
-"""Modules: the user's own, and what cells have changed in libraries."""
+"""Moving the user's own modules, and what cells have changed in libraries' modules."""
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py

@@ -20,8 +20,8 @@ from ...core.modules import is_library, is_users
 from ...core.patches import Patches
 from ..garbage_collector import without_collections
 from ..pickling.instances import is_native
-from .holders import Change, Holder, sides
 from .sources import MISSING, Address
+from .state_holders import Change, Holder, sides
 
 _KERNELS = frozenset(
     {"IPython", "ipykernel", "ipywidgets", "traitlets", "comm", "jupyter_client", "jupyter_core", "zmq"}
@@ -33,9 +33,9 @@ _SLOW_IMPORT_SECONDS = 0.3
 _DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
 
 HOLDERS: dict[tuple[int, bool], Holder] = {}
-"""By the id of the object, and whether it is its table."""
+"""The holders, by their object's id and by whether they are for its items rather than its attributes."""
 _sized_holders: list[Holder] = []
-"""Those whose length shows cheaply whether an import has added to them."""
+"""The holders whose length shows cheaply whether an import has added to them."""
 _modules: dict[str, object] = {}
 _state: dict[str, bool] = {}
 _lock, _this_thread = threading.RLock(), threading.local()
@@ -60,7 +60,9 @@ def is_watching() -> bool:
 def changes() -> list[Change]:
     with _lock:
         changed = list(itertools.filterfalse(Holder.is_as_it_was, list(HOLDERS.values())))
-    return [change for one in changed if one.address.value() is one.value for change in one.changes()]
+    return [
+        change for holder in changed if holder.address.value() is holder.value for change in holder.changes()
+    ]
 
 
 @contextlib.contextmanager
@@ -88,15 +90,15 @@ def _sizes(holders: list[Holder]) -> list[int]:
 
 
 def _accept(holder: Holder, added: int, imported: set[str]) -> None:
-    """What an import has added to an earlier library, or patched there, the next import will do again."""
-    known, rows = holder.rows(as_it_was=True), holder.rows(as_it_was=False)
-    new = set([key for key in rows if key not in known][-added:] if added > 0 else ())
-    accepted = {key: row for key, row in rows.items() if key in new or home_of(row[1]) in imported}
-    holder.remember((known | accepted).values())
+    """Add to the baseline what an import has added or patched in a holder, as the next import will too."""
+    baseline_rows, rows = holder.rows(as_it_was=True), holder.rows(as_it_was=False)
+    new_keys = set([key for key in rows if key not in baseline_rows][-added:] if added > 0 else ())
+    accepted = {key: row for key, row in rows.items() if key in new_keys or home_of(row[1]) in imported}
+    holder.remember((baseline_rows | accepted).values())
 
 
 def home_of(value: object) -> str:
-    """The module that has defined a function, a class, or else the value's class."""
+    """Return the module that has defined a function, a class, or else the value's class."""
     if type(value) is types.FunctionType:  # functools.wraps changes its `__module__`
         return str(value.__globals__.get("__name__"))
     return str((value if issubclass(type(value), type) else type(value)).__module__)
@@ -104,14 +106,17 @@ def home_of(value: object) -> str:
 
 @without_collections()
 def note_new_modules() -> set[str]:
-    """Returns their names."""
-    new = {name: one for name, one in list(sys.modules.items()) if _modules.get(name, MISSING) is not one}
+    """Add the newly imported modules to the baseline, and return their names."""
+    new = {
+        name: module
+        for name, module in list(sys.modules.items())
+        if _modules.get(name, MISSING) is not module
+    }
     is_in_progress = functools.cache(
         lambda name: Address(name, ("__spec__", "_initializing")).value() is True
     )
-    new = {
-        name: one for name, one in new.items() if not is_in_progress(name.partition(".")[0])
-    }  # on a thread
+    # Another thread may still be importing a package.
+    new = {name: module for name, module in new.items() if not is_in_progress(name.partition(".")[0])}
     _modules.update(new)
     waiting: collections.deque[tuple[Any, Address, tuple[bool, ...]]] = collections.deque(
         (module, Address(name), (False,))
@@ -137,19 +142,21 @@ def note_new_modules() -> set[str]:
 def _inside(holder: Holder, sides_of: Any) -> Iterator[tuple[Any, Address, tuple[bool, ...]]]:
     rows = zip(holder.keys, holder.values, strict=False)
     for key, value in itertools.compress(rows, map(sides_of, map(type, holder.values))):
-        found = sides_of(kind := type(value))
+        its_sides = sides_of(kind := type(value))
         is_new = (
-            (id(value), found[0]) not in HOLDERS and type(key) in (str, int) and not str(key).endswith("_")
+            (id(value), its_sides[0]) not in HOLDERS
+            and type(key) in (str, int)
+            and not str(key).endswith("_")
         )
         if is_new and not (issubclass(kind, type) and (is_native(value) or _is_carried_elsewhere(value))):
-            yield value, holder.address.inside((key,) if holder.is_table else key), found
+            yield value, holder.address.inside((key,) if holder.is_table else key), its_sides
     for key, value in zip(holder.keys, holder.values, strict=False) if not holder.address.path else ():
         if type(value) is types.FunctionType and value.__code__ is _DISPATCHER:
             yield vars(value)["registry"], holder.address.inside(key).inside("registry"), (True,)
 
 
 def _is_carried_elsewhere(cls: type) -> bool:
-    """As the user's classes are, and the state of the kernel and of loggers."""
+    """Whether a class's state moves in another way, as the user's, the kernel's and loggers' does."""
     return _is_carried_elsewhere_module(str(cls.__module__))
 
 

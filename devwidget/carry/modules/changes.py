@@ -16,30 +16,30 @@ from ...core.unreadable import Unreadable
 from ...core.walk import ATOMS
 from ..api import Call, Carrier, StateKey, rebuilder
 from ..pickling.pickler import Rules
-from . import baseline, by_hand, fresh_copy, own, sources, verdicts
-from .holders import Change, Holder, identity
+from . import baseline, by_hand, change_rules, fresh_copy, own_modules, sources
 from .known_state import SESSIONS
-from .patches import users_objects
 from .sources import MISSING, Address, Code
+from .state_holders import Change, Holder, identity
+from .users_objects import users_objects
 
 _Step = tuple[Address, str, object]
 _WORK, _SETTING = "work", "setting"
 _CURE = "to make it in each process, run its code in a %%device setup cell"
 
 _followed: dict[StateKey, set[tuple[Holder, object]]] = {}
-"""By a piece's key, the holders and keys that it has changed here."""
+"""By a piece's key, the holders and their keys that the piece has changed in this process."""
 _made_by_setup: set[Address] = set()
 
 
 class ChangesCarrier(Carrier):
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
-        """In a script, the `variables` are the modules whose changes count."""
-        modules: Any = own.find(variables.values()) if shell else variables
+        """Return the changes to carry. In a script, `variables` are the modules whose changes count."""
+        modules: Any = own_modules.find(variables.values()) if shell else variables
         codes = sources.of_notebook(shell, modules.values())
         fresh_copy.compare(codes)
         assigned = {address for code in codes for address in code.assigned()}
         earlier = set().union(*_followed.values())
-        judge, measured = verdicts.Verdicts(codes, variables.values()), baseline.changes()
+        judge, measured = change_rules.ChangeRules(codes, variables.values()), baseline.changes()
         changes = judge.following(
             measured, lambda change: _place(change) in earlier or change.address in assigned
         )
@@ -48,11 +48,11 @@ class ChangesCarrier(Carrier):
         pieces |= _pieces(changes, Rules(shell and shell.user_ns))
         doubtful = {change.address for change in measured if judge.may_be_device_setting(change)}
         for address in doubtful - _made_by_setup - {change.address for change in changes}:
-            pieces[StateKey("doubtful", f"the value of {address}", str(address))] = _named(
+            pieces[StateKey("doubtful", f"the value of {address}", str(address))] = _not_carried(
                 "it may be about the old device"
             )
         if names := some(sorted(fresh_copy.unmeasured)):
-            pieces[StateKey("unmeasured", f"any earlier change to {names}")] = _named(
+            pieces[StateKey("unmeasured", f"any earlier change to {names}")] = _not_carried(
                 "it was in use before devwidget was loaded"
             )
         unmeasured = assigned - {change.address for change in changes if not change.holder.is_table}
@@ -66,17 +66,20 @@ class ChangesCarrier(Carrier):
         _revert(key)
         for module, path, is_table, name, *new in state:
             value = _find(module, path)
-            known = baseline.HOLDERS.get((id(value), is_table))
-            holder = known or Holder(value, Address(module, path), is_table)
+            in_baseline = baseline.HOLDERS.get((id(value), is_table))
+            holder = in_baseline or Holder(value, Address(module, path), is_table)
             holder.write(name, new[0] if new else MISSING)
             _followed.setdefault(key, set()).add((holder, identity(name)))
 
     def holds_work(self, key: StateKey) -> bool:
-        """Such a piece has a path for its label, which `--drop` takes."""
+        """Whether a piece holds the user's work. Its label is then a path, which `--drop` takes."""
         return key.kind == _WORK
 
     def release(self) -> list[str]:
-        """An exit handler here would end a run that goes on there, and a host would hold the work."""
+        """Revert all changes.
+
+        An exit handler here would end a run that goes on there, or a host hold the work.
+        """
         fresh_copy.unmeasured.clear()
         for key in list(_followed):
             _revert(key)
@@ -107,15 +110,17 @@ def has_work_at(path: str) -> bool:
 
 
 def shared_holders(variables: Mapping[str, object]) -> dict[int, tuple[Any, ...]]:
-    """By id, the reduce values that find libraries' own objects, of which a copy would be cut off.
+    """Return by id the reduce values that look up libraries' own objects, whose copies would be cut off.
 
-    Those are the ones that a variable is, or whose changes follow.
+    These are the objects that a variable is, or whose changes follow.
     """
-    found = [baseline.HOLDERS.get((id(one), side)) for one in variables.values() for side in (False, True)]
-    found += [holder for places in _followed.values() for holder, _ in places]
+    holders = [
+        baseline.HOLDERS.get((id(value), side)) for value in variables.values() for side in (False, True)
+    ]
+    holders += [holder for places in _followed.values() for holder, _ in places]
     return {
         id(holder.value): (_find, tuple(holder.address))
-        for holder in found
+        for holder in holders
         if holder and holder.address.path and not isinstance(holder.value, type)
         if holder.address.value() is holder.value
     }
@@ -123,11 +128,11 @@ def shared_holders(variables: Mapping[str, object]) -> dict[int, tuple[Any, ...]
 
 @contextlib.contextmanager
 def made_by_setup() -> Iterator[None]:
-    """What changes inside is made again in each process, so it is not missed."""
+    """Note the changes inside this block as made again in each process, so that they are not missed."""
     before = {(*_place(change), id(change.new)) for change in baseline.changes()}
     yield
-    made = (change for change in baseline.changes() if (*_place(change), id(change.new)) not in before)
-    _made_by_setup.update(change.address for change in made)
+    new_changes = (change for change in baseline.changes() if (*_place(change), id(change.new)) not in before)
+    _made_by_setup.update(change.address for change in new_changes)
 
 
 def _place(change: Change) -> tuple[Holder, object]:
@@ -135,12 +140,12 @@ def _place(change: Change) -> tuple[Holder, object]:
 
 
 def _pieces(changes: Iterable[Change], rules: Rules) -> dict[StateKey, object]:
-    """One for each global or class attribute, with the user's work apart from the settings."""
+    """Return a piece for each changed global or class attribute, with the user's work apart from settings."""
     groups, lost = defaultdict[tuple[Address, bool], list[Change]](list), defaultdict[str, list[str]](list)
     for change in changes:
         module, path = change.address
         is_in_class = isinstance(Address(module, path[:1]).value(), type)
-        groups[Address(module, path[: 1 + is_in_class]), verdicts.holds_work(change)].append(change)
+        groups[Address(module, path[: 1 + is_in_class]), change_rules.holds_work(change)].append(change)
     for (address, is_work), group in list(groups.items()):
         is_made = any(change.address in _made_by_setup for change in group)
         if (is_made or not is_work) and not rules.can_move(list(map(_edit, group))):
@@ -148,29 +153,28 @@ def _pieces(changes: Iterable[Change], rules: Rules) -> dict[StateKey, object]:
             lost[address.package] += [] if is_made else [SESSIONS.get(str(address), str(address))]
     whys = {package: some(sorted(names, key=len), 2) for package, names in lost.items() if names}
     pieces = {
-        StateKey("lost", f"{package}'s state", package): _named(f"{what} cannot move")
+        StateKey("lost", f"{package}'s state", package): _not_carried(f"{what} cannot move")
         for package, what in whys.items()
     }
     for (address, is_work), group in groups.items():
         # Half of a session that stays behind would only be in the way of the next one.
-        if is_work or address.package not in lost or all(map(verdicts.is_plain, group)):
+        if is_work or address.package not in lost or all(map(change_rules.is_plain, group)):
             key = _key(address, is_work=is_work)
             pieces[key] = list(map(_edit, group))
             _followed.setdefault(key, set()).update(map(_place, group))
     return pieces
 
 
-def _named(why: str) -> object:
+def _not_carried(why: str) -> object:
     return Unreadable(DeviceError(f"{why}; {_CURE}"))
 
 
 def _edit(change: Change) -> tuple[object, ...]:
-    """Where to write what. A deletion has no value."""
+    """Return where a change writes, and what. A deletion has no value."""
     new = change.new
-    if type(new) is tuple and any(
-        verdicts.is_pid(part, change) for part in new
-    ):  # a library's guard against forks
-        new = tuple(Call(os.getpid) if verdicts.is_pid(part, change) else part for part in new)
+    # A library's guard against forks needs the new process's id.
+    if type(new) is tuple and any(change_rules.is_pid(part, change) for part in new):
+        new = tuple(Call(os.getpid) if change_rules.is_pid(part, change) else part for part in new)
     return (*change.holder.address, change.holder.is_table, change.key, *([] if new is MISSING else [new]))
 
 
@@ -185,15 +189,15 @@ def _revert(key: StateKey) -> None:
 @rebuilder("changes.find")
 def _find(module: str, path: Sequence[Any]) -> Any:
     def enter(owner: Any, step: Any) -> Any:
-        if (found := sources.stored(owner, step)) is not MISSING:
-            return found
+        if (value := sources.stored(owner, step)) is not MISSING:
+            return value
         return getattr(owner, step) if type(step) is str else owner[step[0]]
 
     return functools.reduce(enter, path, importlib.import_module(module))
 
 
 def _assignments(assigned: Iterable[Address]) -> Iterator[_Step]:
-    """Only the code shows these, since the value is behind a property, or in the kernel's own modules."""
+    """Yield the assignments that only the code shows: behind a property, or in the kernel's own modules."""
     for address in sorted(assigned):
         owner, value = address.holder.value(), address.value()
         if value is MISSING or (not issubclass(type(owner), type) and hasattr(type(value), "__set__")):
@@ -201,22 +205,29 @@ def _assignments(assigned: Iterable[Address]) -> Iterator[_Step]:
             with contextlib.suppress(Exception):  # then the assignment has not run
                 value = getattr(owner, address.path[-1])
             value = value if type(value) in ATOMS else MISSING
-        if address.path and value is not MISSING and not verdicts.CARRIED_ELSEWHERE.match(str(address)):
+        if address.path and value is not MISSING and not change_rules.CARRIED_ELSEWHERE.match(str(address)):
             yield address, "set", value
 
 
 def _import_system(codes: Sequence[Code], variables: Mapping[str, object]) -> Iterator[_Step]:
-    names = {name for code in codes for one in code.uses for name in one.listed_modules} & sys.modules.keys()
+    names = {
+        name for code in codes for uses in code.uses for name in uses.listed_modules
+    } & sys.modules.keys()
     if names:
-        made = by_hand.made_modules(variables)
-        rows = [(True, name, made.get(name, sys.modules[name])) for name in sorted(names)]
+        hand_made = by_hand.made_modules(variables)
+        rows = [(True, name, hand_made.get(name, sys.modules[name])) for name in sorted(names)]
         yield Address("sys", ("modules",)), "merge", rows
-    if finders := [(True, one) for one in sys.meta_path if is_users(getattr(one, "__module__", None))]:
+    if finders := [
+        (True, finder) for finder in sys.meta_path if is_users(getattr(finder, "__module__", None))
+    ]:
         yield Address("sys", ("meta_path",)), "merge", finders
 
 
 def _take_step(module: str, path: Sequence[str], how: str, value: Any) -> None:
-    """Saves have more kinds of steps than `capture` makes. A row begins with whether it is the user's."""
+    """Make one change. Saves have more kinds of steps than `capture` makes.
+
+    Each row of a table's step begins with whether the row is the user's.
+    """
     owner = _find(module, path[:-1])
     current = sources.stored(owner, path[-1])
     if how == "set" and current is not value:

@@ -16,8 +16,8 @@ from ...core.errors import DeviceError, describe
 from ...core.walk import own_dict
 from ..api import rebuilder
 from ..ownership import clean_up
-from . import own
-from .own import ModuleFile, Modules
+from . import own_modules
+from .own_modules import ModuleFile, Modules
 
 IMPORTED_AGAIN = "Imported again, so their own start-up code has run once more"
 
@@ -40,16 +40,16 @@ def is_from(value: object, names: Collection[str]) -> bool:
 
 
 def values_of(modules: Modules) -> dict[str, tuple[str, str, object]]:
-    """By its path, each global that a cell may have changed since the import: its module, name and value."""
+    """Return by path the module, name and value of each global that a cell may have changed."""
     return {
         path: (key, name, value)
-        for path, (key, value) in own.globals_of(modules).items()
+        for path, (key, value) in own_modules.globals_of(modules).items()
         if not (name := path[len(key) + 1 :]).startswith("__") and _home(value) != key
     }
 
 
 def _home(definition: Any) -> str:
-    """The module of a function or a class, also of a native one."""
+    """Return the module of a function or a class, also of a native one."""
     if not callable(definition):
         return ""
     is_wrapper = own_dict(definition) is not None and "__module__" in vars(definition)
@@ -60,10 +60,10 @@ def _home(definition: Any) -> str:
 @rebuilder("python.restore_value")
 def restore_value(owner: str | type, name: str, value: object) -> None:
     """Give an imported module, by its name, or one of its classes the value that it had."""
-    found = sys.modules[owner] if isinstance(owner, str) else owner
-    if (twin := vars(found).get(name, value)) is not value:
+    target = sys.modules[owner] if isinstance(owner, str) else owner
+    if (twin := vars(target).get(name, value)) is not value:
         clean_up.disown(twin)
-    setattr(found, name, value)
+    setattr(target, name, value)
 
 
 @rebuilder("python.keep_only")
@@ -89,7 +89,10 @@ class _SameFiles:
 
 @contextlib.contextmanager
 def found_in(files: Mapping[str, ModuleFile]) -> Iterator[None]:
-    """Each is imported when it is first needed, by which time the Python modules that it uses are filled."""
+    """Let imports inside this block find the modules in their old files.
+
+    Each is imported when it is first needed, by which time the Python modules that it uses are filled.
+    """
     sys.meta_path.insert(0, finder := _SameFiles(files))
     try:
         yield
@@ -98,7 +101,7 @@ def found_in(files: Mapping[str, ModuleFile]) -> Iterator[None]:
 
 
 def import_rest(names: Collection[str]) -> None:
-    """Import those that no value has needed."""
+    """Import the compiled modules that no value has needed."""
     for name in names:
         try:
             importlib.import_module(name)

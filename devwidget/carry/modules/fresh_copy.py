@@ -17,12 +17,12 @@ from ...core.patches import Patches
 from ...core.walk import ATOMS
 from ...frameworks.probes import Probe
 from . import baseline
-from .holders import Holder
 from .sources import Code, imported_packages
+from .state_holders import Holder
 
 CAN_GIVE_WAY = False  # see worker/giving_way.py
 UNKNOWN = object()
-"""Stands for a value that a library had at first, and that is gone."""
+"""The marker for a value that a library had at first, and that is gone."""
 _SECONDS = 300
 
 unmeasured: set[str] = set()
@@ -34,14 +34,15 @@ _probes: list[Probe] = []
 
 def watch(patches: Patches, *, is_untouched: bool) -> None:
     """Begin to measure. Unless the libraries that are here are untouched, their baseline is in doubt."""
-    known = len(baseline.HOLDERS)
+    earlier_count = len(baseline.HOLDERS)
     baseline.watch(patches)
     if not is_untouched:
-        _doubtful.extend(list(baseline.HOLDERS.values())[known:])
+        _doubtful.extend(list(baseline.HOLDERS.values())[earlier_count:])
         _env.update(os.environ)
 
 
 def begin(codes: Sequence[Code]) -> None:
+    """Start the fresh import in another process, if any baseline is in doubt."""
     if not baseline.is_watching():
         watch(Patches(), is_untouched=False)
     if _probes or not _doubtful:
@@ -66,29 +67,29 @@ def compare(codes: Sequence[Code]) -> None:
     named = imported_packages(codes).difference(frameworks.PACKAGES)
     with contextlib.suppress(DeviceError, KeyError):
         theirs = _probes.pop().answer(_SECONDS)["tokens"] if _probes else []
-    for holder, own, fresh in itertools.zip_longest(_doubtful, ours, theirs):
+    for holder, current, fresh in itertools.zip_longest(_doubtful, ours, theirs):
         if fresh == "absent":
             baseline.HOLDERS.pop((id(holder.value), holder.is_table), None)
         elif fresh is None:
             unmeasured.update({str(holder.address)} & named)
-        elif own != fresh:
-            _correct(holder, own, fresh)
+        elif current != fresh:
+            _correct(holder, current, fresh)
     _doubtful.clear()
 
 
-def _correct(holder: Holder, own: list[list[str]], fresh: list[list[str]]) -> None:
+def _correct(holder: Holder, current: list[list[str]], fresh: list[list[str]]) -> None:
     same, at_first = set(zip(*fresh, strict=True)), dict(zip(*fresh, strict=True))
     rows = [
         (key, value if token in same else _value_of(at_first[token[0]]))
-        for key, value, token in zip(holder.keys, holder.values, zip(*own, strict=True), strict=True)
+        for key, value, token in zip(holder.keys, holder.values, zip(*current, strict=True), strict=True)
         if token[0] in at_first
     ]
-    gone = ((_value_of(key), _value_of(at_first[key])) for key in at_first.keys() - set(own[0]))
+    gone = ((_value_of(key), _value_of(at_first[key])) for key in at_first.keys() - set(current[0]))
     holder.remember([*rows, *(row for row in gone if type(row[0]) is str or holder.kind is list)])
 
 
 def tokens(holder: Holder) -> list[list[str]]:
-    """For its keys and for its values, texts that are the same in each process."""
+    """Return texts for a holder's keys and for its values, which are the same in each process."""
     keys = list(map(_token, holder.keys))
     if len(set(keys)) < len(keys):  # as for two objects of one class in a list
         counts = collections.defaultdict[str, Iterator[int]](itertools.count)
@@ -101,7 +102,7 @@ def _token(value: Any) -> str:
     if kind in ATOMS:
         return hex(value) if kind is int else repr(value)
     if kind is tuple:
-        return f"({''.join(f'{_token(one)},' for one in value)})"
+        return f"({''.join(f'{_token(part)},' for part in value)})"
     if kind is types.FunctionType:
         return f"{value.__code__.co_qualname} in {baseline.home_of(value)}"
     if issubclass(kind, type) or kind is types.BuiltinFunctionType:

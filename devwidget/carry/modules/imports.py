@@ -18,7 +18,7 @@ from ...core.walk import ATOMS, own_dict
 from ..api import LOADING, Call, rebuilder
 from ..ownership import handles
 from ..pickling import definitions
-from . import compiled, own
+from . import compiled, own_modules
 from .sources import Address, Code
 
 _GLANCE_DEPTH, _MAX_GLANCED, _MAX_PARTS = 4, 2000, 50
@@ -27,12 +27,12 @@ _GLANCE_DEPTH, _MAX_GLANCED, _MAX_PARTS = 4, 2000, 50
 def by_reference(
     codes: Sequence[Code], variables: Mapping[str, object], *, with_definitions: bool = False
 ) -> dict[str, Call]:
-    """A library's own objects, such as `rcParams`, of which a copy would be useless."""
+    """Return look-ups for the variables that are a library's own objects, such as `rcParams`."""
     return _by_reference(codes[0], variables, _patched(codes), with_definitions)
 
 
-def by_reference_in(modules: own.Modules, codes: Sequence[Code]) -> dict[str, Call]:
-    """The same for the globals of the user's modules, by their paths. `codes` are as from `of_notebook`."""
+def by_reference_in(modules: own_modules.Modules, codes: Sequence[Code]) -> dict[str, Call]:
+    """Do what `by_reference` does for the user's modules, by path. `codes` are as from `of_notebook`."""
     patched = _patched(codes) if modules else set()
     return {
         f"{key}.{name}": call
@@ -49,46 +49,54 @@ def _patched(codes: Sequence[Code]) -> set[Address]:
 def _by_reference(
     code: Code, variables: Mapping[str, object], patched: set[Address], with_definitions: bool
 ) -> dict[str, Call]:
-    found = {}
+    lookups = {}
     for name in variables.keys() & code.imported_names():
         value = variables[name]
         is_definition = issubclass(type(value), type | types.FunctionType | types.ModuleType)
         if type(value) not in ATOMS and (with_definitions or not is_definition):
             address = code.origin(name)
             if address and address not in patched:
-                found[name] = Call(_same_attribute, type(value).__name__, address.module, *address.path)
-    return found
+                lookups[name] = Call(_same_attribute, type(value).__name__, address.module, *address.path)
+    return lookups
 
 
 @rebuilder("python.same_attribute")
 def _same_attribute(kind: str, module: str, *names: str) -> object:
-    found = definitions.attribute(module, *names)
-    if type(found).__name__ != kind and not LOADING.get().is_other_python:
+    value = definitions.attribute(module, *names)
+    if type(value).__name__ != kind and not LOADING.get().is_other_python:
         raise DeviceError(f"it is {'.'.join((module, *names))}, which is no {kind} until code has made it so")
-    return found
+    return value
 
 
 def forget_edited_modules() -> None:
-    """The user's modules whose files are newer than this process, which a worker may have loaded since."""
+    """Forget the user's modules whose files are newer than this process, as a worker may have loaded them."""
     started = psutil.Process().create_time() * 1e9
     files = {name: str(sys.modules[name].__file__) for name in users_modules()}
-    own.forget([name for name, file in files.items() if file.endswith(".py") and cache.stamp(file) > started])
+    own_modules.forget(
+        [name for name, file in files.items() if file.endswith(".py") and cache.stamp(file) > started]
+    )
 
 
 def close_modules_files() -> None:
-    """In a host that the notebook has left. Should it come back, such a module is imported afresh."""
+    """Close the user's modules' files in a host that the notebook has left.
+
+    Should the notebook come back, a module that had open files is imported afresh.
+    """
     for name in users_modules():
         held = handles.files_in(list(vars(sys.modules[name]).values()))
         if files := [file for file in held if not getattr(file, "closed", False)]:
             handles.close_files(files)
-            own.forget([name])
+            own_modules.forget([name])
 
 
 def libraries_in_use(
     codes: Sequence[Code], variables: Mapping[str, object], carried: Collection[str], noted: Iterable[str]
 ) -> list[str]:
-    """In the order of their first import, which some libraries depend on. A spare may have the `noted`."""
-    wanted = [module for code in codes for one in code.uses for module in one.imports]
+    """Return the modules to import, in the order of their first import, which some libraries depend on.
+
+    `noted` are the modules that a spare may have imported already.
+    """
+    wanted = [module for code in codes for uses in code.uses for module in uses.imports]
     wanted += frameworks.PRELOADABLE  # so that a cold start and a warm one have the same imported
     wanted += [value.__name__ for value in variables.values() if type(value) is types.ModuleType]
     wanted += [*noted, *worth_preloading(homes_of(variables))]
@@ -101,20 +109,28 @@ def is_imported_again(name: str) -> bool:
     if name not in sys.modules or name == "__main__":
         return False
     if is_users(name):
-        return own.is_part_of_installation(package)
-    return issubclass(type(sys.modules[name]), types.ModuleType) or name not in own.replacements()
+        return own_modules.is_part_of_installation(package)
+    return issubclass(type(sys.modules[name]), types.ModuleType) or name not in own_modules.replacements()
 
 
 def homes_of(variables: Mapping[str, object]) -> list[str]:
-    """The modules of the classes and functions at a glance. A lazy package imports those unannounced."""
+    """Return the modules of the classes and functions near the top of the variables.
+
+    A lazy package imports such modules unannounced.
+    """
     level, definitions = list(itertools.islice(variables.values(), _MAX_GLANCED)), dict[int, Any]()
     for _ in range(_GLANCE_DEPTH):
-        for one in level:
-            definition = one if issubclass(type(one), type | types.FunctionType) else type(one)
+        for value in level:
+            definition = value if issubclass(type(value), type | types.FunctionType) else type(value)
             definitions[id(definition)] = definition
         level = list(itertools.islice(itertools.chain(*map(_first_parts, level)), _MAX_GLANCED))
-    lines = (one.__mro__ if isinstance(one, type) else [one] for one in definitions.values())
-    return list(dict.fromkeys(str(getattr(one, "__module__", "")) for line in lines for one in line))
+    lines = (
+        definition.__mro__ if isinstance(definition, type) else [definition]
+        for definition in definitions.values()
+    )
+    return list(
+        dict.fromkeys(str(getattr(ancestor, "__module__", "")) for line in lines for ancestor in line)
+    )
 
 
 def _first_parts(value: Any) -> list[object]:
@@ -128,13 +144,15 @@ def _first_parts(value: Any) -> list[object]:
 
 
 def worth_preloading(modules: Iterable[str]) -> list[str]:
-    """The installed libraries among them, without those that any worker has."""
+    """Return the installed libraries among some modules, without those that any worker has."""
     usual = {*sys.stdlib_module_names, "devwidget", "IPython", "ipykernel"}
     return [name for name in modules if name.partition(".")[0] not in usual and is_library(name)]
 
 
 def packages_among(variables: Mapping[str, object]) -> set[str]:
-    return {one.__name__.partition(".")[0] for one in variables.values() if type(one) is types.ModuleType}
+    return {
+        value.__name__.partition(".")[0] for value in variables.values() if type(value) is types.ModuleType
+    }
 
 
 def import_all(modules: Iterable[str], after_each: Callable[[str], object] = lambda _: None) -> None:

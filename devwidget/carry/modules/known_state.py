@@ -1,4 +1,4 @@
-"""The places in libraries for which the general rules of carry/modules/verdicts.py do not hold."""
+"""The places in libraries for which the general rules of carry/modules/change_rules.py do not hold."""
 
 CARRIED = (
     *("accelerate.state", "keras.src.backend", "keras.src.saving.object_registration", "numpy._core"),
@@ -8,7 +8,7 @@ CARRIED = (
     *("torch.nn.modules.module._global", "torch.optim.optimizer._global", "torch.utils.hooks"),
     *("torch._weights_only_unpickler", "torch._library", "torch.library", "torch._ops"),
 )
-"""How the addresses begin that a library's own carrier takes care of."""
+"""The prefixes of the addresses that a library's own carrier takes care of."""
 DEVICE_WORDS = (
     "device",
     "accelerator",
@@ -26,4 +26,4 @@ SESSIONS = {
     "torch.distributed.distributed_c10d._pg_map": "the process group",
     "distributed.client._global_clients": "the dask Client",
 }
-"""What is open for the user in a place whose entries otherwise stay without a word."""
+"""By address, a name for the user's open session in a table that otherwise stays behind unmentioned."""

@@ -25,43 +25,45 @@ MISSING: Any = object()
 
 @dataclass
 class Uses:
+    """What some code imports, assigns and calls, as far as its text shows."""
+
     imports: list[str] = field(default_factory=list)
     listed_modules: list[str] = field(default_factory=list)
-    """The names that it puts in `sys.modules`."""
+    """The names that the code puts in `sys.modules`."""
     scripts: list[str] = field(default_factory=list)
     star_imports: list[str] = field(default_factory=list)
     imported_as: dict[str, Dotted] = field(default_factory=dict)
     """For each name that an import binds, the module and then the name in it."""
     aliases: dict[str, Dotted] = field(default_factory=dict)
-    """As from `table = library.TABLE`."""
+    """The names that are bound to a dotted name, as by `table = library.TABLE`."""
     assigned: list[Dotted] = field(default_factory=list)
     for_effect: list[Dotted] = field(default_factory=list)
     """The calls whose result is not used."""
     given_values: list[Dotted] = field(default_factory=list)
-    """Those of them that have arguments, with their keywords, and the tables whose items it changes."""
+    """The calls for effect that have arguments, with their keywords, and the tables whose items are set."""
 
     def add(self, other: "Uses") -> None:
-        for name, own in vars(self).items():
+        for name, ours in vars(self).items():
             theirs = getattr(other, name)
-            setattr(self, name, list(dict.fromkeys(own + theirs)) if type(own) is list else own | theirs)
+            setattr(self, name, list(dict.fromkeys(ours + theirs)) if type(ours) is list else ours | theirs)
 
 
 EARLIER_CELLS = Uses()
-"""Those of other kernels, whose work a save has brought. Without them, their patches would be overlooked."""
+"""The uses in other kernels' cells, whose work a save has brought. Their patches count here too."""
 
 
 @functools.lru_cache(maxsize=4096)
 def uses(text: str) -> Uses:
-    found = Uses()
+    collected = Uses()
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         for node in _nodes(text):
-            _note_imports(node, found)
-            _note_changes(node, found, text)
-    return found
+            _note_imports(node, collected)
+            _note_changes(node, collected, text)
+    return collected
 
 
 def _nodes(text: str) -> Iterator[ast.AST]:
-    """Also of the code that a magic such as %%time runs."""
+    """Yield the syntax nodes of a text, and of the code in it that a magic such as %%time runs."""
     for node in ast.walk(ast.parse(text)):
         if type(node) in _LEAVES:
             continue
@@ -80,44 +82,46 @@ def _nodes(text: str) -> Iterator[ast.AST]:
                         )
 
 
-def _note_imports(node: ast.AST, found: Uses) -> None:
+def _note_imports(node: ast.AST, collected: Uses) -> None:
     match node:
         case ast.Import(names):
-            for one in names:
-                found.imports.append(one.name)
-                package = one.name.partition(".")[0]
-                found.imported_as[one.asname or package] = (one.name if one.asname else package,)
+            for alias in names:
+                collected.imports.append(alias.name)
+                package = alias.name.partition(".")[0]
+                collected.imported_as[alias.asname or package] = (alias.name if alias.asname else package,)
         case ast.ImportFrom(str(module), names, 0):
-            found.imports += [module, *(f"{module}.{one.name}" for one in names)]
-            found.star_imports += [module for one in names if one.name == "*"]
-            found.imported_as |= {one.asname or one.name: (module, one.name) for one in names}
+            collected.imports += [module, *(f"{module}.{alias.name}" for alias in names)]
+            collected.star_imports += [module for alias in names if alias.name == "*"]
+            collected.imported_as |= {alias.asname or alias.name: (module, alias.name) for alias in names}
         case ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("pylab"), *_]):
-            found.star_imports += _PYLAB
+            collected.star_imports += _PYLAB
         case ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("run"), ast.Constant(str(line))]):
-            found.scripts += [word for word in line.split() if word.endswith(".py")][:1]
+            collected.scripts += [word for word in line.split() if word.endswith(".py")][:1]
         case ast.Assign([ast.Name(name)], ast.Attribute() as value) if dotted := _dotted(value):
-            found.aliases[name] = dotted
+            collected.aliases[name] = dotted
 
 
-def _note_changes(node: ast.AST, found: Uses, text: str) -> None:
+def _note_changes(node: ast.AST, collected: Uses, text: str) -> None:
     match node:
         case ast.Attribute(ctx=ast.Store()):
-            found.assigned.append(_dotted(node))
+            collected.assigned.append(_dotted(node))
         case ast.Subscript(ast.Attribute(attr="modules"), ast.Constant(str(name)), ast.Store()):
-            found.listed_modules.append(name)
+            collected.listed_modules.append(name)
         case ast.Subscript(table, ctx=ast.Store() | ast.Del()):
-            found.given_values.append(_table(table))
+            collected.given_values.append(_table(table))
         case ast.Expr(ast.Call(function, arguments, keywords)) if called := _dotted(function):
-            found.for_effect.append(called)
+            collected.for_effect.append(called)
             if arguments or keywords:
-                found.given_values.append((*called, *(one.arg for one in keywords if one.arg)))
+                collected.given_values.append(
+                    (*called, *(keyword.arg for keyword in keywords if keyword.arg))
+                )
         case ast.Call(ast.Name("setattr") | ast.Attribute(attr="object" | "setattr"), [owner, name, *_]):
             # A name that is computed is likely to be among the strings around it.
             names = [name.value] if isinstance(name, ast.Constant) else re.findall(r"""['"](\w+)['"]""", text)
-            found.assigned += [(*_dotted(owner), str(one)) for one in names if _dotted(owner)]
+            collected.assigned += [(*_dotted(owner), str(attribute)) for attribute in names if _dotted(owner)]
         case ast.Call(ast.Name("patch") | ast.Attribute(attr="patch"), [ast.Constant(str(target)), *_]):
-            found.assigned.append(tuple(target.split(".")))
-            found.imported_as.setdefault(found.assigned[-1][0], found.assigned[-1][:1])
+            collected.assigned.append(tuple(target.split(".")))
+            collected.imported_as.setdefault(collected.assigned[-1][0], collected.assigned[-1][:1])
 
 
 def _table(node: ast.AST) -> Dotted:
@@ -125,7 +129,7 @@ def _table(node: ast.AST) -> Dotted:
 
 
 def _dotted(node: ast.AST) -> Dotted:
-    """Empty for anything but `a.b.c`."""
+    """Return the names in `a.b.c`, or an empty tuple for any other expression."""
     if isinstance(node, ast.Attribute) and (holder := _dotted(node.value)):
         return (*holder, node.attr)
     return (node.id,) if isinstance(node, ast.Name) else ()
@@ -136,7 +140,7 @@ class Address(NamedTuple):
 
     module: str
     path: tuple[Any, ...] = ()
-    """Each step is an attribute's name, or a tuple with a table's key."""
+    """The steps from the module, each an attribute's name or a tuple with a table's key."""
 
     def __str__(self) -> str:
         return self.module + "".join(f".{step}" if type(step) is str else str([*step]) for step in self.path)
@@ -153,7 +157,7 @@ class Address(NamedTuple):
         return Address(self.module, (*self.path, step))
 
     def value(self) -> Any:
-        """Without running any code, such as a lazy import."""
+        """Return the value at this address, or MISSING, without running any code such as a lazy import."""
         return functools.reduce(stored, self.path, sys.modules.get(self.module, MISSING))
 
 
@@ -169,18 +173,18 @@ def stored(owner: Any, name: Any) -> Any:
 
 
 def address_of(definition: Any) -> Address | None:
-    """Of a library's module, class or function."""
+    """Return the address of a library's module, class or function, or None."""
     if issubclass(type(definition), types.ModuleType):
-        found = Address(str(vars(definition).get("__name__")))
+        address = Address(str(vars(definition).get("__name__")))
     elif issubclass(type(definition), type | types.FunctionType):
-        found = Address(str(definition.__module__), tuple(definition.__qualname__.split(".")))
+        address = Address(str(definition.__module__), tuple(definition.__qualname__.split(".")))
     else:
         return None
-    return found if is_library(found.module) and found.value() is definition else None
+    return address if is_library(address.module) and address.value() is definition else None
 
 
 def _stands_at(value: object, address: Address) -> bool:
-    """A package may since have put a new module in its own place, as transformers does for each model."""
+    """Whether a value is at an address, or is a module since replaced there, as transformers does."""
     is_former_module = isinstance(value, types.ModuleType) and vars(value).get("__name__") == address.module
     return address.value() is value or (is_former_module and not address.path)
 
@@ -191,74 +195,85 @@ class Code:
     def __init__(self, texts: Iterable[str], scope: Mapping[str, object], *earlier: Uses) -> None:
         self.texts, self.scope = list(texts), scope
         self.uses = [*earlier, *map(uses, self.texts)]
-        self._imported_as = {name: way for one in self.uses for name, way in one.imported_as.items()}
-        self._aliases = {name: way for one in self.uses for name, way in one.aliases.items()}
-        self._star_imports = [name for one in self.uses for name in one.star_imports if is_library(name)]
+        self._imported_as = {
+            name: way for text_uses in self.uses for name, way in text_uses.imported_as.items()
+        }
+        self._aliases = {name: way for text_uses in self.uses for name, way in text_uses.aliases.items()}
+        self._star_imports = [
+            name for text_uses in self.uses for name in text_uses.star_imports if is_library(name)
+        ]
 
     def imported_names(self) -> set[str]:
         starred = (name for module in self._star_imports for name in vars(sys.modules.get(module, sys)))
         return {*self._imported_as, *self._aliases, *starred}
 
     def assigned(self) -> Iterator[Address]:
-        """The places in libraries that it assigns to."""
-        for dotted in dict.fromkeys(dotted for one in self.uses for dotted in one.assigned if dotted):
-            if found := self._follow(self.origin(dotted[0]), dotted[1:]):
-                yield found
+        """Yield the places in libraries that the code assigns to."""
+        for dotted in dict.fromkeys(
+            dotted for text_uses in self.uses for dotted in text_uses.assigned if dotted
+        ):
+            if address := self._follow(self.origin(dotted[0]), dotted[1:]):
+                yield address
 
     def origin(self, name: str, *, through_alias: bool = True) -> Address | None:
-        """Where a name's value is from. One that is not in the scope may be a function's own import."""
+        """Return where a name's value is from.
+
+        A name that is not in the scope may be a function's own import.
+        """
         value = self.scope.get(name, MISSING)
         candidates = [Address(module, (name,)) for module in reversed(self._star_imports)]
         if (way := self._imported_as.get(name)) and is_library(way[0]):
             candidates.insert(0, Address(way[0], way[1:]))
         if through_alias and (way := self._aliases.get(name)):
             candidates += filter(None, [self._follow(self.origin(way[0], through_alias=False), way[1:])])
-        present = (one for one in candidates if one.value() is not MISSING)
-        found = next((one for one in present if value is MISSING or _stands_at(value, one)), None)
-        return address_of(found.value() if found else value) or found
+        present = (candidate for candidate in candidates if candidate.value() is not MISSING)
+        address = next(
+            (candidate for candidate in present if value is MISSING or _stands_at(value, candidate)), None
+        )
+        return address_of(address.value() if address else value) or address
 
     @staticmethod
-    def _follow(found: Address | None, names: Dotted) -> Address | None:
+    def _follow(address: Address | None, names: Dotted) -> Address | None:
         for name in names:
-            if found is None or found.value() is MISSING:
+            if address is None or address.value() is MISSING:
                 return None
-            holder = address_of(found.value()) or found
-            found, submodule = holder.inside(name), f"{holder.module}.{name}"
+            holder = address_of(address.value()) or address
+            address, submodule = holder.inside(name), f"{holder.module}.{name}"
             # A package's new module lacks the submodules that were imported before it.
-            if found.value() is MISSING and not holder.path and submodule in sys.modules:
-                found = Address(submodule, ())
-        return found
+            if address.value() is MISSING and not holder.path and submodule in sys.modules:
+                address = Address(submodule, ())
+        return address
 
 
 def of_notebook(shell: Any, modules: Iterable[types.ModuleType]) -> list[Code]:
-    """The cells come first. A script has none."""
+    """Return the code of the cells, which is empty in a script, and then that of each module."""
     files = [Code([_text(str(scope.get("__file__")))], scope) for scope in map(vars, modules)]
     return [Code(notebooks_texts(shell), shell.user_ns, EARLIER_CELLS) if shell else Code((), {}), *files]
 
 
 def notebooks_texts(shell: Any) -> list[str]:
-    """The cells, and the scripts that they have run."""
+    """Return the texts of the cells, and of the scripts that they have run."""
     cells = list(shell.history_manager.input_hist_parsed)
     return [*cells, *(_text(os.path.abspath(file)) for cell in cells for file in uses(cell).scripts)]
 
 
 def imported_packages(codes: Iterable[Code]) -> set[str]:
-    return {name.partition(".")[0] for code in codes for one in code.uses for name in one.imports}
+    return {name.partition(".")[0] for code in codes for text_uses in code.uses for name in text_uses.imports}
 
 
 def names_by_package(codes: Iterable[Code], pick: Callable[[Uses], list[Dotted]]) -> dict[str, str]:
-    """For each library, the names by which one of the lists of `Uses` reaches into it, in lower case."""
-    found: dict[str, str] = {}
+    """Return for each library the names, in lower case, by which a list of `Uses` reaches into it."""
+    by_package: dict[str, str] = {}
     for code in codes:
-        for first, *rest in {dotted for one in code.uses for dotted in pick(one) if dotted}:
+        for first, *rest in {dotted for text_uses in code.uses for dotted in pick(text_uses) if dotted}:
             if origin := code.origin(first):
                 names = " ".join([*origin.path, *rest]).lower()
-                found[origin.package] = f"{found.get(origin.package, '')} {names}"
-    return found
+                by_package[origin.package] = f"{by_package.get(origin.package, '')} {names}"
+    return by_package
 
 
 def is_written_for_xla(codes: Iterable[Code]) -> bool:
-    return frameworks.ends_steps(names_by_package(codes, lambda found: found.for_effect))
+    return frameworks.ends_steps(names_by_package(codes, lambda text_uses: text_uses.for_effect))
 
 
 @functools.cache
@@ -267,7 +282,7 @@ def asks_for_pid(module: str) -> bool:
 
 
 def only_imports(shell: Any) -> bool:
-    """Whether the cells have done nothing else, up to the line that loads devwidget."""
+    """Whether the cells have done nothing but import, up to the line that loads devwidget."""
     before = "\n".join(shell.history_manager.input_hist_parsed).rpartition("devwidget")
     code = before[0].rpartition("\n")[0] if before[1] and "devwidget" not in before[0] else "".join(before)
     with contextlib.suppress(SyntaxError, ValueError):

@@ -21,11 +21,11 @@ from ...core.walk import is_plumbing, reachable
 from ..api import LOADING, Carrier, Packing, Purpose, Reducer, StateKey, blank, rebuilder
 from . import exit_handlers
 from .exit_handlers import ExitHandler
-from .wrapping import stays_behind
+from .staying_behind import stays_behind
 
 _saves_finalizers: list[Any] = []
 _saves_handlers: list[ExitHandler] = []
-"""What a save has brought to this process, until `settle_save` knows whose they are."""
+"""The exit handlers that a save has brought, which wait like its finalizers for `settle_save`."""
 
 
 class CleanUpCarrier(Carrier):
@@ -38,10 +38,10 @@ class CleanUpCarrier(Carrier):
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         exit_table.EXIT_HANDLERS.require()
-        found = enumerate(exit_handlers.users(), 1)
+        numbered = enumerate(exit_handlers.users(), 1)
         return {
             StateKey("handler", f"exit handler {number}, {handler.name}", str(number)): handler
-            for number, handler in found
+            for number, handler in numbered
         }
 
 
@@ -49,7 +49,7 @@ CARRIER = CleanUpCarrier()
 
 
 def _destructors_class(kind: type) -> type | None:
-    """A built-in `__del__` frees only what belongs to its own process."""
+    """Return the class that defines `__del__`, or None if that is built in and so frees only its own."""
     owner = next((cls for cls in kind.__mro__ if "__del__" in vars(cls)), None)
     return owner if owner and type(vars(owner)["__del__"]) is not types.WrapperDescriptorType else None
 
@@ -63,7 +63,10 @@ def _note_destructible(value: object, packing: Packing) -> Any:
 
 @rebuilder("atexit.disarm")
 def disarm(objects: Iterable[object]) -> None:
-    """Their `__del__` never runs. Python calls it once per object, so that call is spent on nothing."""
+    """Keep the objects' `__del__` from ever running.
+
+    Python calls it once, so that call is spent on nothing.
+    """
     by_kind: dict[type, list[object]] = {}
     for value in objects:
         by_kind.setdefault(type(value), []).append(value)
@@ -88,18 +91,19 @@ def has_destructor(value: object) -> bool:
 
 
 def _living_finalizers() -> Iterator[tuple[Any, object, object]]:
-    """Each with its object and its function."""
+    """Yield each living `weakref.finalize` with its object and its function."""
     for finalizer in list(vars(weakref.finalize)["_registry"]):
         if alive := finalizer.peek():
             yield finalizer, alive[0], exit_handlers.unwrapped(alive[1])
 
 
 def disown(twin: object, *, is_exact: bool = False) -> None:
-    """For what an import or a load has made a second time, while the notebook has the first.
+    """Cancel the clean-up of an object that an import or a load has made again, beside the notebook's.
 
-    The temporary files of an import have names of their own, so they are nobody else's unless it `is_exact`.
+    The temporary files of an import have names of their own, so they are nobody else's unless the twin
+    `is_exact`.
     """
-    parts = {id(one): one for one in reachable(twin, skip=is_plumbing)}
+    parts = {id(part): part for part in reachable(twin, skip=is_plumbing)}
     disarm(parts.values())
     for finalizer, subject, _ in _living_finalizers():
         if id(subject) in parts and (is_exact or not isinstance(subject, tempfile.TemporaryDirectory)):
@@ -109,12 +113,12 @@ def disown(twin: object, *, is_exact: bool = False) -> None:
             vars(part)["delete"] = False
     for handler in exit_handlers.users():
         bound_to = getattr(exit_handlers.unwrapped(handler.function), "__self__", None)
-        if any(id(one) in parts for one in (bound_to, *(handler.arguments or ()))):
+        if any(id(held) in parts for held in (bound_to, *(handler.arguments or ()))):
             handler.withdraw()
 
 
 def disown_imports() -> None:
-    """For a worker that has only run beside the notebook, whose own imports have done the same."""
+    """Cancel the clean-up of the user's modules, in a worker that has only run beside the notebook."""
     disown([list(vars(sys.modules[name]).values()) for name in users_modules()])
     for handler in exit_handlers.users():
         if handler.is_from_import:
@@ -122,19 +126,19 @@ def disown_imports() -> None:
 
 
 def users_finalizers(variables: Iterable[object]) -> dict[int, list[object]]:
-    """By the id of their object. A library's concern its own caches, unless an object holds them."""
-    found: dict[int, list[object]] = {}
+    """Return the user's finalizers by their object's id. A library's count only if bound to a variable."""
+    by_subject: dict[int, list[object]] = {}
     held = set(map(id, variables))
     for finalizer, subject, function in _living_finalizers():
         module, bound_to = getattr(function, "__module__", None), getattr(function, "__self__", None)
         is_standard = str(module).partition(".")[0] in sys.stdlib_module_names
         if is_users(module) or is_standard or (bound_to is not None and id(bound_to) in held):
-            found.setdefault(id(subject), []).append(finalizer)
-    return found
+            by_subject.setdefault(id(subject), []).append(finalizer)
+    return by_subject
 
 
 def reduce_finalizer(finalizer: Any, packing: Packing, can_move: Callable[[object], bool]) -> Any:
-    """One that needs what cannot move stays, and runs when its process ends."""
+    """Reduce a finalizer. If it needs what cannot move, it stays, and runs when its process ends."""
     alive = finalizer.peek()
     if alive is None or stays_behind(alive[0]) or not can_move(alive[1:]):
         return blank, (weakref.finalize,)
@@ -194,13 +198,13 @@ def settle_save(values: list[object], *, is_owner: bool) -> bool:
 
 
 def with_class_attributes(values: list[object]) -> list[object]:
-    """Some values, and the present attributes of the user's classes among them, which no walk enters."""
+    """Return the values, and the attributes of the user's classes among them, which no walk enters."""
     classes = [value for value in values if issubclass(type(value), type) and is_users(value.__module__)]
     return [*values, *(list(vars(cls).values()) for cls in classes)]
 
 
 def temporary_files(packing: Packing) -> list[str]:
-    """The paths that this process's `TemporaryDirectory` and `NamedTemporaryFile` objects remove at exit."""
+    """Return the paths that `TemporaryDirectory` and `NamedTemporaryFile` objects here remove at exit."""
     folders = [
         subject.name
         for finalizer, subject, _ in _living_finalizers()

@@ -20,7 +20,7 @@ _KERNELS_PACKAGES = ("ipykernel", "IPython", "zmq", "debugpy", "jupyter_client")
 
 @dataclass(eq=False)
 class ExitHandler:
-    """One of the user's. It is registered in the place of its function."""
+    """An exit handler of the user's, which is registered with `atexit` in the place of its function."""
 
     function: Callable[..., object]
     arguments: tuple[Any, ...] | None
@@ -36,11 +36,11 @@ class ExitHandler:
         self.function(*self.arguments or (), **self.keywords)
 
     def __eq__(self, other: object) -> bool:
-        """So that `atexit.unregister(function)` finds it."""
+        """Compare as the function, so that `atexit.unregister(function)` finds this handler."""
         return NotImplemented if isinstance(other, exit_table.Matcher) else self.function == other
 
     def register_once(self) -> None:
-        """The import of one of the user's modules may have registered it here already."""
+        """Register this handler, unless the import of one of the user's modules has done so here already."""
         if not any(self._is_repeated_by(other) for other in users()):
             atexit.register(self)
 
@@ -57,7 +57,7 @@ class ExitHandler:
     def withdraw(self) -> None:
         if self.on_withdrawal:
             self.on_withdrawal()
-        exit_table.unregister(lambda one: one is self)
+        exit_table.unregister(lambda handler: handler is self)
 
 
 def unwrapped(function: Any) -> Any:
@@ -85,17 +85,19 @@ def _is_importing(frame: FrameType) -> bool:
 
 
 def users() -> list[ExitHandler]:
-    """In the order of their registration."""
+    """Return the user's exit handlers, in the order of their registration."""
     return [
-        one if isinstance(one, ExitHandler) else _seen_late(one)
-        for one in exit_table.handlers()
-        if isinstance(one, ExitHandler) or is_users(getattr(unwrapped(one), "__module__", None))
+        handler if isinstance(handler, ExitHandler) else _seen_late(handler)
+        for handler in exit_table.handlers()
+        if isinstance(handler, ExitHandler) or is_users(getattr(unwrapped(handler), "__module__", None))
     ]
 
 
 def _seen_late(function: Callable[..., object]) -> ExitHandler:
     arguments = None if inspect.signature(function).parameters else ()
-    return ExitHandler(function, arguments, {}, lambda: exit_table.unregister(lambda one: one is function))
+    return ExitHandler(
+        function, arguments, {}, lambda: exit_table.unregister(lambda handler: handler is function)
+    )
 
 
 def run_users() -> None:
@@ -109,8 +111,8 @@ def run_users() -> None:
 
 
 def run_all_but_kernels() -> None:
-    """The kernel's own would close the sockets on which it has yet to reply."""
+    """Run all exit handlers but the kernel's, which would close the sockets on which it has yet to reply."""
     exit_table.unregister(
-        lambda one: str(getattr(unwrapped(one), "__module__", "")).startswith(_KERNELS_PACKAGES)
+        lambda handler: str(getattr(unwrapped(handler), "__module__", "")).startswith(_KERNELS_PACKAGES)
     )
     atexit._run_exitfuncs()

@@ -37,7 +37,7 @@ def _writes_to_disk(layer: Any) -> bool:
 
 @contextlib.contextmanager
 def _keeping_unwritten(buffer: Any) -> Iterator[None]:
-    """The layers above see no failure. Afterwards the buffer is made large enough for what did not fit."""
+    """Hide write errors from the layers above a buffer. Afterwards put what failed back in it, and raise."""
     raw, write, unwritten = buffer.raw, buffer.raw.write, bytearray()
     failures: list[tuple[OSError, int]] = []
 

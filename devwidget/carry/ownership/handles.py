@@ -41,7 +41,9 @@ _KINDS = {
     "traceback": "builtins.traceback builtins.frame",
 }
 _BY_CLASS = {name: kind for kind, names in _KINDS.items() for name in names.split()}
-_BY_CLASS |= {name: kind for one in frameworks.ADAPTERS.values() for name, kind in one.handles.items()}
+_BY_CLASS |= {
+    name: kind for adapter in frameworks.ADAPTERS.values() for name, kind in adapter.handles.items()
+}
 _KERNELS_OWN = re.compile(r"/history\.sqlite[\w-]*$|/devwidget-\w{8}/(log|native-\w+)$")
 
 
@@ -82,11 +84,11 @@ def files_in(value: object) -> list[Any]:
 
 
 def _files_among(objects: list[object]) -> list[Any]:
-    """Besides those that the kernel writes its output to."""
+    """Return the files among some objects, but for those that the kernel writes its output to."""
     kinds = set(filter(_is_users_file, set(map(type, objects))))
     streams = [sys.__stdin__, sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr]
-    own = set(map(id, reachable(streams, skip=is_plumbing)))
-    return [one for one in objects if type(one) in kinds and id(one) not in own]
+    kernels_ids = set(map(id, reachable(streams, skip=is_plumbing)))
+    return [value for value in objects if type(value) in kinds and id(value) not in kernels_ids]
 
 
 def _is_users_file(kind: type) -> bool:
@@ -96,10 +98,10 @@ def _is_users_file(kind: type) -> bool:
 
 
 def close_files(files: list[Any]) -> None:
-    """A file that writes through others, as a gzip file does, is closed before them."""
-    known = set(map(id, files))
+    """Close files. A file that writes through others, as a gzip file does, is closed before them."""
+    file_ids = set(map(id, files))
     for file in sorted(
-        files, key=lambda one: -len(known.intersection(map(id, reachable(one, skip=is_plumbing))))
+        files, key=lambda file: -len(file_ids.intersection(map(id, reachable(file, skip=is_plumbing))))
     ):
         with contextlib.suppress(Exception):  # detached, or never opened
             file.close()
@@ -129,23 +131,25 @@ def files_being_written() -> list[Any]:
 
 
 def _has_files_open_for_writing() -> bool:
-    """Besides the kernel's own history and logs."""
+    """Whether any file is open for writing, besides the kernel's own history and logs."""
     if machine.IS_WINDOWS:  # listing them is slower there than the search, and tells no modes
         return True
     try:
         files = psutil.Process().open_files()
     except psutil.Error:
         return True
-    own = _output_descriptors()  # a server's log is often a file
-    written = (file for file in files if getattr(file, "mode", "w") != "r" and file.fd not in own)
+    outputs = _output_descriptors()  # a server's log is often a file
+    written = (file for file in files if getattr(file, "mode", "w") != "r" and file.fd not in outputs)
     return not all(_KERNELS_OWN.search(file.path) for file in written)
 
 
 def _output_descriptors() -> set[int]:
-    """ipykernel keeps a copy of each, and gives that as the stream's own."""
-    kernels = (one for one in (sys.stdout, sys.stderr) if type(one).__module__ == "ipykernel.iostream")
-    found = set()
+    """Return the copies of the output descriptors that ipykernel gives as its streams' own."""
+    kernels = (
+        stream for stream in (sys.stdout, sys.stderr) if type(stream).__module__ == "ipykernel.iostream"
+    )
+    numbers = set()
     for stream in kernels:
         with contextlib.suppress(OSError):
-            found.add(stream.fileno())
-    return found
+            numbers.add(stream.fileno())
+    return numbers

@@ -16,7 +16,7 @@ from typing import Any
 from ...core.patches import Patches
 from ...core.platform.reaper import REMOVERS, Removal, fingerprint
 from ...core.walk import is_plumbing, reachable
-from ..snapshot.record_buffer import Tape
+from ..snapshot.record_buffer import RecordBuffer
 
 
 class _StillNeeded(OSError):
@@ -26,13 +26,13 @@ class _StillNeeded(OSError):
 class NeededFiles:
     """The files and folders that the records of a snapshot, or some values, name."""
 
-    def __init__(self, tapes: Sequence[Tape], values: list[object]) -> None:
-        self._tapes, self._values = tapes, values
+    def __init__(self, record_buffers: Sequence[RecordBuffer], values: list[object]) -> None:
+        self._record_buffers, self._values = record_buffers, values
         self._by_objects: list[Removal] = []
         self._by_exit_handlers: list[Removal] = []
 
     def put_off(self) -> list[Removal]:
-        """The removals that were skipped.
+        """Return the removals that were skipped.
 
         An object's clean-up is about what is there now, so it must not take what is written there later.
         """
@@ -92,7 +92,7 @@ class NeededFiles:
         return is_needed
 
     def _is_mentioned(self, text: str) -> bool:
-        if any(tape.has_any(os.fsencode(text)) for tape in self._tapes):
+        if any(record_buffer.has_any(os.fsencode(text)) for record_buffer in self._record_buffers):
             return True
         holders = reachable(self._values, skip=is_plumbing)
         return any(
@@ -101,7 +101,7 @@ class NeededFiles:
 
 
 def _text_to_seek(path: str) -> str:
-    """The whole path, or only the name of a temporary file.
+    """Return the text by which a value names a file: its path, or only the name of a temporary file.
 
     A `Path` pickles its parts, and a name that `tempfile` has drawn is as good as unique.
     """

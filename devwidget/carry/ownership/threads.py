@@ -28,7 +28,7 @@ CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 _KERNELS_PACKAGES = ("ipykernel", "IPython", "devwidget", "zmq", "debugpy", "pydevd", "_pydev")
 _HELPERS = re.compile(r"tqdm|tensorboard|loky|compile_worker|^concurrent\.|^multiprocessing\.")
-"""Their threads wait for work, and start again when there is some."""
+"""The modules whose threads wait for work, and start again when there is some."""
 _MOMENT_SECONDS = 0.05
 _ENDING_SECONDS = 1
 
@@ -38,48 +38,54 @@ class _Thread:
     thread: threading.Thread
     runs_users_code: bool
     reach: set[int]
-    """The ids of the objects that it can get at."""
+    """The ids of the objects that the thread can get at."""
 
 
 def _stack(top: types.FrameType) -> list[types.FrameType]:
-    """Without `Thread.run`, which ipykernel 6 replaces: every thread would look like the kernel's."""
+    """Return a thread's frames without `Thread.run`.
+
+    ipykernel 6 replaces that method, so every thread would look like the kernel's.
+    """
     return [frame for frame in frames_outwards(top) if frame.f_code is not threading.Thread.run.__code__]
 
 
 def _users_threads(variables: Mapping[str, object]) -> list[_Thread]:
-    """Those that run the user's code or hold a variable."""
+    """Return the threads that run the user's code or hold a variable."""
     own_ident = threading.get_ident()
     stacks = {ident: _stack(top) for ident, top in sys._current_frames().items() if ident != own_ident}
-    data = {id(value) for value in variables.values() if not _is_everyones(value)}
-    found = []
+    variable_ids = {id(value) for value in variables.values() if not _is_everyones(value)}
+    threads = []
     for thread in threading.enumerate():
         frames = stacks.get(thread.ident or 0, [])
-        users = [frame for frame in frames if is_users(module_of(frame))]
+        users_frames = [frame for frame in frames if is_users(module_of(frame))]
         is_kernels = any(
             name.startswith(_KERNELS_PACKAGES) for name in (*map(module_of, frames), type(thread).__module__)
         )
-        if thread is threading.main_thread() or not frames or (is_kernels and not users):
+        if thread is threading.main_thread() or not frames or (is_kernels and not users_frames):
             continue
         roots = [*vars(thread).values(), *(value for frame in frames for value in frame.f_locals.values())]
-        roots += [frame.f_globals.get(name) for frame in users for name in globals_read(frame.f_code)]
+        roots += [frame.f_globals.get(name) for frame in users_frames for name in globals_read(frame.f_code)]
         reach: set[int] = set()
         functions = [
-            one for root in roots for one in reachable_by_code(root, reach) if type(one) is types.FunctionType
+            part
+            for root in roots
+            for part in reachable_by_code(root, reach)
+            if type(part) is types.FunctionType
         ]
-        runs_users_code = bool(users) or any(is_users(one.__module__) for one in functions)
-        if runs_users_code or not reach.isdisjoint(data):
-            found.append(_Thread(thread, runs_users_code, reach))
-    return found
+        runs_users_code = bool(users_frames) or any(is_users(function.__module__) for function in functions)
+        if runs_users_code or not reach.isdisjoint(variable_ids):
+            threads.append(_Thread(thread, runs_users_code, reach))
+    return threads
 
 
 def _is_everyones(value: object) -> bool:
-    """Any thread may hold it, without having anything to do with the notebook."""
+    """Whether any thread may hold a value, without having anything to do with the notebook."""
     definitions = type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
     return issubclass(type(value), definitions | enum.Enum) or (type(value) is tuple and not value)
 
 
 class Watch:
-    """Sees whether a thread changes a variable. Pausing it could catch it halfway through a change."""
+    """A check for threads that change a variable during a save. A pause could catch one halfway instead."""
 
     def __init__(
         self, variables: Callable[[], Mapping[str, object]], left: Collection[str], namespace: dict[str, Any]
@@ -88,12 +94,12 @@ class Watch:
         self._values = variables()
         self._threads = _users_threads(self._values)
         self.tasks = list(_users_tasks().values())
-        """They cannot run during a save, but what they do afterwards is lost, even if they finish."""
+        """The user's asyncio tasks. They cannot run during a save, but what they do afterwards is lost."""
         self._reached_by = {
-            name: one
-            for one in self._threads
+            name: watched
+            for watched in self._threads
             for name, value in self._values.items()
-            if name not in left and not one.reach.isdisjoint(map(id, reachable(value)))
+            if name not in left and not watched.reach.isdisjoint(map(id, reachable(value)))
         }
         self._fingerprints = {name: _fingerprint(self._values[name], namespace) for name in self._reached_by}
 
@@ -105,16 +111,16 @@ class Watch:
             self.check()  # a change makes pickling fail in many ways
             raise
         if self._threads:
-            time.sleep(_MOMENT_SECONDS)  # one that was halfway may only have been waiting for its turn
+            time.sleep(_MOMENT_SECONDS)  # a thread that was halfway may only have been waiting for its turn
         self.check()
 
     def check(self) -> None:
         changed = {
-            name: one
-            for name, one in self._reached_by.items()
+            name: watched
+            for name, watched in self._reached_by.items()
             if _fingerprint(self._values[name], self._namespace) != self._fingerprints[name]
         }
-        if writer := next((one for one in self._threads if one.runs_users_code), None):
+        if writer := next((watched for watched in self._threads if watched.runs_users_code), None):
             assigned = [
                 name for name, now in self._variables().items() if self._values.get(name, self) is not now
             ]
@@ -122,7 +128,7 @@ class Watch:
         if changed:
             advice = "is changing it; wait for that to end, or stop it"
             raise UnmovableVariables(
-                {name: f"the thread {one.thread.name} {advice}" for name, one in changed.items()}
+                {name: f"the thread {watched.thread.name} {advice}" for name, watched in changed.items()}
             )
 
 
@@ -145,17 +151,19 @@ def _fingerprint(value: object, namespace: dict[str, Any]) -> str:
 
 
 def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
-    """End them, and the notebook's asyncio tasks. Returns their names.
+    """End the notebook's threads and asyncio tasks, and return their names.
 
     If the process `is_ending`, a library's threads run until then: its exit handler may wait for them.
     """
     for value in variables.values():
         if issubclass(type(value), ThreadPoolExecutor):
             ThreadPoolExecutor.shutdown(value, wait=False, cancel_futures=True)  # type: ignore[arg-type]
-    found = [
-        one for one in _users_threads(variables) if not type(one.thread).__module__.startswith("ipykernel")
+    users_threads = [
+        watched
+        for watched in _users_threads(variables)
+        if not type(watched.thread).__module__.startswith("ipykernel")
     ]
-    threads = [one.thread for one in found if one.runs_users_code or not is_ending]
+    threads = [watched.thread for watched in users_threads if watched.runs_users_code or not is_ending]
     for thread in threads:
         # It is raised at the thread's next Python instruction, and ends it as sys.exit() would.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
@@ -163,32 +171,35 @@ def stop(variables: Mapping[str, object], *, is_ending: bool) -> list[str]:
         )
     deadline = time.monotonic() + _ENDING_SECONDS
     for thread in threads:
-        with contextlib.suppress(
-            RuntimeError, AssertionError
-        ):  # one that C code has started cannot be joined
+        # A thread that C code has started cannot be joined.
+        with contextlib.suppress(RuntimeError, AssertionError):
             thread.join(max(deadline - time.monotonic(), 0))
     lingering = [] if is_ending else [thread for thread in threads if thread.is_alive()]
     names = [
-        one.thread.name + (" (told to, but still running)" if one.thread in lingering else "")
-        for one in found
+        watched.thread.name + (" (told to, but still running)" if watched.thread in lingering else "")
+        for watched in users_threads
     ]
     tasks = [name for task, name in _users_tasks().items() if task.cancel()]
     return [*(f"the thread {name}" for name in names), *tasks]
 
 
 def running() -> list[str]:
-    """The threads, tasks and timers that would end with this process, also those of libraries."""
+    """Name the threads, tasks and timers that would end with this process, also those of libraries."""
     tops = sys._current_frames()
     others = (
-        one for one in threading.enumerate() if one is not threading.main_thread() and one.ident in tops
+        thread
+        for thread in threading.enumerate()
+        if thread is not threading.main_thread() and thread.ident in tops
     )
-    busy = [one for one in others if not _is_plumbing(one, _stack(tops[one.ident or 0]))]
-    return [*(f"the thread {one.name}" for one in busy), *_users_tasks().values(), *_users_timers()]
+    busy = [thread for thread in others if not _is_plumbing(thread, _stack(tops[thread.ident or 0]))]
+    return [*(f"the thread {thread.name}" for thread in busy), *_users_tasks().values(), *_users_timers()]
 
 
 def _is_plumbing(thread: threading.Thread, frames: list[types.FrameType]) -> bool:
     modules = [type(thread).__module__, *map(module_of, frames)]
-    has_work = any(map(is_users, modules)) or any(one.f_code.co_qualname == "_WorkItem.run" for one in frames)
+    has_work = any(map(is_users, modules)) or any(
+        frame.f_code.co_qualname == "_WorkItem.run" for frame in frames
+    )
     return not has_work and any(
         name.startswith(_KERNELS_PACKAGES) or _HELPERS.search(name) for name in modules
     )
@@ -196,19 +207,19 @@ def _is_plumbing(thread: threading.Thread, frames: list[types.FrameType]) -> boo
 
 def _users_timers() -> list[str]:
     waiting = getattr(asyncio._get_running_loop(), "_scheduled", ())
-    callbacks = (exit_handlers.unwrapped(one._callback) for one in waiting if not one.cancelled())
+    callbacks = (exit_handlers.unwrapped(timer._callback) for timer in waiting if not timer.cancelled())
     return [
-        f"the timer for {one.__name__}"
-        for one in callbacks
-        if type(one) is types.FunctionType and is_users(one.__module__)
+        f"the timer for {callback.__name__}"
+        for callback in callbacks
+        if type(callback) is types.FunctionType and is_users(callback.__module__)
     ]
 
 
 def _users_tasks() -> dict[asyncio.Task[Any], str]:
-    found = {}
+    names = {}
     with contextlib.suppress(RuntimeError):  # no loop is running
         for task in asyncio.all_tasks():
             frame = getattr(task.get_coro(), "cr_frame", None)
             if frame and is_users(module_of(frame)):
-                found[task] = f"the task {frame.f_code.co_name}"
-    return found
+                names[task] = f"the task {frame.f_code.co_name}"
+    return names

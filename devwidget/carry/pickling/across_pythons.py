@@ -1,4 +1,4 @@
-"""For a save, the parts of the standard library whose pickles an older or a newer Python could not load."""
+"""Reducers for the parts of the standard library whose pickles another Python could not load from a save."""
 
 import argparse
 import dataclasses
@@ -16,11 +16,11 @@ from ..reducer_helpers import built, by_attributes
 from . import definitions
 
 _NEW_MARKERS = (("dataclasses", "_auto_docstring"), ("typing", "NoExtraItems"))
-"""What Python 3.15 puts in classes, and earlier ones do without."""
+"""The markers that Python 3.15 puts in classes, and earlier versions do without."""
 
 
 def reduce_definition(definition: Any) -> Any:
-    """By its public name. Python 3.13 keeps `Path` in `pathlib._local`, which no other version has."""
+    """Reduce a class or function by its public name. Only Python 3.13 has `Path` in `pathlib._local`."""
     if definition is typing.Union:  # which is `types.UnionType` too, from Python 3.14 on
         return definitions.attribute, ("typing", "Union")
     package, _, inner = str(definition.__module__).partition(".")
@@ -41,17 +41,17 @@ def _replace_method() -> Any:
 
 @rebuilder("python.arguments_text")
 def _arguments_text() -> Any:
-    """The type of a command-line argument that has none. It has a name only from Python 3.14 on."""
+    """Return argparse's default type of an argument, which has a name only from Python 3.14 on."""
     return vars(argparse).get("_identity", str)
 
 
 def reduce_dispatcher(function: Any) -> Any:
-    """For a function under `singledispatch`, whose closures are the standard library's own code."""
+    """Reduce a function under `singledispatch`, whose closures are the standard library's own code."""
     code = function.__code__
     if (code.co_filename, code.co_qualname) != (functools.__file__, "singledispatch.<locals>.wrapper"):
         return NotImplemented
-    made = ("register", "dispatch", "registry", "_clear_cache")
-    attributes = {name: value for name, value in vars(function).items() if name not in made}
+    generated = ("register", "dispatch", "registry", "_clear_cache")
+    attributes = {name: value for name, value in vars(function).items() if name not in generated}
     return built(_dispatcher, (), (dict(function.registry), attributes), _fill_dispatcher)
 
 
@@ -70,7 +70,7 @@ def _fill_dispatcher(function: Any, state: tuple[dict[type, Any], dict[str, Any]
 
 
 def _reduce_parser(parser: argparse.ArgumentParser, packing: Packing) -> Any:
-    """From Python 3.14 on, it caches a formatter that has the terminal's colours."""
+    """Reduce a parser without the formatter, with the terminal's colours, that Python 3.14 caches."""
     return (
         by_attributes(parser, _cached_formatter=None) if packing.purpose is Purpose.SAVE else NotImplemented
     )
@@ -112,14 +112,14 @@ def _reduce_slots(value: Any, packing: Packing) -> Any:
 
 @rebuilder("python.set_known_slots")
 def _set_slots(value: Any, state: dict[str, Any]) -> None:
-    """Each version adds some."""
+    """Fill all the slots that a class has in this version, since each version adds some."""
     for name in type(value).__slots__:
         setattr(value, name, state.get(name))
 
 
 @rebuilder("python.set_known_attributes")
 def set_known_attributes(value: object, state: dict[str, Any]) -> None:
-    """Fill the slots that its class has in this version."""
+    """Set those of the attributes that the object's class has in this version."""
     for name, part in state.items():
         if hasattr(type(value), name):
             setattr(value, name, part)

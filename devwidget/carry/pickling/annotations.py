@@ -31,7 +31,7 @@ Outline = dict[str, tuple[Any, types.FunctionType | None]]
 
 
 def of_function(function: Any, packing: Packing) -> tuple[Any, ...]:
-    """The function that evaluates a function's annotations, their values so far, and a save's outline."""
+    """Return the function that evaluates a function's annotations, their values so far, and an outline."""
     annotate = function.__annotate__ if ARE_LAZY else None
     if annotate is None or not lazy_values.LAZY_VALUES.works():
         return None, function.__annotations__, None
@@ -57,7 +57,7 @@ def give_to_function(function: Any, annotate: Any, values: Any, outline: Outline
 
 
 def steps_for_class(cls: type, packing: Packing) -> list[Any]:
-    """What to do for a class that has been given all its attributes."""
+    """Return the calls that adapt a class's annotations, once it has been given all its attributes."""
     annotate = vars(cls).get("__annotate_func__")
     needs_step = packing.purpose is Purpose.SAVE and not vars(cls).keys().isdisjoint(_IN_CLASS)
     return [(_adapt_class, (cls, _outline_for(annotate, packing)))] if needs_step else []
@@ -119,11 +119,11 @@ def _from_outline(outline: Outline, form: int) -> dict[str, Any]:
 
 
 def _closure(function: types.FunctionType) -> dict[str, Any]:
-    found = {}
+    contents = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is empty
-            found[name] = cell.cell_contents
-    return found
+            contents[name] = cell.cell_contents
+    return contents
 
 
 def _evaluate(text: str, scope: types.FunctionType) -> Any:
@@ -133,7 +133,7 @@ def _evaluate(text: str, scope: types.FunctionType) -> Any:
 
 
 def _evaluated_later(holder: str, outline: Outline) -> dict[str, Any]:
-    """Annotations for a Python that cannot put them off. They are texts until all variables are there."""
+    """Return annotations for a Python that cannot put them off. They are texts until all has loaded."""
     loading, annotations = LOADING.get(), {name: annotation for name, (annotation, _) in outline.items()}
     waiting = loading.once("annotations", list[tuple[str, Outline, dict[str, Any]]])
     if not waiting:
@@ -165,7 +165,7 @@ def _outline_for(annotate: Any, packing: Packing) -> Outline | None:
 
 
 def _outline(annotate: Any) -> Outline | None:
-    """None if it cannot be told without evaluating something."""
+    """Return an annotate function's outline, or None if that would take evaluating something."""
     if type(annotate) is functools.partial and annotate.func is _from_outline:
         return dict(annotate.args[0])
     if type(annotate) is functools.partial and annotate.func is _known:
@@ -185,13 +185,16 @@ def _outline(annotate: Any) -> Outline | None:
     outlines = [_outline(function) for function in inherited if function]
     if values is None or None in outlines:
         return None
-    found = {name: entry for outline in outlines for name, entry in (outline or {}).items()}
-    return found | {name: (value, None) for name, value in values.items()}
+    of_bases = {name: entry for outline in outlines for name, entry in (outline or {}).items()}
+    return of_bases | {name: (value, None) for name, value in values.items()}
 
 
 @functools.lru_cache(maxsize=4096)
 def _texts(code: types.CodeType) -> dict[str, str] | None:
-    """Python tries the function before it reads texts from it, so it gets a copy that can reach nothing."""
+    """Return the annotations' texts.
+
+    Python first tries the function, so it gets a copy that reaches nothing.
+    """
     if "__conditional_annotations__" in (*code.co_freevars, *code.co_names):
         return None  # the texts would include those whose statement has not run
     cells = tuple(

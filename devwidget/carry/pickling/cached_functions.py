@@ -51,7 +51,7 @@ def is_device_object(value: object) -> bool:
 
 
 class _Primed:
-    """Gives a known result in the place of computing it, which is the only way into a cache."""
+    """A wrapper that gives a known result instead of computing it, which is the only way into a cache."""
 
     __slots__ = ("function", "known")
 
@@ -90,7 +90,7 @@ def _fill_for_this_device(wrapper: Any, saved: tuple[list[CacheEntry], str]) -> 
 
 @rebuilder("python.fill_cache")
 def _fill(wrapper: Any, entries: list[CacheEntry]) -> None:
-    (primed,) = (one for one in gc.get_referents(wrapper) if type(one) is _Primed)
+    (primed,) = (part for part in gc.get_referents(wrapper) if type(part) is _Primed)
     for arguments, keywords, result in entries:
         primed.known[:] = [result]
         wrapper(*arguments, **keywords)

@@ -1,4 +1,4 @@
-"""Classes that go by value. One is made empty, and then given its attributes as they stand."""
+"""Pickling classes by value. A class is made empty, and then given its attributes as they stand."""
 
 import abc
 import collections.abc
@@ -38,14 +38,16 @@ _sent: weakref.WeakSet[type] = weakref.WeakSet()
 
 def reduce(cls: Any, carriers: Sequence[Carrier], packing: Packing) -> Any:
     _sent.add(cls)
-    own = _attributes(cls)
+    own_attributes = _attributes(cls)
     if packing.purpose is Purpose.SAVE:
-        own = across_pythons.class_attributes(own)
-    early = {name: own[name] for name in _EARLY if name in own} | {"__qualname__": cls.__qualname__}
-    if annotations.ARE_LAZY and "__annotations__" in own:
+        own_attributes = across_pythons.class_attributes(own_attributes)
+    early = {name: own_attributes[name] for name in _EARLY if name in own_attributes} | {
+        "__qualname__": cls.__qualname__
+    }
+    if annotations.ARE_LAZY and "__annotations__" in own_attributes:
         early["__annotations__"] = {}  # or setting it would put it under another name
-    if type(own.get("__dict__")) is property:
-        early["__dict__"] = own.pop("__dict__")
+    if type(own_attributes.get("__dict__")) is property:
+        early["__dict__"] = own_attributes.pop("__dict__")
     steps = [*definitions.steps_for_scope(cls), *annotations.steps_for_class(cls, packing)]
     steps += [step for carrier in carriers for step in carrier.registrations(cls)]
     steps += [(abc.ABCMeta.register, pair) for pair in _virtual_subclasses(cls)]
@@ -55,8 +57,12 @@ def reduce(cls: Any, carriers: Sequence[Carrier], packing: Packing) -> Any:
         steps += _entries_in_registries(cls, libraries)
     made_from = (type(cls), cls.__name__, cls.__bases__, early, _get_or_create_tracker_id(cls), runs_hooks)
     # The methods go first, since an instance among the other attributes may need its `__hash__`.
-    methods = Call(_set_attributes, cls, {name: one for name, one in own.items() if type(one) in _METHODS})
-    return _empty_class, made_from, (methods, own, steps), None, None, _complete
+    methods = Call(
+        _set_attributes,
+        cls,
+        {name: value for name, value in own_attributes.items() if type(value) in _METHODS},
+    )
+    return _empty_class, made_from, (methods, own_attributes, steps), None, None, _complete
 
 
 def _attributes(cls: type) -> dict[str, Any]:
@@ -68,22 +74,22 @@ def _attributes(cls: type) -> dict[str, Any]:
 
 
 def _is_made_with_class(cls: type, name: str, value: Any) -> bool:
-    """Whether it is a slot's descriptor. Since Python 3.15, all classes share two of those."""
+    """Whether an attribute is a slot's descriptor. Since Python 3.15, all classes share two of those."""
     return type(value) in _MADE_WITH_CLASS and (
         value.__objclass__ is cls or name in ("__dict__", "__weakref__")
     )
 
 
 def _virtual_subclasses(cls: type) -> Iterator[tuple[type, type]]:
-    """Each abstract class with a class that is registered there, where `cls` is one of the two."""
+    """Yield each abstract class with a class that is registered there, where `cls` is one of the two."""
     for abstract in (cls, *_STANDARD_ABSTRACT):
         references = abc._get_dump(abstract)[0] if issubclass(type(abstract), abc.ABCMeta) else ()  # type: ignore[attr-defined]
-        registered = (found for one in references if (found := one()) is not None)
-        yield from ((abstract, one) for one in registered if abstract is cls or one is cls)
+        registered = (target for reference in references if (target := reference()) is not None)
+        yield from ((abstract, subclass) for subclass in registered if abstract is cls or subclass is cls)
 
 
 def _hooked_libraries(cls: type) -> list[str]:
-    """The installed modules that have a say when such a class is made."""
+    """Return the installed modules whose metaclass or `__init_subclass__` runs when the class is made."""
     owners = [*type(cls).__mro__, *(base for base in cls.__mro__[1:] if "__init_subclass__" in vars(base))]
     modules = (str(owner.__module__) for owner in owners if not is_native(owner))
     return [
@@ -92,7 +98,7 @@ def _hooked_libraries(cls: type) -> list[str]:
 
 
 def _entries_in_registries(cls: type, modules: Iterable[str]) -> list[Step]:
-    """What those modules' hooks have noted under the class."""
+    """Return the calls that restore what the modules' hooks have noted under a class."""
     return [
         (_enter_in_registry, (module, name, cls, *([table[cls]] if hasattr(table, "items") else [])))
         for module in dict.fromkeys(modules)
@@ -111,7 +117,11 @@ def _enter_in_registry(module: str, name: str, cls: type, *value: object) -> Non
 def _empty_class(
     meta: Any, name: str, bases: tuple[type, ...], early: dict[str, Any], key: str, runs_hooks: bool
 ) -> Any:
-    """A library's hooks may register the class where nothing else can. The user's have run once already."""
+    """Make a class without its attributes.
+
+    A library's hooks may run, as they may register the class where nothing else can. The user's have run once
+    already.
+    """
 
     def make(maker: Any, skipped: Iterable[type]) -> Any:
         with _without_subclass_hooks(skipped):
@@ -123,11 +133,11 @@ def _empty_class(
             abc._abc_init(cls)  # type: ignore[attr-defined]
         return _lookup_class_or_track(key, cls)
 
-    ancestors = {one for base in bases for one in base.__mro__ if not is_native(one)}
+    ancestors = {ancestor for base in bases for ancestor in base.__mro__ if not is_native(ancestor)}
     if runs_hooks:
         with contextlib.suppress(Exception):  # they may insist on keywords or attributes
-            maker = next(one for one in meta.__mro__ if not is_users(one.__module__))
-            return make(maker, (one for one in ancestors if is_users(one.__module__)))
+            maker = next(ancestor for ancestor in meta.__mro__ if not is_users(ancestor.__module__))
+            return make(maker, (ancestor for ancestor in ancestors if is_users(ancestor.__module__)))
     return make(native_base(meta), ancestors)
 
 
@@ -144,7 +154,7 @@ def _without_subclass_hooks(classes: Iterable[type]) -> Iterator[None]:
 
 
 def _is_callers_own(cls: type) -> bool:
-    """It comes back with a function's result, and its methods must keep their live globals."""
+    """Whether a class has come back with a function's result. Its methods must keep their live globals."""
     return LOADING.get().to_host and cls in _sent
 
 

@@ -1,5 +1,4 @@
-"""What modules and classes declare besides functions and classes: descriptors, sentinels, lazy imports
-and keys for sorting.
+"""Reducers for descriptors, sentinels, lazy imports and sort keys, which modules and classes declare.
 
 Pickle knows these only by a name, which a module that goes by value does not have yet, or not at all.
 """
@@ -49,7 +48,7 @@ def reducer(kind: type) -> Reducer | None:
 
 
 def _reduce_key(key: Any, packing: Packing) -> Any:
-    """It shows what it wraps, if anything, and the collector shows its function too."""
+    """Reduce a `cmp_to_key` object. It shows what it wraps, if anything, and the collector its function."""
     parts = [part for part in gc.get_referents(key) if part is not _KEY]
     if len(parts) == 1:
         return functools.cmp_to_key, (parts[0],)
@@ -82,7 +81,7 @@ def _lazy_import(statement: str, name: str) -> Any:
 
 
 def _reduce_descriptor(value: Any, packing: Packing) -> Any:
-    """For an instance of a subclass of `property`, `classmethod` or `staticmethod`."""
+    """Reduce an instance of a subclass of `property`, `classmethod` or `staticmethod`."""
     base = next(base for base in (property, classmethod, staticmethod) if isinstance(value, base))
     parts = [
         vars(base)[name].__get__(value)

@@ -1,4 +1,4 @@
-"""Functions that go by value, where cloudpickle alone would be silently wrong, and what goes by name."""
+"""Pickling functions by value, where cloudpickle would be silently wrong, and definitions by name."""
 
 import builtins
 import functools
@@ -21,21 +21,21 @@ _originals: dict[tuple[str, ...], object] = {}
 
 def is_importable(definition: Any) -> bool:
     module = getattr(definition, "__module__", None)
-    found: Any = sys.modules.get(module) if isinstance(module, str) and module != "__main__" else None
+    target: Any = sys.modules.get(module) if isinstance(module, str) and module != "__main__" else None
     for name in getattr(definition, "__qualname__", "<unknown>").split("."):
-        found = getattr(found, name, None)
-    return found is definition
+        target = getattr(target, name, None)
+    return target is definition
 
 
 def live_module(function: types.FunctionType) -> str | None:
-    """The importable module whose globals a function uses."""
+    """Return the importable module whose globals a function uses, or None."""
     name = function.__globals__.get("__name__")
     module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
     return name if getattr(module, "__spec__", None) and vars(module) is function.__globals__ else None
 
 
 def reduce_function(function: types.FunctionType, module: str | None, packing: Packing) -> Any:
-    """Bound to live globals, a module's or else the namespace, where cloudpickle would copy them."""
+    """Reduce a function so that it uses a module's live globals or the namespace, and not a copy."""
     attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
     arguments = (function.__code__, module, function.__name__, _closure(function))
     type_parameters, (annotate, values, _) = typed = _typing_of(function, packing)
@@ -47,7 +47,7 @@ def reduce_function(function: types.FunctionType, module: str | None, packing: P
 
 
 def reduce_with_globals(function: types.FunctionType, reduce: Callable[[Any], Any], packing: Packing) -> Any:
-    """By cloudpickle's `reduce`, which gets a twin, since it would evaluate the annotations."""
+    """Reduce a function by cloudpickle's `reduce`, which gets a twin, as it would evaluate annotations."""
     twin = types.FunctionType(
         function.__code__, function.__globals__, function.__name__, None, _closure(function)
     )
@@ -74,7 +74,10 @@ def _typing_of(function: types.FunctionType, packing: Packing) -> tuple[Any, ...
 
 
 def _closure(function: types.FunctionType) -> tuple[types.CellType, ...] | None:
-    """A lazy annotation or type in a class has all of the class's own dict, but takes only what it names."""
+    """Return a function's closure.
+
+    Of a class's dict, which a lazy annotation has, only what it names stays.
+    """
     code, cells = function.__code__, function.__closure__
     if not cells or _CLASS_SCOPE not in code.co_freevars:
         return cells
@@ -85,17 +88,20 @@ def _closure(function: types.FunctionType) -> tuple[types.CellType, ...] | None:
 
 
 def steps_for_scope(cls: type) -> list[Step]:
-    """What lets the lazy annotations of a class and of its methods see later changes to the class again."""
-    own = vars(cls)
+    """Return the calls that let the lazy annotations in a class see later changes to the class again."""
+    class_dict = vars(cls)
     if not annotations.ARE_LAZY:
         return []
-    methods = (method for method in own.values() if type(method) is types.FunctionType)
-    lazy = [own.get("__annotate_func__"), *(getattr(method, "__annotate__", None) for method in methods)]
+    methods = (method for method in class_dict.values() if type(method) is types.FunctionType)
+    lazy = [
+        class_dict.get("__annotate_func__"),
+        *(getattr(method, "__annotate__", None) for method in methods),
+    ]
     inside = [
         function
         for function in lazy
         if (cell := _scope_cell(function))
-        and list(map(id, cell.cell_contents.values())) == list(map(id, own.values()))
+        and list(map(id, cell.cell_contents.values())) == list(map(id, class_dict.values()))
     ]
     return [(_show_scope, (cls, inside))] if inside else []
 
@@ -147,7 +153,7 @@ def _set_function_state(function: types.FunctionType, state: tuple[dict[str, Any
 
 
 def reduce_cell(cell: types.CellType) -> Any:
-    """Filled after it is made, so that closures which share it, or are in it, go on doing so."""
+    """Reduce a cell so that it is filled after it is made, for closures that share it or are in it."""
     try:
         return _cell, (), (cell.cell_contents,), None, None, _fill_cell
     except ValueError:
@@ -165,7 +171,7 @@ def _fill_cell(cell: types.CellType, state: tuple[object]) -> None:
 
 
 def reduce_module(module: types.ModuleType, key: str | None) -> Any:
-    """Of one that goes by value, or of `__main__`."""
+    """Reduce a module that goes by value, or `__main__`."""
     return (_module, (key,)) if key else (importlib.import_module, (module.__name__,))
 
 
@@ -185,7 +191,7 @@ def attribute(module: str, *names: str) -> Any:
 
 
 def reduce_exported(definition: Any) -> Any:
-    """By the name that a library gives it. Native code and wrappers may not know their module or name."""
+    """Reduce a definition by a library's name for it. Native code and wrappers may not know their own."""
     home, own_name = str(definition.__module__), definition.__name__
     for module in filter(is_library, [home, *sys.modules]):
         scope = getattr(sys.modules.get(module), "__dict__", {})
@@ -196,7 +202,7 @@ def reduce_exported(definition: Any) -> Any:
 
 
 def reduce_displaced(original: Any, packing: Packing) -> Any:
-    """A library's class or function, whose name a cell has given to a patch.
+    """Reduce a library's class or function whose name a cell has given to a patch.
 
     In the next process the name is still the original's, since patches are applied last.
     """
@@ -223,5 +229,5 @@ def reduce_displaced(original: Any, packing: Packing) -> Any:
 
 @rebuilder("python.original")
 def _original(*path: str) -> Any:
-    """A worker that calls functions may have been given the patch already."""
+    """Look up a displaced definition as it first was. A worker for calls may have the patch already."""
     return _originals.setdefault(path, attribute(*path))

@@ -18,7 +18,7 @@ _MAKERS: dict[str, str | tuple[str, ...]] = {
     collections.__file__: "namedtuple.",
     typing.__file__: ("Protocol.__init_subclass__.", "_proto_hook"),
 }
-"""By the file of such code, how its name begins."""
+"""By the file of generated code, how its qualified name begins."""
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 _BOOKKEEPING = (
@@ -43,7 +43,7 @@ def evaluates_annotations(code: types.CodeType) -> bool:
 
 
 def stand_in(free_variables: tuple[str, ...]) -> types.CodeType:
-    """It holds the place until the class is complete."""
+    """Return code that holds the place of a generated method until its class is complete."""
     return (lambda: None).__code__.replace(co_filename=_STAND_IN, co_freevars=free_variables)
 
 
@@ -56,7 +56,7 @@ def is_stand_in(value: Any) -> bool:
 
 
 def remade(cls: Any) -> dict[str, Any]:
-    """The attributes to set, in the place of those that another Python has written."""
+    """Return a class's generated attributes anew, to replace those that another Python has written."""
     stale = [
         name
         for name, value in vars(cls).items()
@@ -68,14 +68,14 @@ def remade(cls: Any) -> dict[str, Any]:
     wanted = (*stale, "__dataclass_params__", "__replace__")
     if cls.__doc__ is None and dataclasses.is_dataclass(cls):  # Python 3.15 writes it only when it is read
         cls.__doc__ = _signature_text(cls, twin)
-    made = {name: value for name, value in vars(twin).items() if name in wanted}
-    functions = [*made.values(), *(getattr(method, "__annotate__", None) for method in made.values())]
+    fresh = {name: value for name, value in vars(twin).items() if name in wanted}
+    functions = [*fresh.values(), *(getattr(method, "__annotate__", None) for method in fresh.values())]
     for cell in (cell for function in functions for cell in getattr(function, "__closure__", None) or ()):
         if cell.cell_contents is twin:
             cell.cell_contents = cls
-    if sys.version_info >= (3, 14) and (annotate := getattr(made.get("__init__"), "__annotate__", None)):
-        made["__init__"].__annotate__ = annotate  # which clears what it has given for the twin
-    return made
+    if sys.version_info >= (3, 14) and (annotate := getattr(fresh.get("__init__"), "__annotate__", None)):
+        fresh["__init__"].__annotate__ = annotate  # which clears what it has given for the twin
+    return fresh
 
 
 def _signature_text(cls: Any, twin: Any) -> str:
@@ -114,7 +114,7 @@ def _dataclass_like(cls: Any) -> Any:
         if old._field_type.name != "_FIELD_CLASSVAR":
             is_init_only = old._field_type.name == "_FIELD_INITVAR"
             body["__annotations__"][name] = dataclasses.InitVar if is_init_only else object
-            body[name] = dataclasses.field(**{one: getattr(old, one) for one in _FIELD_OPTIONS})
+            body[name] = dataclasses.field(**{option: getattr(old, option) for option in _FIELD_OPTIONS})
     body |= {"__post_init__": None} if hasattr(cls, "__post_init__") else {}
     options = {name: getattr(cls.__dataclass_params__, name) for name in _DATACLASS_OPTIONS}
     twin: Any = dataclasses.dataclass(**options)(type(cls.__name__, (), body))

@@ -1,4 +1,4 @@
-"""Instances as they stand: made blank and then filled, with none of their class's code run meanwhile.
+"""Pickling instances as they stand: made blank and then filled, with none of their class's code run.
 
 Pickle would call an exception's `__init__`, a dict's `__setitem__` or a wrapper's `__getattr__`.
 """
@@ -34,7 +34,7 @@ _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 def is_native(cls: type) -> bool:
-    """Whether C code has defined it."""
+    """Whether C code has defined a class."""
     has_native_new = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
     return cls.__flags__ & (IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE) != IS_HEAP_TYPE or has_native_new
 
@@ -61,12 +61,12 @@ def pickles_itself(kind: type) -> bool:
 
 
 def owners_of_hooks(kind: type) -> list[type]:
-    """The class and those of its bases that define a part of its pickling, but for `object`."""
+    """Return the class and those of its bases that define a part of its pickling, but for `object`."""
     return [cls for cls in kind.__mro__[:-1] if HOOKS & vars(cls).keys()]
 
 
 def inherits_standard_way(kind: type) -> bool:
-    """True for the user's subclass of a class such as `Path` or `date`, whose pickling would call it anew."""
+    """Whether a user's class inherits pickling that would call it anew, as from `Path` or `date`."""
     owners = owners_of_hooks(kind)
     is_standard = all(cls.__module__.partition(".")[0] in sys.stdlib_module_names for cls in owners)
     return is_users(kind.__module__) and bool(owners) and is_standard and kind not in copyreg.dispatch_table
@@ -95,22 +95,22 @@ def _set_both_states(value: Any, states: tuple[Any, Any]) -> None:
         value.__setstate__(states[0])
     *state, slots = states[1]
     if LOADING.get().is_other_python:  # whose base has other slots, or other contents in them
-        own = {name for name, slot in members(type(value)).items() if is_users(slot.__objclass__.__module__)}
-        slots = {name: slot for name, slot in slots.items() if name in own}
+        users_slots = {
+            name for name, slot in members(type(value)).items() if is_users(slot.__objclass__.__module__)
+        }
+        slots = {name: slot for name, slot in slots.items() if name in users_slots}
     set_state(value, (*state, slots))
 
 
 def reducer(kind: type) -> Reducer | None:
-    """None leaves it to pickle."""
+    """Return the reducer for a class's instances, or None to leave them to pickle."""
     classes = _written_in_python(kind)
     if not can_copy(kind) or pickles_itself(kind) or not (classes or issubclass(kind, BaseException)):
         return None
     makers = [cls for cls in classes if "__new__" in vars(cls)]
     if makers and "_fields" in vars(makers[0]) and not kind.__dictoffset__:
-        return lambda value, _: (
-            _NEW,
-            (kind, *tuple.__iter__(value)),
-        )  # a named tuple, of which there are many
+        # Named tuples are often many, so they get the shortest form.
+        return lambda value, _: (_NEW, (kind, *tuple.__iter__(value)))
     if not all(is_users(cls.__module__) for cls in makers):
         return None  # a library's `__new__` may be handing out shared instances
     intercepts = any({"__getattr__", "__getattribute__", "__dict__"} & _overrides(cls) for cls in classes)
@@ -123,9 +123,10 @@ def _overrides(cls: type) -> set[str]:
 
 
 def _simple_reducer(kind: type) -> Reducer:
-    """Both processes keep each state until the end, and a dict of it is larger than the instance.
+    """Return a reducer for a class whose instances have only a `__dict__`.
 
-    So once there are many, those with the usual attributes get a tuple, and share all the rest.
+    Both processes keep each state until the end, and a dict of it is larger than the instance. So once there
+    are many, those with the usual attributes get a tuple, and share all the rest.
     """
     arguments, count = (kind,), itertools.count()
     lone_count = references.lone_count()
@@ -136,13 +137,13 @@ def _simple_reducer(kind: type) -> Reducer:
         nonlocal usual, setter
         if sys.getrefcount(value.__dict__) > lone_count:
             return reduce(value, packing)
-        own = value.__dict__
-        if usual and tuple(own) == usual:
-            return _NEW, arguments, tuple(own.values()), None, None, setter
-        if next(count) == _MANY and _sets_directly(kind, tuple(own)):
-            usual, setter = tuple(own), functools.partial(_set_attributes, tuple(own))
+        instance_dict = value.__dict__
+        if usual and tuple(instance_dict) == usual:
+            return _NEW, arguments, tuple(instance_dict.values()), None, None, setter
+        if next(count) == _MANY and _sets_directly(kind, tuple(instance_dict)):
+            usual, setter = tuple(instance_dict), functools.partial(_set_attributes, tuple(instance_dict))
         # A copy, since the pickler's memo would count as another holder of the dict itself.
-        return _NEW, (kind,), own.copy() or None
+        return _NEW, (kind,), instance_dict.copy() or None
 
     return reduce_simple
 
@@ -178,7 +179,7 @@ def _made_from(value: Any, base: Any) -> tuple[Any, ...]:
 
 def state_of(value: Any, packing: Packing, *, with_native: bool = True) -> tuple[Any, ...]:
     has_other_holder = sys.getrefcount(own_dict(value)) > references.lone_count()
-    kind, own = type(value), own_dict(value)
+    kind, instance_dict = type(value), own_dict(value)
     slots = {}
     for name, member in members(kind).items():
         try:
@@ -190,9 +191,14 @@ def state_of(value: Any, packing: Packing, *, with_native: bool = True) -> tuple
             with_native and slot is not None and name not in ("message", "exceptions")
         ):
             slots[name] = slot
-    is_aliased = own is not None and has_other_holder
+    is_aliased = instance_dict is not None and has_other_holder
     contents = _contents(value, native_base(kind), packing)
-    return contents, own if is_aliased else own and dict(dict.items(own)), is_aliased, slots
+    return (
+        contents,
+        instance_dict if is_aliased else instance_dict and dict(dict.items(instance_dict)),
+        is_aliased,
+        slots,
+    )
 
 
 def _contents(value: Any, base: Any, packing: Packing) -> Any:
@@ -211,14 +217,14 @@ def _contents(value: Any, base: Any, packing: Packing) -> Any:
 
 @rebuilder("python.set_state")
 def set_state(value: Any, state: tuple[Any, ...]) -> None:
-    contents, own, is_aliased, slots = state
+    contents, instance_dict, is_aliased, slots = state
     if contents is not None:
         fill(value, contents)
     if is_aliased:  # as after `vars(args)` or `self.__dict__ = self`
-        object.__setattr__(value, "__dict__", own)
-    elif own:
-        names = (sys.intern(name) if type(name) is str else name for name in own)
-        own_dict(value).update(zip(names, own.values(), strict=True))  # type: ignore[union-attr]
+        object.__setattr__(value, "__dict__", instance_dict)
+    elif instance_dict:
+        names = (sys.intern(name) if type(name) is str else name for name in instance_dict)
+        own_dict(value).update(zip(names, instance_dict.values(), strict=True))  # type: ignore[union-attr]
     for name, slot in slots.items():
         members(type(value))[name].__set__(value, slot)
 
@@ -239,7 +245,7 @@ def fill(value: Any, contents: Any) -> None:
 
 
 def reduce_member(member: Any, packing: Packing) -> Any:
-    """Of an enum that goes by value."""
+    """Reduce a member of an enum that goes by value."""
     made_from = _made_from(member, native_base(type(member)))
     state = state_of(member, packing)
     return _member, (type(member), member._name_, member._value_, *made_from), state, None, None, set_state
@@ -259,7 +265,7 @@ def holds_others(value: object) -> bool:
 
 
 def constants(kind: type) -> dict[int, tuple[str, str]]:
-    """By id, the module and name of each of a library's sentinels of this class."""
+    """Return by id the module and name of each of a library's sentinels of this class."""
     if kind in (object, contextvars.ContextVar):
         modules: Iterable[str] = filter(is_library, list(sys.modules))
     elif is_library(str(kind.__module__)) and native_base(kind) is object and reducer(kind):
@@ -284,9 +290,9 @@ def reduce_constant(value: object, home: tuple[str, str], packing: Packing) -> A
 
 @rebuilder("python.constant")
 def _constant(module: str, name: str, kind: type, state: tuple[Any, ...]) -> object:
-    """The library may have made it at run time, or a cell may have changed it. Then the copy is right."""
-    found, copy = getattr(importlib.import_module(module), name, None), blank(kind)
-    if found is not None and module in sys.stdlib_module_names and LOADING.get().is_other_python:
-        return found  # its class may have changed, as that of `dataclasses.MISSING` has
+    """Return a library's sentinel, or else a copy if it was made at run time or changed by a cell."""
+    existing, copy = getattr(importlib.import_module(module), name, None), blank(kind)
+    if existing is not None and module in sys.stdlib_module_names and LOADING.get().is_other_python:
+        return existing  # its class may have changed, as that of `dataclasses.MISSING` has
     set_state(copy, state)
-    return found if type(found) is kind and attributes(found) == attributes(copy) else copy
+    return existing if type(existing) is kind and attributes(existing) == attributes(copy) else copy

@@ -44,7 +44,7 @@ def _reduce_library(library: Any, packing: Packing) -> Any:
 
 
 def _file_of(name: str | None) -> str | None:
-    """The file that was opened under a name, whatever the working folder is now. A bare name stays so."""
+    """Return the file that was opened under a name, whatever the working folder is now. A bare name stays."""
     if not (name and os.path.dirname(name)):
         return name
     files = program_files()
@@ -85,23 +85,23 @@ def is_made_at_run_time(cls: type) -> bool:
 
 
 def reduce_class(cls: Any) -> Any:
-    """ctypes compares types by identity, so one that it hands out itself is asked for again."""
+    """Reduce a ctypes class. Types are compared by identity, so ctypes is asked again for those it makes."""
     if issubclass(cls, ctypes._Pointer) and cls is ctypes.POINTER(cls._type_):
         return ctypes.POINTER, (cls._type_,)
     if issubclass(cls, ctypes.Array) and cls is cls._type_ * cls._length_:
         return operator.mul, (cls._type_, cls._length_)
     if "_argtypes_" in vars(cls) and cls is ctypes.CFUNCTYPE(cls._restype_, *cls._argtypes_):
         return ctypes.CFUNCTYPE, (cls._restype_, *cls._argtypes_)
-    own = {
+    attributes = {
         name: value
         for name, value in vars(cls).items()
         if type(value).__name__ not in _MADE_WITH_CLASS and not name.startswith("__ctype_")
     }
-    early = {name: own.pop(name) for name in _NEEDED_AT_ONCE if name in own}
-    if "_fields_" in own:  # last, since setting it fixes the layout
-        own["_fields_"] = own.pop("_fields_")
+    early = {name: attributes.pop(name) for name in _NEEDED_AT_ONCE if name in attributes}
+    if "_fields_" in attributes:  # last, since setting it fixes the layout
+        attributes["_fields_"] = attributes.pop("_fields_")
     arguments = (cls.__name__, cls.__bases__, early | {"__qualname__": cls.__qualname__})
-    return built(_class, arguments, own, _set_attributes)
+    return built(_class, arguments, attributes, _set_attributes)
 
 
 @rebuilder("python.ctypes_class")

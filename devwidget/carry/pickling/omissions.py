@@ -26,7 +26,7 @@ from .self_pickling import is_like_cache, is_private, is_suspect
 CAN_GIVE_WAY = True  # see worker/giving_way.py
 
 CanMove = Callable[[object, Collection[int]], bool]
-"""Tells whether a value can move, short of the objects with some ids."""
+"""A function that tells whether a value can move, short of the objects with some ids."""
 
 _CONTAINERS = frozenset({dict, list, tuple, set})
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
@@ -47,8 +47,8 @@ class _Pickled:
         level = list(reduced[1:3])
         for _ in range(_STATE_LEVELS):
             self.handed.update(zip(map(id, level), level, strict=True))
-            made = [part for part in level if type(part) in _CONTAINERS and id(part) not in self._held]
-            level = gc.get_referents(*made)
+            containers = [part for part in level if type(part) in _CONTAINERS and id(part) not in self._held]
+            level = gc.get_referents(*containers)
         self.left_out = {name: part for name, part in held.items() if id(part) not in self.handed}
 
     def is_public(self, attribute: str) -> bool:
@@ -56,7 +56,7 @@ class _Pickled:
 
     @functools.cached_property
     def converts(self) -> bool:
-        """Whether it has put something in another form. If not, it has merely left out attributes."""
+        """Whether the pickling has put something in another form, rather than merely left out attributes."""
         new = (part for key, part in self.handed.items() if key not in self._held and part is not None)
         return not all(type(part) in _CONTAINERS or issubclass(type(part), _CODE) for part in new)
 
@@ -69,7 +69,7 @@ class Omissions:
         """The globals of the notebook and of the user's modules."""
         self._copied: dict[int, object] = {}
         self._own_way: dict[int, tuple[object, list[object]]] = {}
-        """Each with the attributes that it leaves out."""
+        """By id, each object that keeps its own pickling, with the attributes that this leaves out."""
         self._complete = collections.Counter[type]()
         """For each class, how many instances have left out nothing."""
         self._incomplete: set[type] = set()
@@ -79,7 +79,7 @@ class Omissions:
         self._globals, self._describer = functools.cache(_mutable_globals), arrays.describers()
 
     def reducer(self, kind: type, can_move: CanMove) -> Callable[[Any, Packing], Any] | None:
-        """None for a class that has to be pickled in its own way."""
+        """Return a reducer that may copy an instance, or None if the class must be pickled in its own way."""
         if not is_suspect(kind) or any(is_users(cls.__module__) for cls in instances.owners_of_hooks(kind)):
             return None
         if self._is_made_for_variable(kind):
@@ -97,13 +97,13 @@ class Omissions:
             value for scope in self.scopes for name, value in list(scope.items()) if name != "__builtins__"
         ]
         containers = (
-            one.values() if type(one) is dict else one for one in values if type(one) in _CONTAINERS
+            value.values() if type(value) is dict else value for value in values if type(value) in _CONTAINERS
         )
         entries = [entry for container in containers for entry in itertools.islice(container, _MAX_ENTRIES)]
-        return {id(one) for one in (*values, *entries) if _is_mutable(type(one))}
+        return {id(value) for value in (*values, *entries) if _is_mutable(type(value))}
 
     def _is_made_for_variable(self, kind: type) -> bool:
-        """Whether a class is bound to one, as that of quantities is to the registry of their units."""
+        """Whether a class is bound to a variable, as that of quantities is to the registry of their units."""
         is_listed = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get(kind.__name__) is kind
         parts = () if is_listed or is_users(kind.__module__) else vars(kind).values()
         return any(id(part) in self._shared for part in parts)
@@ -164,13 +164,16 @@ class Omissions:
         return False
 
     def _choose_copy(self, pickled: _Pickled, can_move: CanMove) -> bool:
-        """It counts as copied meanwhile, for the sake of the parts that lead back to it."""
+        """Decide whether to copy an object.
+
+        It counts as copied meanwhile, for the parts that lead back to it.
+        """
         lengths = [(table, len(table)) for table in (self._copied, self._carried_parts)]
-        new = [part for part in pickled.left_out.values() if id(part) not in self._carried_parts]
+        new_parts = [part for part in pickled.left_out.values() if id(part) not in self._carried_parts]
         self._copied[id(pickled.value)] = pickled.value
-        self._carried_parts.update((id(part), part) for part in new if type(part) not in ATOMS)
-        is_safe = not (self._is_tied_here(type(pickled.value), new) or self._names_mapped_file(pickled))
-        if is_safe and can_move(new, self._copied) and not self._is_disowned(pickled):
+        self._carried_parts.update((id(part), part) for part in new_parts if type(part) not in ATOMS)
+        is_safe = not (self._is_tied_here(type(pickled.value), new_parts) or self._names_mapped_file(pickled))
+        if is_safe and can_move(new_parts, self._copied) and not self._is_disowned(pickled):
             return True
         for table, length in lengths:
             while len(table) > length:
@@ -178,12 +181,12 @@ class Omissions:
         return False
 
     def _is_tied_here(self, kind: type, parts: list[object]) -> bool:
-        """Whether one is a global of the library, which that finds anew, or has what may be an address."""
+        """Whether a part is a global that the library finds anew, or holds what may be an address."""
         packages = {str(cls.__module__).partition(".")[0] for cls in instances.owners_of_hooks(kind)}
         if any(id(part) in self._globals(package) for package in packages for part in parts):
             return True
-        found = reachable(parts, skip=lambda part: id(part) in self._copied or is_plumbing(part))
-        return any(type(part) is int and part in _ADDRESSES for part in gc.get_referents(*found))
+        within = reachable(parts, skip=lambda part: id(part) in self._copied or is_plumbing(part))
+        return any(type(part) is int and part in _ADDRESSES for part in gc.get_referents(*within))
 
     def _is_disowned(self, pickled: _Pickled) -> bool:
         """Whether a copy would link to an owner that arrives with another object in its place."""
@@ -192,9 +195,12 @@ class Omissions:
         return any(part is pickled.value for part in replaced)
 
     def _names_mapped_file(self, pickled: _Pickled) -> bool:
-        """Then it maps that again, while a copy would read all of it into memory."""
-        found = itertools.islice(reachable(pickled.reduced[1:3], skip=is_plumbing), _MAX_SEARCHED_FOR_FILES)
-        texts = [part for part in gc.get_referents(*found) if type(part) is str]
+        """Whether the reduce value names a mapped file.
+
+        It maps that again, while a copy would read it all.
+        """
+        within = itertools.islice(reachable(pickled.reduced[1:3], skip=is_plumbing), _MAX_SEARCHED_FOR_FILES)
+        texts = [part for part in gc.get_referents(*within) if type(part) is str]
         if self._mapped_names is None:
             return any(map(os.path.isfile, texts))
         return not self._mapped_names.isdisjoint(map(os.path.basename, texts))
@@ -205,7 +211,7 @@ class Omissions:
         return None if maps is None else {os.path.basename(path) for *_, path in maps} - {""}
 
     def _loses_native_part(self, pickled: _Pickled) -> bool:
-        """Whether it leaves out a part that no check can see into, with nothing that could be its state."""
+        """Whether the pickling leaves out an opaque part, and hands over nothing that could be its state."""
         public = (part for name, part in pickled.left_out.items() if pickled.is_public(name))
         return any(map(_is_opaque, public)) and not any(map(self._is_bulk, pickled.handed.values()))
 
@@ -215,14 +221,14 @@ class Omissions:
 
 
 def _is_opaque(part: object) -> bool:
-    """Whether it is a library's native object that does not pickle."""
+    """Whether a part is a library's native object that does not pickle."""
     kind = type(part)
     is_standard = str(kind.__module__).partition(".")[0] in sys.stdlib_module_names
     return not (is_standard or callable(part) or instances.can_copy(kind) or instances.owners_of_hooks(kind))
 
 
 def _is_mutable(kind: Any) -> bool:
-    """Code and bare sentinels do not count, since those keep their identity."""
+    """Whether instances can change. Code and bare sentinels do not count, since they keep their identity."""
     is_fixed = kind in ATOMS or kind is object or issubclass(kind, _CODE)
     return kind.__hash__ in (None, object.__hash__) and not is_fixed
 
@@ -230,7 +236,7 @@ def _is_mutable(kind: Any) -> bool:
 def _has_data(part: object, handed: Collection[int]) -> bool:
     kind = type(part)
     if kind in _CONTAINERS:
-        return any(type(one) in ATOMS and id(one) not in handed for one in gc.get_referents(part))
+        return any(type(element) in ATOMS and id(element) not in handed for element in gc.get_referents(part))
     return is_suspect(kind) and not instances.can_copy(kind)
 
 

@@ -22,9 +22,9 @@ from ...core.modules import is_library, is_users
 from ...core.walk import attributes, for_each_class, reachable
 from ..api import REBUILDERS, Alive, Carrier, Item, Memory, Packing, Purpose, Reducer, StandIn
 from ..checks import arrival
-from ..modules import own
+from ..modules import own_modules
 from ..ownership import clean_up, handles
-from ..snapshot.record_buffer import Overflow, Tape
+from ..snapshot.record_buffer import Overflow, RecordBuffer
 from . import (
     across_pythons,
     cached_functions,
@@ -66,7 +66,7 @@ class _Plan:
     samples_wanted: int
     hashes_by_state: bool
     runs_carried_code: bool
-    """Whether its own pickling is code of a module that goes by value."""
+    """Whether the class's own pickling is code of a module that goes by value."""
 
     @property
     def is_simple(self) -> bool:
@@ -79,10 +79,10 @@ class Rules:
     """What holds for all the picklers of one snapshot."""
 
     namespace: dict[str, Any] | None = None
-    """Functions with these globals are bound to the next process's; others take theirs along."""
+    """The notebook's globals. Its functions are bound to the next process's; others take theirs along."""
     stand_ins: StandIns = StandIns.NONE
     modules: Mapping[str, types.ModuleType] = field(default_factory=dict)
-    """Those that go by value."""
+    """The modules that go by value."""
     remade: Mapping[int, object] = field(default_factory=dict)
     """By id, the objects that the next process makes for itself, each with the reduce value that finds it."""
     finalizers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
@@ -90,14 +90,14 @@ class Rules:
     is_probe: bool = False
     carriers: list[Carrier] = field(default_factory=lambda: list(carriers.present().values()))
     left_out: omissions.Omissions = field(default_factory=omissions.Omissions)
-    """Its probes share this."""
+    """The choices about objects that pickle themselves, which the snapshot's probes share."""
     overflow: Overflow = field(default_factory=Overflow, init=False)
     handled: set[type] = field(default_factory=set, init=False)
     """The classes of which a carrier has reduced an instance."""
     samples: list[tuple[str, object]] = field(default_factory=list, init=False)
     """Objects to check once they have arrived, each with its variable."""
     shortcuts: dict[type, Reducer] = field(default_factory=dict, init=False)
-    """For the classes whose further instances need nothing but this."""
+    """The reducers of the classes whose further instances need no other treatment."""
     _plans: dict[type, _Plan] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -115,13 +115,13 @@ class Rules:
 
     @functools.cached_property
     def modules_globals(self) -> frozenset[str]:
-        """The entries that they have in a snapshot."""
-        return frozenset(own.globals_of(self.modules))
+        """The names of the snapshot's entries for the globals of the modules that go by value."""
+        return frozenset(own_modules.globals_of(self.modules))
 
     def plan(self, kind: type) -> _Plan:
         if kind not in self._plans:
             self._plans[kind] = _Plan(
-                [(found, one) for one in self.carriers if (found := one.reducer(kind))],
+                [(reducer, carrier) for carrier in self.carriers if (reducer := carrier.reducer(kind))],
                 self._fallback(kind),
                 instances.constants(kind),
                 handles.kind_of_type(kind),
@@ -182,7 +182,7 @@ class Rules:
         )
 
     def has_identity(self, value: object) -> bool:
-        """False for what loads as the same object, or as good as the same, from any number of pickles."""
+        """Whether a value would load as different objects from several pickles, in a way that could show."""
         kind = type(value)
         if kind is types.FunctionType or issubclass(kind, type):
             return not self.goes_by_name(value)
@@ -196,7 +196,7 @@ class Rules:
         return not any(carrier.is_value(kind) for carrier in self.carriers)
 
     def can_move(self, value: object) -> bool:
-        """Whether all of it can, with no placeholder."""
+        """Whether all of a value can move, with no placeholder."""
         return _can_pickle(self._for_probes(), value)
 
     def _for_probes(self) -> "Rules":
@@ -235,7 +235,7 @@ def any_hashed_by_state(keys: Iterable[Any]) -> bool:
         if any(map(_hashes_by_state, kinds)):
             return True
         level = (
-            [part for one in level if type(one) in (tuple, frozenset) for part in one]
+            [part for key in level if type(key) in (tuple, frozenset) for part in key]
             if kinds & {tuple, frozenset}
             else []
         )
@@ -249,23 +249,23 @@ def _hashes_by_state(kind: type) -> bool:
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes one record. It does not enter the objects in `stops_at`, which makes the record useless."""
+    """The pickler of one record. It does not enter the objects in `stops_at`, which spoils the record."""
 
     def __init__(self, packing: Packing, rules: Rules, stops_at: Collection[int] = ()) -> None:
-        self.stream = Tape(rules.overflow, weakref.ref(self))
+        self.stream = RecordBuffer(rules.overflow, weakref.ref(self))
         # A strong reference would make a cycle, which keeps all that was pickled alive.
         weak_self = weakref.proxy(self)
-        self.buffer_callback = lambda one: weak_self._add_buffer(one)
+        self.buffer_callback = lambda buffer: weak_self._add_buffer(buffer)
         super().__init__(self.stream, protocol=5, buffer_callback=self.buffer_callback)
         self.packing, self.stops_at, self.rules = packing, stops_at, rules
         self.buffers: list[int] = []
         self.is_plain = True
-        """Whether what it has written is whole, and refers to nothing in `packing`."""
+        """Whether what has been written is whole, and refers to nothing in `packing`."""
         self.has_hashed_holders = False
         """Whether an object whose hash depends on its state holds others, and so may be in a cycle."""
 
     def held(self) -> list[Any]:
-        """The objects in its memo, and perhaps some of its own."""
+        """Return the objects in the memo, and perhaps some of the pickler's own."""
         return pickler_memo.objects_in(self)
 
     def reducer_override(self, value: Any) -> Any:
@@ -317,17 +317,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return placeholder, (stand_in.what,)
 
     def add_finalizers_of_sets(self) -> None:
-        """Sets are the only objects with finalizers that pickle writes without asking `reducer_override`."""
-        for one in self.held() if self.rules.finalized_sets else ():
-            if id(one) in self.rules.finalized_sets:
-                self._add_finalizers(one)
+        """Add the finalizers of sets, the only such objects that pickle writes without `reducer_override`."""
+        for value in self.held() if self.rules.finalized_sets else ():
+            if id(value) in self.rules.finalized_sets:
+                self._add_finalizers(value)
 
     def _add_finalizers(self, value: object) -> None:
         self.is_plain, self.packing.subject = False, value
         self.packing.after_load(len, self.rules.finalizers[id(value)])  # loading them is all that it takes
 
     def _reduce_instance(self, value: Any, plan: _Plan) -> Any:
-        # One that only takes notes returns NotImplemented, and so leaves the value to the next.
+        # A reducer that only takes notes returns NotImplemented, and so leaves the value to the next.
         for reducer, carrier in plan.reducers:
             self.is_plain, self.packing.subject = self.is_plain and carrier.is_pure, value
             if (reduced := reducer(value, self.packing)) is not NotImplemented:
@@ -368,7 +368,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return not foreign or self._can_move(foreign)
 
     def _can_move(self, value: object) -> bool:
-        """A probe just tries, or it would start probes without end."""
+        """Whether a value can move. A probe says yes and just tries, or it would start probes without end."""
         return self.rules.is_probe or self.rules.can_move(value)
 
     def _reduce_native(self, value: Any) -> Any:
@@ -455,14 +455,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
     def _add_buffer(self, buffer: pickle.PickleBuffer) -> None:
-        """Another library's protocol 5 buffer."""
+        """List another library's protocol 5 buffer as an item."""
         raw, packing, self.is_plain = buffer.raw(), self.packing, False
         key = ("buffer", len(packing.items))
         self.buffers.append(packing.add(key, Item("buffer", raw.nbytes), Memory(buffer, fetch=lambda: raw)))
 
 
 class ExactPickler(Pickler):
-    """Keeps the identity of `np.nan` and the like, at the cost of a call for every value."""
+    """A pickler that keeps the identity of `np.nan` and the like, at the cost of a call for every value."""
 
     def __init__(self, packing: Packing, rules: Rules, stops_at: Collection[int] = ()) -> None:
         self.identities = identities.here()

@@ -17,7 +17,7 @@ class LeftBehind(DeviceError, NameError):
 
 
 class Placeholder:
-    """Says what was there whenever it is used."""
+    """A stand-in for a value that could not move. Any use raises an error that says what was there."""
 
     __slots__ = ("__weakref__", "_occasion", "_what")
 

@@ -27,7 +27,7 @@ _NEW = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 class _Then(tuple[Any, ...]):
-    """On the stack of things to write, a function and its arguments."""
+    """A function and its arguments, as an action on the stack of things to write."""
 
 
 class StepwisePickler(ExactPickler):
@@ -42,9 +42,9 @@ class StepwisePickler(ExactPickler):
         self._unfilled: dict[int, int] = {}
         """The depth of each instance whose state is being written."""
         self._calls_around: list[int] = []
-        """For each of them, how many objects were waiting for their arguments when it began."""
+        """For each unfilled instance, how many objects were waiting for their arguments when it began."""
         self._cycle_start: int | None = None
-        """The depth of the outermost one that something inside has referred to."""
+        """The depth of the outermost unfilled instance that something inside it has referred to."""
         self._postponed: list[tuple[object, list[Any]]] = []
         self._max_depth = 0
 
@@ -138,7 +138,7 @@ class StepwisePickler(ExactPickler):
         return [contents, self._opcode(pickle.POP), _Then((self._fill, container, contents))]
 
     def _fill(self, container: object, contents: list[Any]) -> None:
-        """A key cannot be hashed before it has its state, so this waits for the end of a cycle."""
+        """Fill a set or dict, or wait for a cycle's end: a key cannot be hashed without its state."""
         # An argument of a call must be whole at once.
         if self._cycle_start is None or len(self._unmade) > self._calls_around[self._cycle_start]:
             self._next(
@@ -156,8 +156,8 @@ class StepwisePickler(ExactPickler):
             self._atoms.save_global(value)
             return
         if reduced is NotImplemented:
-            own = self.dispatch_table.get(kind)
-            reduced = own(value) if own else value.__reduce_ex__(5)
+            registered = self.dispatch_table.get(kind)
+            reduced = registered(value) if registered else value.__reduce_ex__(5)
         if isinstance(reduced, str):
             self._atoms.save_global(value, reduced)
         else:
@@ -204,7 +204,7 @@ class StepwisePickler(ExactPickler):
         self._calls_around.pop()
         if self._unfilled.popitem()[1] == self._cycle_start:
             waiting, self._postponed, self._cycle_start = self._postponed, [], None
-            self._next(*(_Then((self._fill, *one)) for one in waiting))
+            self._next(*(_Then((self._fill, *postponed)) for postponed in waiting))
 
 
 _WRITERS: dict[type, Callable[[StepwisePickler, Any], None]] = {

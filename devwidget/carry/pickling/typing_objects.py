@@ -20,7 +20,7 @@ _OPTIONS = ("bound", "covariant", "contravariant", "infer_variance")
 _LAZY = ("__bound__", "__constraints__", "__default__", "__value__")
 _STARS = {"TypeVar": "", "TypeVarTuple": "*", "ParamSpec": "**"}
 _OF_REFERENCES = ("__owner__", "__extra_names__", "__cell__", "__forward_evaluated__", "__forward_value__")
-"""Each version has some of these."""
+"""The attributes of a `ForwardRef`, of which each version of Python has some."""
 _PARTS = "<lazy parts>"
 
 Parts = dict[str, tuple[bool, Any]]
@@ -28,7 +28,7 @@ Parts = dict[str, tuple[bool, Any]]
 
 
 def has_no_name(declared: Any) -> bool:
-    """Whether pickle could not find it in a library, as with the `T` of `class Box[T]`."""
+    """Whether pickle could not find an object in a library, as with the `T` of `class Box[T]`."""
     if type(declared).__name__ not in _DECLARED:
         return False
     home = str(declared.__module__)
@@ -60,7 +60,7 @@ def _declare(kind: str, home: str, arguments: tuple[Any, ...], options: dict[str
 
 
 def _is_bare_parameter(declared: Any) -> bool:
-    """Whether it is like the `T` of `class Box[T]`, which can have options that no call can give."""
+    """Whether an object is like the `T` of `class Box[T]`, which can have options that no call can give."""
     if declared.__module__ != "typing" or sys.version_info < (3, 12) or not lazy_values.LAZY_VALUES.works():
         return False
     has_more = getattr(declared, "__bound__", None) or getattr(declared, "__constraints__", ())
@@ -84,7 +84,10 @@ def _lazy_parts(declared: Any) -> Parts:
 def _declare_lazily(
     kind: str, home: str, full_name: str, lazy: list[str], parameters: tuple[Any, ...]
 ) -> Any:
-    """Only a statement can make one with lazy parts. Those come later, since they may lead back to it."""
+    """Declare an object with lazy parts, as only a statement can.
+
+    They come later, as they may refer to it.
+    """
     name = full_name.rpartition(".")[2]
     needed = (3, 13) if "__default__" in lazy else (3, 12)
     if sys.version_info < needed:
@@ -126,7 +129,7 @@ def _part(parts: Parts, attribute: str) -> Any:
 
 
 def _reduce_forward_reference(reference: Any, packing: Packing) -> Any:
-    """By its text. It also holds compiled code, and from Python 3.14 on the scopes that it came from."""
+    """Reduce a `ForwardRef` by its text. It also holds compiled code, and from Python 3.14 on its scopes."""
     options = {
         name: getattr(reference, f"__forward_{name}__") for name in ("module", "is_argument", "is_class")
     }

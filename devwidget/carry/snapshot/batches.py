@@ -15,7 +15,7 @@ Received = tuple[Receiver, list[Future[None]]]
 
 
 def batch_from(first: int, items: Sequence[Item], is_alike: Callable[[int], bool]) -> Iterator[int]:
-    """An item, and the large ones like it that its variable will need next."""
+    """Yield an item's index, and those of the large items like it that its variable will need next."""
     yield first
     nbytes = items[first].nbytes
     for index in range(first + 1, len(items)):

@@ -1,4 +1,4 @@
-"""Blocks of array memory. Each piece of one is followed by its checksum."""
+"""Writing and reading blocks of array memory. Each piece of a block is followed by its checksum."""
 
 import contextlib
 import io
@@ -28,7 +28,7 @@ class Scattered(Protocol):
     nbytes: int
 
     def read_at(self, start: int, into: memoryview) -> int:
-        """Several threads may do this at once. Returns the number of bytes read."""
+        """Read from an offset, and return the number of bytes read. Several threads may do this at once."""
 
 
 class Sliceable(Protocol):
@@ -55,12 +55,12 @@ def stored_bytes(nbytes: int) -> int:
 
 
 def is_checksum(offset: int, stored: int) -> bool:
-    """Whether that is what stands at this offset in a block of this stored size."""
+    """Whether a checksum stands at this offset in a block of this stored size."""
     return offset % (PIECE + _CHECKSUM_BYTES) >= PIECE or offset >= stored - _CHECKSUM_BYTES
 
 
 def stored_at(piece_from: Callable[[int], memoryview], offset: int) -> memoryview:
-    """What `write` puts at this offset, up to the end of that piece or that checksum."""
+    """Return what `write` puts at this offset, up to the end of that piece or that checksum."""
     number, within = divmod(offset, PIECE + _CHECKSUM_BYTES)
     piece = piece_from(number * PIECE)
     return piece[within:] if within < piece.nbytes else memoryview(checksum(piece))[within - piece.nbytes :]
@@ -81,7 +81,7 @@ def write(sink: Sink, memory: Sliceable) -> None:
 
 
 def read(file: File, start: int, memory: memoryview) -> None:
-    """Into fresh memory, where page faults cost more than the copy itself."""
+    """Read a block, with several threads: in fresh memory, page faults cost more than the copy itself."""
 
     def read_from(offset: int) -> None:
         read_piece(file, start, offset, memory[offset : offset + PIECE])
@@ -106,7 +106,7 @@ def read_piece(file: File, start: int, offset: int, piece: memoryview) -> None:
 
 @contextlib.contextmanager
 def threads_for(file: File) -> Iterator[ThreadPoolExecutor]:
-    """As many as may read a file at once. After an interrupt they begin nothing more."""
+    """Give as many threads as may read a file at once. After an interrupt they begin nothing more."""
     threads = ThreadPoolExecutor(1 if isinstance(file, io.BytesIO) else min(MAX_THREADS, os.cpu_count() or 1))
     try:
         yield threads
@@ -132,7 +132,7 @@ class Span(io.RawIOBase):
 
 
 def checksum_of(pieces: Iterable[bytes | bytearray | memoryview]) -> bytes:
-    """That of their bytes in one row."""
+    """Return the checksum that the pieces would have if they were joined."""
     digest = xxhash.xxh3_64()
     for piece in pieces:
         digest.update(piece)
@@ -140,7 +140,7 @@ def checksum_of(pieces: Iterable[bytes | bytearray | memoryview]) -> bytes:
 
 
 def pieces_at(file: File, start: int, nbytes: int) -> Iterator[memoryview]:
-    """Each takes the place of the one before it."""
+    """Yield a stretch of a file in pieces, each of which overwrites the memory of the one before."""
     memory = memoryview(bytearray(min(nbytes, PIECE)))
     for offset in range(0, nbytes, PIECE):
         read_into(file, start + offset, piece := memory[: nbytes - offset])

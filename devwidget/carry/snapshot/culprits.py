@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.errors import describe
-from .. import paths, whole_objects
+from .. import drop_paths, paths
 from ..api import Gone, Packing
 from ..pickling import identities
 from ..pickling.pickler import Rules, StandIns
@@ -22,24 +22,24 @@ _PYTHON_UNPICKLER: Any = pickle._Unpickler
 
 
 def of_saving(failures: Mapping[str, str], objects: Mapping[str, object], rules: Rules) -> dict[str, str]:
-    """From why each of some variables fails, why each of some paths does."""
+    """Narrow the failures of whole variables down to the paths of the parts that cannot be pickled."""
     packing, failing = Packing(rules.purpose), {name: objects[name] for name in failures}
-    still = Groups(failing, packing, dataclasses.replace(rules, stand_ins=StandIns.FOR_ALL)).failures
-    found = (one for stand_ins in packing.placeholders.values() for one in stand_ins.values())
-    reasons = {id(one.value): one.what for one in found if not one.is_alive}
-    searched = {name: value for name, value in failing.items() if name not in still}
-    return whole_objects.widened(by_path(failures, searched, reasons), searched)
+    still_failing = Groups(failing, packing, dataclasses.replace(rules, stand_ins=StandIns.FOR_ALL)).failures
+    replaced = (stand_in for stand_ins in packing.placeholders.values() for stand_in in stand_ins.values())
+    reasons = {id(stand_in.value): stand_in.what for stand_in in replaced if not stand_in.is_alive}
+    searched = {name: value for name, value in failing.items() if name not in still_failing}
+    return drop_paths.widened(by_path(failures, searched, reasons), searched)
 
 
 def by_path(
     failures: Mapping[str, str], values: Mapping[str, object], reasons: Mapping[int, str]
 ) -> dict[str, str]:
-    """`reasons` are by the id of each culprit. A variable in which none is found is named whole."""
-    found: dict[str, str] = {}
-    known: set[object] = set()
+    """Turn the `reasons` by a culprit's id into reasons by path. A variable with none is named whole."""
+    reasons_by_path: dict[str, str] = {}
+    seen_edges: set[object] = set()
     for name, why in failures.items():
         places = list(paths.find([paths.named(name, values[name])], reasons)) if name in values else []
-        new = {}
+        new_paths = {}
         for place in places:
             cut = place.cuttable()
             # Variables that share a holder share its cut.
@@ -48,19 +48,19 @@ def by_path(
                 if cut.holder and type(cut.holder.value) is not tuple
                 else str(cut)
             )
-            if edge not in known:
-                known.add(edge)
-                new[str(cut)] = reasons[id(place.value)]
-        if len(new) > _MAX_PATHS:
-            new = {str(paths.common_holder(places).cuttable()): why}
-        found |= new if places else {name: why}
-    return found
+            if edge not in seen_edges:
+                seen_edges.add(edge)
+                new_paths[str(cut)] = reasons[id(place.value)]
+        if len(new_paths) > _MAX_PATHS:
+            new_paths = {str(paths.common_holder(places).cuttable()): why}
+        reasons_by_path |= new_paths if places else {name: why}
+    return reasons_by_path
 
 
 class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
-    """Goes on after a failure, and notes by its id each object that has failed. It is slow.
+    """A slow unpickler that goes on after a failure, and notes by its id each object that has failed.
 
-    One that could not be made at all becomes a placeholder.
+    An object that could not be made at all becomes a placeholder.
     """
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(_PYTHON_UNPICKLER.dispatch)
@@ -69,7 +69,7 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
         super().__init__(io.BytesIO(stream), buffers=buffers)
         self.reasons: dict[int, str] = {}
         self.gone: set[str] = set()
-        """Those of the reasons that are nobody's fault."""
+        """The reasons that are nobody's fault, since they come from a `Gone`."""
         self._kept: list[object] = []
 
     persistent_load = staticmethod(identities.load)
@@ -78,13 +78,13 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
         return object if identities.is_gone(module, name) else super().find_class(module, name)
 
     def _reason(self, error: BaseException, inputs: list[Any]) -> str:
-        """That of a part which has failed before, if there is one."""
+        """Return the reason of an input that has failed before, or else explain the error."""
         if isinstance(error, Gone):
             self.gone.add(explain(error))
         for _ in range(_INPUT_LEVELS):
-            if earlier := [self.reasons[id(one)] for one in inputs if id(one) in self.reasons]:
+            if earlier := [self.reasons[id(value)] for value in inputs if id(value) in self.reasons]:
                 return earlier[0]
-            inputs = gc.get_referents(*(one for one in inputs if type(one) in (tuple, dict)))
+            inputs = gc.get_referents(*(value for value in inputs if type(value) in (tuple, dict)))
         return explain(error)
 
     def _blame(self, culprit: object, reason: str) -> None:
@@ -114,7 +114,7 @@ class TolerantUnpickler(_PYTHON_UNPICKLER):  # type: ignore[misc]
 
 
 def _require_usable(subject: object, state: Any) -> None:
-    """Python's own reader skips a state such as 0, which is for a `__setstate__` that a class has lost."""
+    """Raise for a state that needs a `__setstate__` which the class has lost. Python's reader skips a 0."""
     parts = state if type(state) is tuple and len(state) == 2 else [state]
     if not hasattr(type(subject), "__setstate__") and not all(
         isinstance(part, dict | None) for part in parts

@@ -31,7 +31,7 @@ _VALUES = ("UNICODE", "BYTES", "BYTEARRAY", "FLOAT", "INT", "LONG1", "LONG4")
 
 
 def spread(runs: Sequence[int]) -> Sequence[int]:
-    """The runs of opcodes that are worth sampling."""
+    """Pick the runs of opcodes that are worth sampling."""
     step = max(len(runs) // _MOST_SAMPLES, _RUNS_PER_SAMPLE)
     return runs[min(step, len(runs)) // 2 :: step]
 

@@ -16,7 +16,7 @@ from ... import carriers
 from ...core.errors import DeviceError
 from ..api import Item, Purpose, StateKey
 from ..devices.placement import DeviceMap, belongs_on_accelerator
-from ..modules.own import ModuleFile
+from ..modules.own_modules import ModuleFile
 from ..modules.sources import Uses
 from ..setup import Setup
 from . import blocks, migrations
@@ -30,7 +30,7 @@ _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ8s")  # and the version, the manifest
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    """A variable. With a `carrier`, a piece of library state; with a `module`, one of its globals."""
+    """A variable, or with a `carrier` a piece of library state, or with a `module` one of its globals."""
 
     name: str
     record: int
@@ -55,27 +55,27 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    """Pickles with one memo: one for each of its entries, then one for each follow-up."""
+    """A series of pickles with a shared memo: one for each entry, then one for each follow-up."""
 
     nbytes: int
     checksum: str
     follow_ups: list[str] = []
-    """The entry that each is for."""
+    """The name of the entry that each follow-up is for."""
     buffers: list[int] = []
     """The items that stand for other libraries' protocol 5 buffers, in their order."""
     loaded: int = 0
-    """About how much memory its objects take. 0 if that is little, or is not known."""
+    """About how much memory the record's objects take. 0 if that is little, or is not known."""
 
 
 class Block(Struct, omit_defaults=True):
-    """Items whose memory overlaps share one block."""
+    """A stretch of array memory. Items whose memory overlaps share one block."""
 
     nbytes: int
     misalignment: int = 0
 
 
 class Notes(Struct, omit_defaults=True):
-    """What a notebook remembers from one switch to the next. Labels are those of names of a device."""
+    """What a notebook remembers from one switch to the next. A label names a place that holds a device."""
 
     left: dict[str, str] = {}
     left_earlier: dict[str, str] = {}
@@ -104,32 +104,34 @@ class Notes(Struct, omit_defaults=True):
     earlier_cells: Uses | None = None
     """What the cells of another kernel have said about libraries, if a save has brought their work."""
     hash_of_text: int | None = None
-    """That of a sample, in the process that made the snapshot."""
+    """The hash of a sample text, in the process that made the snapshot."""
     hashing: list[str] = []
     """The places in the user's code that call `hash`, and that no summary has named."""
     hashing_told: list[str] = []
-    """Those that one has."""
+    """The places that call `hash`, and that a summary has named."""
 
 
 class Manifest(Struct):
+    """The table of contents of a snapshot."""
+
     source: DeviceMap
     entries: list[Entry]
-    """In the order in which they are loaded."""
+    """The entries, in the order in which they are loaded."""
     records: list[Record]
     items: list[Item]
     blocks: list[Block]
     has_destructors: bool
     unsaved: dict[str, str]
-    """Why each of some pieces of library state is missing."""
+    """By label, why a piece of library state is missing."""
     modules: dict[str, ModuleFile] = {}
-    """The user's modules that are in it."""
+    """The user's modules that are in the snapshot by value."""
     imported: dict[str, ModuleFile] = {}
-    """Those that only an import can make."""
+    """The user's compiled modules, which only an import can make."""
     setup: Setup | None = None
     notes: Notes = msgspec.field(default_factory=Notes)
     purpose: Purpose = Purpose.SWITCH
     code_sources: int | None = None
-    """The block that has them."""
+    """The number of the block with the source texts of a save's code."""
 
     @property
     def path_roots(self) -> list[str]:
@@ -144,21 +146,21 @@ class Manifest(Struct):
     @property
     def owners(self) -> dict[str, list[str]]:
         """For each framework, the variables with arrays of its that belong on an accelerator."""
-        users = {entry.name for entry in self.entries if not entry.carrier}
-        found: dict[str, dict[str, None]] = {}
+        users_entries = {entry.name for entry in self.entries if not entry.carrier}
+        by_framework: dict[str, dict[str, None]] = {}
         for item in self.items:
-            if item.variable in users and belongs_on_accelerator(item, self.source):
-                found.setdefault(item.framework, {})[item.variable] = None
-        return {framework: list(names) for framework, names in found.items()}
+            if item.variable in users_entries and belongs_on_accelerator(item, self.source):
+                by_framework.setdefault(item.framework, {})[item.variable] = None
+        return {framework: list(names) for framework, names in by_framework.items()}
 
     def encode(self) -> bytes:
-        """With the header before it."""
+        """Return the snapshot's header, followed by this manifest."""
         text = json.dumps(msgspec.to_builtins(self), separators=(",", ":")).encode()
         return _HEADER.pack(_MAGIC, VERSION, len(text), blocks.checksum(text)) + text
 
 
 def read_manifest(file: File) -> tuple[Manifest, int]:
-    """And where the records begin. Nothing in the snapshot runs."""
+    """Return a snapshot's manifest, and the offset of its records. Nothing in the snapshot runs."""
     size = blocks.size_of(file)
     if size < _HEADER.size or blocks.read_bytes(file, 0, len(_MAGIC)) != _MAGIC:
         raise DeviceError("this is not a snapshot")
@@ -195,7 +197,7 @@ def decode(
 
 
 def _is_consistent(manifest: Manifest) -> bool:
-    """Whether each number that it gives leads to something that it has."""
+    """Whether each index and offset in a manifest leads to something that it has."""
     sizes, items = [block.nbytes for block in manifest.blocks], range(len(manifest.items))
     return (
         all(0 <= size < 1 << 60 for size in (*sizes, *(record.nbytes for record in manifest.records)))

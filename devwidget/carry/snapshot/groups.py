@@ -1,6 +1,6 @@
-"""Which entries share objects, and so must share a record.
+"""Finding which entries share objects, and so must share a record.
 
-Each is pickled alone, as a trial. Pickle's memo then lists exactly what it holds.
+Each entry is pickled alone, as a trial. Pickle's memo then lists exactly what it holds.
 """
 
 import gc
@@ -27,27 +27,27 @@ _SHORT_TEXT = 64  # Python promises no identity for a string, and a copy of a sh
 class _Trial:
     name: str
     held: list[Any]
-    """The objects in its memo, which stay alive here so that their ids are not used again."""
+    """The objects in the trial's memo, which stay alive here so that their ids are not used again."""
     strangers: Collection[int] = ()
-    """The ids of those among them that are the pickler's own."""
+    """The ids of the held objects that are the pickler's own."""
     lone_count: int = 0
-    """If it is large, the references to an object that has one holder and is in no other trial."""
+    """For a large trial, the reference count of an object that has one holder and is in no other trial."""
 
     def may_be_shared(self) -> list[Any]:
-        """An index of all objects would be larger than many of them."""
+        """Return the objects that have further holders. An index of all would be larger than many of them."""
         has_more = bytes(map(self.lone_count.__lt__, map(sys.getrefcount, with_pauses(self.held))))
         return list(itertools.compress(self.held, has_more))
 
 
 class Groups:
     def __init__(self, objects: Mapping[str, object], packing: Packing, rules: Rules) -> None:
-        """`packing` is only for the trials."""
+        """Run the trials and group the entries. `packing` is only for the trials."""
         self.leaders: dict[str, str] = {}
         """For each entry that can be pickled, an earlier one of its group, or itself."""
         self.finished: dict[str, Pickler] = {}
         """The trials that need not be repeated."""
         self.picklers: dict[str, type[Pickler]] = {}
-        """For the entries that need more than pickle's own."""
+        """The class of pickler for each entry that needs more than the usual one."""
         self.with_sets: set[str] = set()
         self.failures: dict[str, str] = {}
         self._packing, self._rules = packing, rules
@@ -65,7 +65,7 @@ class Groups:
                 shared = [] if name in self.finished else trial.may_be_shared()
                 self._index(trial, shared if 0 < len(shared) < _LARGE_TRIAL else [value])
         # The counts now take in all trials. The largest, often most of a notebook, needs no index.
-        large = sorted((one for one in trials if one.lone_count), key=lambda one: len(one.held))
+        large = sorted((trial for trial in trials if trial.lone_count), key=lambda trial: len(trial.held))
         for trial in large[:-1]:
             self._index(trial, trial.may_be_shared())
         for trial in large[-1:]:
@@ -83,12 +83,12 @@ class Groups:
         return name
 
     def pickler_of_each(self) -> dict[str, type[Pickler]]:
-        """By the first entry of each group, the one that can write all of it."""
-        found: dict[str, type[Pickler]] = {}
+        """Return the class of pickler that can write all of a group, by the group's first entry."""
+        by_first: dict[str, type[Pickler]] = {}
         for name, kind in self.picklers.items():
-            if issubclass(kind, found.get(self.first_of(name), Pickler)):
-                found[self.first_of(name)] = kind
-        return found
+            if issubclass(kind, by_first.get(self.first_of(name), Pickler)):
+                by_first[self.first_of(name)] = kind
+        return by_first
 
     def _try(self, name: str, value: object) -> _Trial | None:
         if id(value) in self._owners and self._is_shared(value):
@@ -113,7 +113,7 @@ class Groups:
         return replace(trial, lone_count=references.lone_count() + 1 + pickler.is_plain)
 
     def _try_quickly(self, name: str, value: object) -> tuple[Pickler, _Trial] | None:
-        """None if pickle's own pickler is not up to it."""
+        """Run a trial with pickle's own pickler, or return None if that is not up to it."""
         pickler, namespace = Pickler(self._packing, self._rules, self._owners), self._rules.namespace
         strangers, holders = set(map(id, gc.get_referents(pickler))), sys.getrefcount(self._rules.namespace)
 
@@ -138,9 +138,9 @@ class Groups:
 
     def _has_hashed_keys(self, held: list[Any]) -> bool:
         keys = (
-            (dict if issubclass(type(one), dict) else set).__iter__(one)
-            for one in held
-            if issubclass(type(one), dict | set)
+            (dict if issubclass(type(value), dict) else set).__iter__(value)
+            for value in held
+            if issubclass(type(value), dict | set)
         )
         return any_hashed_by_state(itertools.chain.from_iterable(keys))
 
@@ -151,16 +151,20 @@ class Groups:
         return pickler, _Trial(name, pickler.held())
 
     def _is_shared(self, value: Any) -> bool:
-        """Whether two entries that both hold it must go on doing so."""
+        """Whether two entries that both hold a value must go on sharing it."""
         if type(value) in (str, bytes):
             return len(value) >= _SHORT_TEXT or id(value) in self._whole_values
         return self._rules.has_identity(value)
 
     def _join_owners(self, trial: _Trial, objects: list[Any]) -> None:
         owners, joined = self._owners, {trial.name}
-        for one in itertools.compress(objects, map(owners.__contains__, map(id, with_pauses(objects)))):
-            if owners[id(one)] not in joined and id(one) not in trial.strangers and self._is_shared(one):
-                joined.add(owners[id(one)])
+        for value in itertools.compress(objects, map(owners.__contains__, map(id, with_pauses(objects)))):
+            if (
+                owners[id(value)] not in joined
+                and id(value) not in trial.strangers
+                and self._is_shared(value)
+            ):
+                joined.add(owners[id(value)])
         if len(joined) > 1:
             firsts = set(map(self.first_of, joined))
             self.leaders.update(dict.fromkeys(firsts, min(firsts, key=self._order.__getitem__)))

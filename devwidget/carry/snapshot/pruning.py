@@ -18,7 +18,7 @@ _MAKING = {"NEWOBJ_EX": pickle.TUPLE3, "FROZENSET": pickle.TUPLE} | dict.fromkey
     ("REDUCE", "NEWOBJ", "STACK_GLOBAL"), pickle.TUPLE2
 )
 _STAND_INS = _FILLING | _MAKING
-"""Each takes as much from the stack, and leaves as much on it."""
+"""For each opcode with an effect, a harmless one that takes and leaves as much on the stack."""
 
 
 @dataclass(eq=False, slots=True)
@@ -28,11 +28,14 @@ class _Object:
 
 
 def prune(record: bytearray, wanted: Sequence[bool]) -> list[bool]:
-    """`wanted` is for the entries' pickles. Returns for each follow-up after them whether it applies."""
+    """Disable in place what no `wanted` entry's pickle needs.
+
+    Return for each follow-up whether it applies.
+    """
     results, effects = _trace(record)
     _mark(itertools.compress(results, wanted))
     follow_ups = results[len(wanted) :]
-    applying = [one.parts[0].is_needed for one in follow_ups]
+    applying = [follow_up.parts[0].is_needed for follow_up in follow_ups]
     _mark(itertools.compress(follow_ups, applying))
     for position, stand_in, affected in effects:
         if not affected.is_needed:
@@ -43,13 +46,13 @@ def prune(record: bytearray, wanted: Sequence[bool]) -> list[bool]:
 def _mark(roots: Iterable[_Object]) -> None:
     stack = list(roots)
     while stack:
-        if not (found := stack.pop()).is_needed:
-            found.is_needed = True
-            stack += found.parts
+        if not (traced := stack.pop()).is_needed:
+            traced.is_needed = True
+            stack += traced.parts
 
 
 def _trace(record: bytearray) -> tuple[list[_Object], list[tuple[int, bytes, _Object]]]:
-    """Each pickle's result, and the position, stand-in and object of each opcode that has an effect."""
+    """Return each pickle's result, and the position, stand-in and object of each opcode with an effect."""
     stream, results, effects = io.BytesIO(record), [], []
     stack: list[_Object] = []
     memo: list[_Object] = []
@@ -84,5 +87,5 @@ def _trace(record: bytearray) -> tuple[list[_Object], list[tuple[int, bytes, _Ob
 
 
 def _sets_state_of(call: _Object, subject: _Object) -> bool:
-    """A reduce value's own setter is called with the object and its state, and the result is thrown away."""
+    """Whether a call whose result is thrown away is a reduce value's setter, given the subject's state."""
     return len(call.parts) == 2 and call.parts[1].parts[:1] == [subject]

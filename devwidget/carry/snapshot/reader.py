@@ -19,12 +19,12 @@ from ...core.errors import DeviceError, UnmovableVariables, describe
 from ...core.meter import METER
 from ...core.patches import Patches
 from ...frameworks import ADAPTERS
-from .. import paths, whole_objects
+from .. import drop_paths, paths
 from ..api import LOADING, DeviceHolder, Item, Landing, MakesOnce, Purpose, Receiver
 from ..devices import placement
 from ..devices.placement import DeviceMap
 from ..lasting import standard_fields
-from ..modules import changes, compiled, own
+from ..modules import changes, compiled, own_modules
 from ..ownership import clean_up
 from ..pickling import identities
 from . import batches, blocks, culprits
@@ -39,7 +39,10 @@ _OUT_OF_MEMORY = re.compile(r"(?i)out of (device )?memory|OutOfMemory|RESOURCE_E
 
 
 class SnapshotReader(MakesOnce):
-    """After `load`, call `take_over` if the objects are here to stay, or `disown` if they are copies."""
+    """The loader of one snapshot, which rebuilders see as `Loading`.
+
+    After `load`, call `take_over` if the objects are here to stay, or `disown` if they are copies.
+    """
 
     def __init__(self, file: File, namespace: dict[str, Any], *, to_host: bool = False) -> None:
         super().__init__()
@@ -56,7 +59,7 @@ class SnapshotReader(MakesOnce):
         self.landings: list[Landing] = []
         self.device_holders: list[DeviceHolder] = []
         self.duties: list[Callable[[], object]] = []
-        self.modules: own.Modules = {}
+        self.modules: own_modules.Modules = {}
         self.expectations: list[Any] = []
         self.reordered: dict[str, list[object]] = {}
         self.remarks: dict[str, list[str]] = {}
@@ -67,7 +70,7 @@ class SnapshotReader(MakesOnce):
         self.failures: dict[str, str] = {}
         """Why each entry that failed to load did so."""
         self.left: dict[str, str] = {}
-        """Why each of some paths has a placeholder, although it was saved."""
+        """By path, why there is a placeholder although the value was saved."""
         self.salvaged: set[str] = set()
         """The variables that hold such a placeholder."""
         self._spoilt: set[int] = set()
@@ -85,7 +88,7 @@ class SnapshotReader(MakesOnce):
         shell: Any = None,
         names_paths: bool = False,
     ) -> None:
-        """Raises with every variable that cannot be loaded.
+        """Load the entries, and raise with every variable that cannot be loaded.
 
         With `names_paths`, the error has the parts that fail instead.
         """
@@ -120,7 +123,7 @@ class SnapshotReader(MakesOnce):
                     self.failures[entry.name] = changes.with_cure(entry.key, self.failures[entry.name])
 
     def _loaded_objects(self) -> Iterator[object]:
-        """All that the records have made, the half-built objects too."""
+        """Yield all that the records have made, the half-built objects too."""
         for unpickler in self._unpicklers.values():
             yield from unpickler.memo.copy().values()
 
@@ -140,11 +143,14 @@ class SnapshotReader(MakesOnce):
             self._made.clear()
 
     def _attempt(self, wanted: set[str]) -> dict[Entry, object] | None:
-        """Returns the pieces of library state, or None after noting a failure."""
+        """Try to load the wanted entries.
+
+        Return the pieces of library state, or None after noting a failure.
+        """
         pieces: dict[Entry, object] = {}
         applying: dict[int, list[bool]] = {}
         number, name = 0, None
-        self.modules = own.make_empty(self.manifest.modules, self._patches)
+        self.modules = own_modules.make_empty(self.manifest.modules, self._patches)
         try:
             for entry in self.manifest.entries:
                 number, name = entry.record, None
@@ -180,7 +186,7 @@ class SnapshotReader(MakesOnce):
     def _assign(self, entry: Entry, value: object) -> None:
         self.values[entry.name] = value
         if entry.module:
-            own.assign(self.modules[entry.module], entry.own_name, value)
+            own_modules.assign(self.modules[entry.module], entry.own_name, value)
         else:
             if entry.name in self.namespace:  # a host's patches may need it again, if the move fails
                 self._patches.set(self.namespace, entry.name, value)
@@ -215,16 +221,19 @@ class SnapshotReader(MakesOnce):
                 reasons |= unpickler.reasons
         pieces = {entry.name for entry in self.manifest.entries if entry.carrier}  # no path leads into those
         values = {name: value for name, value in values.items() if name not in pieces}
-        return whole_objects.widened(culprits.by_path(failed, values, reasons), values)
+        return drop_paths.widened(culprits.by_path(failed, values, reasons), values)
 
     def _blamed(self, number: int, name: str | None, wanted: set[str]) -> list[str]:
-        """An unwanted entry's pickle fails only in a part that wanted ones hold, so those are tried alone."""
-        members = [one for one in self._members[number] if one in wanted]
+        """Return the wanted entries to blame for a failure in a record.
+
+        An unwanted entry's pickle fails only in a part that wanted ones hold, so those are tried alone.
+        """
+        members = [member for member in self._members[number] if member in wanted]
         if name is None or len(members) == 1:
             return members
         if name in wanted:
             return [name]
-        return [one for one in members if self._fails_alone(one)] or members
+        return [member for member in members if self._fails_alone(member)] or members
 
     def _fails_alone(self, name: str) -> bool:
         reader = SnapshotReader(self._file, dict(self.namespace), to_host=self.to_host)
@@ -235,7 +244,7 @@ class SnapshotReader(MakesOnce):
         return failed
 
     def _open(self, number: int, wanted: set[str]) -> list[bool]:
-        """Returns for each of the record's follow-ups whether it applies."""
+        """Make a record's unpickler. Return for each of the record's follow-ups whether it applies."""
         record, chosen = self.manifest.records[number], [name in wanted for name in self._members[number]]
         applying, buffers = [True] * len(record.follow_ups), map(self._buffer, record.buffers)
         if all(chosen) and number not in self._spoilt and record.nbytes > _LARGE_RECORD:
@@ -258,7 +267,7 @@ class SnapshotReader(MakesOnce):
         return stream
 
     def _read_as_needed(self, number: int) -> io.BufferedReader:
-        """It is read twice, since none of it may run before all of it is checked."""
+        """Return a stream of a record. It is read twice, since none of it may run before all is checked."""
         record, start = self.manifest.records[number], self._starts[number]
         _require_whole(record, blocks.checksum_of(blocks.pieces_at(self._file, start, record.nbytes)))
         return io.BufferedReader(blocks.Span(self._file, start, record.nbytes), _LARGE_RECORD // 4)
@@ -274,7 +283,7 @@ class SnapshotReader(MakesOnce):
                 self.failures[entry.name] = describe(error)
 
     def sharing_with(self, first: str) -> dict[str, object]:
-        """The loaded values of the record that begins with this entry."""
+        """Return the loaded values of the record that begins with this entry."""
         return {name: self.values[name] for name in self._groups[first] if name in self.values}
 
     @functools.cached_property
@@ -282,7 +291,7 @@ class SnapshotReader(MakesOnce):
         return {members[0]: members for members in self._members.values()}
 
     def take_over(self) -> list[str]:
-        """Returns remarks on the duties that have failed, since there is no way back."""
+        """Become the owner of the objects' resources. Return remarks on failures, as there is no way back."""
         remarks = []
         for duty in self.duties:
             try:
@@ -293,7 +302,7 @@ class SnapshotReader(MakesOnce):
         return remarks
 
     def disown(self) -> None:
-        """The objects' clean-up stays with their originals."""
+        """Leave the loaded objects' clean-up with their originals."""
         if self.manifest.has_destructors:
             clean_up.disarm(self._loaded_objects())
         self._let_go()
@@ -358,11 +367,11 @@ class SnapshotReader(MakesOnce):
                 self.read(index, memory)
             return receiver.array
         if index not in ahead:
-            batch = batches.batch_from(index, self.items, lambda other: self._are_alike(index, other))
+            batch = batches.batch_from(index, self.items, lambda later: self._are_alike(index, later))
             places = {
-                other: (self._block_start(self.items[other].block), allocate(self.items[other].nbytes))
-                for other in batch
-                if other not in ahead
+                later: (self._block_start(self.items[later].block), allocate(self.items[later].nbytes))
+                for later in batch
+                if later not in ahead
             }
             ahead |= batches.read(self._file, places)
         receiver, pieces = ahead.pop(index)

@@ -24,30 +24,30 @@ from . import blocks, footprint
 
 _CHUNK = 64 << 10  # as large as pickle's frames
 _TRIFLE = 256
-_IN_MEMORY, _BETWEEN_LOOKS = 16 << 20, 4 << 20
+_IN_MEMORY, _BETWEEN_CHECKS = 16 << 20, 4 << 20
 _MEMORY_MARGIN, _DISK_MARGIN = 64 << 20, 1 << 30
 _BYTES = (pickle.BINBYTES, pickle.BINBYTES8)
 _HEADERS = {
     **dict.fromkeys((pickle.BINBYTES, pickle.BINUNICODE), struct.Struct("<cI")),
     **dict.fromkeys((pickle.BINBYTES8, pickle.BINUNICODE8, pickle.BYTEARRAY8), struct.Struct("<cQ")),
 }
-"""What comes before a long value, which pickle then writes by itself."""
+"""The opcodes and layouts of what comes before a long value, which pickle then writes by itself."""
 
 
 class Overflow:
-    """Keeps the chunks of all the tapes of one snapshot."""
+    """The store for the chunks of all record buffers of one snapshot: memory at first, then a file."""
 
     def __init__(self) -> None:
         self._file: Any = None
         self._kept = self._end = 0
-        self._next_look, self._has_disk = _IN_MEMORY, False
+        self._next_check, self._has_disk = _IN_MEMORY, False
 
     def keep(self, data: memoryview, pickler: object) -> bytes | int:
-        """Returns a copy, or where that is in the file."""
+        """Store a chunk. Return a copy of it, or else its offset in the file."""
         self._kept += data.nbytes
-        if self._kept > self._next_look:
-            self._next_look = self._kept + _BETWEEN_LOOKS
-            self._look(data.nbytes, pickler)
+        if self._kept > self._next_check:
+            self._next_check = self._kept + _BETWEEN_CHECKS
+            self._check_room(data.nbytes, pickler)
         if self._has_disk:
             try:
                 blocks.write_bytes(self._file, data)
@@ -58,8 +58,8 @@ class Overflow:
                 return self._end - data.nbytes
         return bytes(data)
 
-    def _look(self, coming: int, pickler: object) -> None:
-        """Running out of memory here would end the very process that has the variables."""
+    def _check_room(self, coming: int, pickler: object) -> None:
+        """Check for room on disk and in memory. Running out would end the very process with the variables."""
         folder = os.environ.get("DEVWIDGET_SPOOL") or tempfile.gettempdir()
         with contextlib.suppress(OSError):
             self._file = self._file or tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
@@ -81,11 +81,14 @@ class _Chunk(NamedTuple):
     kept: bytes | int
     nbytes: int
     header: bytes = b""
-    """The opcode of the one long value that it is. Without one, it is a run of whole opcodes."""
+    """The opcode of the long value that the chunk is. Without one, the chunk is a run of whole opcodes."""
 
 
-class Tape:
-    """Pickle writes every 64 KiB. Only then can a signal be handled, or a thread run, amid plain data."""
+class RecordBuffer:
+    """The file-like object into which a record is pickled.
+
+    Pickle writes every 64 KiB. Only then can a signal be handled, or a thread run, amid plain data.
+    """
 
     __slots__ = ("_chunks", "_overflow", "_pickler", "_starts", "_tail")
 
@@ -113,7 +116,7 @@ class Tape:
             for code, form in _HEADERS.items()
             if len(tail) >= form.size
         )
-        return next((code for code, found in ends if found == (code, nbytes)), None)
+        return next((code for code, unpacked in ends if unpacked == (code, nbytes)), None)
 
     def _keep(self, data: Any) -> bytes | int:
         with memoryview(data) as view:
@@ -134,7 +137,7 @@ class Tape:
         return self._starts[-1] + len(self._tail)
 
     def view(self, start: int, most: int) -> memoryview:
-        """Some of the bytes from there on. Several threads may do this at once."""
+        """Return up to `most` bytes from `start` on. Several threads may do this at once."""
         number = bisect.bisect_right(self._starts, start) - 1
         skipped = start - self._starts[number]
         if number == len(self._chunks):
@@ -145,7 +148,7 @@ class Tape:
         return memoryview(kept)[skipped : skipped + most]
 
     def pieces(self) -> Iterator[bytes | bytearray]:
-        """All of it, in the same pieces however it is kept."""
+        """Yield all of the record, in the same pieces however it is kept."""
         if not self._chunks:
             yield self._tail
             return
@@ -156,7 +159,7 @@ class Tape:
             yield piece
 
     def opcodes(self) -> Iterator[bytes | bytearray]:
-        """Runs of whole opcodes, without the long strings between them."""
+        """Yield the runs of whole opcodes, without the long strings between them."""
         for kept, nbytes, header in self._chunks:
             if not header:
                 yield self._overflow.read(kept, nbytes) if isinstance(kept, int) else kept
@@ -177,13 +180,13 @@ class Tape:
         return False
 
     def loaded_bytes(self) -> int:
-        """About how much memory it takes to load."""
+        """Estimate how much memory it takes to load the record."""
         if not self._chunks:
             return len(self._tail) * footprint.USUAL_GROWTH if len(self._tail) > _TRIFLE else 0
-        values = [one for one in self._chunks if one.header]
-        runs = [start for start, one in zip(self._starts, self._chunks, strict=False) if not one.header]
-        of_values = sum(one.nbytes for one in values)
+        values = [chunk for chunk in self._chunks if chunk.header]
+        runs = [start for start, chunk in zip(self._starts, self._chunks, strict=False) if not chunk.header]
+        of_values = sum(chunk.nbytes for chunk in values)
         # A long string is read whole before it is decoded.
-        passing = max((one.nbytes for one in values if one.header not in _BYTES), default=0)
+        passing = max((chunk.nbytes for chunk in values if chunk.header not in _BYTES), default=0)
         samples = (bytes(self.view(start, 2 * _CHUNK)) for start in footprint.spread(runs))
         return of_values + passing + footprint.of_opcodes(self.nbytes - of_values, samples)

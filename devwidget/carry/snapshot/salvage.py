@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...core.walk import is_plumbing, reachable
-from .. import paths, whole_objects
+from .. import drop_paths, paths
 from ..pickling.placeholders import Placeholder
 from .culprits import TolerantUnpickler, by_path
 
@@ -27,26 +27,28 @@ class Salvage:
 
     def fault_in(self, value: object) -> str | None:
         reasons = self.unpickler.reasons
-        found = (reasons.get(id(one)) for one in reachable(value, skip=is_plumbing))
-        return next(filter(None, found), None)
+        faults = (reasons.get(id(part)) for part in reachable(value, skip=is_plumbing))
+        return next(filter(None, faults), None)
 
     def settle(
         self, values: Mapping[str, object], drop: Mapping[str, str], namespace: dict[str, Any]
     ) -> tuple[dict[str, str], dict[str, str]]:
-        """Why each of some paths is left behind, and why each of the others stops the load."""
+        """Return the reasons for the damaged paths that are left behind, and for those that stop the load."""
         reasons, left, stopping = self.unpickler.reasons, {}, {}
         damaged = {name: why for name, why in self._damaged.items() if name in values}
         for path, why in by_path(damaged, values, reasons).items():
             if why in self.unpickler.gone:
                 is_part = path in values and id(values[path]) not in reasons
                 left[f"a part of {path}" if is_part else path] = why
-            elif dropped := [one for one in drop if path == one or path.startswith((f"{one}.", f"{one}["))]:
-                left |= {one: drop[one] for one in dropped}
+            elif dropped := [
+                prefix for prefix in drop if path == prefix or path.startswith((f"{prefix}.", f"{prefix}["))
+            ]:
+                left |= {prefix: drop[prefix] for prefix in dropped}
             else:
                 stopping[path] = why
             if path not in stopping:
                 self.incomplete.add(paths.root_of(path))
-        stopping = whole_objects.widened(stopping, values)
+        stopping = drop_paths.widened(stopping, values)
         for name in damaged:
             for place in list(paths.find([paths.named(name, values[name])], reasons)):
                 if type(place.value) is not Placeholder:  # it was made, but never finished

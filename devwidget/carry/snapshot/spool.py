@@ -26,6 +26,8 @@ _MARGIN = 64 << 20
 
 
 class Size(Struct, frozen=True):
+    """How much room a snapshot needs: stored, in memory once loaded, and on the device."""
+
     stored: int
     resident: int
     """What the loaded copy takes of a machine's own memory. Arrays for a device only pass through."""
@@ -52,7 +54,7 @@ class Size(Struct, frozen=True):
         return self.resident + nbytes + _MARGIN < host_memory()[0]
 
     def require_memory(self) -> None:
-        """Raises unless this machine has room for the loaded copy."""
+        """Raise unless this machine has room for the loaded copy."""
         if self.resident > (available := host_memory()[0]):
             raise ShortOfMemory.of("a second copy of the variables", self.resident, available)
 
@@ -67,13 +69,13 @@ class Readable(Protocol):
 
 
 class Places(Struct, frozen=True):
-    """Two empty files. Only the process that makes the snapshot learns in time which one it fits in."""
+    """Two empty files for a snapshot. Only the process that makes it learns in time which one it fits in."""
 
     in_memory: str | None
     on_disk: str
 
     def choose(self, nbytes: Size, *, loaded_here: bool) -> str:
-        """With `loaded_here`, this machine's memory must also hold the loaded copy."""
+        """Return the path to write to. With `loaded_here`, memory must also hold the loaded copy."""
         if loaded_here:
             nbytes.require_memory()
         if self.in_memory and loaded_here and nbytes.leaves_room_for(nbytes.stored):
@@ -88,7 +90,10 @@ class Places(Struct, frozen=True):
 
 
 class Spool:
-    """In memory if there is room, else on disk. /dev/shm, which containers keep small, is not used."""
+    """A snapshot's file, in memory if there is room, else on disk.
+
+    /dev/shm, which containers keep small, is not used.
+    """
 
     def __init__(self, env: Mapping[str, str], *, on_disk: bool = False) -> None:
         self._chosen = chosen = env.get("DEVWIDGET_SPOOL") or None
@@ -109,7 +114,7 @@ class Spool:
         self.path = path
 
     def path_for_loading(self) -> str:
-        """A path that leads to the snapshot, even if a cleaner of the temporary folder has deleted it."""
+        """Return a path to the snapshot, even if a cleaner of the temporary folder has deleted its file."""
         if os.path.exists(self.path):
             return self.path
         held = self._files[self.path]

@@ -31,19 +31,22 @@ _BROKEN = (OSError, EOFError, AuthenticationError)
 class Endpoint(Struct, frozen=True):
     address: str
     key: str
-    """Each side proves to the other that it knows this."""
+    """The secret that each side proves to the other that it knows."""
 
 
 class StreamBroken(BaseException):
-    """A reader would put an `Exception` down to the variable in hand, and perhaps go on without that."""
+    """The stream has ended early. A reader would blame an `Exception` on a variable, and perhaps go on."""
 
 
 class _Parts:
-    """Any part of a snapshot, from where it lies in memory."""
+    """Access to any part of a snapshot, from where it lies in memory."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._blocks = snapshot, snapshot.manifest.blocks
-        self._sizes = [len(snapshot.head), *(tape.nbytes for tape in snapshot.tapes)]
+        self._sizes = [
+            len(snapshot.head),
+            *(record_buffer.nbytes for record_buffer in snapshot.record_buffers),
+        ]
         self._first_block = len(self._sizes)
         self._sizes += [blocks.stored_bytes(block.nbytes) for block in self._blocks]
         self._starts = list(itertools.accumulate(self._sizes, initial=0))
@@ -55,12 +58,14 @@ class _Parts:
         number = bisect.bisect_right(self._starts, start) - 1
         offset = start - self._starts[number]
         if number < self._first_block:
-            head, tapes = self._snapshot.head, self._snapshot.tapes
-            return tapes[number - 1].view(offset, most) if number else memoryview(head)[offset:][:most]
+            head, record_buffers = self._snapshot.head, self._snapshot.record_buffers
+            return (
+                record_buffers[number - 1].view(offset, most) if number else memoryview(head)[offset:][:most]
+            )
         return blocks.stored_at(functools.partial(self._piece, number - self._first_block), offset)[:most]
 
     def small_ones_from(self, start: int) -> Iterator[memoryview]:
-        """Asking for each by itself would take longer than copying it."""
+        """Yield the small parts from an offset on. Asking for each would take longer than copying it."""
         end = min(start + _MOST_AHEAD, self._starts[-1])
         while start < end:
             number = bisect.bisect_right(self._starts, start) - 1
@@ -68,11 +73,14 @@ class _Parts:
             is_checksum = number >= self._first_block and blocks.is_checksum(offset, nbytes)
             if nbytes > _SMALL_PART and not is_checksum:
                 break
-            yield (found := self.view(start, _SMALL_PART))
-            start += found.nbytes
+            yield (part := self.view(start, _SMALL_PART))
+            start += part.nbytes
 
     def _piece(self, number: int, offset: int) -> memoryview:
-        """Each thread keeps its last piece, whose checksum it is asked for next."""
+        """Return a piece of a block.
+
+        Each thread keeps its last piece, whose checksum it is asked for next.
+        """
         if getattr(self._last, "place", None) != (number, offset):
             self._last.place = self._last.piece = None
             self._last.piece = self._memory(number)[offset : offset + blocks.PIECE]
@@ -80,14 +88,17 @@ class _Parts:
         return self._last.piece  # type: ignore[no-any-return]
 
     def _memory(self, number: int) -> blocks.Sliceable:
-        """While one array is on its way, the next is copied from its device."""
+        """Return a block's memory. While one array is on its way, the next is copied from its device."""
         snapshot = self._snapshot
         with self._lock:
             wanted = [
-                one for one in (number, number + 1) if one < len(self._blocks) and snapshot.is_fetched(one)
+                block
+                for block in (number, number + 1)
+                if block < len(self._blocks) and snapshot.is_fetched(block)
             ]
             self._fetched = {
-                one: self._fetched.get(one) or self._fetcher.submit(snapshot.memory_of, one) for one in wanted
+                block: self._fetched.get(block) or self._fetcher.submit(snapshot.memory_of, block)
+                for block in wanted
             }
             fetching = self._fetched.get(number)
         return fetching.result() if fetching else snapshot.memory_of(number)
@@ -97,7 +108,7 @@ class _Parts:
 
 
 class StreamSource:
-    """It serves from threads of its own. The snapshot's arrays must not change until it is closed."""
+    """The sending end, which serves from its own threads. The arrays must not change until it is closed."""
 
     def __init__(self, snapshot: Snapshot, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -163,9 +174,9 @@ class StreamedSnapshot:
     def read_at(self, start: int, into: memoryview) -> int:
         first, ahead = getattr(self._ahead, "bytes", (0, memoryview(b"")))
         if 0 <= start - first < ahead.nbytes:
-            found = ahead[start - first :][: into.nbytes]
-            into[: found.nbytes] = found
-            return int(found.nbytes)
+            cached = ahead[start - first :][: into.nbytes]
+            into[: cached.nbytes] = cached
+            return int(cached.nbytes)
         into = into[: max(self.nbytes - start, 0)]
         try:
             connection, pipe = lane = self._lane()

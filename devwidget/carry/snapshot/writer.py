@@ -18,22 +18,25 @@ from ...frameworks import TORCH
 from ..api import Item, Memory, Packing, Piece, Purpose, memory_at
 from ..checks import arrival, object_ids, set_order
 from ..devices.placement import DeviceMap
-from ..modules import compiled, own
-from ..modules.own import ModuleFile
+from ..modules import compiled, own_modules
+from ..modules.own_modules import ModuleFile
 from ..ownership import clean_up
 from ..pickling.pickler import Pickler, Rules, StandIns
 from . import blocks, culprits
 from .blocks import Sink
 from .format import Block, Entry, Manifest, Record, body_bytes
 from .groups import Groups
-from .record_buffer import Tape
+from .record_buffer import RecordBuffer
 
 _COPIED = "Copied, so writes no longer reach the mapped file"
 _STACK_PER_LEVEL = 512  # with more levels than the stack holds, the process would die instead of raising
 
 
 class Snapshot:
-    """Pickled at once. The arrays' memory is read only by `write`, and must not change before."""
+    """A snapshot that is ready to be written.
+
+    The objects are pickled at once. The arrays' memory is read only by `write`, and must not change before.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Snapshot:
         purpose: Purpose = Purpose.SWITCH,
     ) -> None:
         """Pickle the variables, the modules and the library `state`, a piece of which may fail alone."""
-        in_modules = own.globals_of(modules)
+        in_modules = own_modules.globals_of(modules)
         values = {**{path: value for path, (_, value) in in_modules.items()}, **variables}
         if modules or namespace:
             ranks = {name: _rank(value, imported, name not in in_modules) for name, value in values.items()}
@@ -70,7 +73,7 @@ class Snapshot:
                     culprits.of_saving(failures, objects, rules) if is_checked else failures
                 )
             checked = values if is_checked else None
-            numbers, records, self.tapes = _pickle(objects, groups, self.packing, rules, checked)
+            numbers, records, self.record_buffers = _pickle(objects, groups, self.packing, rules, checked)
         _annotate(self.packing, kept)
         entries = [
             _entry(name, number, state.get(name), in_modules.get(name, (None,))[0])
@@ -92,14 +95,14 @@ class Snapshot:
         )
 
     def attach(self, data: bytes) -> int:
-        """Returns the number of the block that will hold it."""
+        """Add bytes to the snapshot, and return the number of the block that will hold them."""
         self.manifest.blocks.append(Block(len(data)))
         self._memories.append((Memory(data, fetch=lambda: memoryview(data)), ""))
         return len(self._memories) - 1
 
     def has_text(self, text: str) -> bool:
-        """Whether it is in a string or in code."""
-        return any(tape.has_any(text.encode(errors="surrogatepass")) for tape in self.tapes)
+        """Whether a text is in any pickled string or code."""
+        return any(buffer.has_any(text.encode(errors="surrogatepass")) for buffer in self.record_buffers)
 
     @functools.cached_property
     def head(self) -> bytes:
@@ -107,21 +110,21 @@ class Snapshot:
 
     @property
     def nbytes(self) -> int:
-        """Once this is asked, the manifest is final."""
+        """The size of the whole snapshot. Once this is asked, the manifest is final."""
         return len(self.head) + body_bytes(self.manifest)
 
     def write(self, sink: Sink) -> None:
-        """Device memory passes through the host at most one array at a time."""
+        """Write the snapshot. Device memory passes through the host at most one array at a time."""
         blocks.write_bytes(sink, self.head)
-        for tape in self.tapes:
-            for piece in tape.pieces():
+        for buffer in self.record_buffers:
+            for piece in buffer.pieces():
                 blocks.write_bytes(sink, piece)
                 METER.add(len(piece))
         for number in range(len(self._memories)):
             blocks.write(sink, self.memory_of(number))
 
     def is_fetched(self, block: int) -> bool:
-        """Whether reading it may take a whole copy, as from a device."""
+        """Whether reading a block may take a whole copy, as from a device."""
         return self._memories[block][0].fetch is not None
 
     def memory_of(self, block: int) -> blocks.Sliceable:
@@ -138,7 +141,7 @@ class Snapshot:
         return file.getvalue()
 
     def give_up(self) -> None:
-        """The objects' clean-up is the snapshot's now, and passes to the reader that takes over."""
+        """Give up the objects' clean-up and resources, which pass to the reader that takes over."""
         clean_up.disarm(self.packing.destructible)
         for give_up in self.packing.on_release:
             give_up()
@@ -176,9 +179,10 @@ def _entry(name: str, record: int, piece: Piece | None, module: str | None) -> E
 
 
 def _rank(value: object, imported: Collection[str], is_variable: bool) -> int:
-    """Modules and definitions go first: loading an instance may run methods that use them.
+    """Return an entry's rank in the order of loading.
 
-    What is from an `imported` module goes after the other modules' globals, which its import may use.
+    Modules and definitions go first: loading an instance may run methods that use them. What is from an
+    `imported` module goes after the other modules' globals, which its import may use.
     """
     kind = type(value)
     if imported and compiled.is_from(value, imported):
@@ -206,8 +210,8 @@ def _pickle(
     packing: Packing,
     rules: Rules,
     checked: Mapping[str, object] | None,
-) -> tuple[dict[str, int], list[Record], list[Tape]]:
-    """The number of each entry's record, the records, and their bytes."""
+) -> tuple[dict[str, int], list[Record], list[RecordBuffer]]:
+    """Pickle the groups. Return the number of each entry's record, the records, and their bytes."""
     picklers: dict[str, Pickler] = {}
 
     def dump(name: str, value: object) -> None:
@@ -243,21 +247,25 @@ def _pickle(
         written = (pickler.held() for pickler in picklers.values())
         arrival.Notes(checked, packing, rules.handled).note(rules.samples, written)
     follow_ups: dict[str, list[str]] = {first: [] for first in picklers}
-    for one in packing.follow_ups:  # pickling one may add others
-        dump(one.variable, (one.subject, *one.step))
-        follow_ups[groups.first_of(one.variable)].append(one.variable)
-    streams = [pickler.stream for pickler in picklers.values()]
+    for follow_up in packing.follow_ups:  # pickling one may add others
+        dump(follow_up.variable, (follow_up.subject, *follow_up.step))
+        follow_ups[groups.first_of(follow_up.variable)].append(follow_up.variable)
+    record_buffers = [pickler.stream for pickler in picklers.values()]
     records = [
-        Record(tape.nbytes, tape.checksum().hex(), follow_ups[first], pickler.buffers, tape.loaded_bytes())
-        for (first, pickler), tape in zip(picklers.items(), streams, strict=True)
+        Record(
+            buffer.nbytes, buffer.checksum().hex(), follow_ups[first], pickler.buffers, buffer.loaded_bytes()
+        )
+        for (first, pickler), buffer in zip(picklers.items(), record_buffers, strict=True)
     ]
     numbers = {first: number for number, first in enumerate(picklers)}
-    return {name: numbers[groups.first_of(name)] for name in groups.leaders}, records, streams
+    return {name: numbers[groups.first_of(name)] for name in groups.leaders}, records, record_buffers
 
 
 def _as_used(source: DeviceMap, items: Sequence[Item]) -> DeviceMap:
-    """If no device was selected, the tensors tell which one is in use."""
-    used = next((one.origin for one in items if one.framework == TORCH.name and one.origin != "cpu"), None)
+    """Return the source's devices. If none was selected, the tensors tell which one is in use."""
+    used = next(
+        (item.origin for item in items if item.framework == TORCH.name and item.origin != "cpu"), None
+    )
     if source.name or used is None:
         return source
     return DeviceMap({**source.devices, TORCH.name: f"{device_type(used)}:0"})
@@ -272,7 +280,7 @@ def _annotate(packing: Packing, kept: Iterable[Hashable]) -> None:
     for key, leader in packing.follows.items():
         if key in packing.index:
             packing.items[packing.index[key]].follows = packing.index.get(leader)
-    maps = writable_maps() if any(one.address for one in packing.sources) else []
+    maps = writable_maps() if any(source.address for source in packing.sources) else []
     for start, end, path, offset in maps:
         for item, source in zip(packing.items, packing.sources, strict=True):
             if not (source.address and start <= source.address <= end - item.nbytes):

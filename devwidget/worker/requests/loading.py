@@ -8,7 +8,7 @@ from msgspec import Struct
 from ...carriers.ipython import widgets
 from ...carry.checks.old_copies import ReplacedParts
 from ...carry.garbage_collector import without_collections
-from ...carry.modules import own
+from ...carry.modules import own_modules
 from ...carry.ownership import clean_up
 from ...core.text import some
 from .base import WorkerRequest, Workspace
@@ -32,7 +32,8 @@ class FindOldCopies(WorkerRequest[OldCopies], frozen=True):
     def perform(self, workspace: Workspace) -> OldCopies:
         variables, controls = workspace.agent.notebook.variables(), widgets.controls()
         in_modules = {
-            path: value for path, (_, value) in own.globals_of(own.find(variables.values())).items()
+            path: value
+            for path, (_, value) in own_modules.globals_of(own_modules.find(variables.values())).items()
         }
         going = {name: variables.pop(name) for name in self.replaced if name in variables}
         going |= {path: in_modules.pop(path) for path in self.replaced_globals if path in in_modules}
@@ -60,7 +61,9 @@ class FinishLoad(WorkerRequest[list[str]], frozen=True):
 
     def perform(self, workspace: Workspace) -> list[str]:
         namespace, remarks = workspace.agent.shell.user_ns, []
-        in_modules = own.globals_of({name: sys.modules[name] for name in self.modules if name in sys.modules})
+        in_modules = own_modules.globals_of(
+            {name: sys.modules[name] for name in self.modules if name in sys.modules}
+        )
         values = [namespace.get(name) for name in self.variables]
         values += [
             value for path, (module, value) in in_modules.items() if not path.startswith(f"{module}.__")

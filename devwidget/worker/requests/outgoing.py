@@ -63,14 +63,14 @@ class Choice(Struct, frozen=True):
     def pack(self, agent: Agent, purpose: Purpose, stand_ins: StandIns) -> Snapshot:
         moving, left = self.sort_out(agent)
         starters = agent.guard.timeline.starters()
-        saving = agent.notebook.saving(_devices_here(agent), self.keep, purpose, starters)
+        maker = agent.notebook.snapshot_maker(_devices_here(agent), self.keep, purpose, starters)
         try:
-            snapshot = saving.pack(moving, left, stand_ins)
+            snapshot = maker.pack(moving, left, stand_ins)
         except UnmovableVariables as error:
             if stand_ins is not StandIns.FOR_ALL:
                 raise
             rest = {name: value for name, value in moving.items() if name not in error.reasons}
-            snapshot = saving.pack(rest, left | error.reasons, stand_ins)
+            snapshot = maker.pack(rest, left | error.reasons, stand_ins)
         if self.target and self.target.kernel and purpose is not Purpose.SAVE:
             files = (module.file for module in snapshot.manifest.modules.values())
             snapshot.manifest.notes.sources |= module_sources(files)
@@ -109,8 +109,8 @@ class Preview(WorkerRequest[Report], frozen=True):
         agent, choice = workspace.agent, self.choice
         with without_collections():
             if self.fresh:
-                saving = agent.notebook.saving(_devices_here(agent), (), Purpose.SWITCH)
-                snapshot = saving.pack({}, {}, StandIns.FOR_ALIVE)
+                maker = agent.notebook.snapshot_maker(_devices_here(agent), (), Purpose.SWITCH)
+                snapshot = maker.pack({}, {}, StandIns.FOR_ALIVE)
             else:
                 snapshot = choice.pack(agent, Purpose.SWITCH, StandIns.FOR_ALIVE)
         if choice.target and choice.target.is_selected and self.knows_target:

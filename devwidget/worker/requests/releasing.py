@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ...carry.modules import imports, own
+from ...carry.modules import imports, own_modules
 from ...carry.ownership import clean_up, exit_handlers, handles
 from ...carry.ownership.needed_files import NeededFiles
 from ...carry.snapshot.format import Notes
@@ -80,7 +80,7 @@ class Release(WorkerRequest[Released], frozen=True):
     def perform(self, workspace: Workspace) -> Released:
         agent, carried, modules = workspace.agent, set(), []
         twins = [agent.shell.user_ns.get(name) for name in self.twins] if agent.is_worker else []
-        needed = NeededFiles(workspace.outgoing.tapes if workspace.outgoing else [], twins)
+        needed = NeededFiles(workspace.outgoing.record_buffers if workspace.outgoing else [], twins)
 
         def run_exit_handlers() -> None:
             with needed.sparing_at_exit():
@@ -105,7 +105,7 @@ class Release(WorkerRequest[Released], frozen=True):
                 steps.callback(processes.terminate_children, _CHILDRENS_SECONDS)
             else:
                 steps.callback(imports.close_modules_files)
-                steps.callback(own.forget, modules)
+                steps.callback(own_modules.forget, modules)
                 steps.callback(agent.bridging.stop)
             with needed.sparing():
                 stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)

@@ -12,7 +12,7 @@ from kernels import UNSAVEABLE, clean_env, install, needs, untrue, write
 from devwidget.carry.api import Call, Piece, StateKey
 from devwidget.carry.devices.placement import DeviceMap
 from devwidget.carry.modules import compiled
-from devwidget.carry.modules.own import ModuleFile
+from devwidget.carry.modules.own_modules import ModuleFile
 from devwidget.carry.pickling.definitions import attribute
 from devwidget.carry.snapshot.reader import SnapshotReader
 from devwidget.carry.snapshot.writer import Snapshot

@@ -29,10 +29,12 @@ _LARGEST_INDEX = 64 << 20  # enough for terabytes
 
 
 class Piece(Struct, frozen=True, array_like=True):
+    """A stretch of the snapshot, and where it is stored."""
+
     checksum: str
     nbytes: int
     file: str
-    """Empty for the file that has the index."""
+    """The name of the earlier file with the piece, or empty for the file that has the index."""
     offset: int
 
 
@@ -41,9 +43,9 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
     env: dict[str, str | None] = {}
     local: list[str] = []
-    """Those variables that hold paths of the installation that saved."""
+    """The names in `env` whose values hold paths of the installation that saved."""
     secrets: list[str] = []
-    """The names of those that were left out."""
+    """The names of the environment variables that were left out as secrets."""
     hash_seed: str | None = None
     guard: str = "warn"
     plugins: dict[str, str] = {}
@@ -55,12 +57,14 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
 
 class About(Struct, frozen=True):
+    """What a save says about itself, which can be read without loading it."""
+
     kernel: str
     """A random name for the kernel that saved."""
     time: float
     cell: int
     device: str | None
-    """A spec with its options, if one was selected."""
+    """The device spec with its options, if one was selected."""
     variables: int
     settings: Settings
     largest: list[str] = []
@@ -68,7 +72,7 @@ class About(Struct, frozen=True):
     process: str = ""
     """The process of the kernel that saved."""
     earlier_kernels: list[str] = []
-    """Those whose objects, with their clean-up, that kernel had taken over from saves."""
+    """The kernels whose objects, with their clean-up, the saving kernel had taken over from saves."""
     mapped_files: dict[str, str] = {}
     """The fingerprint of each file that an array is mapped from."""
 
@@ -79,7 +83,7 @@ class Index(Struct, frozen=True):
 
     @property
     def nbytes(self) -> int:
-        """Of the snapshot."""
+        """The size of the snapshot."""
         return sum(piece.nbytes for piece in self.pieces)
 
     def encode(self) -> bytes:
@@ -87,12 +91,15 @@ class Index(Struct, frozen=True):
 
 
 def checksum(data: bytes | bytearray | memoryview) -> str:
-    """Two pieces with the same one count as the same piece, so it is longer than a snapshot's own."""
+    """Return a piece's checksum.
+
+    Equal ones count as the same piece, so it is longer than a snapshot's own.
+    """
     return xxhash.xxh3_128_hexdigest(data)
 
 
 def open_file(path: str | os.PathLike[str]) -> io.FileIO:
-    """It does not wait for a pipe, nor read from a device."""
+    """Open a regular file for reading, without waiting for a pipe or reading from a device."""
     try:
         descriptor = os.open(path, os.O_RDONLY | files.WITHOUT_WAITING)
     except OSError as error:
@@ -104,11 +111,9 @@ def open_file(path: str | os.PathLike[str]) -> io.FileIO:
 
 
 def read_index(file: io.FileIO) -> Index:
-    """No size that the file claims is believed beyond the file's own."""
-    size, head = (
-        blocks.size_of(file),
-        bytes(blocks.read_bytes(file, 0, min(blocks.size_of(file), HEADER.size))),
-    )
+    """Read and check a save's index. No size that the file claims is believed beyond the file's own."""
+    size = blocks.size_of(file)
+    head = bytes(blocks.read_bytes(file, 0, min(size, HEADER.size)))
     if not (head and MAGIC.startswith(head[: len(MAGIC)])):
         raise DeviceError("it is empty" if not head else "it is not a save of devwidget's")
     if size < HEADER.size:

@@ -14,7 +14,7 @@ from .format import Index, checksum, open_file, read_index
 
 
 class SaveFile:
-    """Its files stay open, so a later save under the same name does not change it."""
+    """An open save. Its files stay open, so a later save under the same name does not change it."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -35,7 +35,7 @@ class SaveFile:
         return checksum(self.index.encode())
 
     def verify(self, progress: Callable[[int], None] = lambda _: None) -> None:
-        """Raises unless each byte is as it was written. `progress` hears how many have been read."""
+        """Raise unless each byte is as it was written. `progress` hears how many have been read."""
         memory, done = memoryview(bytearray(blocks.PIECE)), 0
         for piece in dict.fromkeys(self.index.pieces):
             data = memory[: piece.nbytes]
@@ -63,7 +63,7 @@ class SaveFile:
 
 
 def open_snapshot(path: str, identity: str | None) -> contextlib.closing[SaveFile | io.FileIO]:
-    """A spool's, or with `identity` that of the save which the host has verified."""
+    """Open a spool's snapshot, or with `identity` that of the save which the host has verified."""
     if identity is None:
         return contextlib.closing(io.FileIO(path))
     save = SaveFile(path)
@@ -74,7 +74,7 @@ def open_snapshot(path: str, identity: str | None) -> contextlib.closing[SaveFil
 
 
 def index_of(path: Path) -> Index | None:
-    """None if there is no such save."""
+    """Return a save's index, or None if there is no readable save at the path."""
     try:
         with open_file(path) as file:
             return read_index(file)

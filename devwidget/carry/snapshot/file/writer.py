@@ -26,7 +26,7 @@ _PARTIAL, _ABANDONED_SECONDS = ".partial", 24 * 3600
 
 
 class Cutter:
-    """Cuts a snapshot into pieces where its parts end, and passes on those that are new."""
+    """A sink that cuts a snapshot into pieces where its parts end, and passes on the pieces that are new."""
 
     def __init__(self, sink: Sink, known: Collection[str]) -> None:
         self._sink, self._known, self._bundle = sink, set(known), bytearray()
@@ -59,10 +59,13 @@ class Cutter:
 
 
 class SaveWriter:
-    """The new pieces are appended to the file at `partial`, by this process or another."""
+    """The writer of one save.
+
+    New pieces are appended to the file at `partial`, by this process or another.
+    """
 
     def __init__(self, path: Path, earlier: Iterable[Piece] = ()) -> None:
-        """`earlier` are pieces in files beside it, which need not be written again."""
+        """Begin a save. `earlier` are pieces in files beside it, which need not be written again."""
         self.path, self.known = path, {piece.checksum: piece for piece in earlier}
         descriptor, self.partial = tempfile.mkstemp(_PARTIAL, self._prefix, path.parent)
         children.own_file(self.partial)
@@ -102,7 +105,7 @@ class SaveWriter:
         return index
 
     def _remove_abandoned(self) -> None:
-        """What a power cut, or the end of a whole job, has left of earlier tries."""
+        """Remove what a power cut, or the end of a whole job, has left of earlier tries."""
         for old in self.path.parent.glob(f"{glob.escape(self._prefix)}*{_PARTIAL}"):
             with contextlib.suppress(OSError):
                 if old.stat().st_mtime < time.time() - _ABANDONED_SECONDS:

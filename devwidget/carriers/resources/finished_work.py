@@ -1,4 +1,4 @@
-"""What is left of finished work, and has no way of being pickled: matches, generators, commands, listings."""
+"""Reducers for what finished work leaves: regex matches, spent generators, ended commands, folder entries."""
 
 import inspect
 import os
@@ -16,7 +16,7 @@ def _reduce_match(match: re.Match[Any], packing: Packing) -> Any:
 
 @rebuilder("io.match")
 def _match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any) -> re.Match[Any]:
-    """The matches in one text share one search, which goes only as far as they do."""
+    """Find a match again. The matches in one text share one search, which goes only as far as they do."""
     if spans[0] == (start, end) and (whole := pattern.fullmatch(text, start, end)) and whole.regs == spans:
         return whole
     seen, search, _ = LOADING.get().once(
@@ -24,9 +24,9 @@ def _match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any
         lambda: (dict[Any, re.Match[Any]](), pattern.finditer(text, start, end), text),
     )
     while spans not in seen:
-        if (found := next(search, None)) is None:
+        if (match := next(search, None)) is None:
             raise DeviceError("it holds a match whose text has changed since")
-        seen[found.regs] = found
+        seen[match.regs] = match
     return seen[spans]
 
 
@@ -38,14 +38,14 @@ def _reduce_generator(generator: Any, packing: Packing) -> Any:
 
 @rebuilder("io.exhausted")
 def _exhausted(name: str, qualified_name: str) -> Any:
-    generator: Any = (one for one in range(0))
+    generator: Any = (number for number in range(0))
     generator.close()
     generator.__name__, generator.__qualname__ = name, qualified_name
     return generator
 
 
 def _reduce_context_manager(manager: Any, packing: Packing) -> Any:
-    """One that has not been entered, as when it is a decorator, makes its generator again."""
+    """Reduce a context manager that is not entered, such as a decorator. It makes its generator again."""
     if not inspect.isgeneratorfunction(vars(manager).get("func")):
         return NotImplemented
     packing.after_load(type(manager).__init__, manager, manager.func, manager.args, manager.kwds)
@@ -67,7 +67,9 @@ def _reduce_entry(entry: os.DirEntry[Any], packing: Packing) -> Any:
 
 @rebuilder("io.entry")
 def _entry(folder: Any, name: Any) -> Any:
-    entries = LOADING.get().once(("folder", folder), lambda: {one.name: one for one in os.scandir(folder)})
+    entries = LOADING.get().once(
+        ("folder", folder), lambda: {entry.name: entry for entry in os.scandir(folder)}
+    )
     if name not in entries:
         raise DeviceError(f"it holds an entry for {os.path.join(folder, name)}, which does not exist there")
     return entries[name]

@@ -1,4 +1,4 @@
-"""Which of the measured changes in libraries are the notebook's, and which belong to this process."""
+"""The rules for which changes in libraries are the notebook's, and which belong to this process."""
 
 import enum
 import os
@@ -14,10 +14,10 @@ from ...core.modules import library_names
 from ...core.walk import ATOMS, attributes, is_plumbing, members
 from ..pickling.cached_functions import is_device_object
 from .baseline import HOLDERS, home_of
-from .holders import WEAK, Change, identity
 from .known_state import CARRIED, DEVICE_WORDS, SESSIONS
-from .patches import parts_of, users_objects
 from .sources import MISSING, Address, Code, asks_for_pid, imported_packages, names_by_package, stored
+from .state_holders import WEAK, Change, identity
+from .users_objects import parts_of, users_objects
 
 CARRIED_ELSEWHERE = re.compile(
     r"sys\.(path\w*|modules|meta_path|last_\w+)\b|(os|posix)\.environ|builtins\.(_+|display|get_ipython)$"
@@ -40,24 +40,34 @@ _SCOPES = (type, types.ModuleType)
 _PLAIN: tuple[type, ...] = (*ATOMS, dict, list, tuple, set, frozenset, enum.Enum, PurePath)
 
 
-class Verdicts:
+class ChangeRules:
+    """The rules that judge changes in libraries, by what the user's code and variables show."""
+
     def __init__(self, codes: Sequence[Code], variables: Iterable[object]) -> None:
         self._quoted = {word for code in codes for text in code.texts for word in _QUOTED.findall(text)}
         self._imported = imported_packages(codes)
         self._called = names_by_package(codes, lambda uses: uses.for_effect)
         self._given_values = names_by_package(codes, lambda uses: uses.given_values)
-        held = [one for one in variables if not issubclass(type(one), _SCOPES)]
-        held += [part for one in held if (id(one), False) in HOLDERS for part in attributes(one).values()]
+        held = [variable for variable in variables if not issubclass(type(variable), _SCOPES)]
+        held += [
+            part
+            for variable in held
+            if (id(variable), False) in HOLDERS
+            for part in attributes(variable).values()
+        ]
         self._variables = {id(value) for value in held if type(value) not in ATOMS}
         backends = (name for adapter in frameworks.imported() for name in adapter.backend_packages())
         self._runtimes = {*frameworks.PACKAGES, *backends}
 
     def following(self, changes: Sequence[Change], is_certain: Callable[[Change], bool]) -> list[Change]:
+        """Return the changes that move with the notebook."""
         # What was set up on first use stays with the flag that says so, and is set up again there.
         set_up = {
             change.holder.address for change in changes if _is_flag(change, self._telling_names(change))
         }
-        transformed = {id(one.holder.value) for one in changes if identity(one.key) == ("__class__",)}
+        transformed = {
+            id(change.holder.value) for change in changes if identity(change.key) == ("__class__",)
+        }
         whole = self._variables | transformed
 
         def follows(change: Change) -> bool:
@@ -74,7 +84,10 @@ class Verdicts:
         return list(filter(follows, changes))
 
     def may_be_device_setting(self, change: Change) -> bool:
-        """As after `disable_gpu()`. The same change could be a fact, so it cannot simply follow."""
+        """Whether a change may be a setting as from `disable_gpu()`.
+
+        It could also be a fact, so cannot follow.
+        """
         address = change.address
         if not self._is_ordinary(address) or str(address).startswith(CARRIED):
             return False
@@ -82,7 +95,7 @@ class Verdicts:
         return type(change.new) in ATOMS and all(map(_ABOUT_DEVICES.search, names))
 
     def _telling_names(self, change: Change) -> str:
-        """The names that may tell what it is. None do if the user's code has given a value under one."""
+        """Return the names that may tell what a change is, or none if the user's code has set one of them."""
         address = change.address
         steps = [step for step in address.path if type(step) is str]
         given = self._given_values.get(address.package, "") if self._is_ordinary(address) else ""
@@ -135,7 +148,10 @@ def is_plain(change: Change) -> bool:
 
 
 def is_pid(value: object, change: Change) -> bool:
-    """In a container that number is small, so a setting may equal it by chance."""
+    """Whether a value is the process id.
+
+    In a container that is small, so a setting may equal it by chance.
+    """
     if type(value) is not int or value != os.getpid():
         return False
     module, path = change.holder.address
@@ -144,19 +160,19 @@ def is_pid(value: object, change: Change) -> bool:
 
 
 def _parts(change: Change, depth: int = 3) -> list[Any]:
-    """Its key and its value, and what they hold within a few steps."""
-    found = level = [change.key if change.holder.is_table and change.key is not ... else None, change.new]
+    """Return a change's key and new value, and what they hold within `depth` steps."""
+    parts = level = [change.key if change.holder.is_table and change.key is not ... else None, change.new]
     for _ in range(depth):
         holders = [
-            one for one in level if not (issubclass(type(one), (*_SCOPES, enum.Enum)) or is_plumbing(one))
+            part for part in level if not (issubclass(type(part), (*_SCOPES, enum.Enum)) or is_plumbing(part))
         ]
-        found = found + (level := parts_of(holders)[:_MAX_PARTS])
-    return found
+        parts = parts + (level := parts_of(holders)[:_MAX_PARTS])
+    return parts
 
 
 def _is_bookkeeping(change: Change, names: str) -> bool:
     address, new, holder = change.address, change.new, change.holder
-    if any(home_of(one).startswith("devwidget") for one in change[2:]):
+    if any(home_of(value).startswith("devwidget") for value in change[2:]):
         return True
     if names and _CACHE.search(str(address.path)):  # but for an option such as `cache_dir`
         return holder.is_table or type(new) not in ATOMS or "cached" in str(address).lower()
@@ -184,17 +200,22 @@ def _is_flag(change: Change, names: str) -> bool:
 
 
 def _is_fact(change: Change, names: str, *, is_typed: bool) -> bool:
-    """Whether it tells of this process, of a place in its memory, or of its device."""
+    """Whether a change tells of this process, of a place in its memory, or of its device."""
     key, new = _parts(change, depth=0)
     is_found_out = _FOUND_OUT.search(names) and _began_empty(change) and not is_typed
     if is_found_out or _ABOUT_DEVICES.search(names) or _is_flag(change, names):
         return True
-    is_number = any(is_pid(one, change) or (type(one) is int and one in _ADDRESSES) for one in (key, new))
+    is_number = any(
+        is_pid(value, change) or (type(value) is int and value in _ADDRESSES) for value in (key, new)
+    )
     return is_number or any(map(is_device_object, _parts(change, depth=1)))
 
 
 def _is_built_for_class(change: Change) -> bool:
-    """As a parser or a lock that its instances share. A class's one instance may hold settings, though."""
+    """Whether a change is a helper for a class's instances, such as a parser or a lock.
+
+    A class's only instance may hold settings, though.
+    """
     module, path = change.address
     owner, held = Address(module, path[:1]).value(), Address(module, path[:2]).value()
     if not isinstance(owner, type) or not str(path[1:2]).startswith("('_"):

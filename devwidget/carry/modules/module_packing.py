@@ -1,12 +1,12 @@
-"""How the user's modules get into a snapshot: by value, but for those that are compiled."""
+"""Packing the user's modules into a snapshot: by value, but for those that are compiled."""
 
 from collections.abc import Callable
 
 from ..api import Piece, Pieces, StateKey
 from ..pickling.pickler import Rules
 from ..snapshot.writer import Snapshot
-from . import compiled, own
-from .own import ModuleFile, Modules
+from . import compiled, own_modules
+from .own_modules import ModuleFile, Modules
 
 
 def pack_with(modules: Modules, state: Pieces, rules: Rules, pack: Callable[..., Snapshot]) -> Snapshot:
@@ -18,8 +18,8 @@ def pack_with(modules: Modules, state: Pieces, rules: Rules, pack: Callable[...,
         **{f"the value of {path}": (compiled.restore_value, entry) for path, entry in values.items()},
         **{f"the names in {key}": (compiled.keep_only, (key, [*vars(imported[key])])) for key in imported},
         **{
-            f"the module {name}": (own.list_module, (name, value))
-            for name, value in own.replacements().items()
+            f"the module {name}": (own_modules.list_module, (name, value))
+            for name, value in own_modules.replacements().items()
         },
     }
     return pack(

@@ -22,7 +22,7 @@ from ..api import rebuilder
 from ..pickling import definitions
 
 Modules = dict[str, types.ModuleType]
-"""By their key, which is the name in `sys.modules` for those that are listed there."""
+"""Modules by their key, which is the name in `sys.modules` for those that are listed there."""
 
 _CUSTOMIZERS = ("sitecustomize", "usercustomize")
 _IMPORT_SYSTEMS = frozenset(
@@ -52,23 +52,23 @@ class ModuleFile(Struct, frozen=True, omit_defaults=True):
 
 
 def find(variables: Iterable[object]) -> Modules:
-    """With those that were loaded by their path, or made by hand, if a variable holds them."""
+    """Return the user's modules, also those loaded by path or made by hand if a variable holds them."""
     packages: dict[str, Modules] = collections.defaultdict(dict)
     for name in users_modules():
         if vars(sys.modules[name]).get("__name__") == name and not frameworks.is_generated(name):
             packages[name.partition(".")[0]][name] = sys.modules[name]
-    found: Modules = {}
+    by_key: Modules = {}
     for package, modules in packages.items():
         if not is_part_of_installation(package):
-            found |= {parent: sys.modules[parent] for name in modules for parent in _lineage(name)}
-    held: list[Any] = [*variables, *(value for one in found.values() for value in vars(one).values())]
+            by_key |= {parent: sys.modules[parent] for name in modules for parent in _lineage(name)}
+    held: list[Any] = [*variables, *(value for owner in by_key.values() for value in vars(owner).values())]
     for module in held:
-        if type(module) is types.ModuleType and module not in found.values() and _is_loose(module):
+        if type(module) is types.ModuleType and module not in by_key.values() and _is_loose(module):
             key = module.__name__
-            while key in found or sys.modules.get(key, module) is not module:
+            while key in by_key or sys.modules.get(key, module) is not module:
                 key += "'"
-            found[key] = module
-    return found
+            by_key[key] = module
+    return by_key
 
 
 @functools.cache
@@ -83,7 +83,7 @@ def is_part_of_installation(package: str) -> bool:
 
 
 def _lineage(name: str) -> list[str]:
-    """A folder without `__init__.py` is a package too, though it has no file."""
+    """Return a module's name after its packages' names. A folder without `__init__.py` is a package too."""
     parent = name.rpartition(".")[0]
     return [*(_lineage(parent) if parent in sys.modules else []), name]
 
@@ -95,41 +95,41 @@ def _is_loose(module: types.ModuleType) -> bool:
 
 
 def reached(roots: Iterable[object], modules: Modules) -> Modules:
-    """The whole packages that these objects come from or use."""
+    """Return the modules of the whole packages that the roots come from or use."""
     keys, packages = {id(vars(module)): key for key, module in modules.items()}, set[str]()
     seen: set[int] = set()
     waiting = list(roots)
     while waiting:
         names: set[object] = set()
-        for one in reachable_by_code(waiting.pop(), seen):
-            if type(one) is types.FunctionType:
-                names.update(one.__code__.co_names)  # it may import one itself
+        for part in reachable_by_code(waiting.pop(), seen):
+            if type(part) is types.FunctionType:
+                names.update(part.__code__.co_names)  # it may import one itself
                 # A closure takes along the globals that it reads, and needs no module.
-                names.add(keys.get(id(one.__globals__)) if definitions.is_importable(one) else None)
-            elif issubclass(type(one), type):
-                names.update(cls.__module__ for cls in one.__mro__)  # type: ignore[attr-defined]
-            elif issubclass(type(one), types.ModuleType):
-                names.add(keys.get(id(vars(one))))
-        new = {str(name).partition(".")[0] for name in names if name in modules} - packages
-        packages |= new
-        waiting += [module for key, module in modules.items() if key.partition(".")[0] in new]
+                names.add(keys.get(id(part.__globals__)) if definitions.is_importable(part) else None)
+            elif issubclass(type(part), type):
+                names.update(cls.__module__ for cls in part.__mro__)  # type: ignore[attr-defined]
+            elif issubclass(type(part), types.ModuleType):
+                names.add(keys.get(id(vars(part))))
+        new_packages = {str(name).partition(".")[0] for name in names if name in modules} - packages
+        packages |= new_packages
+        waiting += [module for key, module in modules.items() if key.partition(".")[0] in new_packages]
     return {key: module for key, module in modules.items() if key.partition(".")[0] in packages}
 
 
 def globals_of(modules: Mapping[str, types.ModuleType]) -> dict[str, tuple[str, object]]:
-    """By its path, each value with the key of its module."""
-    found = {
+    """Return each global of some modules by its path, as its module's key and its value."""
+    by_path = {
         f"{key}.{name}": (key, value)
         for key, module in modules.items()
         for name, value in list(vars(module).items())
         if name not in _IMPORT_SYSTEMS
     }
     kinds = {key: type(module) for key, module in modules.items() if type(module) is not types.ModuleType}
-    return found | {f"{key}.__class__": (key, kind) for key, kind in kinds.items()}
+    return by_path | {f"{key}.__class__": (key, kind) for key, kind in kinds.items()}
 
 
 def assign(module: types.ModuleType, name: str, value: object) -> None:
-    """Store one of `globals_of`."""
+    """Store a value from `globals_of` in its module."""
     if name == "__class__":  # a lazy or a callable module has one of its own
         object.__setattr__(module, name, value)
     else:
@@ -137,13 +137,13 @@ def assign(module: types.ModuleType, name: str, value: object) -> None:
 
 
 def replacements() -> dict[str, object]:
-    """The objects that the user's modules have put in their own place in `sys.modules`."""
-    found = {
+    """Return the objects that the user's modules have put in their own place in `sys.modules`."""
+    candidates = {
         name: value
         for name, value in list(sys.modules.items())
         if type(value).__module__ == name and not issubclass(type(value), types.ModuleType)
     }
-    return {name: value for name, value in found.items() if _is_defined_by_user(type(value), name)}
+    return {name: value for name, value in candidates.items() if _is_defined_by_user(type(value), name)}
 
 
 def _is_defined_by_user(cls: type, module: str) -> bool:
@@ -160,27 +160,27 @@ def list_module(name: str, value: Any) -> None:
 
 
 def make_empty(files: Mapping[str, ModuleFile], patches: Patches) -> Modules:
-    """One that is here already is filled anew. `patches` can take it all back."""
-    made = {}
-    for key, one in files.items():
-        module = sys.modules.get(one.name) if one.is_listed else None
-        if module is not None and vars(module).get("__file__") == one.file:
+    """Make the modules that loading fills, reusing any that is here already. `patches` can undo it all."""
+    modules = {}
+    for key, module_file in files.items():
+        module = sys.modules.get(module_file.name) if module_file.is_listed else None
+        if module is not None and vars(module).get("__file__") == module_file.file:
             patches.later(_restorer(vars(module)))
         else:
-            module = importlib.util.module_from_spec(one.spec())
-            if not (one.file or one.folders is not None):
+            module = importlib.util.module_from_spec(module_file.spec())
+            if not (module_file.file or module_file.folders is not None):
                 module.__spec__ = None  # it was made by hand
-            if one.folders and not any(map(os.path.isdir, one.folders)):
-                module.__path__ = [*one.folders, *_folders_here(one.name)]
+            if module_file.folders and not any(map(os.path.isdir, module_file.folders)):
+                module.__path__ = [*module_file.folders, *_folders_here(module_file.name)]
             vars(module)["__builtins__"] = vars(sys.modules["builtins"])
-            if one.is_listed:
-                patches.set(sys.modules, one.name, module)
-        made[key] = module
-    return made
+            if module_file.is_listed:
+                patches.set(sys.modules, module_file.name, module)
+        modules[key] = module
+    return modules
 
 
 def _folders_here(package: str) -> list[str]:
-    """Where another machine has a package's submodules, for those that are yet to be imported."""
+    """Return where this machine has a package's folder, for the submodules yet to be imported."""
     folders = (os.path.abspath(os.path.join(entry, *package.split("."))) for entry in sys.path)
     return list(filter(os.path.isdir, folders))[:1]
 
@@ -196,7 +196,7 @@ def _restorer(scope: dict[str, Any]) -> Callable[[], None]:
 
 
 def forget(names: Collection[str]) -> None:
-    """In a host that they have left."""
+    """Remove modules from `sys.modules` and from their packages, in a host that they have left."""
     for name in names:
         sys.modules.pop(name, None)
         parent, _, child = name.rpartition(".")

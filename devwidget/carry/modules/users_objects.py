@@ -12,7 +12,7 @@ from ...core.modules import is_users
 
 
 def users_objects(values: Sequence[Any]) -> set[int]:
-    """The ids of the user's functions, classes and instances among very many values."""
+    """Return the ids of the user's functions, classes and instances among very many values."""
     kinds = list(map(type, values))
 
     def of_kinds(wanted: Collection[type]) -> list[Any]:
@@ -35,19 +35,25 @@ def users_objects(values: Sequence[Any]) -> set[int]:
 
 
 def holding_users_objects(values: Sequence[Any], depth: int) -> set[int]:
-    """The ids of those that are the user's, or hold something of the user's within a few steps."""
-    found = users_objects(values)
+    """Return the ids of the values that are the user's, or hold a user's object within `depth` steps."""
+    ids = users_objects(values)
     holders = [
-        one for one in values if gc.is_tracked(one) and not issubclass(type(one), type | types.ModuleType)
+        value
+        for value in values
+        if gc.is_tracked(value) and not issubclass(type(value), type | types.ModuleType)
     ]
     if depth and holders and (inner := holding_users_objects(parts_of(holders), depth - 1)):
-        found.update(id(one) for one in holders if not inner.isdisjoint(map(id, parts_of([one]))))
-    return found
+        ids.update(id(holder) for holder in holders if not inner.isdisjoint(map(id, parts_of([holder]))))
+    return ids
 
 
 def parts_of(values: Sequence[Any]) -> list[Any]:
-    others = [one for one in values if type(one) is not types.FunctionType]
-    cells = [cell for one in values if type(one) is types.FunctionType for cell in one.__closure__ or ()]
+    others = [value for value in values if type(value) is not types.FunctionType]
+    cells = [
+        cell for value in values if type(value) is types.FunctionType for cell in value.__closure__ or ()
+    ]
     return [
-        one for one in gc.get_referents(*others, *cells) if type(one) is not dict or "__builtins__" not in one
+        part
+        for part in gc.get_referents(*others, *cells)
+        if type(part) is not dict or "__builtins__" not in part
     ]

@@ -1,4 +1,4 @@
-"""An object that cannot be built around a placeholder becomes one itself."""
+"""Telling whether a handle stays behind. An object that wraps such a handle becomes a placeholder too."""
 
 from ... import carriers
 from ..api import Alive, Packing
@@ -8,7 +8,7 @@ CAN_GIVE_WAY = False  # see worker/giving_way.py
 
 
 def require(part: object, packing: Packing) -> None:
-    """Raises `Alive` if that part stays behind."""
+    """Raise `Alive` if a part that an object is built around stays behind."""
     if reduce := carriers.named("io").reducer(type(part)):
         reduce(part, Packing(packing.purpose, is_call=packing.is_call))
     elif (noun := handles.kind_of(part)) in ("file", "socket"):
@@ -16,7 +16,7 @@ def require(part: object, packing: Packing) -> None:
 
 
 def stays_behind(value: object) -> bool:
-    """True for a handle that no carrier takes."""
+    """Whether a value is a handle that no carrier takes."""
     if not handles.kind_of(value):
         return False
     reducers = (carrier.reducer(type(value)) for carrier in carriers.present().values())

@@ -19,7 +19,7 @@ WHOLE = ...
 
 
 def sides(kind: type) -> tuple[bool, ...]:
-    """For each side of such an object that may change, whether it is its items and not its attributes."""
+    """Return a flag for each side of an instance that may change: True for items, False for attributes."""
     if kind in (dict, list, set, contextvars.ContextVar) or issubclass(kind, WEAK):
         return (True,)
     if issubclass(kind, type | threading.local) or kind is types.SimpleNamespace:
@@ -40,14 +40,14 @@ def identity(key: object) -> object:
 
 
 class Holder:
-    """One side of an object, with the entries that it had after its library's import."""
+    """An object's attributes or its items, with the entries that it had after its library's import."""
 
     __slots__ = ("address", "is_table", "keys", "kind", "live", "value", "values")
 
     def __init__(self, value: Any, address: Address, is_table: bool) -> None:
         self.value, self.address, self.is_table, self.kind = value, address, is_table, type(value)
         self.live = self._live()
-        """Its values at any time, if C code can go through them."""
+        """A live view of the values, if C code can go through them."""
         self.keys, self.values = self.now()
 
     def _live(self) -> Collection[Any] | None:
@@ -60,19 +60,19 @@ class Holder:
         return scope if scope is None else dict.values(scope)
 
     def now(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """Its keys and its values. An element of a list or set is both."""
+        """Return the current keys and values. An element of a list or set is both."""
         value, kind = self.value, type(self.value)
         if self.live is not None and self.live is not value:
-            found = gc.get_referents(self.live)[0]
+            entries = gc.get_referents(self.live)[0]
         elif kind is contextvars.ContextVar:
-            found = {"value": value.get()} if value in contextvars.copy_context() else {}
+            entries = {"value": value.get()} if value in contextvars.copy_context() else {}
         elif not self.is_table:
-            found = attributes(value)
+            entries = attributes(value)
         elif hasattr(self._base(), "items"):
-            found = dict(self._base().items(value))
+            entries = dict(self._base().items(value))
         else:
             return (tuple(self._base().__iter__(value)),) * 2
-        return tuple(dict.keys(found)), tuple(dict.values(found))
+        return tuple(dict.keys(entries)), tuple(dict.values(entries))
 
     def _base(self) -> Any:
         kind = type(self.value)
@@ -83,7 +83,7 @@ class Holder:
         return len(live) == len(self.values) and all(map(operator.is_, live, self.values))
 
     def rows(self, *, as_it_was: bool) -> dict[object, tuple[Any, Any]]:
-        """Each key with its value, by the key's identity."""
+        """Return each key with its value, by the key's identity."""
         keys, values = (self.keys, self.values) if as_it_was else self.now()
         return dict(zip(map(identity, keys), zip(keys, values, strict=False), strict=False))
 
@@ -97,10 +97,10 @@ class Holder:
         if type(self.value) is contextvars.ContextVar and not self.now()[0]:  # it was set in another context
             return []
         before, rows = self.rows(as_it_was=True), self.rows(as_it_was=False).values()
-        found = [Change(self, key, before.pop(identity(key), (key, MISSING))[1], new) for key, new in rows]
-        found += [Change(self, key, old, MISSING) for key, old in before.values()]
-        found += [] if self.is_table else [Change(self, "__class__", self.kind, type(self.value))]
-        return [change for change in found if identity(change.old) != identity(change.new)]
+        changes = [Change(self, key, before.pop(identity(key), (key, MISSING))[1], new) for key, new in rows]
+        changes += [Change(self, key, old, MISSING) for key, old in before.values()]
+        changes += [] if self.is_table else [Change(self, "__class__", self.kind, type(self.value))]
+        return [change for change in changes if identity(change.old) != identity(change.new)]
 
     def write(self, key: Any, new: Any) -> None:
         """Store or delete an entry as it was found, without the checks and hooks that have run already."""
@@ -125,7 +125,9 @@ class Holder:
 
 def _write_attribute(owner: Any, name: str, new: Any) -> None:
     kind = type(owner)
-    base: Any = next(one for one in (type, threading.local, object) if issubclass(kind, one))
+    base: Any = next(
+        candidate for candidate in (type, threading.local, object) if issubclass(kind, candidate)
+    )
     scope: Mapping[str, Any] | None = (
         own_dict(owner) if base is object and name not in members(kind) else None
     )
@@ -138,6 +140,8 @@ def _write_attribute(owner: Any, name: str, new: Any) -> None:
 
 
 class Change(NamedTuple):
+    """An entry of a holder that differs from the baseline."""
+
     holder: Holder
     key: Any
     old: Any
@@ -145,5 +149,5 @@ class Change(NamedTuple):
 
     @property
     def address(self) -> Address:
-        """Of the attribute, or of the whole table."""
+        """The address of the changed attribute, or of the whole table."""
         return self.holder.address if self.holder.is_table else self.holder.address.inside(self.key)

@@ -1,4 +1,4 @@
-"""Which path to offer for `--drop`. A library's object is of no use without one of its own parts."""
+"""Choosing which path to offer for `--drop`. A library's object is of no use without one of its parts."""
 
 import contextlib
 import re
@@ -15,14 +15,14 @@ _BEFORE_STEP = re.compile(r"(?=[.\[])")
 
 def widened(reasons: Mapping[str, str], values: Mapping[str, object]) -> dict[str, str]:
     """Put the library's object in the place of each path that leads into one. Its reason names the part."""
-    found: dict[str, str] = {}
+    by_whole: dict[str, str] = {}
     for path, why in reasons.items():
         whole = path if path in values or paths.THROUGH_CALLBACK.search(path) else _whole(path, values)
-        found.setdefault(whole, why if whole == path else f"as for {path}, {why}")
+        by_whole.setdefault(whole, why if whole == path else f"as for {path}, {why}")
     return {
         path: why
-        for path, why in found.items()
-        if path in values or not any(path[: step.start()] in found for step in _BEFORE_STEP.finditer(path))
+        for path, why in by_whole.items()
+        if path in values or not any(path[: step.start()] in by_whole for step in _BEFORE_STEP.finditer(path))
     }
 
 
@@ -38,7 +38,7 @@ def _whole(path: str, values: Mapping[str, object]) -> str:
 
 
 def _last_place(path: str, values: Mapping[str, object]) -> Place | None:
-    """The place of a path, or of the first attribute on its way that has not arrived."""
+    """Return the place of a path, or of the first attribute on its way that has not arrived."""
     steps, missing = _BEFORE_STEP.split(path), ""
     while steps:
         with contextlib.suppress(DeviceError):
@@ -62,6 +62,8 @@ def _is_librarys_part(holder: object, attribute: str) -> bool:
 
 
 def _names_in(cls: type) -> set[str]:
-    functions = (one.fget if type(one) is property else one for one in vars(cls).values())
-    codes = (one.__code__ for one in functions if type(one) is types.FunctionType)
+    functions = (
+        attribute.fget if type(attribute) is property else attribute for attribute in vars(cls).values()
+    )
+    codes = (function.__code__ for function in functions if type(function) is types.FunctionType)
     return set(vars(cls)).union(*(code.co_names for code in codes))
