@@ -1,4 +1,4 @@
-"""Every figure of docs/performance.md, as a ratio to its peer in the same run. Run it with: make benchmark"""
+"""Every figure of benchmarks/README.md, as a ratio to its peer in the same run. Run it with: make benchmark"""
 
 import argparse
 import contextlib

@@ -19,8 +19,8 @@ from .checks import arrival, text_hashes
 from .devices import device_names, placement
 from .devices.device_names import Retargeting
 from .devices.placement import DeviceMap
-from .modules import changes, fresh_copy, imports, own, sources
-from .notebook_snapshot import Saving
+from .modules import changes, fresh_copy, imports, own_modules, sources
+from .notebook_snapshot import SnapshotMaker
 from .ownership import clean_up, exit_handlers, handles, threads
 from .pickling.placeholders import Placeholder
 from .report import Report, held_back_variables, moved_variables, report
@@ -35,20 +35,20 @@ _SHELLS_OWN = (
     *("__annotations__", "__annotate__", "__conditional_annotations__"),
 )
 _MISSING = object()
-REPLACED = "replaced by the save"
-"""Why a variable is dropped, if the summary need not say so."""
 
 
 class Notebook:
+    """One shell's variables, with what earlier switches have noted about them."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self.notes = Notes()
-        """What earlier switches have done to it."""
+        """What earlier switches have done to the notebook."""
         self.setup_cells = SetupCells(shell)
         self.libraries: list[str] = []
-        """Those that a spare may have imported."""
+        """The libraries that a spare may have imported."""
         self._leftovers: dict[str, object] = {}
-        """In a host that it has left, the hidden variables that patches need."""
+        """In a host that the notebook has left, the hidden variables that its patches to libraries need."""
 
     def variables(self) -> dict[str, Any]:
         hidden = self._shell.user_ns_hidden
@@ -60,14 +60,14 @@ class Notebook:
         }
 
     def definitions(self) -> list[str]:
-        """The modules, functions and classes, which loading any other variable may need."""
+        """Name the modules, functions and classes, which loading any other variable may need."""
         kinds = types.ModuleType | types.FunctionType | type
         return [name for name, value in self.variables().items() if issubclass(type(value), kinds)]
 
     def sort_out(
         self, drop: Collection[str], replaced: Collection[str], *, salvage: bool
     ) -> tuple[dict[str, Any], dict[str, str]]:
-        """The variables that move, and why each other variable or path does not, unless it is `replaced`."""
+        """Return the variables that move, and why each other variable or path does not, unless `replaced`."""
         variables = self.variables()
         for name in set(replaced).difference(self.definitions() if replaced else ()):
             variables.pop(name, None)
@@ -87,21 +87,24 @@ class Notebook:
                     left[path] = "--drop"
         return moving, left
 
-    def saving(
+    def snapshot_maker(
         self, source: DeviceMap, keep: Collection[str], purpose: Purpose, starters: Collection[str] = ()
-    ) -> Saving:
-        return Saving(
+    ) -> SnapshotMaker:
+        return SnapshotMaker(
             self._shell, self.notes, self.setup_cells, source, keep, purpose, starters, self.libraries
         )
 
     def note_libraries(self, starters: Collection[str]) -> list[str]:
-        """What the next process would import. It will, even if their objects are gone by then."""
+        """Return the libraries that the next process would import.
+
+        It will, even if their objects are gone.
+        """
         variables = self.variables()
-        modules = own.find(variables.values())
+        modules = own_modules.find(variables.values())
         codes = sources.of_notebook(self._shell, modules.values())
         fresh_copy.begin(codes)
-        found = imports.libraries_in_use(codes, variables, modules, self.libraries)
-        self.libraries = imports.worth_preloading(found)
+        in_use = imports.libraries_in_use(codes, variables, modules, self.libraries)
+        self.libraries = imports.worth_preloading(in_use)
         homes = {name.partition(".")[0] for name in imports.homes_of(variables)}
         unneeded = set(starters) - {*homes, *frameworks.PACKAGES, *imports.packages_among(variables)}
         return [name for name in self.libraries if name.partition(".")[0] not in unneeded]
@@ -136,15 +139,23 @@ class Notebook:
         keep: Collection[str],
         variables_only: bool,
         can_save_again: bool,
+        superseded: Collection[str] = (),
     ) -> Report:
-        """`drop` says why each of some variables or paths is not to be loaded."""
+        """Load a snapshot into the shell, and report on it.
+
+        `drop` says why a variable or path is left out.
+        """
         manifest, notes, earlier = reader.manifest, reader.manifest.notes, self.notes
+        unannounced = set(superseded) - drop.keys()
+        drop = {**dict.fromkeys(unannounced, "replaced by the save"), **drop}
         source_texts.restore_sources(notes.sources, self._shell)
         sources.EARLIER_CELLS.add(notes.earlier_cells or sources.Uses())
         pick = manifest.variables if variables_only else None
         reader.load(destination, pick=pick, drop=drop, shell=self._shell, names_paths=can_save_again)
         unloaded = {
-            one.name: drop[one.name] for one in manifest.entries if one.name in drop and not one.module
+            entry.name: drop[entry.name]
+            for entry in manifest.entries
+            if entry.name in drop and not entry.module
         } | reader.failures
         if changed := self._check(reader, drop):
             raise UnmovableVariables(changed)
@@ -154,7 +165,9 @@ class Notebook:
         plan.carry_out()
         result = report(manifest, reader.landings, plan, unloaded)
         result.comms = reader.comms
-        result.left = {name: why for name, why in (result.left | reader.left).items() if why != REPLACED}
+        result.left = {
+            name: why for name, why in (result.left | reader.left).items() if name not in unannounced
+        }
         for opening, names in reader.remarks.items():
             result.remarks[opening] = list(dict.fromkeys([*result.remarks.get(opening, ()), *names]))
         result.remarks["Sets in another order"] = _reordered(reader)
@@ -178,7 +191,10 @@ class Notebook:
         return result
 
     def _check(self, reader: SnapshotReader, drop: Mapping[str, str]) -> dict[str, str]:
-        """Why each of some paths is not as it was. A snapshot may be older than the wish to drop a path."""
+        """Return by path why a value is not as it was.
+
+        Also cut the paths dropped since the snapshot was made.
+        """
         changed = arrival.differences(reader.expectations, reader.values, reader.remarks)
         for path in drop.keys() - {*reader.manifest.variables, *reader.manifest.notes.left}:
             with contextlib.suppress(DeviceError):
@@ -194,10 +210,9 @@ class Notebook:
     def release(
         self, carried: Collection[str], collect: Callable[[], object], *, is_ending: bool
     ) -> list[str]:
-        """The notebook has left with the `carried` variables. Returns what has been stopped.
+        """Clean up after the notebook has left with the `carried` variables. Return what has been stopped.
 
-        What stays behind is cleaned up now. If the process `is_ending`, what has moved is not worth freeing.
-        Otherwise `collect` frees its cycles.
+        If the process `is_ending`, what has moved is not worth freeing. Otherwise `collect` frees its cycles.
         """
         stopped = threads.stop(self.variables(), is_ending=is_ending)
         exit_handlers.run_users()
@@ -210,20 +225,23 @@ class Notebook:
         return stopped + [what for carrier in carriers.present().values() for what in carrier.release()]
 
     def _read_by_patches(self) -> dict[str, object]:
-        """A host goes on using the libraries that cells have patched, and so calls the user's functions."""
+        """Return the variables that the user's patches to libraries read. A host still calls those."""
         variables = self.variables()
         pieces = carriers.capture(self._shell, variables, only=("changes", "logging"))
         held = list(reachable(pieces))  # which enters loggers' handlers, as the next walk does not
         functions = (
-            one for one in reachable_by_code([held, *map(type, held)]) if type(one) is types.FunctionType
+            part for part in reachable_by_code([held, *map(type, held)]) if type(part) is types.FunctionType
         )
-        users = (one for one in functions if one.__globals__ is self._shell.user_ns)
+        users_functions = (function for function in functions if function.__globals__ is self._shell.user_ns)
         return {
-            name: variables[name] for one in users for name in globals_read(one.__code__) if name in variables
+            name: variables[name]
+            for function in users_functions
+            for name in globals_read(function.__code__)
+            if name in variables
         }
 
     def forget_leftovers(self, arrived: Collection[str]) -> None:
-        """The notebook is back, and has brought its patches and their variables anew."""
+        """Drop the variables kept for patches, once the notebook is back and has brought them anew."""
         for name, value in self._leftovers.items():
             self._shell.user_ns_hidden.pop(name, None)
             if name not in arrived and self._shell.user_ns.get(name) is value:
@@ -249,7 +267,7 @@ class Notebook:
             namespace.pop(name, None)
 
     def explain(self, error: NameError) -> None:
-        """Add why the name is gone."""
+        """Add to a `NameError` why the name is gone."""
         why = self.notes.left.get(error.name or "")
         if why and why not in str(error):
             error.args = (f"{error}: {why}",)
@@ -260,12 +278,12 @@ def _is_shells_own(name: str) -> bool:
 
 
 def _reordered(reader: SnapshotReader) -> list[str]:
-    found = (
+    per_record = (
         summary_paths.reordered(sets, reader.sharing_with(name))
         for name, sets in reader.reordered.items()
         if sets
     )
-    return [path for named in found for path in named]
+    return [path for named in per_record for path in named]
 
 
 def _unreadable(value: object) -> bool:

@@ -50,8 +50,6 @@ class Form:
     is_cell: bool = False
     needs_variables: bool = True
     """False if a parked notebook can answer it without waking."""
-    needs_variables: bool = True
-    """False if a parked notebook can answer it without waking."""
 
     @property
     def choices(self) -> list[str]:
@@ -73,10 +71,10 @@ VISIT = Form(
 FORMS = (
     SWITCH,
     VISIT,
-    Form("status", "", "the device, and what froze each framework", (JSON,), needs_variables=False, needs_variables=False),
-    Form("list", "", "the devices, with their memory", (JSON, KERNEL), needs_variables=False, needs_variables=False),
+    Form("status", "", "the device, and what froze each framework", (JSON,), needs_variables=False),
+    Form("list", "", "the devices, with their memory", (JSON, KERNEL), needs_variables=False),
     Form("where", "", "each variable's device and size"),
-    Form("doctor", "", "why am I on the CPU?", (JSON,), needs_variables=False, needs_variables=False),
+    Form("doctor", "", "why am I on the CPU?", (JSON,), needs_variables=False),
     Form("restart", "", "a new worker on the same device", SWITCH_OPTIONS),
     Form("apply", "", "restart with the settings that came too late", SWITCH_OPTIONS),
     Form("off", "", "bring the variables back to the host kernel", (*_LOAD_OPTIONS, DRY_RUN)),
@@ -91,11 +89,11 @@ FORMS = (
     Form(
         "load", "[PATH]", "bring a save onto the current device. It runs code from that file", _LOAD_OPTIONS
     ),
-    Form("saves", "", "what is stored for this notebook", needs_variables=False, needs_variables=False),
-    Form("autosave", "[on|off]", "keep a checkpoint between cells", needs_variables=False, needs_variables=False),
+    Form("saves", "", "what is stored for this notebook", needs_variables=False),
+    Form("autosave", "[on|off]", "keep a checkpoint between cells", needs_variables=False),
     Form("recover", "", "load the last checkpoint", _LOAD_OPTIONS),
-    Form("park", "", "give the device back until the next cell", (DROP,), needs_variables=False, needs_variables=False),
-    Form("idle", "[30m|off]", "park after that much idle time", needs_variables=False, needs_variables=False),
+    Form("park", "", "give the device back until the next cell", (DROP,), needs_variables=False),
+    Form("idle", "[30m|off]", "park after that much idle time", needs_variables=False),
     Form("guard", "[warn|error|off]", "what a late write does"),
     Form("plugin", "NAME PATH", "declare a PJRT plugin"),
     Form("groups", "[NAME=SPEC ... default=NAME]", "name devices, and switch to the default"),

@@ -31,7 +31,8 @@ class Host:
     is_worker = False
 
     def __init__(self, shell: Any) -> None:
-        self.agent, self._kernel = replace_agent(shell, self), shell.kernel
+        self.agent = replace_agent(shell, self)
+        self._kernel = shell.kernel
         self._view = View()
         self._relay: Relay | None = None
         self._panel: Panel | None = None
@@ -95,7 +96,7 @@ class Host:
             return self._relay
 
     def expect_switch(self) -> None:
-        """The rest waits for the end of the cell. A line in IPython's configuration has no request."""
+        """Prepare for a switch once the cell has ended. A line in IPython's configuration has no request."""
         if self._kernel.get_parent("shell") and not self._expects_switch:
             self._expects_switch = True
             self._kernel.io_loop.call_later(_AFTER_CELL_SECONDS, self._prepare_for_switch)
@@ -119,7 +120,7 @@ class Host:
             return self._lab
 
     def _look_for_earlier_work(self) -> None:
-        """Once. It only offers: nothing is ever loaded unasked."""
+        """Offer an earlier checkpoint, once. Nothing is ever loaded unasked."""
         if not self._has_looked:
             self._has_looked = True
             with contextlib.suppress(DeviceError, OSError):  # this kernel cannot recover
@@ -150,14 +151,14 @@ class Host:
 
         try:
             with interrupts.raised():
-                found = devices_of(command.kernel, self.relay.session.process.preferences)
+                devices = devices_of(command.kernel, self.relay.session.process.preferences)
         except KeyboardInterrupt:
             raise DeviceError(f"Cannot list the devices of {command.kernel}: it was interrupted.") from None
         if command.as_json:
-            text = json.dumps([device.to_dict() for device in found])
+            text = json.dumps([device.to_dict() for device in devices])
             output.publish("stream", {"name": "stdout", "text": text + "\n"})
         else:
-            output.display(render.device_table(found))
+            output.display(render.device_table(devices))
 
     def _open_lab_comm(self, comm: Any, message: dict[str, Any]) -> None:
         try:
@@ -167,7 +168,7 @@ class Host:
             comm.close({"error": str(error)})
 
     def _on_control(self, stream: Any, ident: Any, message: dict[str, Any]) -> None:
-        """Only the extension's comm is served here."""
+        """Serve the extension's comm, and no other, on the control channel."""
         if message["msg_type"] == "comm_open" and message["content"].get("target_name") == TARGET:
             self._kernel.comm_manager.comm_open(stream, ident, message)
         elif message["msg_type"] == "comm_msg" and self._lab:

@@ -1,4 +1,4 @@
-"""The comm that the JupyterLab extension talks to. docs/development.md describes its messages."""
+"""The comm that the JupyterLab extension talks to. docs/internals/formats.md describes its messages."""
 
 import asyncio
 import threading
@@ -26,12 +26,12 @@ class _Window:
 
 
 class Lab:
-    """Serves every window that has the notebook open."""
+    """The kernel's end of the comm, for every window that has the notebook open."""
 
     def __init__(self, choices: Choices, view: View) -> None:
         self._choices, self._view = choices, view
         self._windows: dict[str, _Window] = {}
-        """By the id of its comm."""
+        """Each window by the id of its comm."""
         self._tickets: set[str] = set()
         self._lock = threading.Lock()
 
@@ -51,18 +51,18 @@ class Lab:
         self._stay_busy()
 
     def close(self) -> None:
-        """So that no toolbar claims that the kernel is still watched."""
+        """Close every window's comm, so that no toolbar claims that the kernel is still watched."""
         for comm_id, window in list(self._windows.items()):
             self._forget(comm_id)
             window.comm.close()
 
     def _forget(self, comm_id: str) -> None:
-        """Without a listener, no memory is measured after a cell."""
+        """Stop updating a window. Without a listener, no memory is measured after a cell."""
         if window := self._windows.pop(comm_id, None):
             self._view.listeners.remove(window.push)
 
     def receive(self, message: Json) -> None:
-        """From the shell, or from the control channel, which is read while a cell runs."""
+        """Take a message from the shell channel, or from the control channel, which is read during a cell."""
         window, data = self._windows.get(message["content"].get("comm_id")), message["content"].get("data")
         if window and isinstance(data, dict):
             with self._lock:  # or the next cell could begin before the choice is queued
@@ -73,7 +73,10 @@ class Lab:
             self._stay_busy()
 
     def _is_new(self, ticket: object) -> bool:
-        """A choice comes by both channels: one overtakes the queued cells, the other precedes later ones."""
+        """Whether a choice comes for the first time.
+
+        Each comes by both channels: one overtakes the queued cells, the other precedes later ones.
+        """
         if not isinstance(ticket, str):
             return True
         is_new = ticket not in self._tickets
@@ -81,12 +84,12 @@ class Lab:
         return is_new
 
     def _stay_busy(self) -> None:
-        """Front ends take any thread's idle for the kernel's, and would show a running cell as finished."""
+        """Repeat the busy status: front ends take any thread's idle for the end of the running cell."""
         if threading.current_thread() is not threading.main_thread():
             asyncio.get_running_loop().call_later(_AFTER_IDLE_SECONDS, self._choices.repeat_busy)
 
     def _act(self, data: Json) -> None:
-        """Anything but what the extension offers is ignored."""
+        """Carry out an action. Anything but what the extension offers is ignored."""
         choices = self._choices
         match data:
             case {"action": "switch", "spec": str(spec)} if len(spec) <= _LONGEST_SPEC:

@@ -99,7 +99,7 @@ class DeviceMagic:
         return None
 
     def _is_setup(self, command: str) -> bool:
-        """A group or a plugin of that name wins."""
+        """Whether a command is `setup`. A group or a plugin of that name wins."""
         return command == "setup" and not self._agent.preferences.has_named(command)
 
     def _set_up(self, text: str) -> None:
@@ -167,11 +167,11 @@ class DeviceMagic:
         if kernel and target and target.kernel not in (None, kernel):
             self._hand_over(ShowDevices(kernel, "--json" in options))
             return
-        found = devices(kernel)
+        listed = devices(kernel)
         if "--json" in options:
-            print(json.dumps([device.to_dict() for device in found]))
+            print(json.dumps([device.to_dict() for device in listed]))
         else:
-            self._show(render.device_table(found))
+            self._show(render.device_table(listed))
 
     def _where(self, words: Sequence[str]) -> None:
         from ..carry.devices.where import locate
@@ -233,7 +233,7 @@ def _groups_text(preferences: Preferences) -> str:
 
 
 def _with_body_for_help(lines: list[str]) -> list[str]:
-    """IPython refuses a cell magic without a body before the magic sees its line."""
+    """Give `%%device --help` a body: IPython refuses a cell magic without one before it sees the line."""
     words = lines[0].split() if len(lines) == 1 else []
     return [*lines, "\n"] if words[:1] == ["%%device"] and asks_for_help(words[1:]) else lines
 

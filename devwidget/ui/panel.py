@@ -19,7 +19,7 @@ from ..worker.requests.queries import Locate
 from . import render
 
 _MIME = "application/vnd.devwidget.panel+json"
-"""The extension draws this, so that a panel whose kernel has ended shows its last status."""
+"""The type that the extension draws, so that a panel whose kernel has ended shows its last status."""
 _ROW = {"align_items": "center", "flex_flow": "row wrap", "grid_gap": "0 8px"}
 # The fallbacks are for front ends that lack JupyterLab's variables.
 _STYLE = """<style>
@@ -45,7 +45,7 @@ _STYLE = """<style>
 
 
 class _DeviceDropdown(widgets.Dropdown):  # type: ignore[misc]
-    """A redraw from another thread, in the middle of a user's choice, would undo it or pass for one."""
+    """A dropdown with a lock: a redraw in the middle of a user's choice would undo it or pass for one."""
 
     def __init__(self, on_choice: Callable[[str], None]) -> None:
         self._on_choice, self._changing = on_choice, threading.RLock()
@@ -54,19 +54,19 @@ class _DeviceDropdown(widgets.Dropdown):  # type: ignore[misc]
         super().__init__(description="Device", layout=layout, style={"description_width": "initial"})
 
     def show(self, labels: dict[str, str], spec: str) -> None:
-        """A choice arrives as a position, and the list may be open. So entries stay where they are."""
+        """Show entries and select one. None moves: the list may be open, and a choice is a position."""
         with self._changing:
             self._labels |= labels
-            self.options = tuple((label, one) for one, label in self._labels.items())
+            self.options = tuple((label, entry) for entry, label in self._labels.items())
             self.value = spec
 
     def start_over(self) -> None:
-        """For when the list is known to be closed."""
+        """Forget the entries, when the list is known to be closed."""
         with self._changing:
             self._labels = {}
 
     def set_state(self, sync_data: Json) -> None:
-        """Only the front end calls this."""
+        """Take a change from the front end, which alone calls this."""
         with self._changing:
             before = self.value
             super().set_state(sync_data)
@@ -162,7 +162,9 @@ class Panel:
         if data["recovery"] and data["recovery"] not in (data["error"] or ""):
             alerts.append(banner("Earlier work", data["recovery"]))
         alerts += [banner("Not everything is as it was", data["caveats"])] if data["caveats"] else []
-        alerts += [banner(one["title"], f"{one['message']}\n{one['advice']}") for one in data["notices"]]
+        alerts += [
+            banner(notice["title"], f"{notice['message']}\n{notice['advice']}") for notice in data["notices"]
+        ]
         _fill(self._alerts, f'<div role="alert">{"".join(alerts)}</div>' if alerts else "")
         activity = paragraph(_activity(data))
         _fill(self._activity, activity and f'<div class="devwidget-aside" role="status">{activity}</div>')
@@ -181,17 +183,19 @@ class Panel:
         self._restart.disabled = status.device is None and status.worker_pid is None and not status.parked
 
     def _draw_dropdown(self, data: Json) -> None:
-        """A dropdown cannot disable an entry, so choosing an unusable one fails, with the reason."""
+        """Fill the dropdown. It cannot disable entries, so an unusable choice fails, with the reason."""
         labels = {
-            one["spec"]: f"{'none' if one['spec'] in (OFF, STAY) else one['spec']} \u2014 {one['detail']}"
-            for one in data["menu"]["entries"]
+            entry[
+                "spec"
+            ]: f"{'none' if entry['spec'] in (OFF, STAY) else entry['spec']} \u2014 {entry['detail']}"
+            for entry in data["menu"]["entries"]
         }
         wish = data["queued"] or (data["switching"] or {}).get("spec", "")
         self._dropdown.show(labels, wish if wish in labels else data["menu"]["current"])
 
     def _list_variables(self) -> None:
-        def draw(found: list[Location]) -> None:
-            table = str(render.variable_table(found)["text/html"])
+        def draw(locations: list[Location]) -> None:
+            table = str(render.variable_table(locations)["text/html"])
             _fill(self._variables, table if self._where.value else "")
 
         if self._where.value:
@@ -214,7 +218,7 @@ def _fill(widget: Any, markup: str) -> None:
 
 
 def _cure_in(data: Json) -> Json | None:
-    return next((one["cure"] for one in reversed(data["notices"]) if one["cure"]), None)
+    return next((notice["cure"] for notice in reversed(data["notices"]) if notice["cure"]), None)
 
 
 def _badge(status: Status) -> str:

@@ -22,7 +22,7 @@ from ..core.notices import Notice
 from ..core.patches import Patches
 from ..core.status import FrameworkStatus, Place, Status
 from ..core.target import Target, device_type
-from ..guard import cell_text
+from ..guard import ineffective_settings
 from ..guard.cells import Cell, Cells
 from ..guard.guard import Guard
 from ..selection.preferences import Preferences
@@ -209,7 +209,7 @@ class Agent:
 
     def _review(self, cell: Cell) -> None:
         transform = self.shell.input_transformer_manager.transform_cell
-        for notice in () if cell.abandoned else cell_text.ineffective(cell.text, transform):
+        for notice in () if cell.abandoned else ineffective_settings.ineffective(cell.text, transform):
             self.guard.say(notice)
         self.bridging.after_cell()
 

@@ -23,7 +23,9 @@ def with_state_of(notebook, monkeypatch):
     def carry(library):
         importlib.import_module(library)
         monkeypatch.setattr(
-            SnapshotMaker, "_state", lambda maker, variables: carriers.capture(None, variables, only=[library])
+            SnapshotMaker,
+            "_state",
+            lambda maker, variables: carriers.capture(None, variables, only=[library]),
         )
 
     return carry

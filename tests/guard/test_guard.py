@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 from kernels import needs
 
-from devwidget.guard.cell_text import ineffective
+from devwidget.guard.ineffective_settings import ineffective
 from devwidget.guard.spelling import intended
 from devwidget.selection.settings import SETTINGS
 

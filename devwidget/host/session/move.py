@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from ...carry.devices.device_names import Retargeting
-from ...carry.notebook import REPLACED
 from ...carry.report import Report
 from ...carry.setup import Setup
 from ...core import interrupts
@@ -234,19 +233,21 @@ class Move:
         self._progress.follow(executor)
         # Cells may have made variables in the host while the rest was stranded.
         newer = source.ask(ListVariables()) if source and snapshot is origin.snapshot else []
-        drop = dict.fromkeys(newer, "replaced since")
+        superseded: list[str] = []
         if overlay:
             data = set(snapshot.saved.variables).difference(snapshot.saved.definitions)
             replaced = [name for name in overlay.replaced if name in data]
-            drop |= dict.fromkeys(overlay.skipped if is_save else replaced, REPLACED)
+            superseded = overlay.skipped if is_save else replaced
         load = Load(
             path,
-            drop | dict.fromkeys(self._request.drop, "--drop"),
+            {name: "replaced since" for name in newer if name not in superseded}
+            | dict.fromkeys(self._request.drop, "--drop"),
             list(self._request.keep),
             _retargeting(self._request),
             # Beside a stranded notebook's library state, the host's is out of date.
             variables_only=is_live and bool(origin.snapshot),
             can_save_again=is_live and source is not None and source.alive,
+            superseded=tuple(superseded),
             save=overlay.identity if overlay and is_save and path else None,
             is_own_save=bool(overlay and is_save and overlay.is_own),
         )

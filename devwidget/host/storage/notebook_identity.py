@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ...core.platform.births import birth_time
+from ...core.platform.birth_times import birth_time
 
 _MOST_LISTED = 300
 

@@ -12,7 +12,7 @@ from ...carry import framework_options, shell_setup
 from ...carry.devices.device_names import Retargeting
 from ...carry.devices.placement import DeviceMap
 from ...carry.garbage_collector import without_collections
-from ...carry.modules import imports, own
+from ...carry.modules import imports, own_modules
 from ...carry.ownership import clean_up
 from ...carry.report import Report
 from ...carry.setup import SearchPath, Setup, search_working_folder
@@ -143,12 +143,12 @@ class Prepare(WorkerRequest[list[str]], frozen=True):
 
 def _import(setup: Setup, agent: Agent) -> list[str]:
     agent.guard.timeline.poll()
-    before = own.find(())
+    before = own_modules.find(())
     with without_collections(), METER.counting(setup.module_count, modules=True):
         imports.import_all(setup.modules, agent.guard.timeline.poll)
     agent.notebook.libraries = imports.worth_preloading(setup.modules)
     remarks = []
-    if again := own.find(()).keys() - before.keys():
+    if again := own_modules.find(()).keys() - before.keys():
         remarks.append(f"run again, since a library imports them: your modules {some(sorted(again))}")
     if missing := setup.shell and shell_setup.apply(setup.shell, agent.shell):
         remarks.append(f"not loaded: the extension {', '.join(missing)}")
@@ -168,6 +168,8 @@ class Load(WorkerRequest[Report], frozen=True):
     variables_only: bool
     can_save_again: bool
     """Whether a second try could leave out a part of a variable."""
+    superseded: tuple[str, ...] = ()
+    """The variables that are left out without a word, since another snapshot of this move has them."""
     save: str | None = None
     """The identity of the save at `path`, unless that is a spool."""
     stream: tuple[Endpoint, int] | None = None
@@ -228,6 +230,7 @@ class Load(WorkerRequest[Report], frozen=True):
                 keep=self.keep,
                 variables_only=self.variables_only,
                 can_save_again=self.can_save_again,
+                superseded=self.superseded,
             )
             said = agent.bridging.remarks() if len(workspace.incoming) > 1 else {}  # by an earlier load
             agent.bridging.start(agent.target, devices.named, notebook.switch_effects())
@@ -240,7 +243,7 @@ class Load(WorkerRequest[Report], frozen=True):
 
 def _check_hardware(target: Target) -> None:
     for adapter in frameworks.imported():
-        # The guard speaks of the explicit framework, whose tensors may all be meant to stay on the CPU.
+        # The guard speaks of torch, whose tensors may all be meant to stay on the CPU.
         is_expected = adapter.name in target.frameworks and adapter is not frameworks.TORCH
         if is_expected and adapter.started() and adapter.hardware() != target.hardware:
             raise DeviceError(f"{adapter.name} started on {adapter.hardware()} instead")

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from devwidget import DeviceError
-from devwidget.core.platform.births import birth_time
+from devwidget.core.platform.birth_times import birth_time
 from devwidget.host.storage.notebook_place import NotebookPlace, expanded
 
 
