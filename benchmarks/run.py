@@ -17,6 +17,7 @@ from on_a_card import card_bridging, card_switches, card_weights
 from switching import carrying, first_switch, libraries, peak_memory, plain_data, switches
 
 import devwidget
+from devwidget.host import view
 
 LOOP = """
 start = time.perf_counter()
@@ -132,7 +133,7 @@ def watching(peers):
     watch = "__import__('devwidget')._watch(get_ipython())"
     report_load("the silent load", watch)
     with Kernel() as plain, Kernel(watch) as ours:
-        opening = {"comm_id": "toolbar", "target_name": "devwidget", "data": {"version": 1}}
+        opening = {"comm_id": "toolbar", "target_name": "devwidget", "data": {"version": view.VERSION}}
         ours.client.shell_channel.send(ours.client.session.msg("comm_open", opening))
         times = interleaved(500, ours=lambda: ours.time("pass"), plain=lambda: plain.time("pass"))
     report("empty cell, watched, with no worker", times["ours"], "plain ipykernel", times["plain"])

@@ -1,4 +1,4 @@
-"""A machine with two "npu" cards that really compute: see stand_ins/cards."""
+"""Machines with cards: a stand-in with two "npu" cards that compute (stand_ins/cards), or a real one."""
 
 import hashlib
 import importlib.metadata
@@ -14,12 +14,16 @@ import pytest
 from environments import require
 from kernels import needs
 
+import devwidget
+
 STAND_IN = Path(__file__).parent / "stand_ins" / "cards"
 
 # The parameters of a fixture that goes to an accelerator.
 NPU = pytest.param("npu", marks=pytest.mark.cards)
 XLA = pytest.param("xla", marks=needs("torch_xla"))
 XLA_AS_A_REPETITION = pytest.param("xla", marks=[needs("torch_xla"), pytest.mark.exhaustive])
+# These tests fill the card, so they are left to: make test PYTEST_ARGS="-m gpu -n 0"
+ON_A_REAL_CARD = [pytest.mark.gpu, pytest.mark.exhaustive, pytest.mark.usefixtures("nvidia_card")]
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +47,12 @@ def start_beside(request, start_shared_kernel):
         return kernel
 
     return start
+
+
+@pytest.fixture(scope="session")
+def nvidia_card():
+    if not any(device.kind == "cuda" and device.uuid for device in devwidget.devices()):
+        pytest.skip("this machine has no NVIDIA card")
 
 
 def built_driver():

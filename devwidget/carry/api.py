@@ -364,7 +364,7 @@ class Loading(Protocol):
     """The variables that have stayed on the CPU although code may have meant them for the device."""
     device_holders: list[DeviceHolder]
     duties: list[Callable[[], object]]
-    """Callbacks that make this process the owner of a resource. They run only if the objects stay here."""
+    """Callbacks that make this process own a file or a clean-up. They run only if the objects stay."""
     to_host: bool
     """Whether these are a called function's results, which must not start a runtime in the caller."""
 

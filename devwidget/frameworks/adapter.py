@@ -77,7 +77,7 @@ class Adapter:
         return []
 
     def aim(self, target: Target) -> Target:
-        """The target with this framework's settings and device, on the CPU if it cannot use the hardware."""
+        """Add this framework's variables and device to a target: the CPU, if it cannot use the hardware."""
         raise NotImplementedError
 
     def remark(self, target: Target, env: Mapping[str, str]) -> str:
@@ -118,7 +118,7 @@ class Adapter:
         return iter(())
 
     def hardware_findings(self, kind: str, check: Callable[[str], Iterator[Finding]]) -> Iterator[Finding]:
-        """Report what settles the matter on a machine with this accelerator. `check` tries a spec."""
+        """Yield what only this framework can tell the doctor about an accelerator. `check` tries a spec."""
         return iter(())
 
     def mend_build(self, kind: str, message: str) -> Finding:
@@ -234,7 +234,7 @@ class Adapter:
         """Do for `target` what the environment cannot. Runs once the framework is imported."""
 
     def reread(self, env: Mapping[str, str]) -> None:
-        """Take the warm settings from `env`, although the framework is already imported."""
+        """Apply the variables that were read at import, as a spare must once it is given its device."""
 
     def verify(self, target: Target) -> list[str]:
         """Import the framework, compute on the target, and return the devices that did the work."""

@@ -1,5 +1,6 @@
 """The one model behind the panel and the JupyterLab extension."""
 
+import enum
 import itertools
 import threading
 from collections.abc import Callable
@@ -12,6 +13,23 @@ from .menu import MADE_FROM, menu
 TARGET, VERSION = "devwidget", 2
 WATCHING = "# devwidget: watch"
 """The first line of the code with which the extension loads devwidget."""
+
+
+class Activity(enum.StrEnum):
+    """What a move is for. The extension has the same values."""
+
+    SWITCH = "switch"
+    PARK = "park"
+    WAKE = "wake"
+    SAVE = "save"
+    LOAD = "load"
+    RECOVER = "recover"
+
+    def doing(self, goal: str) -> str:
+        """Return the words that open the line of progress."""
+        return (
+            f"Switching to {goal}" if self is Activity.SWITCH else f"{self.removesuffix('e').capitalize()}ing"
+        )
 
 
 def announcement(target: str | None) -> Json:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from ..core.errors import DeviceError, closest
-from .preferences import COMMANDS, LATER_COMMANDS, Preferences
+from .preferences import RESERVED_COMMANDS, UNRESERVED_COMMANDS, Preferences
 from .request import Request, parse_request, request_with, take_options
 from .settings import SETTINGS
 from .syntax import options_of
@@ -128,7 +128,7 @@ def switch_for(request: Request, preferences: Preferences) -> Switch:
     for kind in (Restart, Apply, Off):
         if request.spec == kind.word:
             return kind(replace(request, spec=""))
-    if not request.spec or request.spec in COMMANDS:
+    if not request.spec or request.spec in RESERVED_COMMANDS:
         raise DeviceError("No device was named. Try: %device cpu. To keep the device, use: %device restart")
     return Select(request)
 
@@ -139,7 +139,7 @@ def parse_switch(words: Sequence[str], preferences: Preferences) -> Switch:
 
 def parse_command(words: Sequence[str], preferences: Preferences) -> Switch | StorageCommand:
     word, rest = words[0].lower() if words else "", words[1:]
-    if word not in LATER_COMMANDS or preferences.has_named(word):
+    if word not in UNRESERVED_COMMANDS or preferences.has_named(word):
         return parse_switch(words, preferences)
     if word == "autosave":
         return SetAutosave(_on_or_off(" ".join(rest).lower()))

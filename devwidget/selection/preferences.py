@@ -14,12 +14,13 @@ from .settings import CHOOSERS
 from .spec import KINDS, NAME
 
 GUARD_MODES = ("warn", "error", "off")
-COMMANDS = (
+RESERVED_COMMANDS = (
     *("status", "list", "where", "doctor", "restart", "apply", "off"),
     *("guard", "plugin", "groups", "compare", "help"),
 )
-LATER_COMMANDS = ("save", "load", "saves", "autosave", "recover", "park", "idle")
-"""The commands whose names a notebook may have given to groups or plugins, which then win."""
+"""The commands whose names no group or plugin may have."""
+UNRESERVED_COMMANDS = ("save", "load", "saves", "autosave", "recover", "park", "idle")
+"""The other commands. A group or plugin of the same name wins, so a new command breaks no notebook."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Preferences:
         lowered = str(name).lower()
         if not NAME.fullmatch(lowered):
             raise DeviceError(f"{name!r} cannot name a {what}. Use a letter, then letters, digits or _.")
-        if lowered in (*KINDS, *COMMANDS, "default", *taken):
+        if lowered in (*KINDS, *RESERVED_COMMANDS, "default", *taken):
             raise DeviceError(
                 f"A {what} named {lowered} would shadow a device or command. Choose another name."
             )

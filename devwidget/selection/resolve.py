@@ -12,7 +12,7 @@ from ..core.text import plural, size
 from ..hardware import masks
 from ..hardware.device import Device
 from . import inventory
-from .preferences import COMMANDS, LATER_COMMANDS, Preferences
+from .preferences import RESERVED_COMMANDS, UNRESERVED_COMMANDS, Preferences
 from .request import Request
 from .settings import CHOOSERS
 from .spec import KINDS, Spec, parse_spec
@@ -195,7 +195,10 @@ def _cards_of_kind(kind: str, preferences: Preferences) -> list[Device]:
             raise DeviceError(reason)
         guess = None
     else:
-        guess = closest(kind, [*KINDS, *COMMANDS, *LATER_COMMANDS, *preferences.groups, *preferences.plugins])
+        guess = closest(
+            kind,
+            [*KINDS, *RESERVED_COMMANDS, *UNRESERVED_COMMANDS, *preferences.groups, *preferences.plugins],
+        )
     # Real types such as npu and hpu are one letter from cpu, so a near miss is checked too.
     cards = inventory.other_accelerators(preferences, wait=guess is None or kind.endswith("pu"))
     if cards and cards[0].kind == kind:

@@ -1,6 +1,6 @@
-"""Work that nobody has asked for, which stops as soon as the kernel gets a request, or lacks memory.
+"""Stopping a checkpoint, or other unasked work, as soon as the kernel gets a request or lacks memory.
 
-It runs on the main thread, since a cell that ran beside it would change what it reads.
+The work runs on the main thread, since a cell that ran beside it would change what it reads.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ class GaveWay(BaseException):
 def giving_way(kernel: Any, after_seconds: float | None = None) -> Iterator[None]:
     """Raise `GaveWay` within this context when a request comes, but only where nothing is left half done.
 
-    With `after_seconds`, a request is known to wait already, and does so for that long.
+    With `after_seconds`, a request is already queued, and the work may go on for that long before it stops.
     """
     deadline = time.monotonic() + (after_seconds or 0)
     done, is_short = threading.Event(), threading.Event()

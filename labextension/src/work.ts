@@ -9,10 +9,9 @@ export interface Work {
 }
 
 const RESTARTS = ['restart', 'apply', 'a new worker'];
-const RECOVERING = 'Recovering';
 const CHORES = new Map([
   ['park', 'Parking'],
-  ['recover', RECOVERING],
+  ['recover', 'Recovering'],
   ['save', 'Saving'],
   ['load', 'Loading'],
 ]);
@@ -21,8 +20,8 @@ export function underWay(state: State | null): (Work & { step: string }) | null 
   if (!state?.switching) {
     return null;
   }
-  const { spec, step, doing } = state.switching;
-  return { spec, step, chore: !doing.startsWith('Switching') ? doing : restarting(spec) };
+  const { spec, step, activity, doing } = state.switching;
+  return { spec, step, chore: activity === 'switch' ? restarting(spec) : doing };
 }
 
 export function waiting({ queued: spec, state }: Link): Work | null {
@@ -35,7 +34,7 @@ export function waiting({ queued: spec, state }: Link): Work | null {
 
 /** A second click would load the checkpoint twice. */
 export function canRecover(link: Link): boolean {
-  const isAsked = [waiting(link), underWay(link.state)].some(work => work?.chore === RECOVERING);
+  const isAsked = link.queued === 'recover' || link.state?.switching?.activity === 'recover';
   return Boolean(link.state?.recovery) && !isAsked;
 }
 

@@ -81,3 +81,16 @@ def test_code_that_ends_its_own_steps_is_bridged_and_traces_lazily(switch_to):
     sys.modules["torch_xla"].experimental.eager_mode(True)
     switch_to("the user's own choice")
     assert is_eager()
+
+
+def test_dropout_goes_on_as_if_there_had_been_no_save_or_switch(start_beside):
+    kernel = start_beside("xla", "import torch\nones = torch.ones(64)", "%device xla")
+    draw = "torch.nn.functional.dropout(ones).tolist()"
+
+    def mask_after(*lines):
+        kernel.run(f"torch.manual_seed(1)\n{draw}")
+        for line in lines:
+            kernel.run(line)
+        return kernel.value(draw)
+
+    assert mask_after("%device save masks", "%device restart") == mask_after()

@@ -1,9 +1,10 @@
 """The advice for a card without room. Other tests cannot share the card with these."""
 
 import pytest
+from cards import ON_A_REAL_CARD
 from kernels import needs
 
-pytestmark = needs("torch", "jax")
+pytestmark = [*ON_A_REAL_CARD, needs("torch", "jax")]
 
 FILL = """
 import torch
@@ -21,10 +22,9 @@ def test_what_does_not_fit_can_be_kept_on_the_cpu(start_kernel, worker, framewor
     worker.run(MAKERS[framework])
     start_kernel(FILL.format(left=2 << 30))
     error = worker.attempt("%device cuda").error
-    print(error)
     assert "Still on cpu" in error
     assert "%device cuda --keep large" in error
-    print(worker.run("%device cuda --keep large").text)
+    worker.run("%device cuda --keep large")
     assert worker.value("['cuda' in str(array.device).lower() for array in (small, large)]") == [True, False]
     assert worker.value("float(large[-1])") == 1
 
@@ -33,8 +33,6 @@ def test_a_card_without_room_for_a_process_is_refused(start_kernel, worker):
     worker.run("import torch, jax\nsmall = torch.ones(4)")
     neighbour = start_kernel(FILL.format(left=64 << 20))
     error = worker.attempt("%device cuda").error
-    print(error)
-    print(worker.run("%device doctor").text)
     assert "Still on cpu" in error
     assert "memory" in error
     neighbour.close()

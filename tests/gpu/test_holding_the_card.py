@@ -2,9 +2,10 @@
 
 import subprocess
 
+from cards import ON_A_REAL_CARD
 from kernels import needs, until
 
-pytestmark = needs("torch", "jax")
+pytestmark = [*ON_A_REAL_CARD, needs("torch", "jax")]
 
 BOTH = """
 import jax, torch
@@ -35,7 +36,7 @@ def test_parking_and_the_cpu_leave_nothing_on_the_card(start_kernel):
     for line in ("%device park", "%device cpu"):
         kernel.run(f"{WORK}\n{ON_THE_CARD}")
         assert holders_among(kernel) == {kernel.status()["worker_pid"]}
-        print(kernel.run(line).text)
+        kernel.run(line)
         assert not holders_among(kernel)
         until(lambda: has_spare(kernel), pause=2)
         assert not holders_among(kernel)
@@ -47,9 +48,8 @@ def test_a_notebook_that_used_the_card_before_devwidget_goes_through_a_switch(st
     kernel = start_kernel(BOTH, "weights = weights.cuda()", ON_THE_CARD, "%load_ext devwidget")
     assert kernel.status()["frozen"]
     summary = kernel.run("%device cpu").text
-    print(summary)
     assert "The host kernel still holds the accelerator" in summary
     kernel.run(f"{WORK}\nassert weights.is_cpu and table.device.platform == 'cpu'")
     for line in ("%device cuda", "%device restart", "%device off"):
-        print(kernel.run(line).text)
+        kernel.run(line)
         kernel.run(f"{WORK}\n{ON_THE_CARD}")

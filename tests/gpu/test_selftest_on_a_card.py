@@ -1,4 +1,4 @@
-"""On a real accelerator. Run with: make test PYTEST_ARGS="-m gpu" """
+"""On a real accelerator. Run with: make test PYTEST_ARGS="-m gpu -n 0" """
 
 import pytest
 from selftests import Selftest

@@ -1,7 +1,10 @@
 """Models that train on the CPU, the card, the CPU and the card have the losses of a run without a switch."""
 
 import pytest
+from cards import ON_A_REAL_CARD
 from kernels import needs
+
+pytestmark = ON_A_REAL_CARD
 
 TOUR = ("cuda", "cpu", "cuda")
 
@@ -142,13 +145,9 @@ def test_the_losses_are_those_of_a_run_without_a_switch(host, notebook, options,
     host.run(notebook)
     host.run("train(5)")
     for device in TOUR:
-        print(host.run(f"%device {device} {options}").text)
+        host.run(f"%device {device} {options}")
         host.run("train(5)")
         assert host.value("place()") == device
     losses, unmoved = host.value("losses"), host.value("unmoved")
-    print(
-        "largest relative difference:",
-        max(abs(loss / wanted - 1) for loss, wanted in zip(losses, unmoved, strict=True)),
-    )
     assert unmoved[-1] < 0.8 * unmoved[0]
     assert losses == pytest.approx(unmoved, rel=tolerance)

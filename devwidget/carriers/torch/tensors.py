@@ -1,7 +1,6 @@
 """Reducing and rebuilding tensors. Each storage is one item, so views and tied weights keep sharing it."""
 
 import functools
-import sys
 import warnings
 from collections.abc import Hashable
 from typing import Any
@@ -32,6 +31,7 @@ from ...core.target import card_number, device_type, folded
 from ...core.walk import is_plumbing, reachable, walk
 from ...frameworks.torch.adapter import cards_here, started_backend
 from ...frameworks.torch.device_types import NO_CARDS
+from ...frameworks.torch_xla.eager import run_pending_work
 from . import lost_graphs, transfers
 from .random_states import is_generators_state
 
@@ -243,7 +243,7 @@ def _is_pinned(tensor: Any) -> bool:
 
 def _add_xla(tensor: Any, packing: Packing) -> tuple[int, Any]:
     """List the values of an XLA tensor's base as an item. Return what `_add_storage` does."""
-    packing.once("torch_xla.sync", sys.modules["torch_xla"].sync)  # one graph for all pending work
+    packing.once("XLA's pending work", run_pending_work)  # in one graph, not one for each tensor
     base, layout = xla_views.locate(tensor)
     key, own_key = storage_key(base), ("torch", "whole", id(base))
     if own_key in packing.index or (

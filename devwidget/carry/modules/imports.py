@@ -32,7 +32,7 @@ def by_reference(
 
 
 def by_reference_in(modules: own_modules.Modules, codes: Sequence[Code]) -> dict[str, Call]:
-    """Do what `by_reference` does for the user's modules, by path. `codes` are as from `of_notebook`."""
+    """Do what `by_reference` does for the user's modules, by path. `codes` has the cells and each module."""
     patched = _patched(codes) if modules else set()
     return {
         f"{key}.{name}": call

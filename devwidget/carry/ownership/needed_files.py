@@ -1,6 +1,6 @@
 """Keeping the old process's clean-up from removing a file that the notebook still needs.
 
-In a plain kernel it would not have run yet, so the host makes the same call when the kernel ends.
+In a plain kernel that clean-up would not have run yet, so the host removes the file when the kernel ends.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ class NeededFiles:
         self._by_objects: list[Removal] = []
         self._by_exit_handlers: list[Removal] = []
 
-    def put_off(self) -> list[Removal]:
+    def skipped(self) -> list[Removal]:
         """Return the removals that were skipped.
 
         An object's clean-up is about what is there now, so it must not take what is written there later.

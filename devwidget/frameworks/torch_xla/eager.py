@@ -29,11 +29,20 @@ def is_on() -> bool:
     return bool(experimental and experimental.is_eager_mode())
 
 
+def run_pending_work(**options: bool) -> None:
+    """Call `torch_xla.sync` on devwidget's behalf. It ends a step, which would change the random numbers."""
+    torch_xla = sys.modules["torch_xla"]
+    native = torch_xla._XLAC
+    seed = native._xla_get_rng_seed("")
+    torch_xla.sync(**options)
+    native._xla_set_rng_seed(seed, "")
+
+
 def turn_on(patches: Patches) -> None:
     torch_xla = importlib.import_module("torch_xla")
     experimental = torch_xla.experimental
     if torch_xla._XLAC._xla_runtime_is_initialized():
-        torch_xla.sync(reset_scope=False)  # views that have arrived are still graphs
+        run_pending_work(reset_scope=False)  # views that have arrived are still graphs
 
     def set_mode(is_eager: bool) -> None:
         global _is_ours

@@ -21,13 +21,18 @@ from ..menu import STAY
 from ..session.plan import Retry
 from ..session.session import Session
 from ..storage.commands import StorageCommands
-from ..view import View
+from ..view import Activity, View
 from .idle import IdleWork
 from .output import CellOutput
 
 _SETTLE_SECONDS = 0.05  # lets a burst of choices, or a queued cell, arrive first
 _MEMORY_DELAY_SECONDS = 0.3
-_CHORES: dict[type, str] = {Park: "Parking", Recover: "Recovering", SaveTo: "Saving", LoadFrom: "Loading"}
+_ACTIVITIES: dict[type, Activity] = {
+    Park: Activity.PARK,
+    Recover: Activity.RECOVER,
+    SaveTo: Activity.SAVE,
+    LoadFrom: Activity.LOAD,
+}
 _Choice = Moving | Retry | DeviceError
 """A parsed choice. A choice that cannot be read is its error, and fails in its turn."""
 
@@ -220,7 +225,13 @@ class Choices:
         with self._lock:
             waiting, self._waiting = self._waiting, None
             if waiting:
-                switching = {"spec": waiting[0], "step": "starting", "doing": _doing(*waiting)}
+                spec, activity = waiting[0], _activity(waiting[1])
+                switching = {
+                    "spec": spec,
+                    "step": "starting",
+                    "activity": activity.value,
+                    "doing": activity.doing(spec),
+                }
                 self._view.update(queued=None, switching=switching)
         return waiting[1] if waiting else None
 
@@ -269,6 +280,6 @@ class Choices:
         return list(self._kernels)
 
 
-def _doing(text: str, command: _Choice) -> str:
+def _activity(command: _Choice) -> Activity:
     kind = type(command.refused if isinstance(command, Retry) else command)
-    return _CHORES.get(kind, f"Switching to {text}")
+    return _ACTIVITIES.get(kind, Activity.SWITCH)

@@ -37,7 +37,7 @@ from .labels import Labels
 from .output import CellOutput
 
 _PASSED_ON = ("complete_request", "inspect_request", "is_complete_request", "history_request")
-_ARRIVING_SECONDS = 0.005  # a busy cell may have carried_comms the thread that reads requests from running
+_ARRIVING_SECONDS = 0.005  # a busy cell may have kept the thread that reads requests from running
 
 
 class Presenter(Protocol):

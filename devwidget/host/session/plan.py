@@ -12,6 +12,7 @@ from ...core.notices import Notice
 from ...core.text import some
 from ...selection.commands import Moving, Off
 from ...selection.request import Request
+from ..view import Activity
 from . import summary
 from .destinations import Context, Destination
 from .move import Arrived, Failed, Move, Origin
@@ -75,9 +76,13 @@ class Plan(abc.ABC):
         return self.verb
 
     @property
-    @abc.abstractmethod
-    def doing(self) -> str:
-        """The words that open the line of progress."""
+    def activity(self) -> Activity:
+        return Activity.SWITCH
+
+    @property
+    def goal(self) -> str:
+        """What messages call the place that a switch leads to."""
+        return self.request.spec or ""
 
     @abc.abstractmethod
     def destination(self, origin: Origin, context: Context) -> Destination: ...

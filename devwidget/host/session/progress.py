@@ -13,7 +13,7 @@ from ...core.text import MimeBundle, progress_bar
 from ...worker.events import Event, NoticeRaised
 from ..processes.executor import Executor, Progress
 from ..processes.link import Message
-from ..view import View
+from ..view import Activity, View
 from .gauge import Gauge
 
 _OUTPUT = ("stream", "display_data", "update_display_data", "comm_msg")
@@ -37,8 +37,9 @@ class SwitchProgress(Progress):
     A step that brings no figures of its own gets them from the process that has the work.
     """
 
-    def __init__(self, spec: str, doing: str, output: Output, view: View) -> None:
-        self._spec, self._doing, self._output, self._view = spec, doing, output, view
+    def __init__(self, spec: str, activity: Activity, goal: str, output: Output, view: View) -> None:
+        self._spec, self._output, self._view = spec, output, view
+        self._activity, self._doing = activity, activity.doing(goal)
         self.notices: list[Notice] = []
         """The new worker's notices, which the view gets if that becomes the notebook's."""
         self._lock = threading.RLock()
@@ -58,6 +59,7 @@ class SwitchProgress(Progress):
         switching: Json = {
             "spec": chosen["spec"] if chosen else self._spec,
             "step": name,
+            "activity": self._activity.value,
             "doing": self._doing,
         }
         if fraction is not None:

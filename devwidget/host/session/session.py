@@ -176,7 +176,9 @@ class Session(WorkerEvents):
         if environment.working_folder() is None:  # jupyter_client cannot launch from a deleted one
             os.chdir("/")
         spec = "off" if plan.is_to_host else plan.request.spec or plan.command.word
-        progress = SwitchProgress(spec, plan.doing, output, View() if plan.is_unasked else self._view)
+        progress = SwitchProgress(
+            spec, plan.activity, plan.goal, output, View() if plan.is_unasked else self._view
+        )
         self._storage.before_move()
         with self._moving():
             started, origin = time.monotonic(), self.origin

@@ -31,7 +31,7 @@ class SwitchPlan(Plan):
         return not (self.is_visit or self.request.is_return)
 
     @property
-    def _goal(self) -> str:
+    def goal(self) -> str:
         return summary.HOST if self.is_to_host else self.request.spec
 
     @property
@@ -39,12 +39,8 @@ class SwitchPlan(Plan):
         return "switch"
 
     @property
-    def doing(self) -> str:
-        return f"Switching to {self._goal}"
-
-    @property
     def attempt(self) -> str:
-        return f"switch to {self._goal}"
+        return f"switch to {self.goal}"
 
     def destination(self, origin: Origin, context: Context) -> Destination:
         if self.is_to_host and origin.host:
@@ -120,7 +116,7 @@ class WayBack(SwitchPlan):
 
     @property
     def attempt(self) -> str:
-        return f"switch back to {self._goal}"
+        return f"switch back to {self.goal}"
 
     def failure(self, error: BaseException, afterwards: str) -> str:
         advice = f"\nTo go back once that is mended, run: {self.retry_line(())}"

@@ -30,6 +30,7 @@ from ..session.move import Arrived, Failed, Origin, Overlay
 from ..session.plan import Outcome
 from ..session.states import Running, StoredSnapshot
 from ..session.switch_plan import SwitchPlan
+from ..view import Activity
 from . import saved_settings
 
 
@@ -92,8 +93,8 @@ class LoadPlan(SwitchPlan):
         return list(dict.fromkeys([*(origin.snapshot.saved.variables if origin.snapshot else ()), *live]))
 
     @property
-    def doing(self) -> str:
-        return "Recovering" if isinstance(self.command, Recover) else "Loading"
+    def activity(self) -> Activity:
+        return Activity.RECOVER if isinstance(self.command, Recover) else Activity.LOAD
 
     @property
     def verb(self) -> str:

@@ -16,6 +16,7 @@ from ..session.move import Arrived, Failed, Origin
 from ..session.plan import Outcome, Plan
 from ..session.states import Parked, Running
 from ..session.switch_plan import SwitchPlan
+from ..view import Activity
 from .destinations import ToParking
 
 
@@ -30,8 +31,8 @@ class ParkPlan(Plan):
         return self.after_seconds is not None
 
     @property
-    def doing(self) -> str:
-        return "Parking"
+    def activity(self) -> Activity:
+        return Activity.PARK
 
     def destination(self, origin: Origin, context: Context) -> Destination:
         assert isinstance(origin.state, Running)
@@ -62,8 +63,8 @@ class WakePlan(SwitchPlan):
     replaces_caveats: ClassVar[bool] = False
 
     @property
-    def doing(self) -> str:
-        return "Waking"
+    def activity(self) -> Activity:
+        return Activity.WAKE
 
     @property
     def verb(self) -> str:

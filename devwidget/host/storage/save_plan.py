@@ -13,6 +13,7 @@ from ..session import summary
 from ..session.destinations import Context, Destination
 from ..session.move import Arrived, Move, Origin
 from ..session.plan import Outcome, Plan
+from ..view import Activity
 from .destinations import Stamp, ToFile
 from .notebook_place import make_private
 
@@ -28,8 +29,8 @@ class SavePlan(Plan):
     replaces_caveats: ClassVar[bool] = False
 
     @property
-    def doing(self) -> str:
-        return "Saving"
+    def activity(self) -> Activity:
+        return Activity.SAVE
 
     @property
     def attempt(self) -> str:

@@ -114,7 +114,7 @@ def skip_execute_sleep(kernel: Any) -> None:
 def skip_empty_flushes(has_all_output: Callable[[], bool], patches: Patches) -> None:
     """Skip the four waits for the output thread after a cell, when there is nothing to send.
 
-    That is also the time in which what native code has written can arrive, which `has_all_output` sees to.
+    Those waits also let native code's output arrive, so they are skipped only while `has_all_output` is true.
     """
     from ipykernel.iostream import OutStream
 

@@ -109,4 +109,4 @@ class Release(WorkerRequest[Released], frozen=True):
                 steps.callback(agent.bridging.stop)
             with needed.sparing():
                 stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)
-        return Released(list(dict.fromkeys(stopped)), needed.put_off())
+        return Released(list(dict.fromkeys(stopped)), needed.skipped())

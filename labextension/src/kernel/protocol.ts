@@ -4,6 +4,9 @@ export const TARGET = 'devwidget';
 /** Raise it here and in devwidget/host/view.py with every change of these messages. */
 export const VERSION = 2;
 
+/** What a move is for. */
+export type Activity = 'switch' | 'park' | 'wake' | 'save' | 'load' | 'recover';
+
 /** A line of the notebook. `cell` is an execution count. */
 export interface Place {
   frozen_by?: { cell: number; line: number } | null;
@@ -88,7 +91,7 @@ export interface State {
   remember: { flags: string[]; settings: Settings } | null;
   menu: { entries: Entry[]; current: string };
   memory: Memory | null;
-  switching: { spec: string; step: string; doing: string; progress?: Progress } | null;
+  switching: { spec: string; step: string; activity: Activity; doing: string; progress?: Progress } | null;
   queued: string | null;
   error: string | null;
   /** The label of a button that goes on without what `error` refuses. */

@@ -183,3 +183,21 @@ def test_a_tuned_triton_kernel_keeps_its_choices(switch_to):
     switch_to("a worker")
     assert tuned.fn is idle
     assert [config.kwargs["COUNT"] for config in tuned.configs] == [8, 16]
+
+
+def test_a_module_that_inductor_has_compiled_stays_behind(switch_to):
+    import importlib.util
+    import sys
+    import types
+
+    from torch._inductor.codecache import code_hash, get_path
+
+    # Compiling a real one takes half a minute. Inductor lists it like this, under a package that does not exist.
+    digest = code_hash("a kernel")
+    compiled = sys.modules[f"{digest}.kernel"] = types.ModuleType(f"{digest}.kernel")
+    compiled.__file__ = get_path(digest, "main.so")[2]
+    compiled.__spec__ = importlib.util.spec_from_file_location(compiled.__name__, compiled.__file__)
+    compiled.__loader__ = compiled.__spec__.loader
+    del compiled
+    switch_to("a worker")
+    assert f"{digest}.kernel" not in sys.modules
