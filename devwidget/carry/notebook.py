@@ -81,7 +81,7 @@ class Notebook:
             with contextlib.suppress(DeviceError):  # an earlier switch has dropped it
                 if (
                     path in variables
-                    or changes.has_work_at(path)
+                    or changes.has_piece(path)
                     or type(paths.resolve(path, moving).value) is not Placeholder
                 ):
                     left[path] = "--drop"

@@ -51,9 +51,7 @@ class SnapshotMaker:
         try:
             with contextlib.ExitStack() as undo:
                 variables, dropped = dict(moving), self._values_at(left)
-                for path in itertools.filterfalse(
-                    changes.has_work_at, left.keys() - self.shell.user_ns.keys()
-                ):
+                for path in itertools.filterfalse(changes.has_piece, left.keys() - self.shell.user_ns.keys()):
                     with contextlib.suppress(DeviceError):  # its variable is left whole
                         undo.callback(paths.cut(paths.resolve(path, variables), left[path], variables))
                 return self._pack(variables, left, stand_ins, dropped)

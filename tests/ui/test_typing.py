@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from devwidget.selection import inventory, syntax
-from devwidget.selection.preferences import COMMANDS, GUARD_MODES, LATER_COMMANDS, Preferences
+from devwidget.selection.preferences import RESERVED_COMMANDS, GUARD_MODES, UNRESERVED_COMMANDS, Preferences
 from devwidget.ui import completion
 
 VARIABLES = """
@@ -114,7 +114,7 @@ def test_help_only_prints(kernel, cell, expected):
 
 
 def test_each_command_has_help_that_starts_nothing(host):
-    for word in (*COMMANDS, *LATER_COMMANDS, "setup"):
+    for word in (*RESERVED_COMMANDS, *UNRESERVED_COMMANDS, "setup"):
         assert f"%device {word}" in host.run(f"%device {word} --help").stdout
     assert completed(host, "%device INT") == ["%device interpreter"]
     assert host.descendants() == []
@@ -125,7 +125,7 @@ def test_each_command_has_help_that_starts_nothing(host):
 
 
 def test_the_table_has_each_command():
-    assert {form.word for form in syntax.FORMS} == {"", "setup", *COMMANDS, *LATER_COMMANDS}
+    assert {form.word for form in syntax.FORMS} == {"", "setup", *RESERVED_COMMANDS, *UNRESERVED_COMMANDS}
 
 
 def test_tab_does_not_wait_for_a_driver(monkeypatch):

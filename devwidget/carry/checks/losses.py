@@ -25,7 +25,7 @@ def refuse_unsaved_work(unsaved: Mapping[str, str], state: Pieces) -> None:
         if label in state and carriers.named(state[label].carrier).holds_work(state[label].key)
     }
     for label in work:
-        if not changes.has_work_at(label):  # so no path can drop it
+        if not changes.has_piece(label):  # so no path can drop it
             raise DeviceError(f"{label} cannot move: {work[label]}")
     if work:
         raise UnmovableVariables(work)

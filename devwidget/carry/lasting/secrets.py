@@ -81,14 +81,18 @@ class Secrets:
 
     def pieces(self, snapshot: Snapshot) -> list[str]:
         """Return the labels of the changes to libraries that have a known secret."""
-        records = {entry.record for entry in snapshot.manifest.entries if changes.is_followed(entry.key)}
+        records = {
+            entry.record
+            for entry in snapshot.manifest.entries
+            if entry.carrier and changes.has_piece(entry.name)
+        }
         if not self._records_with_secrets(snapshot, records):
             return []
         captured = changes.CARRIER.capture(self._shell, self._variables).items()
         return [
             key.label
             for key, piece in captured
-            if changes.is_followed(key) and any(map(self._has_secret, _with_parts(piece)))
+            if changes.has_piece(key.label) and any(map(self._has_secret, _with_parts(piece)))
         ]
 
     def _records_with_secrets(self, snapshot: Snapshot, among: Iterable[int]) -> set[int]:

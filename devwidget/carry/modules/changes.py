@@ -100,13 +100,9 @@ def with_cure(key: StateKey, failure: str) -> str:
     return f"{failure}; {_CURE}" if key.kind == _SETTING else failure
 
 
-def is_followed(key: StateKey) -> bool:
-    return key in _followed
-
-
-def has_work_at(path: str) -> bool:
-    """Whether a library holds work of the user's at this path, which `--drop` takes."""
-    return is_followed(_key(path, is_work=True))
+def has_piece(name: str) -> bool:
+    """Whether a snapshot would list a change under this name, by which it can be dropped."""
+    return any(key.label == name for key in _followed)
 
 
 def shared_holders(variables: Mapping[str, object]) -> dict[int, tuple[Any, ...]]:

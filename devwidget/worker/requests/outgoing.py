@@ -50,7 +50,7 @@ class Choice(Struct, frozen=True):
         # Dropping what an earlier switch has dropped is no mistake.
         gone = [name for name in agent.notebook.notes.left if name not in variables]
         for path in self.drop:
-            if paths.root_of(path) not in (*self.elsewhere, *gone) and not changes.has_work_at(path):
+            if paths.root_of(path) not in (*self.elsewhere, *gone) and not changes.has_piece(path):
                 paths.resolve(path, variables)
         keep, to_change = (
             [path for path in named if paths.root_of(path) not in self.elsewhere]

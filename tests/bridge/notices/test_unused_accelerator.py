@@ -10,7 +10,7 @@ pytestmark = needs("torch", "pandas")
 
 NOTEBOOK = """
 import devwidget, os, pandas, time, torch
-from devwidget.frameworks.torch import unused
+from devwidget.bridge.notices import unused
 unused._ENOUGH_SECONDS = 0.8
 inferred = torch.ones(1, device=devwidget.infer_device()).device
 device = "cpu"

@@ -166,10 +166,10 @@ def test_a_session_keeps_a_notebook_from_parking_by_itself(start):
     kernel = start("import lab\n%device cpu")
     losses = """
 from devwidget.worker.agent import current_agent
-from devwidget.worker.requests import keeping, outgoing
+from devwidget.worker.requests import outgoing, parking
 def losses():
     choice = outgoing.Choice(None, [], [], [])
-    return keeping._losses(choice.pack(current_agent(), keeping.Purpose.PARKING, keeping.StandIns.FOR_ALIVE))
+    return parking._losses(choice.pack(current_agent(), parking.Purpose.PARKING, parking.StandIns.FOR_ALIVE))
 """
     kernel.run(f"{losses}\nlab.connect()")
     assert [loss.partition(" (")[0] for loss in kernel.value("losses()")] == [
