@@ -34,7 +34,6 @@ _LIBRARIES = {
     "jax": ("carriers.jax.carrier", "jax._src"),
     "torch": ("carriers.torch.carrier", "torch._C"),
     "triton": ("carriers.libraries.triton", "triton.runtime.jit", "triton.runtime.autotuner"),
-    "cupy": ("carriers.libraries.cupy", "cupy.cuda", "cupy.random"),
     "numpy": ("carriers.libraries.numpy", "numpy.lib"),
     "pandas": ("carriers.libraries.pandas", "pandas.core"),
     "matplotlib": ("carriers.libraries.matplotlib", "matplotlib.rcsetup"),
@@ -137,7 +136,6 @@ def arrays_in(value: object, carriers: Collection[Carrier]) -> Iterator[tuple[ob
         for carrier in carriers:
             if facts := carrier.facts(part):
                 yield part, carrier, facts
-                break
 
 
 def arrays_among(objects: Iterable[object]) -> Iterator[tuple[object, Carrier, ArrayFacts]]:

@@ -25,9 +25,6 @@ DEFAULT = "jax"
 """The framework that `to_device` uses unless it is told another."""
 ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (Jax(), TORCH, XLA)}
 
-ONLY_ON_CARDS = {"cupy": ("cuda", "rocm")}
-"""The libraries whose arrays need one of these kinds of hardware, and elsewhere wait on the CPU."""
-
 PRELOADABLE = (
     *("numpy", "torch", "torch._dynamo", "torch_xla", "jax", "optax", "flax"),
     *("scipy", "pandas", "sklearn", "matplotlib.pyplot"),

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from ...core.target import Target, device_type, folded
-from ...frameworks import ADAPTERS, ONLY_ON_CARDS, TORCH
+from ...frameworks import ADAPTERS, TORCH
 from ..api import HOST, Cause, Item, Landing, Reason
 
 KEPT = Reason("kept on the host by --keep", Cause.KEPT)
@@ -69,8 +69,6 @@ def landings(items: Sequence[Item], source: DeviceMap, destination: DeviceMap) -
 
 
 def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
-    if item.framework in ONLY_ON_CARDS:
-        return _on_its_card(item, destination)
     if item.framework not in ADAPTERS:
         return Landing()
     old, new = source.device(item.framework), destination.device(item.framework)
@@ -101,16 +99,6 @@ def _landing(item: Item, source: DeviceMap, destination: DeviceMap) -> Landing:
     return _onto(
         item, item.home or new, new, destination, f"moved by the switch to {destination.name or new}"
     )
-
-
-def _on_its_card(item: Item, destination: DeviceMap) -> Landing:
-    """Place an array that exists only on cards. A process that has selected no device sees all cards."""
-    own_card = item.home or item.origin
-    if item.kept:
-        return Landing("cpu", HOST, KEPT)
-    if destination.name is None or destination.hardware in ONLY_ON_CARDS[item.framework]:
-        return Landing(folded(own_card, destination.cards))
-    return Landing("cpu", own_card)
 
 
 def belongs_on_accelerator(item: Item, source: DeviceMap) -> bool:
