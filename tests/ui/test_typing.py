@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from devwidget.selection import inventory, syntax
-from devwidget.selection.preferences import RESERVED_COMMANDS, GUARD_MODES, UNRESERVED_COMMANDS, Preferences
+from devwidget.selection.preferences import GUARD_MODES, RESERVED_COMMANDS, UNRESERVED_COMMANDS, Preferences
 from devwidget.ui import completion
 
 VARIABLES = """

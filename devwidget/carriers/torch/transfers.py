@@ -14,7 +14,8 @@ from ...carry.api import memory_at
 from ...core.platform import files
 from ...frameworks.torch.adapter import started_backend
 
-SMALLEST_STAGED = 1 << 20
+_PINNED_SIZES = range(1 << 20, (8 << 20) + 1)
+"""A smaller copy gains nothing, and torch would keep a larger buffer locked in memory for good."""
 
 
 def fetch_part(whole: Any, offset: int, nbytes: int) -> memoryview:
@@ -38,7 +39,7 @@ def _wait_for(device: Any) -> None:
 
 def _staging(nbytes: int) -> Any:
     with contextlib.suppress(RuntimeError):  # pinning takes some of the card's memory, which may be full
-        return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=nbytes >= SMALLEST_STAGED)
+        return torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=nbytes in _PINNED_SIZES)
     return torch.empty(nbytes, dtype=torch.uint8, device="cpu")
 
 

@@ -48,7 +48,7 @@ class FrontEnd(Protocol):
     """The relay, as the session sees it. Any thread may call."""
 
     def connect(self, worker: WorkerProcess | None, carried_comms: Mapping[str, str] | None) -> None:
-        """Send cells to this worker from now on, or in none.
+        """Send cells to this worker from now on, or to none.
 
         `carried_comms` gives the target of each comm that has come along. With None, the notebook is parked,
         and its widgets wait.
