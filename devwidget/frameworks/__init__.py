@@ -7,6 +7,7 @@ A new framework is one `Adapter` and one entry here. Its objects follow a switch
 import re
 import sys
 from collections.abc import Mapping
+from importlib.machinery import EXTENSION_SUFFIXES
 
 from ..core.target import Target
 from .adapter import Adapter
@@ -50,7 +51,9 @@ def is_generated(name: str) -> bool:
     if name == "_remote_module_non_scriptable":
         return True
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return isinstance(file, str) and _IN_COMPILERS_CACHE.search(file) is not None
+    # A wrong guess must lose nothing, and only a module of Python source would have gone by value.
+    is_compiled = isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))
+    return is_compiled and _IN_COMPILERS_CACHE.search(str(file)) is not None
 
 
 def imported() -> list[Adapter]:

@@ -201,3 +201,17 @@ def test_a_module_that_inductor_has_compiled_stays_behind(switch_to):
     del compiled
     switch_to("a worker")
     assert f"{digest}.kernel" not in sys.modules
+
+
+def test_a_module_of_the_users_follows_from_a_folder_that_is_named_like_a_digest(switch_to):
+    import sys
+
+    os.mkdir(folder := os.path.abspath("a" * 52))
+    with open(os.path.join(folder, "in_a_long_folder.py"), "w") as file:
+        file.write("calls = 0")
+    sys.path.append(folder)
+    import in_a_long_folder
+
+    in_a_long_folder.__dict__.update(calls=3)
+    switch_to("a worker")
+    assert in_a_long_folder.calls == 3
