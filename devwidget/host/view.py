@@ -27,9 +27,14 @@ class Activity(enum.StrEnum):
 
     def doing(self, goal: str) -> str:
         """Return the words that open the line of progress."""
-        return (
-            f"Switching to {goal}" if self is Activity.SWITCH else f"{self.removesuffix('e').capitalize()}ing"
-        )
+        return {
+            Activity.SWITCH: f"Switching to {goal}",
+            Activity.PARK: "Parking",
+            Activity.WAKE: "Waking",
+            Activity.SAVE: "Saving",
+            Activity.LOAD: "Loading",
+            Activity.RECOVER: "Recovering",
+        }[self]
 
 
 def announcement(target: str | None) -> Json:

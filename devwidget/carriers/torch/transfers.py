@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from ...carry.api import memory_at
+from ...carry.snapshot import blocks
 from ...core.platform import files
 from ...frameworks.torch.adapter import started_backend
 
-_PINNED_SIZES = range(1 << 20, (8 << 20) + 1)
+_PINNED_SIZES = range(1 << 20, blocks.PIECE + 1)
 """A smaller copy gains nothing, and torch would keep a larger buffer locked in memory for good."""
 
 

@@ -7,7 +7,7 @@ import collections
 import functools
 import gc
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,7 +59,7 @@ class Steering:
     def _is_recorded(self, mention: Mention) -> bool:
         """Whether a mention's owner is an entry of a list, set, dict or table."""
         if (variable := root_of(mention.label)) not in self._entries:
-            self._entries[variable] = set(map(id, _entries_within(self.sharers(variable))))
+            self._entries[variable] = _ids_of_entries(self.sharers(variable))
         return not self._entries[variable].isdisjoint(
             (id(mention.owner), id(own_dict(mention.owner) or mention.owner))
         )
@@ -117,10 +117,18 @@ def _has_own_hash(kind: Any) -> bool:
     return kind.__hash__ not in (None, object.__hash__)
 
 
-def _entries_within(roots: Iterable[object]) -> Iterator[object]:
-    """Yield each key, value and element of each list, set, dict and table in the roots, however deep."""
-    for holder in walk(roots, lambda holder: [*_entries(holder), *_other_parts(holder)]):
-        yield from _entries(holder)
+def _ids_of_entries(roots: Iterable[object]) -> set[int]:
+    """Return the id of each key, value and element of each list, set, dict and table in the roots."""
+    ids: set[int] = set()
+
+    def note_entries(holder: object) -> list[object]:
+        entries = _entries(holder)
+        ids.update(map(id, entries))
+        return [*entries, *_other_parts(holder)]
+
+    for _ in walk(roots, note_entries):
+        pass
+    return ids
 
 
 def _entries(value: Any) -> list[object]:
