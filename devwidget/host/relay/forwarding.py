@@ -32,11 +32,11 @@ class Forwarder:
 
         `changes` replace parts of the message. With `ident`, the request may ask that client for input.
         """
-        link = self.worker.link
-        reply = link.request(channel, self._translated({**request, **changes}), needs_idle=channel == "shell")
-        if ident is not None:
-            self._asking[request["msg_id"]] = ident
-            reply.add_done_callback(lambda _: self._stop_asking(request["msg_id"]))
+        message = self._translated({**request, **changes})
+        # Before it is sent, or a quick worker's question would find nobody to ask.
+        self._asking[request["msg_id"]] = ident
+        reply = self.worker.link.request(channel, message, needs_idle=channel == "shell")
+        reply.add_done_callback(lambda _: self._stop_asking(request["msg_id"]))
         return reply
 
     def send(self, request: Json) -> None:
