@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ..core.errors import DeviceError, closest
 from ..core.modules import is_users
-from ..core.walk import ATOMS, attributes, own_dict
+from ..core.walk import ATOMS, attributes, is_globals, own_dict
 from .modules import own_modules
 from .pickling.placeholders import Placeholder
 
@@ -117,7 +117,7 @@ def _is_border(value: Any) -> bool:
     if issubclass(kind, type):
         return not is_users(value.__module__)
     if kind is dict:
-        return "__builtins__" in value
+        return is_globals(value)
     is_kernels = str(kind.__module__).startswith(("IPython", "ipykernel")) or kind.__name__.endswith("Logger")
     return issubclass(kind, types.ModuleType | types.FrameType) or (
         is_kernels and not is_users(kind.__module__)

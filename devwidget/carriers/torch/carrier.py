@@ -43,7 +43,7 @@ from . import (
 )
 from .random_states import RandomStates
 from .tensors import storage_key, tensor_keys, trainable_keys
-from .training import Training
+from .training import DATASET_CONTENTS, Training
 
 _ALLOWS_ITS_OWN = re.compile(r"torch\.(nested|distributed|_dynamo)\b")
 _OPERATORS = StateKey("operators", "your operators from torch.library")
@@ -183,7 +183,7 @@ def _reduce_dataset(dataset: Any, packing: Packing) -> Any:
 
     for value in reachable_by_code(dataset, training.searched, skip=is_not_data):
         if issubclass(type(value), torch.Tensor):
-            packing.host_data[storage_key(value)] = Reason("Dataset contents stay on the host")
+            packing.host_data[storage_key(value)] = DATASET_CONTENTS
     if vars(dataset).get("_iterator") is not None and isinstance(dataset, torch.utils.data.DataLoader):
         # Persistent workers start again at the next epoch.
         return _NEW, (type(dataset),), {**vars(dataset), "_iterator": None}

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, dataloader
 
-from ...carry.api import Alive, Packing, Reason, Reducer, blank, rebuilder
+from ...carry.api import Alive, Packing, Reducer, blank, rebuilder
 from ...carry.reducer_helpers import built, on_release
 from ...core.platform.forks import in_fork
 from ...core.walk import reachable
 from .tensors import storage_key
+from .training import DATASET_CONTENTS
 
 _NOUN = "data loader's iterator"
 _MOST_STEPS = 10_000_000
@@ -156,7 +157,7 @@ def _reduce_with_workers(iterator: Any, packing: Packing) -> Any:
         on_release(packing, iterator._shutdown_workers)
     for value in reachable(state["_ready"]):
         if isinstance(value, torch.Tensor):
-            packing.host_data[storage_key(value)] = Reason("Dataset contents stay on the host")
+            packing.host_data[storage_key(value)] = DATASET_CONTENTS
     return built(blank, (type(iterator),), state, _finish_with_workers)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from ...carry.api import Cause, Packing, Reason
 
+DATASET_CONTENTS = Reason("Dataset contents stay on the host")
 _LOADERS_MODEL = Reason("a data loader runs this model, on the host", Cause.LOADERS_MODEL)
 
 

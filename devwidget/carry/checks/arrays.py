@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ... import carriers
-from ...core.walk import ATOMS, is_plumbing, own_dict, walk
+from ...core.walk import ATOMS, is_globals, is_plumbing, own_dict, walk
 from .. import paths
 from ..api import LOADING, Describer, Packing, Traits, rebuilder
 from ..paths import Place, Step
@@ -123,7 +123,7 @@ class _Search:
         if id(value) in self._seen:
             return False
         if kind is dict:
-            return "__builtins__" not in value and not ATOMS.issuperset(map(type, value.values()))
+            return not is_globals(value) and not ATOMS.issuperset(map(type, value.values()))
         if kind in (list, tuple):
             return not ATOMS.issuperset(map(type, value))
         return not (kind in self._handled or issubclass(kind, _CODE) or is_plumbing(value))

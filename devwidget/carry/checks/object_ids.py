@@ -13,7 +13,16 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...core.modules import is_library, is_users
-from ...core.walk import ATOMS, attributes, for_each_class, is_plumbing, own_dict, walk, with_pauses
+from ...core.walk import (
+    ATOMS,
+    attributes,
+    for_each_class,
+    is_globals,
+    is_plumbing,
+    own_dict,
+    walk,
+    with_pauses,
+)
 from ..api import Packing
 from ..pickling.pickler import Pickler
 
@@ -95,14 +104,18 @@ def _holders(variables: Mapping[str, object], ids: set[int]) -> list[str]:
 def _contents(root: object) -> Iterator[tuple[list[object], bool]]:
     """Yield what each object within `root` holds, nearest first, and whether a library keeps that private."""
     start: tuple[object, bool] = ([root], False)
-    for holder, is_private in walk(
-        [start], _holders_in, identity=lambda node: id(node[0]), nearest_first=True
-    ):
-        yield from _parts(holder, is_private)
+    held: list[tuple[list[object], bool]] = []
+    # The walk asks for the parts of the holder that it has just yielded, which are in `held` by then.
+    holders = walk(
+        [start], lambda _: _holders_among(held), identity=lambda node: id(node[0]), nearest_first=True
+    )
+    for holder, is_private in holders:
+        held = _parts(holder, is_private)
+        yield from held
 
 
-def _holders_in(node: tuple[object, bool]) -> Iterator[tuple[object, bool]]:
-    for parts, is_private in _parts(*node):
+def _holders_among(held: list[tuple[list[object], bool]]) -> Iterator[tuple[object, bool]]:
+    for parts, is_private in held:
         yield from ((part, is_private) for part in parts if type(part) not in ATOMS and not _is_border(part))
 
 
@@ -125,7 +138,7 @@ def _is_librarys(kind: type) -> bool:
 def _is_border(value: object) -> bool:
     """Whether a search stops at a value, which is pickled by name and leads to the whole process."""
     if type(value) is dict:
-        return "__builtins__" in value or value is vars(builtins)
+        return is_globals(value) or value is vars(builtins)
     if issubclass(type(value), type):
         return not is_users(value.__module__)
     return issubclass(type(value), types.ModuleType | types.FrameType) or is_plumbing(value)

@@ -70,19 +70,19 @@ def test_input_and_getpass_ask_the_front_end(kernel):
     assert kernel.collect(request).stdout == "Ada hunter2\n"
 
 
-SLOW_TO_GO_ON = """
+PAUSE_AFTER_SENDING = """
 import time
 from devwidget.host.processes.link import Link
-def request_and_dawdle(link, channel, message, request=Link.request, **options):
+def request_and_pause(link, channel, message, request=Link.request, **options):
     reply = request(link, channel, message, **options)
     time.sleep(0.5 * ("input" in message["content"].get("code", "")))
     return reply
-Link.request = request_and_dawdle
+Link.request = request_and_pause
 """
 
 
 def test_input_is_asked_for_when_the_worker_is_quicker_than_the_host(start_frameworkless):
-    kernel = start_frameworkless(f"exec({SLOW_TO_GO_ON!r}, {{}})", "%load_ext devwidget\n%device cpu")
+    kernel = start_frameworkless(f"exec({PAUSE_AFTER_SENDING!r}, {{}})", "%load_ext devwidget\n%device cpu")
     request = kernel.submit("print(input())")
     kernel.client.get_stdin_msg(timeout=30)
     kernel.client.input("Ada")
