@@ -21,6 +21,7 @@ from ..host.processes.worker import WorkerProcess
 from ..host.session.destinations import Context, NewWorker
 from ..host.session.move import Failed, Move, Origin
 from ..host.session.states import InHost
+from ..host.templates.source import Borrowed
 from ..selection import inventory
 from ..selection.preferences import Preferences
 from ..selection.request import OWN_ENVIRONMENT, Request
@@ -49,11 +50,13 @@ class _PrintedProgress(Progress):
 
 
 def new_worker(request: Request, preferences: Preferences) -> NewWorker:
-    return NewWorker(request, Context(preferences, working_folder(), _PrintedProgress()))
+    templates = Borrowed(current_agent().templates_folder())
+    return NewWorker(request, Context(preferences, working_folder(), _PrintedProgress(), templates=templates))
 
 
 class Caller:
     def __init__(self, request: Request) -> None:
+        current_agent().note_typed_command()  # so that there is a template for the next call
         preferences = current_agent().preferences
         request = preferences.expand(request)
         request = replace(request, kernel=None) if request.kernel == OWN_ENVIRONMENT else request

@@ -40,13 +40,13 @@ _MISSING = object()
 class Notebook:
     """One shell's variables, with what earlier switches have noted about them."""
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, libraries: list[str] | None = None) -> None:
         self._shell = shell
         self.notes = Notes()
         """What earlier switches have done to the notebook."""
         self.setup_cells = SetupCells(shell)
-        self.libraries: list[str] = []
-        """The libraries that a spare may have imported."""
+        self.libraries = [] if libraries is None else libraries
+        """The libraries that a template may have imported."""
         self._leftovers: dict[str, object] = {}
         """In a host that the notebook has left, the hidden variables that its patches to libraries need."""
 
@@ -94,20 +94,17 @@ class Notebook:
             self._shell, self.notes, self.setup_cells, source, keep, purpose, starters, self.libraries
         )
 
-    def note_libraries(self, starters: Collection[str]) -> list[str]:
-        """Return the libraries that the next process would import.
-
-        It will, even if their objects are gone.
-        """
+    def note_libraries(self, starters: Collection[str]) -> None:
+        """Note the libraries that the next process would import. It will, even if their objects are gone."""
         variables = self.variables()
         modules = own_modules.find(variables.values())
         codes = sources.of_notebook(self._shell, modules.values())
         fresh_copy.begin(codes)
         in_use = imports.libraries_in_use(codes, variables, modules, self.libraries)
-        self.libraries = imports.worth_preloading(in_use)
         homes = {name.partition(".")[0] for name in imports.homes_of(variables)}
         unneeded = set(starters) - {*homes, *frameworks.PACKAGES, *imports.packages_among(variables)}
-        return [name for name in self.libraries if name.partition(".")[0] not in unneeded]
+        needed = (name for name in imports.worth_preloading(in_use) if name.partition(".")[0] not in unneeded)
+        self.libraries[:] = needed
 
     def preview(
         self, snapshot: Snapshot, destination: DeviceMap, asked: Retargeting

@@ -11,7 +11,7 @@ import msgspec
 
 from . import errors
 
-VERSION = 10
+VERSION = 11
 REQUEST, REPLY, EVENT = "devwidget_request", "devwidget_reply", "devwidget_event"
 METADATA = "devwidget"
 Json = dict[str, Any]

@@ -4,33 +4,40 @@ import contextlib
 import json
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..core import interrupts
 from ..core.children import end_group, last_words, own_group, python_command
 from ..core.environment import TIMEOUT_ADVICE
 from ..core.errors import DeviceError, DeviceTimeout
-from ..core.platform import processes
+from ..core.platform import files, processes
+from ..core.platform.kept_forks import Child
 
 _MAIN = "devwidget.frameworks.probe_main"
+Launcher = Callable[[Mapping[str, str], tuple[str, str, str]], Child | None]
+"""A quicker way to start a probe, given its environment and its streams' paths. It may return None."""
 
 
 class Probe:
     """One question for a short-lived process, which may crash or hang without harm to this one."""
 
     def __init__(
-        self, what: str, question: Mapping[str, Any], env: Mapping[str, str], main: str = _MAIN
+        self,
+        what: str,
+        question: Mapping[str, Any],
+        env: Mapping[str, str],
+        main: str = _MAIN,
+        launcher: Launcher = lambda *_: None,
     ) -> None:
         self._what, self._env = what, env
-        self._answer = tempfile.TemporaryFile()  # noqa: SIM115
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        with tempfile.TemporaryFile("w+") as question_file:
-            json.dump(question, question_file)
-            question_file.seek(0)
-            self._process = processes.start_group(
-                python_command(main), stdin=question_file, stdout=self._answer, stderr=self._log, env=env
-            )
+        self._question, self._answer, self._log = (tempfile.TemporaryFile() for _ in range(3))  # noqa: SIM115
+        self._question.write(json.dumps(question).encode())
+        self._question.seek(0)
+        streams = (files.path_of(self._question), files.path_of(self._answer), files.path_of(self._log))
+        self._process: Child = launcher(env, streams) or processes.start_group(
+            python_command(main), stdin=self._question, stdout=self._answer, stderr=self._log, env=env
+        )
         own_group(self._process.pid)
 
     @property
@@ -66,5 +73,5 @@ class Probe:
         if not self._log.closed:
             end_group(self._process.pid)
             self._process.wait()
-            self._answer.close()
-            self._log.close()
+            for file in (self._question, self._answer, self._log):
+                file.close()

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 
 from ..core import debugger, interrupts
 from ..core.errors import DeviceError
@@ -15,20 +16,21 @@ class CheckAhead:
     A success goes into the cache. A failure is found again, and told, by the switch that meets it.
     """
 
-    def __init__(self, verification: Verification, *, is_on_cpu: bool) -> None:
+    def __init__(self, verification: Verification, on_end: Callable[[], object], *, is_on_cpu: bool) -> None:
         self._verification, self.keys = verification, verification.open_keys
         self.is_done = threading.Event()
         self._is_on_cpu, self._is_paused = is_on_cpu, False
         verification.begin()
         self._set_background(True)
-        debugger.unseen_thread("devwidget check", self._collect)
+        debugger.unseen_thread("devwidget check", self._collect, on_end)
 
-    def _collect(self) -> None:
+    def _collect(self, on_end: Callable[[], object]) -> None:
         try:
             with contextlib.suppress(DeviceError):
                 self._verification.failures()
         finally:
             self.is_done.set()
+            on_end()
 
     def _set_background(self, background: bool) -> None:
         for group in self._verification.groups:

@@ -1,15 +1,18 @@
 """Checking a target with a real computation, in probe processes."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
 
-from .. import frameworks
+from .. import frameworks, hardware
 from ..core import cache, environment
 from ..core.errors import DeviceError, DeviceTimeout
 from ..core.target import Target
 from ..core.text import some
 from ..frameworks import ADAPTERS
-from ..frameworks.probes import Probe
+from ..frameworks.probes import Launcher, Probe
+from . import inventory
+from .preferences import Preferences
 from .resolve import without
 from .settings import SETTINGS
 
@@ -32,10 +35,15 @@ class Verification:
         in_use: Collection[str],
         *,
         afresh: bool = False,
-        begins: bool = True,
+        is_ahead: bool = False,
+        launcher: Launcher = lambda *_: None,
         under_way: UnderWay = lambda _: None,
     ) -> None:
-        """With `afresh`, an accelerator is checked even if it has worked before."""
+        """With `afresh`, an accelerator is checked even if it has worked before.
+
+        A check that `is_ahead` of any request waits for `begin`, and takes a card only for what is in use.
+        """
+        self._is_ahead, self._launcher = is_ahead, launcher
         self._target, self._in_use, self._users_env = target, in_use, env
         self._env = self._env_for(target)
         self._timeout = environment.start_timeout(self._env)
@@ -44,7 +52,7 @@ class Verification:
         trusts_cache = target.on_cpu or not afresh
         self._open = [name for name, key in self._keys.items() if not (trusts_cache and cache.recall(key))]
         self._begun_ahead = {name: wait for name in self._open if (wait := under_way(self._keys[name]))}
-        if begins:
+        if not is_ahead:
             self.begin()
 
     def _env_for(self, target: Target) -> dict[str, str]:
@@ -56,11 +64,22 @@ class Verification:
         """Return a framework's cache key, which all specs that mean the same to that framework share."""
         target = self._target
         if target.cards and not target.is_xla:
-            target = replace(target, name=target.hardware)
+            target = self._for_like_cards(target)
         if target.count and target.count <= _MOST_ALIKE_COUNT:
             env = {key: value for key, value in target.env.items() if key not in _COUNTS}
             target = replace(target, env=env, count=1 if ADAPTERS[name].counts_devices(target.name) else None)
         return cache.key(_question(name, target), self._env_for(target))
+
+    def _for_like_cards(self, target: Target) -> Target:
+        """Put the cards' models in the place of the cards, so that one card's check answers for its like."""
+        vendor = hardware.vendor_of(target.hardware)
+        env = {name: value for name, value in target.env.items() if name not in vendor.hide()}
+        return replace(target, name=target.hardware, cards=self._models, first_card=0, env=env)
+
+    @functools.cached_property
+    def _models(self) -> list[str]:
+        cards = inventory.cards_of(self._target, Preferences(env={}), wait=False)
+        return sorted({card.name for card in cards}) or self._target.cards
 
     @property
     def open_keys(self) -> set[str]:
@@ -78,13 +97,15 @@ class Verification:
 
     def _probe(self, name: str) -> Probe:
         if name not in self._probes:
-            self._probes[name] = Probe(f"{name}'s check", _question(name, self._target), self._env)
+            self._probes[name] = Probe(
+                f"{name}'s check", _question(name, self._target), self._env, launcher=self._launcher
+            )
         return self._probes[name]
 
     def _frameworks(self) -> list[str]:
         target = self._target
         if not target.on_cpu:
-            return target.frameworks
+            return [name for name in target.frameworks if name in self._in_use or not self._is_ahead]
         return [name for name in target.frameworks if ADAPTERS[name].checks_on_cpu(target, self._in_use)]
 
     def result(self) -> Target:

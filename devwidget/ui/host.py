@@ -16,11 +16,12 @@ from ..host.view import TARGET, View, announcement
 from ..selection.commands import ShowDevices
 from ..worker import background
 from ..worker.agent import replace_agent
-from ..worker.events import Event, NoticeRaised
+from ..worker.events import Event, Needs, NoticeRaised
 
 if TYPE_CHECKING:
     from ..host.relay.output import CellOutput
     from ..host.relay.relay import Relay
+    from ..host.templates.pool import TemplatePool
     from .lab import Lab
     from .panel import Panel
 
@@ -35,6 +36,7 @@ class Host:
         self._kernel = shell.kernel
         self._view = View()
         self._relay: Relay | None = None
+        self._templates: TemplatePool | None = None
         self._panel: Panel | None = None
         self._lab: Lab | None = None
         self._lock = threading.RLock()
@@ -81,6 +83,7 @@ class Host:
             patches.set(kernel.control_handlers, kind, self._on_control)
         patches.set(kernel.comm_manager.targets, TARGET, self._open_lab_comm)
         patches.later(lambda: self._lab.close() if self._lab else None)
+        patches.later(self._stop_expecting)
         if self._relay:
             self._relay.install(patches)
 
@@ -90,19 +93,43 @@ class Host:
             if self._relay is None:
                 from ..host.relay.relay import Relay
 
-                relay = Relay(self.agent, self._view, self)
+                relay = Relay(self.agent, self._view, self, self._pool())
                 relay.install(self.agent.patches)
                 self._relay = relay
             return self._relay
+
+    def _pool(self) -> "TemplatePool":
+        with self._lock, debugger.unseen():
+            if self._templates is None:
+                from ..host.templates.pool import TemplatePool
+
+                self._templates = TemplatePool()
+                self.agent.templates_folder = lambda: self._pool().folder
+            return self._templates
+
+    def _stop_expecting(self) -> None:
+        self._expects_switch = False
+        if self._templates and not (self._relay and self._relay.session.state.target):
+            self._templates.stop()
+
+    def wants_needs(self) -> bool:
+        return bool(self._templates and self._templates.is_expecting)
 
     def expect_switch(self) -> None:
         """Prepare for a switch once the cell has ended. A line in IPython's configuration has no request."""
         if self._kernel.get_parent("shell") and not self._expects_switch:
             self._expects_switch = True
+            if not spares_are_off(os.environ):  # at once, since this very cell may import the libraries
+                pool = self._pool()
+                pool.set_busy(True)
+                pool.note_needs(self.agent.needs())
+                pool.expect()
             self._kernel.io_loop.call_later(_AFTER_CELL_SECONDS, self._prepare_for_switch)
 
     def _prepare_for_switch(self) -> None:
         self._expects_switch = self.agent.installed and not spares_are_off(os.environ)
+        if self._templates:
+            self._templates.set_busy(False)
         if self._expects_switch:
             with contextlib.suppress(DeviceError):  # this kernel cannot switch
                 self.relay.choices.expect()
@@ -131,7 +158,9 @@ class Host:
         return self._relay is not None and self._relay.session.runs_in_host
 
     def tell(self, event: Event) -> None:
-        if isinstance(event, NoticeRaised):
+        if isinstance(event, Needs):
+            self._pool().note_needs(event)
+        elif isinstance(event, NoticeRaised):
             self._view.add_notice(event.notice)
         else:
             self.relay.session.hear(event, self._kernel.get_parent("shell"))

@@ -56,7 +56,9 @@ def status_table(status: Status, *, with_headline: bool = True, lasts: bool = Fa
     if spare := status.spare:
         packages = dict.fromkeys(name.partition(".")[0] for name in spare.get("modules", ()))
         detail = spare.get("reason") or some(packages) or "no library imported"
-        notes.append(f"Spare worker: {spare['state']} ({detail})")
+        notes.append(f"Template for the next worker: {spare['state']} ({detail})")
+        if why := spare.get("why_no_forks"):
+            notes.append(f"Each switch uses up a template, since {why}")
         notes += [
             f"Not imported ahead: {name}, which {why}" for name, why in spare.get("left_out", {}).items()
         ]

@@ -28,9 +28,11 @@ from ..guard.guard import Guard
 from ..selection.preferences import Preferences
 from ..selection.settings import CHOOSERS
 from .background import Background
-from .events import NamesChanged, NoticeRaised, Owner, ProcessState, StateChanged
+from .events import NamesChanged, Needs, NoticeRaised, Owner, ProcessState, StateChanged
+from .following import Follower
 from .handover import Handovers
 from .status import read_status
+from .template.messages import Imports
 
 if TYPE_CHECKING:
     from ..carry.notebook import Notebook
@@ -55,6 +57,9 @@ class Agent:
         self._background = Background(shell, is_worker=self.is_worker)
         self.guard = Guard(self._show, self._here, self.publish, in_notebook=shell is not None)
         self.bridging = Bridging(self)
+        self.follower = Follower(self._publish_needs)
+        self.templates_folder: Callable[[], str | None] = lambda: None
+        """Return where the host's templates listen."""
         self.patches = Patches()
         self.installed = False
         self._published: object = None
@@ -100,7 +105,7 @@ class Agent:
     def notebook(self) -> "Notebook":
         from ..carry.notebook import Notebook
 
-        return Notebook(self.shell)
+        return Notebook(self.shell, self.follower.libraries)
 
     def install(self) -> None:
         if self.installed:
@@ -112,6 +117,7 @@ class Agent:
         if self.shell is not None:
             fresh_copy.watch(self.patches, is_untouched=self.is_worker or sources.only_imports(self.shell))
             exit_handlers.watch(self.patches)
+            self.follower.install(self.patches)
             self._follow_cells()
             if not (self.is_worker or "notebook" in vars(self)):  # which a save may have given any names
                 front_end_names.hide_earlier(self.shell)
@@ -242,6 +248,18 @@ class Agent:
             working_folder(),
             guard.unseen,
         )
+
+    def needs(self) -> Needs:
+        libraries, path = list(self.follower.libraries), list(map(os.fspath, sys.path))
+        imports = Imports(libraries, path, framework_options.capture(), len(sys.modules))
+        return Needs(
+            imports, self.preferences.with_writes({}), working_folder(), self.follower.set_by_imports
+        )
+
+    @debugger.unseen()
+    def _publish_needs(self) -> None:
+        if self.owner and self.owner.wants_needs():
+            self.owner.tell(self.needs())
 
     def _fingerprint(self) -> object:
         return (

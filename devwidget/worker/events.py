@@ -9,6 +9,7 @@ from msgspec import Struct
 from ..core.notices import Notice
 from ..core.status import FrameworkStatus, Status
 from ..selection.preferences import Preferences
+from .template.messages import Imports
 
 
 class ProcessState(Struct, frozen=True):
@@ -51,6 +52,16 @@ class ProcessState(Struct, frozen=True):
         return msgspec.structs.replace(self, status=status, unseen=[])
 
 
+class Needs(Struct, frozen=True, tag=True):
+    """What a process needs in order to take the notebook, whatever its device."""
+
+    imports: Imports
+    preferences: Preferences
+    folder: str | None
+    set_by_imports: dict[str, str]
+    """The user's variables that in truth a library has set, at its import."""
+
+
 class StateChanged(Struct, frozen=True, tag=True):
     state: ProcessState
 
@@ -67,7 +78,7 @@ class PanelRequested(Struct, frozen=True, tag=True):
     pass
 
 
-Event = StateChanged | NamesChanged | NoticeRaised | PanelRequested
+Event = Needs | StateChanged | NamesChanged | NoticeRaised | PanelRequested
 
 
 class Owner(Protocol):
@@ -76,5 +87,6 @@ class Owner(Protocol):
     is_worker: bool
 
     def wants_state(self) -> bool: ...
+    def wants_needs(self) -> bool: ...
     def tell(self, event: Event) -> None: ...
     def expect_switch(self) -> None: ...

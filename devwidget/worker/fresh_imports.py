@@ -9,7 +9,7 @@ from ..carry.modules.fresh_copy import tokens
 from ..carry.modules.sources import MISSING, Address
 from ..carry.modules.state_holders import Holder, sides
 from ..frameworks import probe_main
-from .preloading import Preloading
+from .template.preloading import Preloading
 
 
 def answer(question: dict[str, Any]) -> dict[str, Any]:

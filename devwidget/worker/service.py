@@ -2,13 +2,14 @@
 
 import contextlib
 import faulthandler
+import os
 import sys
 import threading
 from typing import Any
 
 import msgspec
 
-from ..core import debugger, interrupts, protocol
+from ..core import debugger, environment, interrupts, protocol
 from ..core.patches import Patches
 from ..core.protocol import Json
 from . import replies
@@ -47,6 +48,9 @@ class Service:
 
     def wants_state(self) -> bool:
         return True
+
+    def wants_needs(self) -> bool:
+        return not environment.spares_are_off(os.environ)
 
     def expect_switch(self) -> None:
         """A host with a worker does so already."""

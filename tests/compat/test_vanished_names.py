@@ -107,7 +107,7 @@ import jax
 def test_a_worker_does_not_start_if_it_would_listen_on_a_port(monkeypatch, tmp_path):
     monkeypatch.delattr("ipykernel.iostream.IOPubThread._setup_pipe_in")
     with pytest.raises(DeviceError, match="IOPubThread has no _setup_pipe_in"):
-        hardening.harden_worker(tmp_path)
+        hardening.harden_worker(lambda: tmp_path)
 
 
 def test_a_switch_names_what_ipykernel_lacks(host):

@@ -21,6 +21,7 @@ from ..pickling import definitions
 from . import compiled, own_modules
 from .sources import Address, Code
 
+IN_EVERY_WORKER = frozenset({*sys.stdlib_module_names, "devwidget", "IPython", "ipykernel"})
 _GLANCE_DEPTH, _MAX_GLANCED, _MAX_PARTS = 4, 2000, 50
 
 
@@ -94,12 +95,12 @@ def libraries_in_use(
 ) -> list[str]:
     """Return the modules to import, in the order of their first import, which some libraries depend on.
 
-    `noted` are the modules that a spare may have imported already.
+    `noted` are the modules that a template may have imported already.
     """
-    wanted = [module for code in codes for uses in code.uses for module in uses.imports]
+    wanted = [*noted, *(module for code in codes for uses in code.uses for module in uses.imports)]
     wanted += frameworks.PRELOADABLE  # so that a cold start and a warm one have the same imported
     wanted += [value.__name__ for value in variables.values() if type(value) is types.ModuleType]
-    wanted += [*noted, *worth_preloading(homes_of(variables))]
+    wanted += worth_preloading(homes_of(variables))
     return [name for name in dict.fromkeys(wanted) if name not in carried and is_imported_again(name)]
 
 
@@ -145,8 +146,7 @@ def _first_parts(value: Any) -> list[object]:
 
 def worth_preloading(modules: Iterable[str]) -> list[str]:
     """Return the installed libraries among some modules, without those that any worker has."""
-    usual = {*sys.stdlib_module_names, "devwidget", "IPython", "ipykernel"}
-    return [name for name in modules if name.partition(".")[0] not in usual and is_library(name)]
+    return [name for name in modules if name.partition(".")[0] not in IN_EVERY_WORKER and is_library(name)]
 
 
 def packages_among(variables: Mapping[str, object]) -> set[str]:

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from . import machine
 
@@ -73,6 +74,11 @@ def private_transport(path: Path) -> dict[str, str]:
 def private_address(folder: Path) -> str:
     """Return a `multiprocessing` address: a socket in this private folder, or on Windows a named pipe."""
     return rf"\\.\pipe\{folder.name}" if machine.IS_WINDOWS else str(folder / "stream")
+
+
+def path_of(file: IO[Any]) -> str:
+    """Return the path by which this user's other processes open a nameless file, on Linux."""
+    return str(PROC / str(os.getpid()) / "fd" / str(file.fileno()))
 
 
 def memory_file() -> tuple[io.FileIO, str] | None:

@@ -12,7 +12,7 @@ def host_memory() -> tuple[int, int]:
     """Available and total bytes, within the limits of a container or a batch job."""
     system = psutil.virtual_memory()
     available, total = system.available, system.total
-    for folder in _control_groups():
+    for folder in control_groups():
         for limit_file, used_file, cache_key in (
             ("memory.max", "memory.current", "inactive_file"),
             ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -41,7 +41,7 @@ def own_bytes(pid: int) -> int | None:
     return used.rss - getattr(used, "shared", 0)
 
 
-def _control_groups() -> set[Path]:
+def control_groups() -> set[Path]:
     folders = {CGROUP, CGROUP / "memory"}
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

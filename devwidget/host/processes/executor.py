@@ -3,15 +3,16 @@
 import abc
 import contextlib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ...carry.snapshot.spool import Readable, Size, Spool
 from ...core import children, debugger
 from ...core.errors import DeviceTimeout, describe
+from ...core.meter import Reading
 from ...core.text import some
 from ...worker.agent import Agent
 from ...worker.requests.base import WorkerRequest, Workspace
-from ...worker.requests.queries import GetState
+from ...worker.requests.queries import GetProgress, GetState
 from ...worker.requests.releasing import Discard, Release
 from .link import Listener, Message
 
@@ -23,13 +24,21 @@ class Routine(str):
     """A remark that belongs in a summary, but calls for no banner."""
 
 
+class Metered(Protocol):
+    """A process that can tell how far it has come."""
+
+    @property
+    def alive(self) -> bool: ...
+    def read_progress(self, then: Callable[[Reading | None], object]) -> None: ...
+
+
 class Progress:
     """The progress display of a move. This base class shows nothing."""
 
     def step(self, name: str, figures: str = "", fraction: float | None = None) -> None:
         """Show the present step. With `fraction`, there is a bar."""
 
-    def follow(self, executor: "Executor") -> None:
+    def follow(self, process: Metered) -> None:
         """Take the figures from this process, which has the work in hand now."""
 
     def expect(self, nbytes: int) -> None:
@@ -59,6 +68,9 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def ask_aside(self, request: WorkerRequest[R], then: Callable[[R], object]) -> None:
         """Perform a request beside the running cell, without waiting. `then` gets the result of a success."""
+
+    def read_progress(self, then: Callable[[Reading | None], object]) -> None:
+        self.ask_aside(GetProgress(), then)
 
     def ask_at_once(self, request: WorkerRequest[R]) -> R:
         """Perform a request even while the process's main thread is busy."""

@@ -18,6 +18,7 @@ from ...core.modules import current_shell
 from ...core.platform import machine
 from ...selection.settings import CHOOSERS
 from ...worker import host_classes
+from ...worker.launcher import TEMPLATE_OPTION
 from . import transport
 
 LOCAL = "local-provisioner"
@@ -79,6 +80,12 @@ def kernel_spec(name: str | None) -> KernelSpec:
         start = spec.argv.index("-m")
         spec.argv = [*spec.argv[:start], "-c", _LAUNCHER_IF_INSTALLED, *spec.argv[start + 2 :]]
     return spec
+
+
+def template_command(address: Path) -> list[str]:
+    """Return the command of a template for workers in this environment."""
+    replacements = {"-f": TEMPLATE_OPTION, "{connection_file}": str(address)}
+    return [replacements.get(word, word) for word in kernel_spec(None).argv]
 
 
 def provisioner_name(spec: KernelSpec) -> str:

@@ -26,13 +26,13 @@ class LocalWorker(WorkerProcess):
 
     @contextlib.contextmanager
     def expendable(self) -> Iterator[None]:
-        self.set_expendable(True)
+        self._set_expendable(True)
         try:
             yield
         finally:
-            self.set_expendable(False)
+            self._set_expendable(False)
 
-    def set_expendable(self, expendable: bool) -> None:
+    def _set_expendable(self, expendable: bool) -> None:
         if group := self.group:
             processes.set_expendable(group, expendable)
 

@@ -4,19 +4,22 @@ import asyncio
 import contextlib
 import functools
 import os
-import subprocess
 import threading
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from jupyter_client.connect import KernelConnectionInfo
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 
 from ...core import debugger
 from ...core.platform import processes
+from ...core.platform.kept_forks import Child
+from ...worker.template.messages import Run
 from . import launch
+from .forking import Spawn
 
 T = TypeVar("T")
 _LATE_ARRIVAL_SECONDS = 600
@@ -24,6 +27,16 @@ _WITHDRAW_AGAIN_SECONDS = 15  # the job may not have been in the queue yet
 _RELEASE_SECONDS = 30
 _OPENS_ITS_OWN_LOG = ("distributed-provisioner",)  # and fails if it is given one
 _loop_lock = threading.Lock()
+
+
+class _FromTemplate(LocalProvisioner):
+    """A provisioner that has a template start the kernel, and launches one itself only if that fails."""
+
+    start_from_template: Callable[[], Any]
+
+    async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> KernelConnectionInfo:
+        self.process = self.start_from_template()
+        return self.connection_info if self.process else await super().launch_kernel(cmd, **kwargs)
 
 
 class Provision:
@@ -38,10 +51,17 @@ class Provision:
         return self._manager.get_connection_info()
 
     @property
-    def process(self) -> "subprocess.Popen[bytes] | None":
+    def process(self) -> Child | None:
         """The child that is the kernel, or that stands for it as ssh does."""
         provisioner = self._manager.provisioner
-        return provisioner.process if type(provisioner) is LocalProvisioner else None
+        is_plain = type(provisioner) in (LocalProvisioner, _FromTemplate)
+        return provisioner.process if isinstance(provisioner, LocalProvisioner) and is_plain else None
+
+    def use_template(self, spawn: Spawn, env: dict[str, str], log: Path) -> None:
+        manager = self._manager
+        manager.provisioner = provisioner = _FromTemplate(kernel_spec=manager.kernel_spec, parent=manager)
+        run = Run(env, (os.devnull, str(log), str(log)), manager.connection_file)
+        provisioner.start_from_template = functools.partial(spawn, run)
 
     def start(self, env: Mapping[str, str], folder: str | None, log: Path, given_up: threading.Event) -> None:
         with log.open("ab") as output:

@@ -2,13 +2,16 @@
 
 from ...core import environment
 from . import launch
+from .forking import Spawn
 from .local import LocalWorker
 from .remote import RemoteWorker
 from .worker import Launch, WorkerEvents, WorkerProcess
 
 
-def start_here(env: dict[str, str], folder: str | None, events: WorkerEvents) -> LocalWorker:
-    return LocalWorker(Launch(launch.kernel_spec(None), None, env, folder), events)
+def start_here(
+    env: dict[str, str], folder: str | None, events: WorkerEvents, spawn: Spawn | None
+) -> LocalWorker:
+    return LocalWorker(Launch(launch.kernel_spec(None), None, env, folder, spawn), events)
 
 
 def start_in_kernel(

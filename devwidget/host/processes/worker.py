@@ -19,11 +19,13 @@ from jupyter_client.kernelspec import KernelSpec
 from ...core import children, debugger, environment, protocol
 from ...core.errors import DeviceError, DeviceTimeout, WorkerDied, describe
 from ...core.platform import processes
+from ...core.platform.kept_forks import Child
 from ...worker.requests.base import WorkerRequest
 from ...worker.requests.queries import Hello, Identity
 from ...worker.requests.releasing import Discard, Release
 from . import handshake
 from .executor import Executor, Progress
+from .forking import Spawn
 from .link import Link, Listener, Message
 from .provision import Provision
 
@@ -56,6 +58,7 @@ class Launch:
     """The kernelspec's name, unless it is this environment's own."""
     env: dict[str, str]
     folder: str | None
+    spawn: Spawn | None = None
 
 
 class WorkerProcess(Executor):
@@ -70,7 +73,7 @@ class WorkerProcess(Executor):
         self.death: WorkerDied | None = None
         self._folder = children.private_folder()
         self._link: Link | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Child | None = None
         self._ready: Future[None] = Future()
         self._stopping = threading.Event()
         self._given_up = threading.Event()
@@ -203,6 +206,8 @@ class WorkerProcess(Executor):
         try:
             provision = Provision(launch.spec, launch.kernel, self._folder)
             folder = launch.folder if launch.folder and os.path.isdir(launch.folder) else None
+            if launch.spawn:
+                provision.use_template(launch.spawn, launch.env, self._folder / "log")
             provision.start(launch.env, folder, self._folder / "log", self._given_up)
             ending = self._serve(provision)
         except BaseException as error:
@@ -224,7 +229,7 @@ class WorkerProcess(Executor):
             _running.discard(self)
             self._gone.set()
 
-    def _end_group(self, process: "subprocess.Popen[bytes]") -> None:
+    def _end_group(self, process: Child) -> None:
         if process.poll() is None:  # a program such as srun needs a moment to cancel its job
             processes.terminate_group(process.pid)
             with contextlib.suppress(subprocess.TimeoutExpired):

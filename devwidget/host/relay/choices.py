@@ -97,7 +97,9 @@ class Choices:
         named = None
         with contextlib.suppress(DeviceError):
             named = self._read(text, {}).request if text else None
-        self._session.spare_policy.expect(named)
+        if named and not self._session.state.target:
+            self._session.templates.note(elsewhere=named)
+        self._session.templates.expect()
         self._idle.after_request(is_background=True)
 
     def retry(self) -> None:

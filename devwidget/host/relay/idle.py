@@ -1,4 +1,4 @@
-"""What is done while the notebook is idle: spares, checkpoints, and at last parking."""
+"""What is done while the notebook is idle: templates, checkpoints, and at last parking."""
 
 import time
 from collections.abc import Callable
@@ -60,14 +60,15 @@ class IdleWork:
         self._review_in(max(min(waits), _AFTER_REQUEST_SECONDS) if waits else None)
 
     def _waits(self) -> list[float]:
-        due = (self._session.spare_policy.due_in(), self._storage.checkpoints.due_in(), self._parking_in())
+        due = (self._session.templates.idle_in(), self._storage.checkpoints.due_in(), self._parking_in())
         return [seconds for seconds in due if seconds is not None]
 
     def _do_what_is_due(self) -> None:
         session = self._session
         # First, since a checkpoint would give way to its request.
-        if (wait := session.spare_policy.due_in()) is not None and wait <= 0:
-            session.review_spares()
+        if (wait := session.templates.idle_in()) is not None and wait <= 0:
+            session.templates.note_idle()
+            session.review_templates()
         if (wait := self._storage.checkpoints.due_in()) is not None and wait <= 0:
             self._storage_commands.checkpoint()
         elif (wait := self._parking_in()) is not None and wait <= 0:

@@ -26,6 +26,7 @@ from ..session.session import Session
 from ..session.states import InSnapshot
 from ..storage.commands import StorageCommands
 from ..storage.state import Storage
+from ..templates.pool import TemplatePool
 from ..view import WATCHING, View, announcement
 from . import cell_text, comms
 from .cell_run import CellRun, drive
@@ -48,11 +49,11 @@ class Presenter(Protocol):
 
 
 class Relay:
-    def __init__(self, agent: Agent, view: View, presenter: Presenter) -> None:
+    def __init__(self, agent: Agent, view: View, presenter: Presenter, templates: TemplatePool) -> None:
         self.agent, self.kernel, self._presenter = agent, agent.shell.kernel, presenter
         internals.check_relay_support(self.kernel)
         self.storage = Storage(agent.shell, view, lambda: self.session.show_status())
-        self.session: Session = Session(agent, view, self, self.storage)
+        self.session: Session = Session(agent, view, self, self.storage, templates)
         self.storage_commands = StorageCommands(self.session, self.storage)
         self.forwarder: Forwarder | None = None
         self._comms = comms.Comms(self.kernel)
@@ -95,7 +96,6 @@ class Relay:
             kernel, "post_handler_hook", functools.partial(self._after_handler, kernel.post_handler_hook)
         )
         internals.skip_empty_flushes(lambda: bool(self.forwarder), patches)
-        patches.later(self.session.spare_policy.stop_expecting)
         patches.later(processes.wake_for_signals(kernel.io_loop))
         self.session.show_status()
 

@@ -7,6 +7,8 @@ import importlib.metadata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from ...carry.report import Report
 from ...carry.setup import Setup
 from ...carry.snapshot.spool import Spool
@@ -17,19 +19,20 @@ from ...core.target import Target
 from ...selection.preferences import Preferences
 from ...selection.request import Request
 from ...selection.resolve import resolve
-from ...selection.verify import UnderWay, Verification, require_use
+from ...selection.verify import Verification, require_use
 from ...worker import host_classes
 from ...worker.history import ShellHistory
 from ...worker.requests.devices import Resolve, Verify
 from ...worker.requests.incoming import Adopt, Check, Prepare, TakeBack
 from ...worker.requests.outgoing import Choice, Save
-from ...worker.requests.spare import Imports
-from ..processes import launch
+from ...worker.template.messages import Imports, Start
+from ..processes import forking, launch
 from ..processes.executor import Executor, Progress
+from ..processes.forking import Spawn
 from ..processes.link import Message
 from ..processes.starting import start_here, start_in_kernel
 from ..processes.worker import WorkerEvents, WorkerProcess
-from ..spares.spare_worker import Start
+from ..templates.source import TemplateSource
 from .states import AnySnapshot, InHost, OfferedSnapshot, Running, State, StoredSnapshot
 from .stdin import may_be_question
 from .streaming import Stream
@@ -50,8 +53,7 @@ class Context:
     """The line of the switch."""
     too_late: Collection[str] = ()
     """The settings that came too late for the old process."""
-    take_spare: Callable[[Start, Progress], WorkerProcess | None] = lambda *_: None
-    check_under_way: UnderWay = lambda _: None
+    templates: TemplateSource = field(default_factory=TemplateSource)
     gone: Mapping[str, str] = field(default_factory=dict)
     """Why each lost variable is gone."""
     is_choice: bool = True
@@ -72,6 +74,8 @@ class Destination(abc.ABC):
             self.remarks.append("the setup cells are forgotten, and what only they could make is missing")
         self.report: Report | None = None
         """The report on the snapshot, for a destination that is no process."""
+        self.libraries: list[str] = []
+        """The modules of the snapshots that a template may import."""
 
     @property
     def shares_files(self) -> bool:
@@ -227,7 +231,8 @@ class NewWorker(Destination):
         else:
             env = environment.difference(worker.launch.env, environment.changed(self._env, target.env))
             ceiling = environment.LAUNCH
-        worker.ask(Adopt(target, preferences, env, ceiling, context.history), timeout)
+        folder = None if self.request.kernel else context.templates.folder
+        worker.ask(Adopt(target, preferences, env, ceiling, context.history, folder), timeout)
         overruled = [*context.too_late, *self.request.env, *target.env]
         classes = () if self.request.kernel else host_classes.names(current_shell())
         prepare = Prepare(
@@ -257,21 +262,27 @@ class NewWorker(Destination):
         return worker
 
     def _start_here(self, setup: Setup | None, in_use: Collection[str]) -> WorkerProcess:
+        context, templates = self.context, self.context.templates
+
+        def from_template(find: Callable[[Start, Progress], Spawn | None], target: Target) -> Spawn | None:
+            if setup is None:  # a process without the notebook has imported nothing
+                return None
+            start = Start.of(target, self.preferences, context.folder, Imports.of(setup, self.libraries))
+            return find(msgspec.structs.replace(start, is_for_calls=setup.shell is None), context.progress)
+
         if self._needs_check:
             target = self.resolve()
             # With no device selected, the CPU shows whether a setting would make a runtime abort.
             checked = target if target.is_selected else resolve(Request("cpu"), self.preferences)
+            launcher = forking.for_probes(functools.partial(from_template, templates.for_probes, target))
             self._verification = Verification(
-                checked, self._env, in_use, under_way=self.context.check_under_way
+                checked, self._env, in_use, launcher=launcher, under_way=templates.under_way
             )
             if not checked.on_cpu:  # the worker's settings depend on which frameworks pass
                 self._finish_check()
-        context = self.context
-        imports = Imports.of(setup) if setup else None
-        start = Start.of(self.resolve(), self.preferences, context.folder, imports)
-        self.worker = context.take_spare(start, context.progress) or start_here(
-            start.env, start.folder, context.events
-        )
+        env = self.preferences.seeded(self.preferences.worker_env(self.resolve().env))
+        spawn = from_template(templates.for_worker, self.resolve())
+        self.worker = start_here(env, context.folder, context.events, spawn)
         return self.worker
 
     def _finish_check(self) -> None:

@@ -4,8 +4,7 @@ import time
 
 from ...core.meter import Reading
 from ...core.text import duration, size, time_left
-from ...worker.requests.queries import GetProgress
-from ..processes.executor import Executor
+from ..processes.executor import Metered
 
 
 class Gauge:
@@ -15,30 +14,30 @@ class Gauge:
         self.nbytes = 0
         """The size of the variables, once that is known."""
         self._began = time.monotonic()
-        self._executor: Executor | None = None
-        self._asked: Executor | None = None
+        self._process: Metered | None = None
+        self._asked: Metered | None = None
         self._readings: list[tuple[float, Reading]] = []
         """The first and the latest reading of the present task."""
 
-    def follow(self, executor: Executor) -> None:
-        if executor is not self._executor:
-            self._executor, self._readings = executor, []
+    def follow(self, process: Metered) -> None:
+        if process is not self._process:
+            self._process, self._readings = process, []
 
     def look(self) -> None:
         """Ask for a new reading. Do not wait for the answer, which native code may hold up."""
-        executor = self._executor
+        process = self._process
 
         def note(reading: Reading | None) -> None:
-            if executor is self._executor:
+            if process is self._process:
                 first = [
                     earlier for earlier in self._readings[:1] if reading and earlier[1].task == reading.task
                 ]
                 self._asked = None
                 self._readings = [*first, (time.monotonic(), reading)] if reading else []
 
-        if executor and executor.alive and executor is not self._asked:
-            self._asked = executor
-            executor.ask_aside(GetProgress(), note)
+        if process and process.alive and process is not self._asked:
+            self._asked = process
+            process.read_progress(note)
 
     def figures(self) -> tuple[str, float]:
         """Return the progress in words, and as the fraction that is done."""

@@ -167,7 +167,9 @@ class Move:
             snapshots.append(origin.overlay.snapshot)
             setup = _laid_over(setup, origin.overlay.snapshot.saved.setup)
         self._progress.expect(sum(snapshot.saved.size.stored for snapshot in snapshots))
+        libraries = {name for snapshot in snapshots for name in snapshot.saved.libraries}
         if setup:
+            destination.libraries = [name for name in setup.modules if name in libraries]
             destination.check(setup)
         if blocker:
             self._stop_first(blocker, target)
@@ -306,7 +308,7 @@ class Move:
         self._progress.step(f"going back to {target.label}")
         # The settings that came too late may be what has just failed.
         request = Request(target.name, kernel=target.kernel, env=process.in_force)
-        context = replace(self._destination.context, too_late=(), take_spare=lambda *_: None)
+        context = replace(self._destination.context, too_late=())
         context = replace(context, preferences=process.preferences, folder=process.folder)
         outcome = Move(Origin(stranded, None, process), NewWorker(request, context, target)).run()
         return Failed(error, outcome.state, outcome if isinstance(outcome, Arrived) else None)

@@ -11,7 +11,7 @@ from ...core.notices import Notice
 from ...core.protocol import Json
 from ...core.text import MimeBundle, progress_bar
 from ...worker.events import Event, NoticeRaised
-from ..processes.executor import Executor, Progress
+from ..processes.executor import Metered, Progress
 from ..processes.link import Message
 from ..view import Activity, View
 from .gauge import Gauge
@@ -66,8 +66,8 @@ class SwitchProgress(Progress):
             switching["progress"] = {"fraction": round(fraction, 2), "figures": figures}
         self._view.update(switching=switching)
 
-    def follow(self, executor: Executor) -> None:
-        self._gauge.follow(executor)
+    def follow(self, process: Metered) -> None:
+        self._gauge.follow(process)
 
     def expect(self, nbytes: int) -> None:
         self._gauge.nbytes = nbytes

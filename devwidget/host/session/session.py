@@ -20,24 +20,32 @@ from ...selection.commands import Apply, NameGroups, Off, Restart, Select, Switc
 from ...selection.remembered import to_remember
 from ...selection.request import OWN_ENVIRONMENT, Request
 from ...worker.agent import Agent
-from ...worker.events import Event, NamesChanged, NoticeRaised, PanelRequested, ProcessState, StateChanged
+from ...worker.events import (
+    Event,
+    NamesChanged,
+    Needs,
+    NoticeRaised,
+    PanelRequested,
+    ProcessState,
+    StateChanged,
+)
 from ...worker.history import ShellHistory
 from ...worker.requests.devices import SetGroups
 from ...worker.requests.incoming import OpenWidgets, TakeBack
+from ...worker.requests.libraries import ListNeeds
 from ...worker.requests.queries import GetState, ListVariables
-from ...worker.requests.spare import Imports
+from ...worker.template.messages import Imports
 from ..processes.executor import Executor, HostExecutor, Progress
 from ..processes.link import Message
 from ..processes.worker import WorkerEvents, WorkerProcess
-from ..spares.policy import Situation, SparePolicy
-from ..spares.pool import SparePool
+from ..templates.pool import TemplatePool
 from ..view import View
 from . import exclusive_devices, requests, summary
 from .destinations import Context
 from .move import Failed, Origin
 from .plan import Outcome, Plan, Retry, Stayed
 from .progress import Output, SwitchProgress
-from .states import InHost, InSnapshot, Lost, Parked, Running, State, Stranded
+from .states import InHost, Lost, Parked, Running, State, Stranded
 from .stdin import Answers, may_be_question
 from .switch_plan import SwitchPlan, WayBack
 
@@ -79,15 +87,16 @@ class StorageHooks(Protocol):
 
 
 class Session(WorkerEvents):
-    def __init__(self, agent: Agent, view: View, front_end: FrontEnd, storage: StorageHooks) -> None:
+    def __init__(
+        self, agent: Agent, view: View, front_end: FrontEnd, storage: StorageHooks, templates: TemplatePool
+    ) -> None:
         self._shell, self._view, self._front_end = agent.shell, view, front_end
         self._agent, self._host = agent, HostExecutor(agent)
         self._storage = storage
         self._names: list[str] = []
         """The names of the worker's variables."""
         self._answers = Answers(agent.shell.kernel)
-        self.spares = SparePool(self)
-        self.spare_policy = SparePolicy(self.spares)
+        self.templates = templates
         self.state: State = InHost()
         self.process = agent.state()
         """The state of the process that last ran the cells."""
@@ -211,7 +220,7 @@ class Session(WorkerEvents):
     def _carry_out(self, plan: Plan, origin: Origin, context: Context) -> Outcome:
         outcome = plan.carry_out(origin, plan.destination(origin, context))
         unchanged = outcome if isinstance(outcome, Failed) and outcome.state is origin.state else None
-        if unchanged and isinstance(unchanged.error, ShortOfMemory) and self.spares.give_way():
+        if unchanged and isinstance(unchanged.error, ShortOfMemory) and self.templates.give_way():
             return plan.carry_out(origin, plan.destination(origin, context))
         return outcome
 
@@ -220,17 +229,14 @@ class Session(WorkerEvents):
         """Mark a move as under way. Meanwhile a worker's death is the move's business."""
         with self._lock:
             self.at_rest.clear()
-        was_busy = self.spares.is_busy
-        self.spares.set_busy(True)
         try:
-            with interrupts.handled_by(interrupts.ignore), debugger.unseen():
+            with interrupts.handled_by(interrupts.ignore), debugger.unseen(), self.templates.during_move():
                 self._answers.direct_to(None)  # a setup cell may ask, in the host or in the next worker
                 try:
                     yield
                 finally:
                     self._answers.direct_to(self.worker)
         finally:
-            self.spares.set_busy(was_busy)
             with self._lock:
                 self.at_rest.set()
             self._view.update(switching=None)
@@ -247,8 +253,7 @@ class Session(WorkerEvents):
             history=ShellHistory.of(self._shell),
             place=place,
             too_late=process.status.pending,
-            take_spare=self.spares.take,
-            check_under_way=self.spares.under_way,
+            templates=self.templates,
             gone=self.state.gone if isinstance(self.state, Lost) else {},
         )
 
@@ -282,7 +287,11 @@ class Session(WorkerEvents):
         return Refused(text) if can_go_on else DeviceError(text)
 
     def _enter(self, state: State, notices: Sequence[Notice] = (), comms: Mapping[str, str] = {}) -> None:
-        self.spare_policy.note_move(_request_to_return(self.state, state), state.target)
+        left, reached = self.state.target, state.target
+        if left and left.is_selected and not (reached and reached.same_place(left)):
+            self.templates.note(elsewhere=left)
+        self.templates.note(target=reached)
+        self.templates.expect()
         self.state = state
         worker = state.worker if isinstance(state, Running) else None
         self._agent.parked_status = None
@@ -294,6 +303,7 @@ class Session(WorkerEvents):
             self._note(self.process.without_process())
         else:
             self.refresh()
+        self._note_needs_after_move()
         if worker:
             with contextlib.suppress(WorkerDied):
                 self._names = worker.ask(ListVariables())
@@ -315,13 +325,16 @@ class Session(WorkerEvents):
             merged = self.process.preferences.merged_with_foreign(process.preferences)
             process = msgspec.structs.replace(process, preferences=merged)
         had_failed, self.process = self.has_failed_runtime, process
+        is_on_card = not state.target.on_cpu if state.target else process.status.frozen
+        self.templates.note(is_on_card=is_on_card)
+        self.templates.amend_needs(preferences=process.preferences, folder=process.folder)
         if self.has_failed_runtime and not had_failed:
             self._storage.after_failed_runtime()
         self.show_status()
 
     def own_status(self) -> Json:
         """Return the parts of the status that the process which runs the cells cannot know."""
-        spare = self.spares.describe() if self.spare_policy.is_expecting else None
+        spare = self.templates.describe() if self.templates.is_expecting else None
         if self.runs_in_host and environment.spares_are_off(os.environ):
             spare = None
         held = (
@@ -334,7 +347,7 @@ class Session(WorkerEvents):
 
     def show_status(self) -> None:
         target = None if self.runs_in_host else self.state.target
-        # The worker hears of the spare only with each cell, so a live view of it would be out of date.
+        # The worker hears of the template only with each cell, so a live view of it would be out of date.
         from_host: Json = {**self.own_status(), "spare": None}
         self._agent.from_host = from_host
         self._agent.parked_status = self.process.status if self.is_parked else None
@@ -348,6 +361,8 @@ class Session(WorkerEvents):
         match event:
             case StateChanged(process):
                 self._note(process)
+            case Needs():
+                self.templates.note_needs(event)
             case NamesChanged(names):
                 self._names = names
             case NoticeRaised(notice):
@@ -387,37 +402,39 @@ class Session(WorkerEvents):
             return state.why
 
     def before_cell(self) -> None:
-        self.spares.set_busy(True)
-        if self.runs_in_host and self.spare_policy.is_expecting:  # as a worker hears of it with each cell
+        self.templates.set_busy(True)
+        if self.runs_in_host and self.templates.is_expecting:  # as a worker hears of it with each cell
             self._agent.from_host = self.own_status()
 
     def after_cell(self) -> None:
-        self.spares.set_busy(False)
-        self.spare_policy.note_idle()
+        self.templates.set_busy(False)
 
-    def review_spares(self) -> None:
+    def _note_needs_after_move(self) -> None:
         state, process = self.state, self.process
-        imports: Imports | Executor | None = None if isinstance(state, Lost) else self.executor
         if isinstance(state, Parked):
             imports = Imports.of(state.snapshot.saved.setup, state.snapshot.saved.libraries)
-        in_use = state.frameworks_in_use if isinstance(state, InSnapshot) else process.frameworks_in_use
-        restart = requests.repeat(state.target, process)
-        self.spare_policy.review(
-            Situation(state.target, process, restart, in_use, isinstance(state, Running), imports)
-        )
+            self.templates.note_needs(Needs(imports, process.preferences, process.folder, {}))
+        elif not isinstance(state, Lost):
+            with contextlib.suppress(WorkerDied):
+                self.templates.note_needs(self.executor.ask(ListNeeds(searches=False)))
+
+    def review_templates(self) -> None:
+        """Tell the pool that the notebook is idle, once it has heard all that the next process will need."""
+
+        def note(needs: Needs) -> None:
+            self.templates.note_needs(needs)
+            self.templates.review()
+
+        is_off = environment.spares_are_off(self.process.preferences.worker_env())
+        if isinstance(self.state, Lost | Parked) or is_off:
+            self.templates.review()
+        else:
+            self.executor.ask_in_turn(ListNeeds(searches=True), note)
 
     def shut_down(self) -> None:
-        self.spares.close()
+        self.templates.stop()
         if worker := self.worker:
             worker.stop()
-
-
-def _request_to_return(before: State, after: State) -> Request | None:
-    """Return the request for the selected device that a move has left, if it has left one."""
-    left, reached = before.target, after.target
-    if left and left.is_selected and not (reached and reached.same_place(left)):
-        return requests.for_selected(left)
-    return None
 
 
 def _assigned_by_last_cell(shell: Any) -> list[str]:

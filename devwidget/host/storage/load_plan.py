@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from ... import frameworks
 from ...carry.lasting import mapped_files
+from ...carry.modules.imports import IN_EVERY_WORKER
 from ...carry.setup import Setup
 from ...carry.snapshot.file.format import About
 from ...carry.snapshot.file.reader import SaveFile
@@ -130,6 +131,7 @@ class LoadPlan(SwitchPlan):
                 manifest.variables,
                 manifest.path_roots,
                 manifest.owners,
+                libraries=[name for name in setup.modules if name.partition(".")[0] not in IN_EVERY_WORKER],
             ),
         )
         skipped = [] if self.request.fresh else [name for name in self.present if name in manifest.notes.left]

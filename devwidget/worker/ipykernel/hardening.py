@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,15 @@ def wait_for_native_output() -> bool:
     return bool(_native_pipes)
 
 
-def harden_worker(folder: Path) -> None:
+def harden_worker(folder: Callable[[], Path]) -> None:
+    """Change ipykernel. `folder` returns the worker's private folder, which a template does not know yet."""
     import zmq
     from ipykernel.iostream import IOPubThread, OutStream
     from zmq.eventloop.zmqstream import ZMQStream
 
     # Forked children send their output to a TCP port, unless it is replaced with a private socket.
-    address = "{transport}://{ip}".format(**files.private_transport(folder / "forks"))
+    def address() -> str:
+        return "{transport}://{ip}".format(**files.private_transport(folder() / "forks"))
 
     def listen_to_forks(thread: Any) -> None:
         if not hasattr(os, "fork"):
@@ -42,7 +45,7 @@ def harden_worker(folder: Path) -> None:
         thread._pipe_uuid = os.urandom(16)
         socket = thread.socket.context.socket(zmq.PULL)
         socket.linger = 0
-        socket.bind(address)
+        socket.bind(address())
         thread._pipe_in = ZMQStream(socket, thread.io_loop)
         thread._pipe_in.on_recv(thread._handle_pipe_msg)
 
@@ -50,12 +53,12 @@ def harden_worker(folder: Path) -> None:
         context: Any = zmq.Context()
         socket = context.socket(zmq.PUSH)
         socket.linger = 3000
-        socket.connect(address)
+        socket.connect(address())
         return context, socket
 
     def watch_through_log(watch_directly: Any, stream: Any) -> None:
         # A runtime's last words reach the log without the GIL, which an aborting thread never gives up.
-        _native_pipes.append(pipe := files.LoggedPipe(stream._fid, folder / f"native-{stream.name}"))
+        _native_pipes.append(pipe := files.LoggedPipe(stream._fid, folder() / f"native-{stream.name}"))
         try:
             with contextlib.suppress(ValueError):  # the stream is closed
                 for data in pipe:

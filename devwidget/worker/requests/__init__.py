@@ -9,12 +9,12 @@ from . import (
     devices,
     incoming,
     labels,
+    libraries,
     loading,
     outgoing,
     parking,
     queries,
     releasing,
-    spare,
     storing,
     transfer,
 )
@@ -24,14 +24,13 @@ AnyRequest = (
     | (devices.ListDevices | devices.Resolve | devices.Verify | devices.SetGroups)
     | (incoming.Adopt | incoming.TakeBack | incoming.Check | incoming.Prepare)
     | (incoming.Load | incoming.TakeOver | incoming.OpenWidgets)
-    | labels.SetLabels
+    | (labels.SetLabels | libraries.ListNeeds)
     | (loading.FindOldCopies | loading.FinishLoad)
     | (outgoing.Preview | outgoing.Save | outgoing.ConfirmSaved | outgoing.EndStream)
     | (parking.SaveForParking | parking.ListObstacles | parking.ListTemporaryFiles)
     | (queries.Hello | queries.GetState | queries.GetMemory | queries.GetOffers | queries.GetProgress)
     | (queries.Locate | queries.ListVariables)
     | (releasing.Discard | releasing.Release)
-    | (spare.ListImports | spare.Preload | spare.IsStale)
     | (storing.Store | storing.Checkpoint)
     | (transfer.RenewLease | transfer.OpenSpool | transfer.CloseSpool)
     | (transfer.WriteChunk | transfer.ReadChunk)

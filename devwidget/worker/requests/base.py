@@ -24,8 +24,8 @@ class Workspace:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.lease = Lease()
-        self.preloaded: dict[str, int] = {}
-        """When each imported file was last changed, for a spare."""
+        self.searched_with = 0
+        """How many modules there were at the last search for the notebook's libraries."""
         self.place: Place | None = None
         """The line of the switch that brings the notebook here."""
         self.outgoing: Snapshot | None = None

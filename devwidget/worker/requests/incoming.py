@@ -70,6 +70,7 @@ class Adopt(WorkerRequest[None], frozen=True):
     """The environment variables that differ from the launch."""
     launch: dict[str, str] | None
     history: ShellHistory | None
+    templates_folder: str | None = None
 
     def perform(self, workspace: Workspace) -> None:
         agent = workspace.agent
@@ -83,6 +84,7 @@ class Adopt(WorkerRequest[None], frozen=True):
         agent.guard.preferences = self.preferences
         watches.install(agent.patches, untouched=True)
         framework_options.track(agent.patches, untouched=True)
+        agent.templates_folder = lambda: self.templates_folder
         if self.history:
             self.history.give_to(agent.shell)
 
@@ -146,7 +148,7 @@ def _import(setup: Setup, agent: Agent) -> list[str]:
     before = own_modules.find(())
     with without_collections(), METER.counting(setup.module_count, modules=True):
         imports.import_all(setup.modules, agent.guard.timeline.poll)
-    agent.notebook.libraries = imports.worth_preloading(setup.modules)
+    agent.notebook.libraries[:] = imports.worth_preloading(setup.modules)
     remarks = []
     if again := own_modules.find(()).keys() - before.keys():
         remarks.append(f"run again, since a library imports them: your modules {some(sorted(again))}")

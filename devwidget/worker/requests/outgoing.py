@@ -138,7 +138,7 @@ class Saved(Struct, frozen=True):
     report: Report | None = None
     """The report on a snapshot for parking, which no process loads yet."""
     libraries: list[str] = []
-    """The setup's modules that a spare may import."""
+    """The setup's modules that a template may import."""
 
 
 class Save(WorkerRequest[Saved], frozen=True):

@@ -16,6 +16,7 @@ import psutil
 
 from ... import debugger
 from .. import reaper
+from ..kept_forks import Child
 
 assert sys.platform != "win32"
 
@@ -48,7 +49,7 @@ def _signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def interrupt_group(leader: "subprocess.Popen[bytes]") -> None:
+def interrupt_group(leader: Child) -> None:
     _signal_group(leader.pid, signal.SIGINT)
 
 

@@ -23,6 +23,7 @@ from tornado.ioloop import PeriodicCallback
 
 from ... import debugger
 from .. import reaper
+from ..kept_forks import Child
 
 assert sys.platform == "win32"
 
@@ -62,6 +63,8 @@ def _job_name(leader: int) -> str:
 
 def form_group(leader: int) -> None:
     """Put a child that was started with `GROUP_OPTIONS` into a new job, and let it run."""
+    if leader in _jobs:  # a template that becomes a worker
+        return
     _jobs[leader] = job = win32job.CreateJobObject(None, _job_name(leader))
     limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
     # No child may break away: a virtual environment's launcher has them all do so where they can.
@@ -76,7 +79,7 @@ def forget_group(leader: int) -> None:
     _jobs.pop(leader, None)
 
 
-def interrupt_group(leader: "subprocess.Popen[bytes]") -> None:
+def interrupt_group(leader: Child) -> None:
     """Interrupt a kernel by the event that its launcher has made."""
     send_interrupt(vars(leader)["win32_interrupt_event"])
 

@@ -6,10 +6,10 @@ import time
 
 import psutil
 import pytest
+from devwidget.host.spares.spare_worker import can_take_late
 from kernels import LabComm, install, is_running, needs, until
 from machines import Faults, machine_for_jax_alone, starts_on
 
-from devwidget.host.spares.spare_worker import can_take_late
 from devwidget.selection.settings import SETTINGS
 
 

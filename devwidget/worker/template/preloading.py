@@ -1,11 +1,12 @@
 """Importing libraries before it is known which device this process will have.
 
-That is as good as importing them later, unless one starts a runtime, runs a module of the user's, or looks at
-a setting that the device decides. The first two are stopped before they happen, and the third is noted.
+That is as good as importing them later, unless one starts a runtime, runs a module of the user's, uses the
+kernel, or looks at a setting that the device decides. The last is noted, and the others are stopped in time.
 """
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -13,17 +14,25 @@ from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any
 
-from .. import frameworks
-from ..carry.modules import imports
-from ..core.import_hooks import when_imported
-from ..core.modules import frames_outwards, is_users, module_of
-from ..core.patches import Patches
+from ... import frameworks
+from ...core.errors import describe
+from ...core.import_hooks import when_imported
+from ...core.modules import frames_outwards, is_users, module_of
+from ...core.patches import Patches
 
 _GO_BETWEENS = ("os", "collections.abc", "_collections_abc", __name__, Patches.__module__)
+_under_way: list["Preloading"] = []
 
 
 class _Stopped(BaseException):
     """Not an `Exception`, which many libraries catch around an import."""
+
+
+def stop(fault: str) -> None:
+    """Stop the import that is under way, if there is one. A library may have kept one of the wrappers."""
+    for preloading in _under_way:
+        preloading.fault = preloading.fault or fault
+        raise _Stopped
 
 
 class Preloading:
@@ -34,14 +43,15 @@ class Preloading:
         self.fault: str | None = None
         """What an import has tried. The process is then of no use, since that import is half done."""
         self._listed: object = None
-        self._is_watching = False
 
     def run(self, modules: Sequence[str], has_started: Callable[[], bool]) -> str | None:
         """Import the modules. Return the module whose import is at fault, if there is one."""
         with self._watching():
             for name in modules:
-                with contextlib.suppress(_Stopped):
-                    imports.import_all([name])
+                try:
+                    importlib.import_module(name)
+                except (_Stopped, Exception) as error:
+                    self.fault = self.fault or f"fails outside a kernel ({describe(error)})"
                 if self.fault or has_started():
                     self.fault = self.fault or "starts a runtime"
                     return name
@@ -50,27 +60,23 @@ class Preloading:
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
         is_users("os")  # its first call imports a module, which would come back here
-        patches, self._is_watching = Patches(), True
+        patches = Patches()
         for loader in (SourceFileLoader, SourcelessFileLoader):
             patches.wrap(loader, "exec_module", self._run_module)
         patches.wrap(type(os.environ), "__getitem__", self._read_setting)
         patches.wrap(type(os.environ), "__iter__", self._list_settings)
         for name in frameworks.ADAPTERS:
             patches.later(when_imported(name, functools.partial(self._hold_back, name, patches)))
+        _under_way.append(self)
         try:
             yield
         finally:
-            self._is_watching = False  # a library may have kept one of the wrappers
+            _under_way.remove(self)
             patches.undo()
-
-    def _stop(self, fault: str) -> None:
-        if self._is_watching:
-            self.fault = self.fault or fault
-            raise _Stopped
 
     def _hold_back(self, framework: str, patches: Patches) -> None:
         def start(original: Any, *arguments: Any, **options: Any) -> Any:
-            self._stop("starts a runtime")
+            stop("starts a runtime")
             return original(*arguments, **options)
 
         adapter = frameworks.ADAPTERS[framework]
@@ -80,9 +86,9 @@ class Preloading:
     def _run_module(self, original: Any, loader: object, module: ModuleType) -> Any:
         name = module.__name__
         if name in self._barred:
-            self._stop("asks about the accelerator")
+            stop("asks about the accelerator")
         if is_users(name) and not frameworks.is_generated(name):
-            self._stop(f"runs your module {name}")
+            stop(f"runs your module {name}")
         return original(loader, module)
 
     def _list_settings(self, original: Any, env: object) -> Iterator[object]:
