@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from compiling import compiled_code
 from harness import IMPORTS, PRODUCTS, Kernel, behind_proxy, interleaved, on_worker, peer, report
 from on_a_card import card_bridging, card_switches, card_weights
 from switching import carrying, first_switch, libraries, peak_memory, plain_data, switches
@@ -255,6 +256,7 @@ def main():
             saves,
             checkpoints,
             waking,
+            compiled_code,
         )
     }
     on_a_card = {group.__name__: group for group in (card_switches, card_weights, card_bridging)}
@@ -268,6 +270,7 @@ def main():
     print("| What | devwidget | Against | Its time | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ.update(IPYTHONDIR=folder, DEVWIDGET_SAVES=f"{folder}/stored", TPU_SKIP_MDS_QUERY="1")
+        os.environ["DEVWIDGET_COMPILED"] = folder
         for name in options.only:
             (groups | on_a_card)[name](options.peers)
 

@@ -58,6 +58,7 @@ def private_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
         os.environ[name] = str(home / name.lower())
+    os.environ["DEVWIDGET_COMPILED"] = str(home)
     # A spare costs a core, so only its own tests have one.
     os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE="off")
     # Idle threads would otherwise spin on the cores that other tests need, also at each import of numpy.

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from ..core.setting import Setting
 from ..core.status import Finding, FrameworkStatus
 from ..core.target import Target, device_type
 from . import builds
+from .compiled_code import CompiledCode
 from .host_buffers import HostBufferSemantics
 
 
@@ -232,6 +234,14 @@ class Adapter:
 
     def configure(self, target: Target) -> None:
         """Do for `target` what the environment cannot. Runs once the framework is imported."""
+
+    def keep_compiled_code(
+        self, kept: CompiledCode, patches: Patches, muted: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """Have a worker's compiled code outlast it, whether or not the framework is imported yet.
+
+        A write to the environment under `muted` does not count as the user's.
+        """
 
     def reread(self, env: Mapping[str, str]) -> None:
         """Apply the variables that were read at import, as a spare must once it is given its device."""

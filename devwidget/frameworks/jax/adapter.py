@@ -8,6 +8,7 @@ import os
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from ...core.status import Finding, FrameworkStatus
 from ...core.target import Target, device_type
 from .. import builds, cuda_wheels, xla_flags
 from ..adapter import Adapter, Listener, check
+from ..compiled_code import CompiledCode
 from ..host_buffers import HostBufferSemantics
-from . import buffers
+from . import buffers, cache
 from .settings import OPTIONS, PLATFORMS, ROWS, START
 
 _BRIDGE = "jax._src.xla_bridge"
@@ -256,6 +258,11 @@ class Jax(Adapter):
     def configure(self, target: Target) -> None:
         if target.plugin_path and target.device("jax") == target.name:
             sys.modules[_BRIDGE].register_plugin(target.name, priority=500, library_path=target.plugin_path)
+
+    def keep_compiled_code(
+        self, kept: CompiledCode, patches: Patches, muted: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        cache.install(kept, patches)
 
     def reread(self, env: Mapping[str, str]) -> None:
         self.module.config.update("jax_platforms", env.get("JAX_PLATFORMS"))

@@ -7,6 +7,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ...core.import_hooks import when_imported
@@ -16,8 +17,9 @@ from ...core.status import Finding
 from ...core.target import Target, device_type
 from .. import builds, cuda_driver, cuda_wheels
 from ..adapter import Adapter, check
+from ..compiled_code import CompiledCode
 from ..host_buffers import HostBufferSemantics
-from . import buffers, options, tpu
+from . import buffers, cache, options, tpu
 from .device_types import NO_CARDS
 from .settings import ROWS, START
 
@@ -305,6 +307,11 @@ class Torch(Adapter):
         if self.makes_on_device(target):
             self.module.set_default_device(target.device("torch"))
             self.own_default = self.module._GLOBAL_DEVICE_CONTEXT.device_context
+
+    def keep_compiled_code(
+        self, kept: CompiledCode, patches: Patches, muted: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        cache.install(kept, patches, muted)
 
     def verify(self, target: Target) -> list[str]:
         torch = importlib.import_module("torch")

@@ -27,6 +27,7 @@ from ...core.meter import METER
 from ...core.status import Place
 from ...core.target import Target
 from ...core.text import some
+from ...frameworks.compiled_code import CompiledCode
 from ...frameworks.selection import select
 from ...selection.preferences import Preferences
 from .. import host_classes
@@ -85,6 +86,9 @@ class Adopt(WorkerRequest[None], frozen=True):
         watches.install(agent.patches, untouched=True)
         framework_options.track(agent.patches, untouched=True)
         agent.templates_folder = lambda: self.templates_folder
+        if kept := CompiledCode.chosen_in(os.environ):
+            for adapter in frameworks.ADAPTERS.values():
+                adapter.keep_compiled_code(kept, agent.patches, agent.guard.muted)
         if self.history:
             self.history.give_to(agent.shell)
 
