@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from kernels import needs, until
@@ -61,7 +62,7 @@ def test_a_jitted_function_is_compiled_once_until_the_user_names_a_cache(start, 
     assert quietly(kernel, "outcome(scaled)") == [6, True]
     assert kernel.value("jax.config.jax_compilation_cache_dir") is None
 
-    kernel.run("factor = 5; jax.clear_caches()")
+    kernel.run("factor = 5\njax.clear_caches()")
     assert quietly(kernel, "[outcome(scaled), outcome(called_back)[0]]") == [[15, False], 15]
 
     for entry in root.iterdir():
@@ -181,6 +182,26 @@ def test_a_disk_that_is_nearly_full_is_left_alone(kept, root, monkeypatch):
     with pytest.raises(OSError, match="full"):
         kept.hold_folder("inductor")
     assert not any(root.iterdir())
+
+
+@needs("jax")
+@pytest.mark.parametrize(
+    ("version", "platform", "devices", "is_kept"),
+    [
+        ((0, 10, 2), "cpu", 1, True),
+        ((0, 10, 1), "cpu", 1, False),
+        ((0, 10, 1), "gpu", 1, True),
+        ((0, 9, 2), "gpu", 1, False),
+        ((0, 10, 2), "gpu", 2, False),
+    ],
+)
+def test_nothing_is_kept_where_a_hit_is_noisy_or_others_would_wait(
+    monkeypatch, version, platform, devices, is_kept
+):
+    __import__("jax")
+    monkeypatch.setattr(sys.modules["jaxlib.version"], "__version_info__", version)
+    backend = SimpleNamespace(platform=platform, device_count=lambda: devices, local_device_count=lambda: 1)
+    assert bool(cache._choose("ours", None, backend)) == is_kept
 
 
 @needs("jax")

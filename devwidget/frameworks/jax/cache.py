@@ -64,7 +64,13 @@ def _choose(ours: object, original: Callable[..., Any], backend: Any) -> Any:
     partitionings = getattr(sys.modules.get("jax._src.custom_partitioning"), "_sharding_callbacks", None)
     # Processes that compile together would wait for the one that has had a hit.
     is_alone = backend.device_count() == backend.local_device_count()
-    return ours if is_alone and not partitionings else None
+    return ours if is_alone and not partitionings and not _logs_hits(backend.platform) else None
+
+
+def _logs_hits(platform: str) -> bool:
+    """Whether XLA may log a false alarm at each hit: of the processor's features, or of its own version."""
+    version: tuple[int, ...] = sys.modules["jaxlib.version"].__version_info__
+    return (0, 8, 2) <= version < (0, 10, 2) if platform == "cpu" else (0, 9, 1) <= version < (0, 10)
 
 
 def _read(original: Callable[..., Any], key: str, options: Any, *more: Any, **named: Any) -> Any:
