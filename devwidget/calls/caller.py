@@ -15,8 +15,9 @@ from ..core.errors import DeviceError, DeviceTimeout, DeviceWarning, UnmovableVa
 from ..core.modules import current_shell
 from ..core.target import Target
 from ..core.text import and_then
-from ..host.processes.executor import HostExecutor, Progress
+from ..host.processes.executor import HostExecutor
 from ..host.processes.link import Message
+from ..host.processes.progress import Progress
 from ..host.processes.worker import WorkerProcess
 from ..host.session.destinations import Context, NewWorker
 from ..host.session.move import Failed, Move, Origin

@@ -10,6 +10,7 @@ from typing import Any
 from .installation import is_installed
 
 CAN_GIVE_WAY = True  # see worker/giving_way.py
+IN_EVERY_WORKER = frozenset({*sys.stdlib_module_names, "devwidget", "IPython", "ipykernel"})
 
 
 def is_library(name: str) -> bool:

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from ..core.notices import Notice
 from ..core.status import FrameworkStatus, Status
+from ..core.target import Target
 from ..selection.preferences import Preferences
-from .template.messages import Imports
+from .template.messages import Imports, Start
 
 
 class ProcessState(Struct, frozen=True):
@@ -60,6 +61,10 @@ class Needs(Struct, frozen=True, tag=True):
     folder: str | None
     set_by_imports: dict[str, str]
     """The user's variables that in truth a library has set, at its import."""
+
+    def start(self, target: Target, preferences: Preferences) -> Start:
+        start = Start.of(target, preferences, self.folder, self.imports)
+        return msgspec.structs.replace(start, set_by_imports=self.set_by_imports)
 
 
 class StateChanged(Struct, frozen=True, tag=True):

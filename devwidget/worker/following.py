@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 
 from .. import frameworks
-from ..carry.modules.imports import IN_EVERY_WORKER
 from ..compat import module_loading
 from ..core import environment
 from ..core.installation import is_installed
-from ..core.modules import frames_outwards, is_users, module_of
+from ..core.modules import IN_EVERY_WORKER, frames_outwards, is_users, module_of
 from ..core.patches import Patches
 
 _MACHINERY = ("importlib", "contextlib")

@@ -9,7 +9,7 @@ from ... import frameworks
 from ...carry.snapshot.spool import Size, Spool
 from ...core.errors import describe
 from ...core.target import device_type
-from ...host.processes.executor import Progress
+from ...host.processes.progress import Progress
 from ..caller import Caller
 from .judge import Judge
 from .recording import record

@@ -28,6 +28,16 @@ _KERNELS = frozenset(
     | {"tornado", "prompt_toolkit", "jedi", "parso", "debugpy", "devwidget", "cloudpickle", "psutil"}
     | {"typing", "typing_extensions", "importlib", "encodings", "asyncio", "threading"}
 )
+_RECORDS_OF_IMPORTS = frozenset(
+    {
+        "sys.modules",
+        "sys.path_importer_cache",
+        "inspect._filesbymodname",
+        "inspect.modulesbyfile",
+        "re._cache",
+    }
+)
+"""Python's own tables that grow with every import. Judging their entries would be most of a switch's work."""
 _MAX_DEPTH, _MAX_ENTERED = 5, 200
 _SLOW_IMPORT_SECONDS = 0.3
 _DISPATCHER = cast(Any, functools.singledispatch(len)).__code__
@@ -39,8 +49,13 @@ _sized_holders: list[Holder] = []
 _modules: dict[str, object] = {}
 _state: dict[str, bool] = {}
 _lock, _this_thread = threading.RLock(), threading.local()
-# Held to the very end, the modules would be emptied before their objects' clean-up runs.
-atexit.register(lambda: [table.clear() for table in (HOLDERS, _sized_holders, _modules)])
+
+
+@atexit.register
+def let_go() -> None:
+    """Forget the libraries. Held to the very end, they would be emptied before their objects' clean-up."""
+    for table in (HOLDERS, _sized_holders, _modules):
+        table.clear()
 
 
 def watch(patches: Patches) -> None:
@@ -60,6 +75,7 @@ def is_watching() -> bool:
 def changes() -> list[Change]:
     with _lock:
         changed = list(itertools.filterfalse(Holder.is_as_it_was, list(HOLDERS.values())))
+    changed = [holder for holder in changed if str(holder.address) not in _RECORDS_OF_IMPORTS]
     return [
         change for holder in changed if holder.address.value() is holder.value for change in holder.changes()
     ]

@@ -13,7 +13,7 @@ import psutil
 from ... import frameworks
 from ...core import cache
 from ...core.errors import DeviceError
-from ...core.modules import is_library, is_users, users_modules
+from ...core.modules import IN_EVERY_WORKER, is_library, is_users, users_modules
 from ...core.walk import ATOMS, own_dict
 from ..api import LOADING, Call, rebuilder
 from ..ownership import handles
@@ -21,7 +21,6 @@ from ..pickling import definitions
 from . import compiled, own_modules
 from .sources import Address, Code
 
-IN_EVERY_WORKER = frozenset({*sys.stdlib_module_names, "devwidget", "IPython", "ipykernel"})
 _GLANCE_DEPTH, _MAX_GLANCED, _MAX_PARTS = 4, 2000, 50
 
 

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from ...carry.snapshot.spool import Readable, Size, Spool
 from ...core import children, debugger
@@ -14,7 +14,8 @@ from ...worker.agent import Agent
 from ...worker.requests.base import WorkerRequest, Workspace
 from ...worker.requests.queries import GetProgress, GetState
 from ...worker.requests.releasing import Discard, Release
-from .link import Listener, Message
+from .link import Listener
+from .progress import Progress
 
 R = TypeVar("R")
 _CLEAN_UP_SECONDS = 30
@@ -22,33 +23,6 @@ _CLEAN_UP_SECONDS = 30
 
 class Routine(str):
     """A remark that belongs in a summary, but calls for no banner."""
-
-
-class Metered(Protocol):
-    """A process that can tell how far it has come."""
-
-    @property
-    def alive(self) -> bool: ...
-    def read_progress(self, then: Callable[[Reading | None], object]) -> None: ...
-
-
-class Progress:
-    """The progress display of a move. This base class shows nothing."""
-
-    def step(self, name: str, figures: str = "", fraction: float | None = None) -> None:
-        """Show the present step. With `fraction`, there is a bar."""
-
-    def follow(self, process: Metered) -> None:
-        """Take the figures from this process, which has the work in hand now."""
-
-    def expect(self, nbytes: int) -> None:
-        """Note how many bytes are to move."""
-
-    def waiting(self, kernel: str, seconds: float) -> None:
-        self.step(f"waiting for the kernel {kernel}", f"{seconds:.0f} s so far")
-
-    def show(self, message: Message) -> None:
-        """Show what a worker publishes during the move."""
 
 
 class Executor(abc.ABC):

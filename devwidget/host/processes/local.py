@@ -22,7 +22,7 @@ class LocalWorker(WorkerProcess):
         self._given_up.set()
         if self.group:
             processes.kill_group(self.group)
-        self._gone.wait(GRACE_SECONDS)
+        self._has_let_go.wait(GRACE_SECONDS)
 
     @contextlib.contextmanager
     def expendable(self) -> Iterator[None]:

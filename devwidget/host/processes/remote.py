@@ -11,7 +11,7 @@ from ...core.errors import WorkerDied
 from ...core.platform import processes
 from ...worker.requests.queries import Identity
 from ...worker.requests.transfer import CloseSpool, OpenSpool, ReadChunk, RenewLease, WriteChunk
-from .executor import Progress
+from .progress import Progress
 from .provision import Provision
 from .transfer import CHUNK, Window
 from .worker import BRIEF_GRACE_SECONDS, GRACE_SECONDS, Launch, WorkerEvents, WorkerProcess

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ...core.text import size, time_left
-from .executor import Progress
+from .progress import Progress
 from .worker import Reply
 
 R = TypeVar("R")

@@ -24,9 +24,10 @@ from ...worker.requests.base import WorkerRequest
 from ...worker.requests.queries import Hello, Identity
 from ...worker.requests.releasing import Discard, Release
 from . import handshake
-from .executor import Executor, Progress
+from .executor import Executor
 from .forking import Spawn
 from .link import Link, Listener, Message
+from .progress import Progress
 from .provision import Provision
 
 R = TypeVar("R")
@@ -77,6 +78,7 @@ class WorkerProcess(Executor):
         self._ready: Future[None] = Future()
         self._stopping = threading.Event()
         self._given_up = threading.Event()
+        self._has_let_go = threading.Event()
         self._gone = threading.Event()
         self._owner = os.getpid()
         _running.add(self)
@@ -182,7 +184,7 @@ class WorkerProcess(Executor):
         """Kill the worker, and wait until it has let go of its device."""
         self.kill()
         if self.shares_files:
-            self._gone.wait(_LET_GO_SECONDS)
+            self._has_let_go.wait(_LET_GO_SECONDS)
 
     def stop(self) -> None:
         """Shut the worker down.
@@ -216,6 +218,7 @@ class WorkerProcess(Executor):
         try:
             if self._process:
                 self._end_group(self._process)
+            self._has_let_go.set()
             if self._link:
                 self._link.close(self.death)
             if not self._ready.done():
@@ -227,6 +230,7 @@ class WorkerProcess(Executor):
                 provision.release()
             children.remove_folder(self._folder)
             _running.discard(self)
+            self._has_let_go.set()
             self._gone.set()
 
     def _end_group(self, process: Child) -> None:

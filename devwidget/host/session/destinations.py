@@ -27,9 +27,10 @@ from ...worker.requests.incoming import Adopt, Check, Prepare, TakeBack
 from ...worker.requests.outgoing import Choice, Save
 from ...worker.template.messages import Imports, Start
 from ..processes import forking, launch
-from ..processes.executor import Executor, Progress
+from ..processes.executor import Executor
 from ..processes.forking import Spawn
 from ..processes.link import Message
+from ..processes.progress import Progress
 from ..processes.starting import start_here, start_in_kernel
 from ..processes.worker import WorkerEvents, WorkerProcess
 from ..templates.source import TemplateSource
@@ -123,6 +124,10 @@ class Destination(abc.ABC):
         """Return the request that makes the snapshot. A subclass may put another in its place."""
         return request
 
+    def get_ahead(self) -> None:
+        """Begin what can be done while the source saves its variables."""
+        return
+
     def check(self, setup: Setup) -> None:
         """Raise if the variables could not load there. Asked before anything stops or travels."""
         return
@@ -207,6 +212,22 @@ class NewWorker(Destination):
             )
         return self.worker
 
+    def get_ahead(self) -> None:
+        if not self.request.kernel and (
+            spawn := self.context.templates.at_once(self.resolve(), self.preferences)
+        ):
+            self._launch_here(spawn)
+
+    def _launch_here(self, spawn: Spawn | None) -> WorkerProcess:
+        """Launch the worker, unless the one that has got ahead is the same."""
+        env = self.preferences.seeded(self.preferences.worker_env(self.resolve().env))
+        if self.worker and (self.worker.launch.env, self.worker.launch.spawn) == (env, spawn):
+            return self.worker
+        if self.worker:
+            self.worker.end()
+        self.worker = start_here(env, self.context.folder, self.context.events, spawn)
+        return self.worker
+
     def check(self, setup: Setup) -> None:
         if self.request.kernel:
             providers = importlib.metadata.packages_distributions()  # sklearn is installed as scikit-learn
@@ -280,10 +301,7 @@ class NewWorker(Destination):
             )
             if not checked.on_cpu:  # the worker's settings depend on which frameworks pass
                 self._finish_check()
-        env = self.preferences.seeded(self.preferences.worker_env(self.resolve().env))
-        spawn = from_template(templates.for_worker, self.resolve())
-        self.worker = start_here(env, context.folder, context.events, spawn)
-        return self.worker
+        return self._launch_here(from_template(templates.for_worker, self.resolve()))
 
     def _finish_check(self) -> None:
         if self._verification:

@@ -4,7 +4,7 @@ import time
 
 from ...core.meter import Reading
 from ...core.text import duration, size, time_left
-from ..processes.executor import Metered
+from ..processes.progress import Metered
 
 
 class Gauge:

@@ -156,6 +156,7 @@ class Move:
             request = self._request
             check_names([*request.drop, *request.keep, *request.retarget], origin.stored_names)
         elif source and not self._request.fresh and not (origin.snapshot and target is None):
+            destination.get_ahead()
             self._save(source, target, is_only_copy=bool(blocker))
         snapshots = (
             []

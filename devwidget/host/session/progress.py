@@ -11,8 +11,8 @@ from ...core.notices import Notice
 from ...core.protocol import Json
 from ...core.text import MimeBundle, progress_bar
 from ...worker.events import Event, NoticeRaised
-from ..processes.executor import Metered, Progress
 from ..processes.link import Message
+from ..processes.progress import Metered, Progress
 from ..view import Activity, View
 from .gauge import Gauge
 

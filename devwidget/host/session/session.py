@@ -35,8 +35,9 @@ from ...worker.requests.incoming import OpenWidgets, TakeBack
 from ...worker.requests.libraries import ListNeeds
 from ...worker.requests.queries import GetState, ListVariables
 from ...worker.template.messages import Imports
-from ..processes.executor import Executor, HostExecutor, Progress
+from ..processes.executor import Executor, HostExecutor
 from ..processes.link import Message
+from ..processes.progress import Progress
 from ..processes.worker import WorkerEvents, WorkerProcess
 from ..templates.pool import TemplatePool
 from ..view import View

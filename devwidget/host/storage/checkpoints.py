@@ -13,7 +13,7 @@ from ...core.errors import DeviceError, NoData, WorkerDied, describe
 from ...core.platform import files
 from ...core.protocol import Json
 from ...core.text import some
-from ..processes.executor import Progress
+from ..processes.progress import Progress
 from ..session.destinations import Context
 from ..session.move import Arrived, Failed, Move, Origin
 from ..session.states import Running

@@ -10,7 +10,6 @@ from typing import ClassVar
 
 from ... import frameworks
 from ...carry.lasting import mapped_files
-from ...carry.modules.imports import IN_EVERY_WORKER
 from ...carry.setup import Setup
 from ...carry.snapshot.file.format import About
 from ...carry.snapshot.file.reader import SaveFile
@@ -18,6 +17,7 @@ from ...carry.snapshot.format import Manifest, read_manifest
 from ...carry.snapshot.spool import Size
 from ...core import environment, interrupts
 from ...core.errors import DeviceError, UnmovableVariables, WorkerDied
+from ...core.modules import IN_EVERY_WORKER
 from ...core.text import duration, plural, size, some
 from ...selection import inventory
 from ...selection.commands import Recover

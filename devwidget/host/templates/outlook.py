@@ -4,8 +4,6 @@ import contextlib
 import functools
 from dataclasses import dataclass
 
-import msgspec
-
 from ... import frameworks, hardware
 from ...core.errors import DeviceError
 from ...core.target import Target
@@ -74,12 +72,10 @@ class Forecaster:
         # A visit from a worker comes back, and may have used up a template that cannot fork.
         aims = [*likely[:2], *likely[:1], *likely[2:]] if situation.target and packages else likely
 
-        def start_of(target: Target) -> Start:
-            start = Start.of(target, needs.preferences, needs.folder, needs.imports)
-            return msgspec.structs.replace(start, set_by_imports=needs.set_by_imports)
-
         has_accelerator = self.has_accelerator or not all(target.on_cpu for target in likely)
-        starts, checked = list(map(start_of, aims)), list(map(start_of, checks))
+        starts, checked = (
+            [needs.start(target, needs.preferences) for target in group] for group in (aims, checks)
+        )
         return Outlook(starts, checked, needs.preferences, in_use, has_accelerator)
 
     def _targets(self, guesses: list[Target | Request | None], preferences: Preferences) -> list[Target]:

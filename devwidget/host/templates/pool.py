@@ -14,12 +14,14 @@ from ...core.errors import DeviceError, describe
 from ...core.platform import kept_forks
 from ...core.platform.cores import Load
 from ...core.protocol import Json
+from ...core.target import Target
+from ...selection.preferences import Preferences
 from ...selection.verify import UnderWay
 from ...worker.events import Needs
 from ...worker.template.messages import Start
 from ..processes import forking
-from ..processes.executor import Progress
 from ..processes.forking import Spawn
+from ..processes.progress import Progress
 from .checks import ChecksAhead
 from .outlook import Forecaster, Outlook, Situation
 from .source import TemplateSource
@@ -199,6 +201,15 @@ class TemplatePool(TemplateSource):
             self.set_busy(was_busy)
             self.review()
 
+    def at_once(self, target: Target, preferences: Preferences) -> Spawn | None:
+        with self._lock:
+            if (needs := self._situation.needs) and not environment.spares_are_off(preferences.worker_env()):
+                start = needs.start(target, preferences)
+                template = self._stock.best(start)
+                if template and template.can_fork and template.is_idle.is_set():
+                    return template.as_it_is()
+        return None
+
     def for_probes(self, start: Start, progress: Progress) -> Spawn | None:
         return self.for_worker(start, progress) if kept_forks.ARE_SAFE else None
 
@@ -217,7 +228,7 @@ class TemplatePool(TemplateSource):
                     return None
                 stock.put_first([template])
                 if template is asked:
-                    return template.spawn
+                    return template.as_it_is()
                 template.hurry()
                 if template.is_idle.is_set():  # even with all modules, it must say that they are up to date
                     has_accelerator = self._forecaster.has_accelerator or not start.target.on_cpu

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core import environment
+from ...core.target import Target
+from ...selection.preferences import Preferences
 from ...selection.verify import UnderWay
 from ...worker.template.messages import Start
 from ..processes import forking
-from ..processes.executor import Progress
 from ..processes.forking import Spawn
+from ..processes.progress import Progress
 
 
 class TemplateSource:
@@ -23,6 +25,10 @@ class TemplateSource:
     @property
     def under_way(self) -> UnderWay:
         return lambda key: None
+
+    def at_once(self, target: Target, preferences: Preferences) -> Spawn | None:
+        """Guess what `for_worker` will return, without waiting and without using anything up."""
+        return None
 
     def for_worker(self, start: Start, progress: Progress) -> Spawn | None:
         """Return how to start a worker that equals a cold one, once a template has imported all for it."""

@@ -6,6 +6,7 @@ import queue
 import subprocess
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -98,6 +99,10 @@ class Template:
         self._is_paused = False
         forking.hurry(self.pid)
 
+    def as_it_is(self) -> forking.Spawn:
+        """Return a `spawn` that equals another only if the template has imported nothing between the two."""
+        return _Spawn(self, len(self.modules))
+
     def spawn(self, run: Run) -> Child | None:
         """Start a program in a fork. A template that cannot fork becomes a worker itself, and no probe."""
         if self.can_fork:
@@ -171,3 +176,12 @@ class Template:
         for path in (self._address, self._address.with_suffix(".log")):
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+@dataclass(frozen=True)
+class _Spawn:
+    template: Template
+    module_count: int
+
+    def __call__(self, run: Run) -> Child | None:
+        return self.template.spawn(run)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from ...carry.modules import imports, own_modules
+from ...carry.modules import baseline, imports, own_modules
 from ...carry.ownership import clean_up, exit_handlers, handles
 from ...carry.ownership.needed_files import NeededFiles
 from ...carry.snapshot.format import Notes
@@ -86,6 +86,7 @@ class Release(WorkerRequest[Released], frozen=True):
         )
 
         def run_exit_handlers() -> None:
+            atexit.unregister(baseline.let_go)  # which is slow, and only for an interpreter that unloads
             with needed.sparing_at_exit():
                 exit_handlers.run_all_but_kernels()
 

@@ -14,6 +14,7 @@ from ...carriers import watches
 from ...carry import framework_options
 from ...carry.garbage_collector import without_collections
 from ...carry.modules import baseline
+from ...compat.tricks import TRICKS
 from ...core import cache, environment
 from ...core.meter import METER
 from ...core.patches import Patches
@@ -113,6 +114,8 @@ class Libraries:
             if culprit:
                 return Spoilt(culprit, str(preloading.fault))
             carriers.present()
+            for trick in TRICKS:  # or each worker would test it again
+                trick.works()
             has_arrays = frameworks.TORCH.is_among(gc.get_objects())
             # The libraries' objects live for good, and a search of them would copy their pages into a fork.
             gc.freeze()

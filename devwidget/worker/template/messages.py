@@ -2,19 +2,21 @@
 
 import io
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
 
 from ... import frameworks
 from ...carry.framework_options import Options
-from ...carry.setup import Setup
 from ...core import cache, environment
 from ...core.meter import Reading
 from ...core.target import Target
 from ...selection.preferences import Preferences
 from ...selection.settings import SETTINGS
+
+if TYPE_CHECKING:  # the machinery of a move would slow %load_ext
+    from ...carry.setup import Setup
 
 
 class Imports(Struct, frozen=True):
@@ -26,7 +28,7 @@ class Imports(Struct, frozen=True):
     module_count: int = 0
 
     @classmethod
-    def of(cls, setup: Setup, libraries: list[str]) -> "Imports":
+    def of(cls, setup: "Setup", libraries: list[str]) -> "Imports":
         return cls(libraries, setup.path.entries, setup.options, setup.module_count)
 
 

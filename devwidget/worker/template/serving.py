@@ -1,12 +1,15 @@
 """The life of a template: it answers requests until it, or a fork of it, is to run a worker or a probe."""
 
 import contextlib
+import importlib
 import os
 import select
 import socket
 import sys
 import time
 from typing import IO
+
+import msgspec
 
 from ...core import environment
 from ...core.meter import METER
@@ -18,6 +21,10 @@ from .libraries import Libraries
 from .messages import Grow, Importing, Request, Run
 
 _REPORT_SECONDS = 0.25
+_OF_EACH_WORKER = (
+    *("sqlite3", "tornado.platform.asyncio"),
+    *("devwidget.extension", "devwidget.worker.service", "devwidget.carry.notebook"),
+)
 
 
 class Template:
@@ -31,6 +38,7 @@ class Template:
         self._listener = kept_forks.listen(address) if kept_forks.ARE_SAFE else None
         self._reported_at = 0.0
         self._shell = EarlyShell(lambda name: preloading.stop(f"uses the kernel's {name}"))
+        _do_what_each_worker_would()
         self._libraries = Libraries(self._shell.config_files, self._report_progress)
 
     def serve(self) -> None:
@@ -85,6 +93,14 @@ class Template:
         if time.monotonic() > self._reported_at + _REPORT_SECONDS and (reading := METER.read()):
             self._reported_at = time.monotonic()
             messages.send(self._answers, Importing(reading))
+
+
+def _do_what_each_worker_would() -> None:
+    for name in _OF_EACH_WORKER:
+        importlib.import_module(name)
+    msgspec.json.Decoder(
+        importlib.import_module("devwidget.worker.requests").AnyRequest
+    )  # analyses its types
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
