@@ -68,12 +68,17 @@ class Notes:
         names = {id(value): name for name, value in samples if type(value) in suspects}
         self._pickled = names.keys()
         holders: dict[str, list[object]] = {}
+        unwritten = set(names)
         for objects in written if names else ():
             for value in itertools.compress(objects, map(names.__contains__, map(id, with_pauses(objects)))):
+                unwritten.discard(id(value))
                 if id(value) not in self._packing.placeholders.get(names[id(value)], ()):
                     holders.setdefault(names[id(value)], []).append(value)
         arrays.note(self._variables, self._packing, holders, self._handled)
-        self._note_objects(_first_of_each_class(samples))
+        # To check a copy that only a trial has made would be to carry it.
+        self._note_objects(
+            _first_of_each_class(sample for sample in samples if id(sample[1]) not in unwritten)
+        )
 
     def _note_objects(self, samples: Iterable[tuple[str, object]]) -> None:
         whole = (entry for entry in self._variables.items() if _is_checked(type(entry[1])))
