@@ -16,6 +16,7 @@ from compiling import compiled_code
 from harness import IMPORTS, PRODUCTS, Kernel, behind_proxy, interleaved, on_worker, peer, report
 from on_a_card import card_bridging, card_switches, card_weights
 from switching import carrying, first_switch, libraries, peak_memory, plain_data, switches
+from tables import tables
 
 import devwidget
 from devwidget.host import view
@@ -252,6 +253,7 @@ def main():
             libraries,
             carrying,
             plain_data,
+            tables,
             peak_memory,
             saves,
             checkpoints,

@@ -59,6 +59,9 @@ class InProcessNotebook:
         vars(old_main).clear()
         return summary.sentences(*summary.details([report]), *reader.take_over())
 
+    def bytes_to_carry(self):
+        return self._save((), ()).nbytes
+
     def reasons_against_switching(self):
         with pytest.raises(UnmovableVariables) as refusal:
             self.switch()

@@ -36,6 +36,9 @@ _LIBRARIES = {
     "triton": ("carriers.libraries.triton", "triton.runtime.jit", "triton.runtime.autotuner"),
     "numpy": ("carriers.libraries.numpy", "numpy.lib"),
     "pandas": ("carriers.libraries.pandas", "pandas.core"),
+    # Under their packages' names, these two would spare all other classes of those the check on arrival.
+    "arrow_memory": ("carriers.libraries.pyarrow", "pyarrow.types"),
+    "polars_columns": ("carriers.libraries.polars", "polars.dataframe"),
     "matplotlib": ("carriers.libraries.matplotlib", "matplotlib.rcsetup"),
     "sklearn": ("carriers.libraries.sklearn", "sklearn._config"),
     "joblib": ("carriers.libraries.joblib", "joblib.parallel"),

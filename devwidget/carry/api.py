@@ -269,6 +269,10 @@ class Packing(MakesOnce):
         self.purpose = purpose
         self.is_call = is_call
         """Whether these are a call's arguments or results. As copies, views take only what they cover."""
+        self.is_trial = False
+        """Whether these pickles only show what the variables hold. Only those of pure carriers get loaded."""
+        self.trials: Packing | None = None
+        """While a snapshot's own pickles are made, what the trials of all its variables have collected."""
         self.items: list[Item] = []
         self.sources: list[Memory] = []
         """The memory of each of `items`."""

@@ -9,14 +9,22 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from ...carry.api import LOADING, Carrier, Packing, Reducer, StateKey, rebuilder
-from ...carry.reducer_helpers import set_attributes
+from ...carry.api import LOADING, Carrier, Describer, Packing, Reducer, StateKey, Traits, blank, rebuilder
+from ...carry.reducer_helpers import built, set_attributes
+
+_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+_SMALLEST_WORTH_SHARING = 1 << 10
 
 
 class PandasCarrier(Carrier):
     def reducer(self, kind: type) -> Reducer | None:
         pandas = sys.modules["pandas"]
-        return _note_sharing if issubclass(kind, pandas.DataFrame | pandas.Series | pandas.Index) else None
+        if issubclass(kind, pandas.DataFrame | pandas.Series | pandas.Index):
+            return _note_sharing
+        return _reduce_arrow_backed if _is_arrow_backed(kind) else None
+
+    def describer(self, kind: type) -> Describer | None:
+        return _traits if _is_arrow_backed(kind) else None
 
     def capture(self, shell: Any, variables: Mapping[str, object]) -> dict[StateKey, object]:
         return {StateKey("options", "pandas' options"): _options()}
@@ -35,6 +43,37 @@ def _options() -> dict[str, Any]:
     config = sys.modules["pandas._config.config"]
     with warnings.catch_warnings(action="ignore"):  # reading a deprecated option warns
         return {name: config.get_option(name) for name in config._registered_options}
+
+
+def _is_arrow_backed(kind: type) -> bool:
+    """Whether a class is pandas' array around Arrow data, or a subclass that pickles in the same way."""
+    base = getattr(sys.modules.get("pandas.arrays"), "ArrowExtensionArray", None)
+    if base is None or not issubclass(kind, base):
+        return False
+    return all(getattr(kind, hook) is getattr(base, hook) for hook in _HOOKS)
+
+
+def _traits(array: Any) -> Traits:
+    return (len(array),), str(array.__arrow_array__().type), False, None
+
+
+def _reduce_arrow_backed(array: Any, packing: Packing) -> Any:
+    """Reduce an array to its own state without rows, and its Arrow data, which its pickling would copy."""
+    if array.__arrow_array__().get_total_buffer_size() < _SMALLEST_WORTH_SHARING:
+        return NotImplemented  # as for the labels of each frame's columns, which are quicker copied
+    packing.note_array(array)
+    chunked = sys.modules["pyarrow"].ChunkedArray
+    data = {name: part for name, part in vars(array).items() if isinstance(part, chunked)}
+    emptied = blank(type(array))
+    vars(emptied).update(vars(array), **{name: part.slice(0, 0) for name, part in data.items()})
+    return built(blank, (type(array),), (emptied.__getstate__(), data), _set_arrow_state)
+
+
+@rebuilder("pandas.set_arrow_state")
+def _set_arrow_state(array: Any, parts: tuple[Any, dict[str, Any]]) -> None:
+    state, data = parts
+    array.__setstate__(state)
+    vars(array).update(data)
 
 
 def _note_sharing(value: Any, packing: Packing) -> Any:

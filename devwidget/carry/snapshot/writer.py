@@ -66,6 +66,7 @@ class Snapshot:
         trials, self.packing = Packing(purpose, is_call=is_call), Packing(purpose, is_call=is_call)
         for shared in ("files", "codes", "packages", "inner_code", "remarks"):
             setattr(self.packing, shared, getattr(trials, shared))
+        trials.is_trial, self.packing.trials = True, trials
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):
             groups = Groups(objects, trials, rules)
             if failures := {name: why for name, why in groups.failures.items() if name in values}:
@@ -74,6 +75,7 @@ class Snapshot:
                 )
             checked = values if is_checked else None
             numbers, records, self.record_buffers = _pickle(objects, groups, self.packing, rules, checked)
+        self.packing.trials = None  # they hold the copies that reducers have made
         _annotate(self.packing, kept)
         entries = [
             _entry(name, number, state.get(name), in_modules.get(name, (None,))[0])
