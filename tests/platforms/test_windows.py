@@ -38,7 +38,7 @@ def test_a_switch_brings_the_notebook_and_removes_the_old_worker(host):
     assert host.run("%device cpu\nos.getpid()").text.startswith("Now on cpu")
     old, folder = host.status()["worker_pid"], folder_of(host)
     assert untrue(host, truths) == {}
-    assert host.run("%%device cpu --env VISIT=1\nos.getpid()").text.count("Now on cpu") >= 1
+    assert host.run("%%device cpu --env VISIT=1\nos.getpid()").text.count(" on cpu") == 2
     until(lambda: not is_running(old) and not folder.exists())
     host.run("%device off")
     assert untrue(host, truths) == {}

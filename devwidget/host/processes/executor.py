@@ -22,7 +22,7 @@ _CLEAN_UP_SECONDS = 30
 
 
 class Routine(str):
-    """A remark that belongs in a summary, but calls for no banner."""
+    """A remark or a whole summary that holds no surprise. It gets no banner, and `%%device` leaves it out."""
 
 
 class Executor(abc.ABC):

@@ -18,12 +18,14 @@ from ...worker.handover import CellContext, Handover, Resume
 from ..session import summary
 from ..session.session import Session
 from ..session.states import State
+from ..session.switch_plan import SwitchPlan
 from ..storage.commands import StorageCommands
 from ..storage.state import Storage
 from . import cell_text
 from .debugger import DebuggerSession
 from .forwarding import Forwarder
 from .output import CellOutput
+from .visit_output import Leg
 
 _WITHOUT_VARIABLES = (
     "The notebook is parked, and only a cell wakes it. This request runs without its variables.\n"
@@ -146,7 +148,10 @@ class CellRun:
     async def _visit(self, command: Switch, body: str, place: Place | None) -> Json:
         """Run a `%%device` cell: go there, run its body, and come back whatever has happened."""
         back, origin = self._session.way_back(), self._session.state
-        self._session.switch(command, self.output, place, is_visit=True)
+        there = Leg(self.output)
+        self._session.switch(command, there, place, is_visit=True)
+        line, visited = self.output.set_aside(), self._session.state
+        line.write(there.summary)
         # With a debugger on, IPython keeps blank lines, and would overlook a cell magic after them.
         if not body.startswith("%%"):
             cell = self._request["content"]["code"]
@@ -159,8 +164,29 @@ class CellRun:
             reply = self.output.fail(error)
         finally:
             self._origins.pop()
-        self._session.go_back(back, self.output, place)
+        if there.is_routine and self._session.state is visited:
+            self._go_back_in_line(back, place, line, there, has_left=visited is not origin)
+        else:
+            self._session.go_back(back, self.output, place)
         return reply
+
+    def _go_back_in_line(
+        self, back: SwitchPlan, place: Place | None, line: CellOutput, there: Leg, *, has_left: bool
+    ) -> None:
+        """Go back, with one `line` for both ways unless the way back has something to report.
+
+        An output can be replaced but not removed, so the progress must not begin a second one.
+        """
+        visited, home, text = self._session.state.target, Leg(line), there.summary
+        try:
+            self._session.go_back(back, home, place)
+            if home.is_routine:
+                seconds = there.seconds + home.seconds
+                text = summary.visit(visited, self._session.state.target, seconds, has_left=has_left)
+            else:
+                self.output.conclude(home.summary)
+        finally:
+            line.conclude(text)
 
     async def _run_part(self, code: str, resume: Resume | None) -> tuple[Json, Handover | None]:
         content, session = {**self._request["content"], "code": code, "stop_on_error": False}, self._session

@@ -42,15 +42,22 @@ class CellOutput:
         now = time.monotonic()
         if name != self._last[0] or now - self._last[1] > _REDRAW_SECONDS:
             self._last = (name, now)
-            self._write(text)
+            self.write(text)
 
     def conclude(self, text: str) -> None:
         """Leave `text` in the place of the progress line."""
         if text or self._line:
-            self._write(text)
+            self.write(text)
         self._line = None
 
-    def _write(self, text: str) -> None:
+    def set_aside(self) -> "CellOutput":
+        """Return an output that goes on with the progress line. The next line of this one is a new one."""
+        aside = CellOutput(self._kernel, self._request)
+        aside._line, self._line = self._line, None
+        return aside
+
+    def write(self, text: str) -> None:
+        """Put `text` in the progress line, where it can still be replaced."""
         kind = "update_display_data" if self._line else "display_data"
         self._line = self._line or uuid.uuid4().hex
         data = {"text/plain": text, "text/html": paragraph(text)}

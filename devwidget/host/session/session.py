@@ -181,7 +181,7 @@ class Session(WorkerEvents):
     def go(self, plan: Plan, output: Output, place: Place | None) -> None:
         """Carry out a plan, enter the state that it reaches, and show the outcome."""
         if plan.is_to_host and isinstance(self.state, InHost):
-            output.conclude("There is no worker: cells already run in the host kernel.")
+            output.conclude(summary.ALREADY_IN_HOST)
             return
         if environment.working_folder() is None:  # jupyter_client cannot launch from a deleted one
             os.chdir("/")

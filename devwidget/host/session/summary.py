@@ -17,6 +17,7 @@ from .move import Arrived, Failed
 from .states import InHost, Lost, Parked, Running, State, Stranded
 
 HOST = "the host kernel"
+ALREADY_IN_HOST = Routine("There is no worker: cells already run in the host kernel.")
 _DONE = ("Carried", "Moved", "Retargeted", "Left behind", "is")
 SAVED = ("Saved", "Moved", "Retargeted", "Not in it", "is")
 _WOULD = ("Would carry", "Would move", "Would retarget", "Would leave behind", "would be")
@@ -35,7 +36,9 @@ def now_on(target: Target) -> str:
 
 
 def success(arrived: Arrived, seconds: float, too_late: Changes, *, bridging: bool) -> str:
+    """Word a switch that has succeeded. The text is a `Routine` if it has nothing to report."""
     state, opening, worker = arrived.state, "Back in the host kernel", ""
+    in_force: list[str] = []
     parts = list(_parts(arrived.reports, state.target, _DONE, bridging=bridging))
     if isinstance(state, Running):
         opening, worker = now_on(state.target), f"worker {state.worker.pid}, "
@@ -46,7 +49,23 @@ def success(arrived: Arrived, seconds: float, too_late: Changes, *, bridging: bo
             if name.isupper() and name not in CHOOSERS and env.get(name) == value
         ]
         parts += [f"Now in force, after coming too late: {some(in_force)}"] if in_force else []
-    return sentences(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
+    text = sentences(f"{opening} ({worker}{seconds:.1f} s)", *parts, *arrived.remarks)
+    has_renaming = any(report.retargeted or report.left_alone for report in arrived.reports)
+    has_news = caveats(arrived) or has_renaming or in_force or (state.target and state.target.note)
+    return text if has_news else Routine(text)
+
+
+def visit(visited: Target | None, home: Target | None, seconds: float, *, has_left: bool) -> str:
+    """Word both switches of a `%%device` cell that has nothing to report."""
+    if not has_left:
+        return f"Ran {_at(visited)}, where the notebook already was."
+    return f"Ran {_at(visited)}, and back {_at(home)}. The switches took {seconds:.1f} s."
+
+
+def _at(target: Target | None) -> str:
+    if target is None:
+        return f"in {HOST}"
+    return f"on {target.label}" if target.is_selected else "in a worker with no device selected"
 
 
 def preview(reports: Sequence[Report], target: Target | None, remarks: Sequence[str]) -> str:

@@ -14,6 +14,7 @@ from ...selection.request import Request
 from ...worker.requests.devices import Resolve
 from ...worker.requests.outgoing import Preview
 from ..processes import launch
+from ..processes.executor import Routine
 from . import already_there, summary
 from .destinations import BackToHost, Context, Destination, NewWorker
 from .move import Arrived, Failed, Move, Origin
@@ -61,7 +62,7 @@ class SwitchPlan(Plan):
                     return Stayed(self._preview(origin, target))
                 if target and self._is_already(origin, target):
                     stayed = already_there.left_on_cpu(origin, target) if self.is_lasting_choice else None
-                    return stayed or Stayed(f"Already on {target.label}; nothing to do.")
+                    return stayed or Stayed(Routine(f"Already on {target.label}; nothing to do."))
         except (Exception, KeyboardInterrupt) as error:
             if origin.executor and origin.executor.alive:
                 origin.executor.cancel_move(interrupted=isinstance(error, KeyboardInterrupt))

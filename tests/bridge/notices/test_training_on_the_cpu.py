@@ -98,7 +98,7 @@ def test_picking_the_device_again_names_what_is_on_the_cpu(seen):
 
 
 def test_a_cell_for_the_current_device_gets_no_such_offer(seen):
-    assert "Already on" in seen.visit
+    assert "where the notebook already was" in seen.visit
     assert "on the CPU" not in seen.visit
 
 

@@ -58,7 +58,10 @@ def test_a_visit_names_what_is_alive_and_does_not_come_back(emptied_worker):
         "import socket, types\n"
         "trainer = types.SimpleNamespace(plug=socket.socket(), result=3)"
     )
-    assert "trainer.plug (socket)" in result.text
+    there, back = (display["data"]["text/plain"] for display in result.displays)
+    assert there.startswith("Now on interpreter")
+    assert back.startswith("Now on cpu")
+    assert "trainer.plug (socket)" in back
     assert (emptied_worker.status()["device"], emptied_worker.value("trainer.result")) == ("cpu", 3)
     assert (
         "left behind by the switch to cpu (socket)" in emptied_worker.attempt("with trainer.plug: pass").error

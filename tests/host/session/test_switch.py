@@ -1,6 +1,7 @@
 """The %device command: switching, status and bad input."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,10 @@ from kernels import clean_env, is_running, needs, until
 import devwidget
 
 no_gpu = pytest.mark.skipif(devwidget.is_available("cuda"), reason="this machine has a usable card")
+
+
+def shown(result):
+    return [display["data"]["text/plain"] for display in result.displays]
 
 
 def test_loading_starts_no_worker_and_imports_nothing_heavy(host):
@@ -133,10 +138,19 @@ def test_a_cell_visits_a_device_and_comes_back_after_an_error(emptied_worker):
     )
     assert result.reply["ename"] == "ZeroDivisionError"
     assert (emptied_worker.value("seen"), emptied_worker.status()["device"]) == ("interpreter", "cpu")
+    (line,) = shown(result)
+    assert re.fullmatch(r"Ran on interpreter, and back on cpu\. The switches took [\d.]+ s\.", line)
+
+
+def test_a_visit_to_where_the_notebook_is_says_so_once(emptied_worker):
+    assert shown(emptied_worker.run("%%device cpu\npass")) == ["Ran on cpu, where the notebook already was."]
 
 
 def test_a_cell_visits_a_device_from_the_host(host):
-    assert "42" in host.run("%%device cpu\nimport os\nthere = os.getpid()\n42").text
+    line, value = shown(host.run("%%device cpu\nimport os\nthere = os.getpid()\n42"))
+    assert line.startswith("Ran on cpu, and back in the host kernel. ")
+    assert value == "42"
+    assert len(shown(host.run("%%device off\npass"))) == 1
     assert host.value("there") != host.pid == host.value("os.getpid()")
     assert host.status()["device"] is None
 
@@ -182,10 +196,11 @@ def test_terminal_ipython_has_status_and_banner_but_no_switch(tmp_path, launches
 
 
 @needs("papermill")
-def test_papermill_parameters_reach_the_worker(tmp_path, launches):
+def test_papermill_parameters_reach_the_worker_and_a_visit_leaves_one_line(tmp_path, launches):
     import nbformat
 
-    cells = [nbformat.v4.new_code_cell(text) for text in ("rate = 1", "%device cpu", "print(rate * 2)")]
+    texts = ("rate = 1", "%device cpu", "print(rate * 2)", "%%device interpreter\npass")
+    cells = [nbformat.v4.new_code_cell(text) for text in texts]
     cells[0].metadata.tags = ["parameters"]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "in.ipynb")
     command = [
@@ -206,3 +221,5 @@ def test_papermill_parameters_reach_the_worker(tmp_path, launches):
     outputs = [cell["outputs"] for cell in json.loads((tmp_path / "out.ipynb").read_text())["cells"]]
     assert outputs[2][0]["data"]["text/plain"][0].startswith("Now on cpu")
     assert "".join(text for output in outputs[3] for text in output["text"]) == "42\n"
+    (visit,) = outputs[4]
+    assert visit["data"]["text/plain"][0].startswith("Ran on interpreter, and back on cpu. ")
