@@ -59,8 +59,7 @@ def private_home(tmp_path_factory):
     for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
         os.environ[name] = str(home / name.lower())
     os.environ["DEVWIDGET_COMPILED"] = str(home)
-    # A spare costs a core, so only its own tests have one.
-    os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE="off")
+    os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE=os.environ.get("DEVWIDGET_TEST_SPARE", "off"))
     # Idle threads would otherwise spin on the cores that other tests need, also at each import of numpy.
     os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 

@@ -34,7 +34,7 @@ def track(patches: Patches, *, untouched: bool) -> None:
     """Note each framework's options at its import. `untouched` vouches for those imported already."""
 
     def note(adapter: Adapter) -> None:
-        if adapter.module:  # a spare has noted them before its other libraries came
+        if adapter.module:  # a template has noted them before its other libraries came
             _at_import.setdefault(adapter.name, _read(adapter)[0])
 
     for adapter in frameworks.ADAPTERS.values():

@@ -244,7 +244,7 @@ class Adapter:
         """
 
     def reread(self, env: Mapping[str, str]) -> None:
-        """Apply the variables that were read at import, as a spare must once it is given its device."""
+        """Apply the variables that were read at import, as a worker from a template must."""
 
     def verify(self, target: Target) -> list[str]:
         """Import the framework, compute on the target, and return the devices that did the work."""

@@ -15,7 +15,7 @@ from ..selection.preferences import Preferences
 from .cells.scenes import BALLAST_BYTES
 from .notebook import Notebook, require
 
-_SPARE_SECONDS = 90
+_TEMPLATE_SECONDS = 90
 _FREEING_SECONDS = 10
 
 
@@ -51,27 +51,31 @@ def there_and_back(notebook: Notebook) -> str:
     return "one cell on the CPU, and the next on the device at once"
 
 
-def spare(notebook: Notebook) -> str:
+def template(notebook: Notebook) -> str:
     kernel = notebook.settle()
     notebook.switch(notebook.cpu, on_device=False)
-    deadline = time.monotonic() + _SPARE_SECONDS
-    while (spare_status := kernel.status().spare or {}).get("state") != "ready":
-        if spare_status.get("reason") == "memory is short":
+    deadline = time.monotonic() + _TEMPLATE_SECONDS
+    while (waiting := kernel.status().spare or {}).get("state") != "ready":
+        if waiting.get("reason") == "memory is short":
             raise Skipped("there is too little free memory for one")
-        require(time.monotonic() < deadline, f"no spare became ready: {spare_status}")
-        time.sleep(2)  # it starts only while the notebook is idle
+        require(time.monotonic() < deadline, f"no template became ready: {waiting}")
+        time.sleep(2)  # it is complete only once the notebook is idle
     holders = [holder.pid for card in _cards(notebook) for holder in card.processes]
-    require(set(spare_status["pids"]).isdisjoint(holders), "a spare holds the device")
+    require(set(waiting["pids"]).isdisjoint(holders), "a template holds the device")
     listing = f"import sys; print(*(name for name in {frameworks.PRELOADABLE!r} if name in sys.modules))"
     notebook.libraries = kernel.run(listing).text.split()
     started = time.monotonic()
     kernel.run(f"%device {notebook.spec}\n{notebook.expectation(on_device=True)}\n{notebook.cells('verify')}")
     seconds = time.monotonic() - started
-    # Had the spare started a driver beside the CPU's worker, it would see no card now.
-    require(kernel.status().worker_pid in spare_status["pids"], "the switch did not use the spare")
+    # Had the template started a driver beside the CPU's worker, the new one would see no card.
+    worker = kernel.status().worker_pid
+    origin = (kernel.status().spare or {}).get("worker_from")
+    require(origin in waiting["pids"], "the switch did not use the template")
     notebook.switch_seconds = seconds
     notebook.is_settled = True
-    return "it was started beside the CPU's worker, and then computed on the device"
+    if origin == worker:
+        return f"it became the worker, since {waiting['why_no_forks']}, and then computed on the device"
+    return "a worker was forked from it beside the CPU's, and then computed on the device"
 
 
 def parking(notebook: Notebook) -> str:
@@ -154,7 +158,7 @@ def switch_against_restart(notebook: Notebook) -> str:
     if notebook.switch_seconds is None:
         raise Skipped(f"a new kernel took {restart:.1f} s to its first result, but no switch was timed")
     return (
-        f"to the first result, a switch with the spare took {notebook.switch_seconds:.1f} s, "
+        f"to the first result, a switch with the template took {notebook.switch_seconds:.1f} s, "
         f"and a new kernel with the same imports {restart:.1f} s"
     )
 
@@ -173,7 +177,7 @@ def _is_running(pid: int | None) -> bool:
 CHECKS: dict[str, Callable[[Notebook], str]] = {
     "late setting": late_setting,
     "quick there and back": there_and_back,
-    "spare": spare,
+    "template": template,
     "parking": parking,
     "save and load": save_and_load,
     "device-side assert": device_side_assert,

@@ -33,7 +33,7 @@ class Notebook:
         self._patience = seconds * _SHARE_OF_ONE_CELL
         self.env = _own_environment(target, folder)
         self.switch_seconds: float | None = None
-        """The time that a switch with a spare took, up to the first result."""
+        """The time that a switch with a template took, up to the first result."""
         self.libraries: list[str] = []
         """The slow libraries that this switch had to import."""
         self._kernel: Kernel | None = None

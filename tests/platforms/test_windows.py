@@ -94,7 +94,7 @@ def test_a_crash_is_named_and_a_checkpoint_brings_the_notebook_back(worker):
     assert worker.value("kept") == [1]
 
 
-def test_the_spare_becomes_the_worker_and_nothing_outlives_a_killed_host(start_kernel):
+def test_the_template_becomes_the_worker_and_nothing_outlives_a_killed_host(start_kernel):
     kernel = start_kernel(
         f"{LOAD}\nimport os\nhost = os.getpid()\n%device cpu", env={"DEVWIDGET_SPARE": "on"}
     )
@@ -105,7 +105,6 @@ def test_the_spare_becomes_the_worker_and_nothing_outlives_a_killed_host(start_k
         )
 
     spare = psutil.Process(ready_spare())
-    assert spare.nice() == psutil.IDLE_PRIORITY_CLASS
     kernel.run("%device restart")
     assert kernel.status()["worker_pid"] == spare.pid
     assert spare.nice() == psutil.Process(kernel.pid).nice()

@@ -331,7 +331,7 @@ def test_a_jetson_without_nvml_is_listed_by_the_framework(monkeypatch, tmp_path)
 
 
 @pytest.mark.parametrize(("hip", "asks"), [("7.2.26015", False), ("7.14.0", True)])
-def test_a_rocm_build_that_reads_the_masks_at_import_stays_out_of_the_spare(monkeypatch, hip, asks):
+def test_a_rocm_build_that_reads_the_masks_at_import_stays_out_of_the_template(monkeypatch, hip, asks):
     monkeypatch.setattr(builds, "torch_build", lambda: {"hip": hip})
     assert ("torch" in frameworks.asking_at_import()) == asks
 

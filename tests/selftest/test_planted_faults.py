@@ -24,7 +24,7 @@ FINDS = {
     "random states": ("random state", "have not gone on where they were"),
     "notices": ("late setting", "came too late, and the notices were []"),
     "old workers": ("quick there and back", "an earlier worker is still running"),
-    "spare": ("spare", "did not use the spare"),
+    "template": ("template", "did not use the template"),
     "memory": ("parking", "the card is still held"),
     "saves": ("save and load", "tensor([0., 0., 0., 0.]"),
     "fatal errors": ("device-side assert", "the status shows torch as frozen"),

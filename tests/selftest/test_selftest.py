@@ -57,8 +57,8 @@ def test_it_shows_its_progress(run):
     assert "check 4 of 7: parking" in run.progress
 
 
-def test_it_times_a_switch_with_the_spare(run):
-    assert "a switch with the spare took" in run.checks("passed")["switch against restart"]
+def test_it_times_a_switch_with_the_template(run):
+    assert "a switch with the template took" in run.checks("passed")["switch against restart"]
 
 
 def test_it_sees_parking_free_a_card_that_reports_its_memory(run):

@@ -134,6 +134,10 @@ class TorchCarrier(Carrier):
 
     def release(self) -> list[str]:
         self._default.write(None)
+        # At its exit, torch takes its operators out of the dispatcher one by one, which a switch would wait for.
+        for finalizer in list(getattr(weakref.finalize, "_registry", ())):
+            if (details := finalizer.peek()) and getattr(details[1], "__module__", "") == "torch.library":
+                finalizer.atexit = False
         if (started := started_backend(torch)) and hasattr(started[1], "empty_cache"):
             with contextlib.suppress(RuntimeError):  # the runtime is broken
                 started[1].empty_cache()

@@ -71,6 +71,8 @@ class WorkerProcess(Executor):
     def __init__(self, launch: Launch, events: WorkerEvents) -> None:
         self.launch, self._events = launch, events
         self.pid: int | None = None
+        self.template_pid: int | None = None
+        """The template that the worker has come from, if any."""
         self.death: WorkerDied | None = None
         self._folder = children.private_folder()
         self._link: Link | None = None
@@ -261,7 +263,7 @@ class WorkerProcess(Executor):
         try:
             handshake.make_worker(self.link, self.shares_files)
             identity = self.ask(Hello())
-            self.pid = identity.pid
+            self.pid, self.template_pid = identity.pid, identity.template_pid
             self._answered(identity)
             self._ready.set_result(None)
         except WorkerDied:

@@ -336,6 +336,8 @@ class Session(WorkerEvents):
     def own_status(self) -> Json:
         """Return the parts of the status that the process which runs the cells cannot know."""
         spare = self.templates.describe() if self.templates.is_expecting else None
+        if spare and (worker := self.worker):
+            spare["worker_from"] = worker.template_pid
         if self.runs_in_host and environment.spares_are_off(os.environ):
             spare = None
         held = (

@@ -12,12 +12,14 @@ from ...selection import inventory
 from ..events import ProcessState
 from ..ipykernel import internals
 from ..status import MemoryInUse, memory_in_use
+from ..template.heritage import HERITAGE
 from .base import WorkerRequest, Workspace
 
 
 class Identity(Struct, frozen=True):
     pid: int
     native_pipe: int | None
+    template_pid: int | None
 
 
 class Offers(Struct, frozen=True):
@@ -29,7 +31,7 @@ class Offers(Struct, frozen=True):
 
 class Hello(WorkerRequest[Identity], frozen=True):
     def perform(self, workspace: Workspace) -> Identity:
-        return Identity(os.getpid(), internals.native_pipe())
+        return Identity(os.getpid(), internals.native_pipe(), HERITAGE.template_pid)
 
 
 class GetState(WorkerRequest[ProcessState], frozen=True):

@@ -15,7 +15,7 @@ from ...carry.snapshot.format import Notes
 from ...core import debugger
 from ...core.platform import processes
 from ...core.platform.reaper import Removal
-from ..template.libraries import TEMPORARY_FOLDERS
+from ..template.heritage import HERITAGE
 from .base import WorkerRequest, Workspace
 
 _CHILDRENS_SECONDS, _HANDING_OVER_SECONDS = 2, 0.05
@@ -82,7 +82,8 @@ class Release(WorkerRequest[Released], frozen=True):
         agent, carried, modules = workspace.agent, set(), []
         twins = [agent.shell.user_ns.get(name) for name in self.twins] if agent.is_worker else []
         needed = NeededFiles(
-            workspace.outgoing.record_buffers if workspace.outgoing else [], [twins, TEMPORARY_FOLDERS]
+            workspace.outgoing.record_buffers if workspace.outgoing else [],
+            [twins, HERITAGE.temporary_folders],
         )
 
         def run_exit_handlers() -> None:
@@ -113,5 +114,5 @@ class Release(WorkerRequest[Released], frozen=True):
                 steps.callback(agent.bridging.stop)
             with needed.sparing():
                 stopped += agent.notebook.release(carried, collect, is_ending=agent.is_worker)
-        put_off = [removal for removal in needed.skipped() if removal.path not in TEMPORARY_FOLDERS]
+        put_off = [removal for removal in needed.skipped() if removal.path not in HERITAGE.temporary_folders]
         return Released(list(dict.fromkeys(stopped)), put_off)

@@ -19,12 +19,11 @@ from ...core import cache, environment
 from ...core.meter import METER
 from ...core.patches import Patches
 from ...core.platform import kept_forks
+from .heritage import HERITAGE
 from .messages import Answer, Contents, Grow, Grown, Outdated, Spoilt
 from .preloading import Preloading
 from .seeds import Seeds
 
-TEMPORARY_FOLDERS: list[str] = []
-"""The folders that imports have made in this process's template. All of its forks share them."""
 _METADATA = ("dist-info", "egg-info")
 
 
@@ -71,7 +70,7 @@ class Libraries:
             is_reordered
             or any(map(self._matters_to_imports, set(earlier) ^ set(path)))
             or any(cache.stamp(file) != stamp for file, stamp in self._stamps.items())
-            or not all(map(os.path.isdir, TEMPORARY_FOLDERS))
+            or not all(map(os.path.isdir, HERITAGE.temporary_folders))
         )
 
     def _matters_to_imports(self, entry: str) -> bool:
@@ -132,9 +131,9 @@ class Libraries:
             set_by_imports=environment.changed(contents.set_by_imports, written),
             has_arrays=contents.has_arrays or has_arrays,
             why_no_forks=kept_forks.why_unsafe(self._shared_at_first),
-            temporary_folders=list(filter(os.path.isdir, TEMPORARY_FOLDERS)),
+            temporary_folders=list(filter(os.path.isdir, HERITAGE.temporary_folders)),
         )
-        TEMPORARY_FOLDERS[:] = self.contents.temporary_folders
+        HERITAGE.temporary_folders[:] = self.contents.temporary_folders
         return None
 
     def _note_files(self) -> None:
@@ -146,7 +145,7 @@ class Libraries:
 
 
 def _note_folder(make: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    TEMPORARY_FOLDERS.append(os.fsdecode(folder := make(*arguments, **options)))
+    HERITAGE.temporary_folders.append(os.fsdecode(folder := make(*arguments, **options)))
     return folder
 
 

@@ -17,6 +17,7 @@ from ...core.platform import kept_forks
 from ...frameworks import probe_main
 from ..ipykernel.early_shell import EarlyShell
 from . import messages, preloading
+from .heritage import HERITAGE
 from .libraries import Libraries
 from .messages import Grow, Importing, Request, Run
 
@@ -36,7 +37,7 @@ class Template:
     def __init__(self, address: str) -> None:
         self._requests, self._answers = _take_standard_streams()
         self._listener = kept_forks.listen(address) if kept_forks.ARE_SAFE else None
-        self._reported_at = 0.0
+        self._reported_at, HERITAGE.template_pid = 0.0, os.getpid()
         self._shell = EarlyShell(lambda name: preloading.stop(f"uses the kernel's {name}"))
         _do_what_each_worker_would()
         self._libraries = Libraries(self._shell.config_files, self._report_progress)

@@ -197,7 +197,7 @@ def test_nothing_outlives_a_killed_host(start_kernel, tmp_path):
     kernel.submit("import ctypes\nctypes.PyDLL(None).system(b': > holding; exec sleep 600')")
     until((tmp_path / "holding").exists)
     family = kernel.descendants()
-    assert len(family) == 4
+    assert len(family) == 5  # the reaper, the template, the worker, its keeper and its child
     os.kill(kernel.pid, signal.SIGKILL)
     until(lambda: not any(is_running(process.pid) for process in family) and not os.path.exists(folder))
 

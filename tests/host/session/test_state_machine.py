@@ -125,7 +125,7 @@ class OnTheCpu(Notebook):
 
 
 class OnAnExclusiveCard(Notebook):
-    """The spare is on, each restart on the card stops the old worker first, and a broken card strands the rest."""
+    """The template is on, each restart on the card stops the old worker first, and a broken card strands the rest."""
 
     seen: ClassVar[set] = set()
 
@@ -136,7 +136,7 @@ class OnAnExclusiveCard(Notebook):
     def visit_each_state(self, value, how):
         self.stranded = {}
         self.assign("a", value)
-        self.restart_from_the_spare()
+        self.restart_from_the_template()
         self.fail_after_stopping("load", how)
         self.break_the_card()
 
@@ -154,7 +154,7 @@ class OnAnExclusiveCard(Notebook):
         self.arrive(spec)
 
     @rule()
-    def restart_from_the_spare(self):
+    def restart_from_the_template(self):
         self.hold_the_card()
 
         def ready_spare():
@@ -163,7 +163,7 @@ class OnAnExclusiveCard(Notebook):
 
         spare = until(ready_spare, pause=1.5)
         assert "stopping the old worker" in str(self.kernel.run("%device restart").messages)
-        assert self.kernel.status()["worker_pid"] == spare
+        assert self.kernel.status()["spare"]["worker_from"] == spare
         self.seen.add("stopped first")
 
     @rule(step=st.sampled_from(["import", "load"]), how=st.sampled_from(["kill", "interrupt"]))

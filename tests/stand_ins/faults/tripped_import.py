@@ -5,6 +5,6 @@ import traceback
 import sitecustomize
 
 if any(frame.filename.endswith("preloading.py") for frame in traceback.extract_stack()):
-    raise ImportError("its fault is for the switch, not for a spare")
+    raise ImportError("its fault is for the switch, not for a template")
 
 sitecustomize.reach("import")

@@ -74,8 +74,8 @@ def plant_in_host():
     from devwidget.frameworks import selection
     from devwidget.host.processes.worker import WorkerProcess
     from devwidget.host.session.move import Move
-    from devwidget.host.spares.pool import SparePool
     from devwidget.host.storage.parking import ParkPlan
+    from devwidget.host.templates.pool import TemplatePool
 
     def go_on_holding_the_card(*_):
         (Path(os.environ["STAND_IN_NPU_USAGE"]) / str(os.getpid())).write_bytes(struct.pack("2q", 1 << 30, 0))
@@ -88,8 +88,8 @@ def plant_in_host():
         if (old := move._origin.state.target) and old.label == target.label:
             raise DeviceError("a planted refusal")
 
-    if "spare" in FAULTS:
-        SparePool.take = nothing
+    if "template" in FAULTS:
+        TemplatePool.for_worker = nothing
     if "memory" in FAULTS:
         after(ParkPlan, "conclusion", go_on_holding_the_card)
     if "old workers" in FAULTS:
