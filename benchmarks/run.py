@@ -15,7 +15,7 @@ from pathlib import Path
 from compiling import compiled_code
 from harness import IMPORTS, PRODUCTS, Kernel, behind_proxy, interleaved, on_worker, peer, report
 from on_a_card import card_bridging, card_switches, card_weights
-from switching import carrying, first_switch, libraries, peak_memory, plain_data, switches
+from switching import carrying, first_switch, in_a_row, libraries, peak_memory, plain_data, switches
 from tables import tables
 
 import devwidget
@@ -251,6 +251,7 @@ def main():
             first_switch,
             switches,
             libraries,
+            in_a_row,
             carrying,
             plain_data,
             tables,

@@ -5,6 +5,8 @@ import functools
 import importlib.util
 import itertools
 import statistics
+import subprocess
+import sys
 import threading
 import time
 
@@ -36,7 +38,7 @@ def restart(kernel, code):
 
 
 def when_ready(kernel, code):
-    """The next spares' imports are not the next measure's."""
+    """What the template does after one measure is not the next one's."""
     kernel.wait_for_spare()
     seconds = kernel.time(code)
     kernel.wait_for_spare()
@@ -81,19 +83,56 @@ def switches(peers):
         }
         interleaved(2, **measures)  # each device is checked once
         times = interleaved(5, **measures)
-        report("later switch to first result, spare ready", times["warm"], "kernel restart", times["restart"])
-        report("later switch to first result, no spare", times["cold"], "kernel restart", times["restart"])
+        report("later switch to first result, after idle time", times["warm"], "kernel restart", times["restart"])
+        report("later switch to first result, no template", times["cold"], "kernel restart", times["restart"])
         status = warm.wait_for_spare()
-        pids = {
-            "host": warm.manager.provisioner.pid,
-            "worker": status["worker_pid"],
-            "spare": status["spare"]["pid"],
-        }
-        usage = {name: psutil.Process(pid).memory_full_info() for name, pid in pids.items()}
-        sizes = ", ".join(
-            f"{name} {getattr(one, 'pss', one.rss) / 2**20:.0f} MiB" for name, one in usage.items()
+        waiting = sum(proportional_size(pid) for pid in status["spare"]["pids"])
+        worker = psutil.Process(status["worker_pid"])
+        waiting += proportional_size(worker.ppid()) if psutil.LINUX else 0  # the worker's keeper
+        resident = worker.memory_info().rss
+        print(
+            f"| all that waits (PSS) | {waiting >> 20} MiB | a worker's resident memory | {resident >> 20} MiB "
+            f"| {waiting / resident:.2f} |",
+            flush=True,
         )
-        print(f"\nMemory (PSS) with torch and JAX imported: {sizes}; {len(status['spare']['pids'])} spares\n")
+
+
+def proportional_size(pid):
+    usage = psutil.Process(pid).memory_full_info()
+    return getattr(usage, "pss", usage.rss)
+
+
+def in_a_row(peers):
+    """With transformers, and with no idle time at all, as under Run All."""
+
+    def run_all():
+        env = {"NEVER_CHECKED": str(time.time())}
+        with Kernel("%load_ext devwidget", LIBRARIES, FORWARD, spare=True, env=env) as kernel:
+            first = kernel.time(f"%device cpu\n{FORWARD}")
+            switches = [kernel.time(f"%device cpu --count {2 + turn % 2}\n{FORWARD}") for turn in range(10)]
+            visits = [kernel.time(f"%%device cpu\n{FORWARD}") for _ in range(5)]
+            kernel.time(f"import devwidget\ndef call(model): return {FORWARD}")
+            calls = [kernel.time("devwidget.run(call, model, on='cpu')") for _ in range(3)]
+        return first, statistics.median(switches), max(switches), statistics.median(visits), max(visits), calls
+
+    def fresh_python():
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", f"{LIBRARIES}\n{FORWARD}"], check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    with Kernel(LIBRARIES, FORWARD) as plain:
+        rounds = [(run_all(), restart(plain, f"{LIBRARIES}\n{FORWARD}"), fresh_python()) for _ in range(3)]
+    ours, restarts, pythons = zip(*rounds, strict=True)
+    *columns, calls = zip(*ours, strict=True)
+    labels = (
+        "the first switch under Run All",
+        *("each of ten switches in a row", "the slowest of those"),
+        *("each of five `%%device` cells in a row", "the slowest of those"),
+    )
+    for label, column in zip(labels, columns, strict=True):
+        report(label, statistics.median(column), "kernel restart", statistics.median(restarts))
+    calling = statistics.median(itertools.chain(*calls))
+    report("`devwidget.run` in a notebook", calling, "a fresh Python", statistics.median(pythons))
 
 
 def libraries(peers):
@@ -164,7 +203,7 @@ def carrying(peers):
 
 
 def plain_data(peers):
-    """Without a spare and without imports, so that a switch is short and the data's share is large."""
+    """Without a template and without imports, so that a switch is short and the data's share is large."""
     shapes = {
         "dicts": "data = [{'id': n, 'name': str(n), 'values': [n, n / 2]} for n in range(N)]",
         "instances": "class Row: pass\ndata = [Row() for _ in range(N)]\nfor n, row in enumerate(data): row.id = n",

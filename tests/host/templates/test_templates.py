@@ -1,144 +1,146 @@
-"""The warm spare."""
+"""Which templates there are, and when one is used."""
 
-import functools
 import os
+import signal
+import sys
 import time
 
 import psutil
 import pytest
-from devwidget.host.spares.spare_worker import can_take_late
-from kernels import LabComm, install, is_running, needs, until
-from machines import Faults, machine_for_jax_alone, starts_on
+from kernels import LabComm, is_running, needs, until
+from waiting import origin, ready_template
 
-from devwidget.selection.settings import SETTINGS
-
-
-@pytest.fixture
-def kernel(start_kernel):
-    return start_kernel("%load_ext devwidget\n%device cpu", env={"DEVWIDGET_SPARE": ""})
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks")
+STAMPED = {"stamped.py": "import os\nimported_in = os.getpid()"}
+CORE_IS_FREE = "import devwidget.core.platform.cores as cores\ncores.Load.has_free_core = lambda *_: {}"
 
 
-@pytest.fixture
-def packages(tmp_path):
-    (tmp_path / "site-packages").mkdir()
-    return tmp_path / "site-packages"
+def test_one_template_serves_switch_after_switch_and_every_kind_of_call(frameworkless_with):
+    kernel = frameworkless_with(STAMPED, "import devwidget, stamped\nwhere = lambda: stamped.imported_in")
+    kernel.run("%device cpu")
+    template = origin(kernel)
+    for line in ("%device restart", "%%device cpu\npass", "%device park", "%device off\n%device cpu"):
+        kernel.run(line)
+        assert kernel.value("where()") == template
+    kernel.run("%%device compare cpu cpu\nprint('from', where())\nwhere()")
+    for line in ("pass", "%device off"):
+        kernel.run(f"{line}\nwith devwidget.Worker('cpu') as worker: found = worker.run(where)")
+        assert kernel.value("[found, devwidget.run(where, on='cpu')]") == [template, template]
+    assert kernel.status()["spare"]["pids"] == [template]
 
 
-def ready_spare(kernel, *modules):
-    def ready():
-        spare = kernel.status()["spare"]
-        return spare and spare["state"] == "ready" and set(modules) <= set(spare["modules"]) and spare["pid"]
+def test_a_fork_has_the_usual_priority_and_its_crash_is_told_after_the_template_has_gone(frameworkless_with):
+    kernel = frameworkless_with(STAMPED, "import stamped\n%device cpu")
+    template, worker = ready_template(kernel, "stamped"), kernel.status()["worker_pid"]
+    assert "Template for the next worker: ready (stamped)" in kernel.run("%device status").text
 
-    return until(ready, pause=1.5)
+    def standing(pid):
+        with open(f"/proc/{pid}/oom_score_adj") as score:
+            return os.sched_getscheduler(pid), psutil.Process(pid).nice(), int(score.read())
 
-
-def same_warm_and_cold(kernel, switch, facts):
-    spares = kernel.status()["spare"]["pids"]
-    kernel.run(switch)
-    assert kernel.status()["worker_pid"] in spares
-    warm = kernel.value(facts)
-    kernel.run("%env DEVWIDGET_SPARE=off\n%device restart")
-    assert kernel.value(facts) == warm
-    return warm
+    assert standing(worker) == standing(kernel.pid)
+    assert standing(template)[2] == 1000
+    os.kill(template, signal.SIGKILL)
+    assert "was killed by SIGSEGV" in kernel.attempt("import ctypes\nctypes.string_at(0)").error
 
 
-def test_the_spare_becomes_the_worker_at_its_usual_priority(kernel):
-    kernel.run("import numpy, os")
-    spare = ready_spare(kernel, "numpy")
-    assert "Spare worker: ready (numpy)" in kernel.run("%device status").text
-    if hasattr(os, "SCHED_BATCH"):
-        assert os.sched_getscheduler(spare) == os.SCHED_BATCH
-    kernel.run("%device restart")
-    assert kernel.status()["worker_pid"] == spare
-    assert psutil.Process(spare).nice() == psutil.Process(kernel.pid).nice()
-
-
-def test_a_starting_spare_waits_while_a_cell_runs(start_frameworkless, tmp_path, packages):
-    gate, reached = tmp_path / "closed", tmp_path / "reached"
-    install(packages, {"scipy/__init__.py": ""})
-    (packages / "scipy/__init__.py").write_text(
-        f"import os, time\nwhile os.path.exists({str(gate)!r}): open({str(reached)!r}, 'w').close(), time.sleep(0.05)"
-    )
-    kernel = start_frameworkless(
-        f"%load_ext devwidget\n%device cpu\nimport scipy\nopen({str(gate)!r}, 'w').close()",
-        env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
-    )
-
-    def starting():
-        spare = kernel.status()["spare"]
-        return spare["state"] == "starting" and "scipy" in spare["modules"] and spare["pid"]
-
-    spare = psutil.Process(until(starting, pause=1.5))
-    until(reached.exists)
-    request = kernel.submit("input()")
-    kernel.client.get_stdin_msg(timeout=60)
-    until(lambda: spare.status() == psutil.STATUS_STOPPED)
-    gate.unlink()
-    kernel.client.input("")
+def test_the_template_imports_beside_the_cell_but_only_on_a_free_core(frameworkless_with, tmp_path):
+    gated = "import os, time\nopen(f'began-{os.getpid()}', 'w').close()\nwhile not os.path.exists('open'): time.sleep(0.05)"
+    kernel = frameworkless_with({"gated.py": gated})
+    template = psutil.Process(ready_template(kernel))
+    kernel.run(CORE_IS_FREE.format("not os.path.exists('crowded')"))
+    request = kernel.submit("import gated")
+    until((tmp_path / f"began-{template.pid}").exists)
+    assert os.sched_getscheduler(template.pid) == os.SCHED_BATCH
+    (tmp_path / "crowded").touch()
+    until(lambda: template.status() == psutil.STATUS_STOPPED)
+    (tmp_path / "open").touch()
     kernel.collect(request)
-    assert ready_spare(kernel, "scipy") == spare.pid
+    kernel.run("%device cpu")
+    assert origin(kernel) == template.pid
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        "import sys\nsys.path.append('/elsewhere')\n%device restart",
-        "pathlib.Path('site-packages/new.py').touch()\n%device restart",
-        "pathlib.Path('site-packages/scipy/__init__.py').write_text('edited = 1')\n%device restart",
+        "os.mkdir('other')\nopen('other/optional.py', 'w').close()\nsys.path.append('other')\n%device restart",
+        "open('site-packages/new.py', 'w').close()\n%device restart",
+        "open('site-packages/scipy/__init__.py', 'a').write('\\nedited = 1')\n%device restart",
         "%device restart --env OPENBLAS_NUM_THREADS=1",
         "%device restart --fresh",
         "%cd site-packages\n%device restart",
     ],
     ids=["search path", "new package", "edited package", "setting", "fresh", "working folder"],
 )
-def test_a_spare_that_differs_from_a_cold_start_is_not_used(start_frameworkless, packages, change):
-    install(packages, {"scipy/__init__.py": ""})
-    env = {"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
-    kernel = start_frameworkless("%load_ext devwidget\n%device cpu\nimport pathlib, scipy", env=env)
-    ready_spare(kernel, "scipy")
-    spares = kernel.status()["spare"]["pids"]
+def test_a_template_that_differs_from_a_cold_start_is_not_used(frameworkless_with, change):
+    library = {"scipy/__init__.py": "import importlib.util\nhas_it = bool(importlib.util.find_spec('optional'))"}
+    kernel = frameworkless_with(library, "import scipy\n%device cpu")
+    template = origin(kernel)
     kernel.run(change)
-    assert kernel.status()["worker_pid"] not in spares
+    assert template
+    assert origin(kernel) != template
 
 
-def test_the_spare_can_be_turned_off_and_retires_when_idle(kernel):
-    spare = ready_spare(kernel)
+def test_what_no_import_could_notice_keeps_the_template(frameworkless_with):
+    setting = {"setting.py": "import os\nos.environ.setdefault('SET_BY_IMPORT', '1')"}
+    kernel = frameworkless_with(setting | STAMPED)
+    template = ready_template(kernel)
+    kernel.run("import setting, stamped\nos.mkdir('data')\nsys.path.insert(0, 'data')\n%device cpu")
+    assert kernel.value("[stamped.imported_in, os.environ['SET_BY_IMPORT'], sys.path[0]]") == [template, "1", "data"]
+
+
+def test_a_stopped_template_is_woken_and_one_that_does_not_answer_is_replaced(frameworkless_with):
+    hanging = "import signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: time.sleep(3600))"
+    kernel = frameworkless_with({"hanging.py": hanging}, "import devwidget, hanging\n%device cpu")
+    template = origin(kernel)
+    os.kill(template, signal.SIGSTOP)
+    kernel.run("%device restart")
+    assert origin(kernel) == template
+    os.kill(template, signal.SIGUSR1)
+    assert kernel.value("devwidget.run(abs, -1, on='cpu')") == 1
+    kernel.run("%device restart")
+    assert origin(kernel) not in (None, template)
+    assert not is_running(template)
+
+
+def test_the_template_can_be_turned_off_and_retires_when_idle(frameworkless_with):
+    kernel = frameworkless_with({}, "%device cpu")
+    template = origin(kernel)
     kernel.run("%env DEVWIDGET_SPARE_IDLE=2")
-    until(lambda: not is_running(spare))
+    until(lambda: not is_running(template))
     assert "retired" in kernel.status()["spare"]["reason"]
     kernel.run("%env DEVWIDGET_SPARE_IDLE=")
-    spare = ready_spare(kernel)
+    template = ready_template(kernel)
     kernel.run("%env DEVWIDGET_SPARE=off")
-    until(lambda: not is_running(spare))
-    assert kernel.status()["spare"] == {"state": "none", "reason": "turned off"}
+    until(lambda: not is_running(template))
+    assert kernel.status()["spare"] == {"state": "none", "reason": "turned off", "worker_from": origin(kernel)}
 
 
-def test_the_spares_keep_to_their_share_of_the_memory(start_frameworkless, packages):
-    install(packages, {"big.py": "data = b'x' * (400 << 20)"})
-    kernel = start_frameworkless(
-        "%load_ext devwidget\nimport devwidget.host.spares.pool as pool, big\npool._NEEDS_FREE_BYTES = 1 << 30",
-        "pool.host_memory = lambda: (3 << 30, 1 << 34)",
-        env={"DEVWIDGET_SPARE": "", "PYTHONPATH": packages},
+def test_the_limit_on_memory_holds_for_all_notebooks_and_the_last_used_one_wins(frameworkless_with, tmp_path):
+    setup = (
+        "import devwidget.host.templates.share as share, devwidget.host.templates.pool as pool\n"
+        "share.NEEDS_FREE_BYTES, share.host_memory, pool._REVIEW_SECONDS = 0, lambda: (1200 << 20, 0), 0.2"
     )
-    ready_spare(kernel, "big")
-    assert len(kernel.status()["spare"]["pids"]) == 2
-    kernel.run("pool.host_memory = lambda: (1 << 30, 1 << 34)")
-    until(lambda: len(kernel.status()["spare"]["pids"]) == 1, pause=1.5)
-    kernel.run("pool.host_memory = lambda: ((1 << 30) - 1, 1 << 34)")
-    until(lambda: kernel.status()["spare"] == {"state": "none", "reason": "memory is short"}, pause=1.5)
+    options = {"env": {"XDG_CACHE_HOME": tmp_path / "cache"}}
+    first = frameworkless_with({"big.py": "data = b'x' * (200 << 20)"}, setup, "import big", **options)
+    older = ready_template(first, "big")
+    second = frameworkless_with({}, setup, "import big", **options)
+    until(lambda: not is_running(older))
+    newer = ready_template(second, "big")
+    ready_template(first, "big")
+    until(lambda: not is_running(newer))
 
-    kernel.run("pool.host_memory = lambda: (8 << 30, 1 << 34)")
-    spare = ready_spare(kernel, "big")
-    kernel.run(
+    template = ready_template(first, "big")
+    first.run(
         "import psutil, devwidget.carry.snapshot.spool as spool\n"
-        f"spool.host_memory = lambda: (0 if psutil.pid_exists({spare}) else 8 << 30, 1 << 34)"
+        f"spool.host_memory = lambda: (0 if psutil.pid_exists({template}) else 8 << 30, 1 << 34)"
     )
-    assert "Now on cpu" in kernel.run("%device cpu").text  # for which they have made room
+    assert "Now on cpu" in first.run("%device cpu").text  # for which it has made room
 
 
+@needs("jax")
 def test_nothing_starts_until_the_user_shows_an_interest(start_kernel, tmp_path):
-    faults = Faults(tmp_path)
-    kernel = start_kernel(env={**faults.env, "DEVWIDGET_SPARE": "", "NEVER_CHECKED": tmp_path})
+    kernel = start_kernel(env={"DEVWIDGET_SPARE": "", "NEVER_CHECKED": tmp_path})
     kernel.run("__import__('devwidget')._watch(get_ipython())", silent=True)
     comm = LabComm(kernel)
     comm.send(action="refresh")
@@ -146,139 +148,7 @@ def test_nothing_starts_until_the_user_shows_an_interest(start_kernel, tmp_path)
     time.sleep(2)
     assert kernel.descendants() == []
     comm.send(action="expect", spec="interpreter")
-    until(kernel.descendants)
-    ready_spare(kernel, "numpy")
-    spares = kernel.status()["spare"]["pids"]
-    faults.arm("probe", "kill")
+    template = ready_template(kernel, "numpy")
+    kernel.run("import devwidget.frameworks.probes as probes\nprobes.Probe.__init__ = None")
     kernel.run("%device interpreter")
-    assert kernel.status()["worker_pid"] in spares
-    assert not faults.reached()
-
-
-LIBRARIES = {
-    "lazy/__init__.py": "def __getattr__(name):\n    if name != 'Model': raise AttributeError(name)\n    from .models import Model\n    return Model",
-    "lazy/models.py": "import time\nimported_at = time.time()\nclass Model: pass",
-    "counting.py": "import os\ncount = os.environ.get('JAX_NUM_CPU_DEVICES')",
-    "scanning.py": "import os\nown = {name: value for name, value in os.environ.items() if name.startswith('SCAN_')}",
-    "plugging.py": "try: import mine\nexcept BaseException: pass",
-    "starting.py": "import jax\njax.devices()\nopen('started', 'a').write('x')",
-    "after.py": "import sys\ncame_second = 'plugging' in sys.modules",
-}
-
-
-@pytest.fixture
-def start_with_libraries(start_kernel, packages):
-    install(packages, LIBRARIES)
-    env = {"DEVWIDGET_SPARE": "", "PYTHONPATH": packages}
-    return functools.partial(start_kernel, "%load_ext devwidget\nimport os, sys, time", env=env)
-
-
-@pytest.fixture
-def with_libraries(start_with_libraries, frameworkless_python):
-    return start_with_libraries(python=frameworkless_python)
-
-
-def test_a_spare_imports_the_notebooks_libraries_and_the_modules_of_its_objects(with_libraries):
-    kernel = with_libraries
-    kernel.run("import lazy, scanning\nmodels = {'best': [lazy.Model()]}")
-    spare = ready_spare(kernel, "lazy.models", "scanning")
-    kernel.run("began = time.time()\ndel models\n%device cpu")
-    assert kernel.value("[os.getpid(), sys.modules['lazy.models'].imported_at < began]") == [spare, True]
-
-
-@needs("jax")
-def test_a_cell_on_another_device_takes_a_spare_each_way(start_with_libraries):
-    kernel = start_with_libraries()
-    kernel.run("import scanning\n%device cpu")
-    ready_spare(kernel, "scanning")
-    spares = kernel.status()["spare"]["pids"]
-    there = int(kernel.run("%%device cpu --count 2\nprint(os.getpid())").stdout)
-    assert {there, kernel.value("os.getpid()")} == set(spares)
-
-
-@needs("jax")
-def test_a_library_that_reads_a_setting_at_import_sees_that_of_its_own_worker(start_with_libraries):
-    kernel = start_with_libraries()
-    kernel.run("import counting\n%device cpu")
-    ready_spare(kernel, "counting")
-    assert kernel.run("%%device cpu --count 3\nprint(counting.count)").stdout == "3\n"
-    assert kernel.value("counting.count") is None
-
-
-def test_a_library_that_runs_the_users_module_is_not_imported_ahead(with_libraries, tmp_path):
-    kernel = with_libraries
-    (tmp_path / "mine.py").write_text("open('ran', 'a').write('x')")
-    kernel.run("%device cpu\nimport counting, plugging, after")
-    until(lambda: (kernel.status()["spare"] or {}).get("left_out"), pause=1.5)
-    spare = ready_spare(kernel, "counting")
-    assert "Not imported ahead: plugging, which runs your module mine" in kernel.run("%device status").text
-    assert (tmp_path / "ran").read_text() == "x"
-    kernel.run("%device restart")
-    assert kernel.value("[os.getpid(), after.came_second]") == [spare, True]
-
-
-@needs("jax")
-def test_an_import_that_would_take_a_card_is_stopped_before_it_does(start_kernel, packages):
-    install(packages, {"starting.py": LIBRARIES["starting.py"]})
-    env = machine_for_jax_alone(packages.parent)
-    env |= {"DEVWIDGET_SPARE": "", "PYTHONPATH": f"{env['PYTHONPATH']}:{packages}"}
-    kernel = start_kernel("%load_ext devwidget\n%device cuda\nimport jax, starting", env=env)
-    starts = starts_on(packages.parent)
-    until(lambda: kernel.status()["spare"].get("left_out") == {"starting": "starts a runtime"}, pause=1.5)
-    ready_spare(kernel, "jax")
-    assert starts_on(packages.parent) == starts
-    assert (packages.parent / "started").read_text() == "x"
-
-
-@pytest.mark.parametrize(
-    "setting", [row for row in SETTINGS.values() if row.in_environment], ids=lambda row: row.name
-)
-def test_only_settings_that_are_read_after_the_imports_allow_a_warm_start(setting):
-    reread = setting.name in ("JAX_PLATFORMS", "JAX_NUM_CPU_DEVICES")
-    never_passed_on = setting.name in ("JAX_PLATFORM_NAME", "JAX_DEFAULT_DEVICE")
-    if can_take_late({setting.name: "1"}):
-        assert (
-            reread
-            or never_passed_on
-            or all(
-                deadline.endswith(":start") and deadline != "process:start" for deadline in setting.deadlines
-            )
-        )
-    else:
-        assert not setting.warm
-
-
-@needs("jax", "torch_xla")
-def test_a_warm_worker_equals_a_cold_one(kernel):
-    names = [row.name for row in SETTINGS.values() if row.in_environment]
-    facts = (
-        f"[{{name: os.environ.get(name) for name in {names}}}, {{k: str(v) for k, v in jax.config.values.items()}}, "
-        "status().frozen, len(jax.devices()), torch_xla.real_devices(), torch.get_num_threads(), torch.initial_seed()]"
-    )
-    kernel.run("import os, jax, torch, torch_xla\nfrom devwidget import status")
-    ready_spare(kernel, "torch_xla")
-    warm = same_warm_and_cold(kernel, "%device xla --count 2 --env JAX_NUM_CPU_DEVICES=3", facts)
-    assert warm[2:5] == [False, 3, ["CPU:0", "CPU:1"]]
-
-
-@needs("transformers", "torch_xla")
-def test_a_first_switch_to_xla_finds_transformers_as_a_cold_start_would(start_kernel):
-    kernel = start_kernel(
-        "%load_ext devwidget\n%env USE_TORCH_XLA=0\nimport os, sys, torch, transformers\nfrom transformers import BertModel",
-        env={"DEVWIDGET_SPARE": ""},
-    )
-    facts = (
-        "[transformers.utils.is_torch_xla_available(), dict(os.environ, DEVWIDGET_SPARE='', IPYKERNEL_CELL_NAME=''), "
-        "sorted(name for name in sys.modules if name.startswith(('torch', 'transformers', 'accelerate')))]"
-    )
-    ready_spare(kernel, "transformers.models.bert.modeling_bert")
-    assert same_warm_and_cold(kernel, "%device xla", facts)[0]
-
-
-@needs("torch")
-def test_the_way_back_outlasts_the_worker_whose_temporary_module_it_has_imported(kernel):
-    kernel.run("import os, sys, torch.distributed.nn\nassert '_remote_module_non_scriptable' in sys.modules")
-    ready_spare(kernel, "torch.distributed.nn")
-    spares = kernel.status()["spare"]["pids"]
-    kernel.run("%%device cpu --count 2\nthere = os.getpid()")
-    assert set(kernel.value("[there, os.getpid()]")) <= set(spares)
+    assert origin(kernel) == template

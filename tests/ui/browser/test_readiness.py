@@ -23,7 +23,7 @@ def kernel_process(notebook, cell):
 
 
 @pytest.mark.exhaustive
-def test_an_open_list_or_a_remembered_device_starts_a_spare_and_a_long_switch_has_a_bar(
+def test_an_open_list_or_a_remembered_device_starts_a_template_and_a_long_switch_has_a_bar(
     open_notebook, tmp_path
 ):
     notebook = open_notebook(START, SLOW, START)
