@@ -83,7 +83,9 @@ def switches(peers):
         }
         interleaved(2, **measures)  # each device is checked once
         times = interleaved(5, **measures)
-        report("later switch to first result, after idle time", times["warm"], "kernel restart", times["restart"])
+        report(
+            "later switch to first result, after idle time", times["warm"], "kernel restart", times["restart"]
+        )
         report("later switch to first result, no template", times["cold"], "kernel restart", times["restart"])
         status = warm.wait_for_spare()
         waiting = sum(proportional_size(pid) for pid in status["spare"]["pids"])
@@ -113,7 +115,14 @@ def in_a_row(peers):
             visits = [kernel.time(f"%%device cpu\n{FORWARD}") for _ in range(5)]
             kernel.time(f"import devwidget\ndef call(model): return {FORWARD}")
             calls = [kernel.time("devwidget.run(call, model, on='cpu')") for _ in range(3)]
-        return first, statistics.median(switches), max(switches), statistics.median(visits), max(visits), calls
+        return (
+            first,
+            statistics.median(switches),
+            max(switches),
+            statistics.median(visits),
+            max(visits),
+            calls,
+        )
 
     def fresh_python():
         start = time.perf_counter()

@@ -22,14 +22,14 @@ from ..host.processes.worker import WorkerProcess
 from ..host.session.destinations import Context, NewWorker
 from ..host.session.move import Failed, Move, Origin
 from ..host.session.states import InHost
-from ..host.templates.source import Borrowed
+from ..host.templates.source import Borrowed, TemplateSource
 from ..selection import inventory
 from ..selection.preferences import Preferences
 from ..selection.request import OWN_ENVIRONMENT, Request
 from ..worker.agent import current_agent
 from ..worker.requests.calling import Call, CallWithSpool, Measurements, Returned
 from ..worker.requests.releasing import Release
-from .packing import unpack_result
+from .packing import sets_environment, unpack_result
 
 _STOP_SECONDS = 2
 _QUIET_SECONDS = 5
@@ -65,7 +65,7 @@ class Caller:
         self.env = self._destination.preferences.worker_env()
         self._worker: WorkerProcess | None = None
         self._lock = threading.RLock()
-        self._closed = False
+        self._closed = self._has_state = False
         weakref.finalize(self, self._destination.abandon).atexit = False
         try:
             self._destination.resolve()
@@ -98,6 +98,7 @@ class Caller:
                 if isinstance(outcome, Failed):
                     self._refuse(outcome.error)
                 self._worker = self._destination.worker
+                self._has_state |= with_variables
             assert self._worker
             return self._worker
 
@@ -115,11 +116,26 @@ class Caller:
         self, data: bytes, timeout: float | None, repeats: int | None = None
     ) -> tuple[Any, Measurements | None]:
         __tracebackhide__ = True
+        self._prepare_for(data)
         return self._outcome(self._ask(Call(memoryview(data), repeats), timeout))
 
     def call_with_spool(self, data: bytes, path: str | None, timeout: float | None) -> Any:
         """Call a function whose first argument is a spool's path: this one, or that of the worker's own."""
+        self._prepare_for(data)
         return self._outcome(self._ask(CallWithSpool(memoryview(data), None, path), timeout))[0]
+
+    def _prepare_for(self, data: bytes) -> None:
+        """Start from nothing for a first call that may set a variable and then import a library.
+
+        A worker from a template has that library already, and the setting would come too late.
+        """
+        with self._lock:
+            if not self._has_state and sets_environment(data):
+                self._destination.context = replace(self._destination.context, templates=TemplateSource())
+                if self._worker and self._worker.launch.spawn:
+                    self._destination.abandon()
+                    self._worker = None
+            self._has_state = True
 
     def _outcome(self, returned: Returned) -> tuple[Any, Measurements | None]:
         __tracebackhide__ = True

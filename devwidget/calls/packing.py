@@ -13,6 +13,7 @@ from ..carry.devices.placement import DeviceMap
 from ..carry.modules import own_modules, sources
 from ..carry.modules.module_packing import pack_with
 from ..carry.pickling.pickler import Rules, StandIns
+from ..carry.snapshot.format import read_manifest
 from ..carry.snapshot.reader import SnapshotReader
 from ..carry.snapshot.writer import Snapshot
 from ..core.errors import DeviceError, DeviceWarning, UnmovableVariables
@@ -56,6 +57,7 @@ def pack_call(
     for item in snapshot.manifest.items:  # to the worker's device go all tensors, wherever they are here
         item.home = None
     snapshot.manifest.notes.sources = source_texts.cell_sources(snapshot.packing.files, shell)
+    snapshot.manifest.notes.sets_environment = bool(snapshot.packing.environment_setters)
     if snapshot.manifest.items:
         codes = sources.of_notebook(shell, modules.values())
         snapshot.manifest.notes.ends_steps = sources.is_written_for_xla(codes)
@@ -88,6 +90,10 @@ def _state(shell: Any, random_states: bool) -> Pieces:
         for label, piece in pieces
         if (random_states if piece.key.kind == RANDOM_STATE else shell)
     }
+
+
+def sets_environment(call: bytes) -> bool:
+    return read_manifest(io.BytesIO(call))[0].notes.sets_environment
 
 
 def unpack_result(data: memoryview | None) -> Any:

@@ -302,6 +302,8 @@ class Packing(MakesOnce):
         """By the opening words of a line in the summary, the variables that the line names."""
         self.files: set[str] = set()
         """The files of the code that is pickled by value."""
+        self.environment_setters: set[str] = set()
+        """For a call, the names in that code with which it may set an environment variable."""
         self.codes: dict[bytes, tuple[types.CodeType, str]] = {}
         """For a save, each code object by its marshalled bytes, with a variable that holds it."""
         self.ties: dict[str, str] = {}

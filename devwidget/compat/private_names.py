@@ -7,6 +7,8 @@ import sys
 import types
 from dataclasses import dataclass
 
+from ..core.walk import mentions
+
 
 @dataclass(frozen=True)
 class PrivateName:
@@ -24,13 +26,8 @@ class PrivateName:
         for step in filter(None, self.owner.split(".")):
             owner = getattr(owner, step, None)
         if type(owner) is types.FunctionType:
-            return not _mentions(owner.__code__, self.name)
+            return not mentions(owner.__code__, self.name)
         return not hasattr(owner, self.name)
-
-
-def _mentions(code: types.CodeType, name: str) -> bool:
-    inner = (part for part in code.co_consts if type(part) is types.CodeType)
-    return name in (*code.co_names, *code.co_consts) or any(_mentions(part, name) for part in inner)
 
 
 NAMES = (

@@ -1,6 +1,7 @@
 """Remembered answers of probe processes, keyed by everything that could change them."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -8,12 +9,16 @@ import site
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Mapping
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
 from .platform import machine
 
+METADATA = (".dist-info", ".egg-info", ".egg-link", ".pth")
+"""The endings of what installers write beside the packages."""
 _FORMAT = 1
 _KEEP_SECONDS = 7 * 24 * 3600
 # These differ between two kernels without a runtime ever reading them.
@@ -35,7 +40,23 @@ def installation(env: Mapping[str, str]) -> list[tuple[str, int]]:
         site.getusersitepackages(),
         *env.get("PYTHONPATH", "").split(os.pathsep),
     ]
-    return [(folder, stamp(folder)) for folder in folders if folder]
+    return [(folder, _digest_of_packages(folder, stamp(folder))) for folder in folders if folder]
+
+
+@functools.lru_cache(maxsize=64)
+def _digest_of_packages(folder: str, changed_at: int) -> int:
+    """Sum up what can be imported from a folder. A project's own also gets data files and autosaves."""
+    try:
+        found = [entry for entry in os.scandir(folder) if _may_be_imported(entry)]
+    except OSError:  # absent, or an archive
+        return changed_at
+    marks = [(entry.name, entry.name.endswith(METADATA) and stamp(entry.path)) for entry in found]
+    return zlib.crc32(json.dumps(sorted(marks)).encode())
+
+
+def _may_be_imported(entry: os.DirEntry[str]) -> bool:
+    is_package = entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir()
+    return is_package or entry.name.endswith((*all_suffixes(), *METADATA))
 
 
 def key(question: Mapping[str, Any], env: Mapping[str, str]) -> str:

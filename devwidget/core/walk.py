@@ -126,6 +126,12 @@ def globals_read(code: types.CodeType) -> set[str]:
     )
 
 
+def mentions(code: types.CodeType, name: str) -> bool:
+    """Whether some code has a global, an attribute or a string of this name, also in its nested functions."""
+    inner = (part for part in code.co_consts if type(part) is types.CodeType)
+    return name in (*code.co_names, *code.co_consts) or any(mentions(part, name) for part in inner)
+
+
 def own_dict(value: object) -> dict[str, Any] | None:
     """Return an instance's `__dict__`, or None if it has none."""
     if issubclass(type(value), threading.local):  # each thread has one

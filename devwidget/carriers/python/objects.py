@@ -39,6 +39,7 @@ from ...core.modules import is_users
 
 _RANDOM = StateKey(RANDOM_STATE, "Python's random state")
 _FILTERS = StateKey("warning_filters", "the warning filters")
+_SETTERS = ("environ", "putenv", "load_dotenv")
 _WITHOUT_REFERENCES = 2  # in marshal's later formats, equal code differs with its reference counts
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
@@ -104,6 +105,8 @@ def _set_filters(filters: list[Any]) -> None:
 
 def _reduce_code(code: types.CodeType, packing: Packing) -> Any:
     packing.files.add(code.co_filename)  # cloudpickle would erase the name, and tracebacks their source
+    if packing.is_call:
+        packing.environment_setters.update(name for name in _SETTERS if walk.mentions(code, name))
     try:
         data = marshal.dumps(code, _WITHOUT_REFERENCES)
     except ValueError:  # a kind of constant that only a later format has, such as a slice

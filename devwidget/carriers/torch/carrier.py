@@ -134,7 +134,7 @@ class TorchCarrier(Carrier):
 
     def release(self) -> list[str]:
         self._default.write(None)
-        # At its exit, torch takes its operators out of the dispatcher one by one, which a switch would wait for.
+        # A switch would wait while torch, at its exit, takes its operators out of the dispatcher.
         for finalizer in list(getattr(weakref.finalize, "_registry", ())):
             if (details := finalizer.peek()) and getattr(details[1], "__module__", "") == "torch.library":
                 finalizer.atexit = False

@@ -109,6 +109,8 @@ class Notes(Struct, omit_defaults=True):
     """The places in the user's code that call `hash`, and that no summary has named."""
     hashing_told: list[str] = []
     """The places that call `hash`, and that a summary has named."""
+    sets_environment: bool = False
+    """Whether a call's code may set an environment variable."""
 
 
 class Manifest(Struct):

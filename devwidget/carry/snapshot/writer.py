@@ -64,7 +64,7 @@ class Snapshot:
         finalizers = clean_up.users_finalizers(values.values())
         rules = Rules(namespace, stand_ins, modules, remade, finalizers, purpose)
         trials, self.packing = Packing(purpose, is_call=is_call), Packing(purpose, is_call=is_call)
-        for shared in ("files", "codes", "packages", "inner_code", "remarks"):
+        for shared in ("files", "environment_setters", "codes", "packages", "inner_code", "remarks"):
             setattr(self.packing, shared, getattr(trials, shared))
         trials.is_trial, self.packing.trials = True, trials
         with _recursion_limit(processes.stack_bytes() // _STACK_PER_LEVEL):

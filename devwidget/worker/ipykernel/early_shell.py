@@ -63,7 +63,7 @@ class EarlyShell:
         stream, log = self._stream_class.__new__(self._stream_class), getattr(sys, name)
 
         def forward(method: str, *arguments: Any) -> Any:  # a library may keep the bound method
-            return getattr(log if method in vars(stream) else stream, method)(*arguments)
+            return getattr(stream if hasattr(stream, "session") else log, method)(*arguments)
 
         vars(stream).update({method: functools.partial(forward, method) for method in _FORWARDED}, name=name)
         return stream

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 class Heritage:
     template_pid: int | None = None
     temporary_folders: list[str] = field(default_factory=list)
-    """The folders that imports have made in the template. All of its forks share them, so none removes one."""
+    """The folders that imports have made in the template. Its forks share them, so none removes one."""
 
 
 HERITAGE = Heritage()

@@ -24,8 +24,6 @@ from .messages import Answer, Contents, Grow, Grown, Outdated, Spoilt
 from .preloading import Preloading
 from .seeds import Seeds
 
-_METADATA = ("dist-info", "egg-info")
-
 
 class Libraries:
     def __init__(self, own_files: Collection[str], on_module: Callable[[], object]) -> None:
@@ -80,7 +78,9 @@ class Libraries:
         except OSError:
             return os.path.exists(entry)  # an archive
         names = {file.partition(".")[0] for file in files} & self._sought
-        return any(file.endswith(_METADATA) for file in files) or not all(map(frameworks.is_generated, names))
+        return any(file.endswith(cache.METADATA) for file in files) or not all(
+            map(frameworks.is_generated, names)
+        )
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         """Note a search for a module, as the first of Python's finders."""

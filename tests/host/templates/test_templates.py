@@ -21,8 +21,9 @@ def test_one_template_serves_switch_after_switch_and_every_kind_of_call(framewor
     template = origin(kernel)
     for line in ("%device restart", "%%device cpu\npass", "%device park", "%device off\n%device cpu"):
         kernel.run(line)
-        assert kernel.value("where()") == template
-    kernel.run("%%device compare cpu cpu\nprint('from', where())\nwhere()")
+        assert int(kernel.run("print(where())").stdout) == template
+    sides = "devwidget.compare(where, on=['cpu', 'cpu --env DEVWIDGET_OTHER=1']).sides"
+    assert kernel.value(f"[side.result for side in {sides}]") == [template, template]
     for line in ("pass", "%device off"):
         kernel.run(f"{line}\nwith devwidget.Worker('cpu') as worker: found = worker.run(where)")
         assert kernel.value("[found, devwidget.run(where, on='cpu')]") == [template, template]
@@ -73,7 +74,9 @@ def test_the_template_imports_beside_the_cell_but_only_on_a_free_core(frameworkl
     ids=["search path", "new package", "edited package", "setting", "fresh", "working folder"],
 )
 def test_a_template_that_differs_from_a_cold_start_is_not_used(frameworkless_with, change):
-    library = {"scipy/__init__.py": "import importlib.util\nhas_it = bool(importlib.util.find_spec('optional'))"}
+    library = {
+        "scipy/__init__.py": "import importlib.util\nhas_it = bool(importlib.util.find_spec('optional'))"
+    }
     kernel = frameworkless_with(library, "import scipy\n%device cpu")
     template = origin(kernel)
     kernel.run(change)
@@ -81,12 +84,17 @@ def test_a_template_that_differs_from_a_cold_start_is_not_used(frameworkless_wit
     assert origin(kernel) != template
 
 
-def test_what_no_import_could_notice_keeps_the_template(frameworkless_with):
+def test_what_no_import_could_notice_keeps_the_template(frameworkless_with, packages):
     setting = {"setting.py": "import os\nos.environ.setdefault('SET_BY_IMPORT', '1')"}
     kernel = frameworkless_with(setting | STAMPED)
     template = ready_template(kernel)
+    (packages / "weights.pt").touch()
     kernel.run("import setting, stamped\nos.mkdir('data')\nsys.path.insert(0, 'data')\n%device cpu")
-    assert kernel.value("[stamped.imported_in, os.environ['SET_BY_IMPORT'], sys.path[0]]") == [template, "1", "data"]
+    assert kernel.value("[stamped.imported_in, os.environ['SET_BY_IMPORT'], sys.path[0]]") == [
+        template,
+        "1",
+        "data",
+    ]
 
 
 def test_a_stopped_template_is_woken_and_one_that_does_not_answer_is_replaced(frameworkless_with):
@@ -113,7 +121,11 @@ def test_the_template_can_be_turned_off_and_retires_when_idle(frameworkless_with
     template = ready_template(kernel)
     kernel.run("%env DEVWIDGET_SPARE=off")
     until(lambda: not is_running(template))
-    assert kernel.status()["spare"] == {"state": "none", "reason": "turned off", "worker_from": origin(kernel)}
+    assert kernel.status()["spare"] == {
+        "state": "none",
+        "reason": "turned off",
+        "worker_from": origin(kernel),
+    }
 
 
 def test_the_limit_on_memory_holds_for_all_notebooks_and_the_last_used_one_wins(frameworkless_with, tmp_path):

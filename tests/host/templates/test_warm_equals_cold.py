@@ -42,9 +42,12 @@ def same_warm_and_cold(kernel, switch, facts):
 
 
 def test_a_library_finds_the_notebooks_shell_and_streams_at_its_import(frameworkless_with):
-    kernel = frameworkless_with({"looking.py": LOOKING_AROUND}, "import looking\n%device cpu", "%device restart")
-    shown = kernel.run("looking.write('out\\n')\n%looking too\nlooking.log.warning('err')").text
-    assert sorted(shown.split()) == ["err", "magic", "out", "too"]
+    kernel = frameworkless_with(
+        {"looking.py": LOOKING_AROUND}, "import looking\n%device cpu", "%device restart"
+    )
+    shown = kernel.run("looking.write('out\\n')\n%looking too\nlooking.log.warning('err')")
+    assert shown.stdout == "out\nmagic too\n"
+    assert "err" in shown.text
     facts = (
         "[looking.seen, looking.shell is get_ipython(), os.path.isdir(looking.scratch.name), In[1], "
         "get_ipython().history_manager.enabled, looking.__file__ in getattr(looking.shell.kernel, '_kernel_modules', ())]"
@@ -73,7 +76,10 @@ def test_each_fork_draws_its_own_numbers_unless_a_library_has_seeded_them(start_
 @pytest.mark.parametrize(
     ("code", "why"),
     [
-        ("import threading, time\nthreading.Thread(target=time.sleep, args=[999], daemon=True).start()", "thread"),
+        (
+            "import threading, time\nthreading.Thread(target=time.sleep, args=[999], daemon=True).start()",
+            "thread",
+        ),
         ("file = open(__file__)", "holding.py open"),
         ("import mmap\nmemory = mmap.mmap(-1, 10)", "open"),
     ],
@@ -190,3 +196,16 @@ def test_a_first_switch_to_xla_finds_transformers_as_a_cold_start_would(start_ke
     )
     ready_template(kernel, "transformers.models.bert.modeling_bert")
     assert same_warm_and_cold(kernel, "%device xla", facts)[0]
+
+
+def test_a_call_may_set_a_variable_before_it_imports_one_of_the_notebooks_libraries(frameworkless_with):
+    kernel = frameworkless_with(
+        {"moody.py": "import os\nmood = os.environ.get('MOOD')"}, "import devwidget, moody"
+    )
+    ready_template(kernel, "moody")
+    kernel.run(
+        "def cheer(): os.environ['MOOD'] = 'good'\n"
+        "def call():\n    cheer()\n    import moody\n    return moody.mood\n"
+        "with devwidget.Worker('cpu') as worker: found = worker.run(call)"
+    )
+    assert kernel.value("[found, devwidget.run(call, on='cpu'), moody.mood]") == ["good", "good", None]
