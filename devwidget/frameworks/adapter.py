@@ -232,6 +232,9 @@ class Adapter:
     def before_import(self, target: Target) -> None:
         """Prepare this process for the target, whether or not the framework is imported yet."""
 
+    def after_fork(self) -> None:
+        """Mend the imported framework in a fork of a template, while that has no other thread."""
+
     def configure(self, target: Target) -> None:
         """Do for `target` what the environment cannot. Runs once the framework is imported."""
 

@@ -109,7 +109,7 @@ class ChangeRules:
     def _follows(self, change: Change, is_set_up: bool) -> bool:
         address, parts = change.address, _parts(change)
         if issubclass(type(change.holder.value), WEAK):  # it only keeps track of what others hold
-            return address.package not in self._runtimes and bool(self._variables & {*map(id, parts[:2])})
+            return self._is_ordinary(address) and bool(self._variables & {*map(id, parts[:2])})
         if users_objects(parts):
             return True
         is_typed = type(change.new) is str and change.new in self._quoted

@@ -329,6 +329,10 @@ class Torch(Adapter):
     def owns_global(self, name: str) -> bool:
         return "torch._dynamo" in sys.modules and _COMPILERS_GLOBAL.fullmatch(name) is not None
 
+    def after_fork(self) -> None:
+        # torch replaces its thread pool on first use, without a lock, and a second thread then finds none.
+        self.module.init_num_threads()
+
     def options(self) -> dict[str, Any]:
         return options.read(self.module)
 

@@ -24,11 +24,14 @@ from .messages import Answer, Contents, Grow, Grown, Outdated, Spoilt
 from .preloading import Preloading
 from .seeds import Seeds
 
+_LEFT_TO_WORKERS = ("OMP_NUM_THREADS",)
+"""The variables of the options that would start threads, after which a template cannot fork."""
+
 
 class Libraries:
     def __init__(self, own_files: Collection[str], on_module: Callable[[], object]) -> None:
         """`own_files` have shaped the process so far. `on_module` is called as each module is sought."""
-        self.seeds, self._on_module = Seeds(), on_module
+        self._seeds, self._on_module = Seeds(), on_module
         self._contents: Contents | None = None
         self._stamps = {file: cache.stamp(file) for file in own_files}
         self._sought: set[str] = set()
@@ -58,6 +61,11 @@ class Libraries:
             return self._import(request) or Grown(self.contents)
         self._contents = msgspec.structs.replace(self.contents, path=start.imports.path)
         return Grown(self.contents)
+
+    def after_fork(self) -> None:
+        self._seeds.renew()
+        for adapter in frameworks.imported():
+            adapter.after_fork()
 
     def _is_outdated(self, path: Sequence[str]) -> bool:
         earlier = self.contents.path or path
@@ -104,9 +112,9 @@ class Libraries:
         sys.meta_path.insert(0, self)
         patches.later(lambda: sys.meta_path.remove(self))
         patches.wrap(tempfile, "mkdtemp", _note_folder)
-        self.seeds.watch(patches)
+        self._seeds.watch(patches)
         # The switch will make the remarks.
-        patches.later(framework_options.apply(start.imports.options, (), lambda remark: None))
+        patches.later(framework_options.apply(start.imports.options, _LEFT_TO_WORKERS, lambda remark: None))
         with without_collections(), METER.counting(start.imports.module_count, modules=True):
             culprit = preloading.run(request.modules, _has_started)
             patches.undo()

@@ -86,7 +86,7 @@ class Template:
                     messages.send(channel, self._libraries.grow(Grow(request.start)))
             may_fork = not self._libraries.contents.why_no_forks
             if isinstance(request, Run) and may_fork and kept_forks.fork_for(connection):
-                self._libraries.seeds.renew()
+                self._libraries.after_fork()
                 return request
         return None
 

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import multiprocessing
 import multiprocessing.pool
+import multiprocessing.util
 import queue
 import re
 import subprocess
@@ -165,6 +166,12 @@ def test_the_locks_of_multiprocessing_keep_their_state(switch):
     assert not shared_lock.acquire(False)
     assert shared_reentrant._semlock._is_mine()
     assert (shared_event.is_set(), shared_semaphore.get_value(), shared_barrier.wait()) == (True, 2, 0)
+
+
+def test_a_child_resets_each_lock_once(real_switch):
+    reset_lock = multiprocessing.Lock()
+    real_switch()
+    assert list(multiprocessing.util._afterfork_registry.values()).count(reset_lock) == 1
 
 
 def test_the_queues_of_multiprocessing_keep_their_items(real_switch):

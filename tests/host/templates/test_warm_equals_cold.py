@@ -73,6 +73,26 @@ def test_each_fork_draws_its_own_numbers_unless_a_library_has_seeded_them(start_
     assert first[2] == second[2] == kernel.value("draw()[2]")
 
 
+@needs("torch")
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_fork_has_torchs_thread_pool_whoever_has_set_its_size(start_with, threads):
+    kernel = start_with(
+        {"frugal.py": "import torch\ntorch.set_num_threads(1)"},
+        f"import threading, torch, frugal\ntorch.set_num_threads({threads})",
+    )
+    template = ready_template(kernel, "frugal")
+    kernel.run(
+        "def sizes_in_threads():\n"
+        "    from concurrent.futures import ThreadPoolExecutor\n"
+        "    start = threading.Barrier(8)\n"
+        "    def size(_): return start.wait(), torch.ones(9).sum(), torch.get_num_threads()\n"
+        "    return sorted({found[-1] for found in ThreadPoolExecutor(8).map(size, range(8))})\n"
+        "%device cpu"
+    )
+    assert [origin(kernel), kernel.status()["spare"]["why_no_forks"]] == [template, None]
+    assert kernel.value("sizes_in_threads()") == [threads]
+
+
 @pytest.mark.parametrize(
     ("code", "why"),
     [
