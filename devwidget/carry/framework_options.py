@@ -80,7 +80,7 @@ def losses(options: Mapping[str, Options]) -> dict[str, str]:
 def apply(
     options: Mapping[str, Options], overruled: Collection[str], say: Callable[[str], object]
 ) -> Callable[[], None]:
-    """Set each framework's options at its import. Return a function that cancels what still waits.
+    """Set each framework's options at its import. Return a function that undoes that.
 
     `overruled` names the environment variables that were set for this very switch, and so have the last word.
     `say` gets a remark on each option that only the other process could read.
@@ -95,11 +95,20 @@ def apply(
                 continue
             # Another version has other defaults. But a host may hold a change that has been undone since.
             if name in theirs.changed or _is_changed(adapter, name, current[name]):
-                # A host whose runtime has started keeps its own.
-                with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
-                    adapter.set_option(name, value)
+                _set(adapter, name, value)
+                patches.later(functools.partial(set_back, adapter, name, value, current[name]))
 
-    waiting = Patches()
+    def set_back(adapter: Adapter, name: str, value: object, before: object) -> None:
+        if _read(adapter)[0].get(name) == value:  # or a library has chosen its own since
+            _set(adapter, name, before)
+
+    patches = Patches()
     for name in options:
-        waiting.later(when_imported(name, functools.partial(set_all, frameworks.ADAPTERS[name])))
-    return waiting.undo
+        patches.later(when_imported(name, functools.partial(set_all, frameworks.ADAPTERS[name])))
+    return patches.undo
+
+
+def _set(adapter: Adapter, name: str, value: object) -> None:
+    # A host whose runtime has started keeps its own.
+    with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+        adapter.set_option(name, value)

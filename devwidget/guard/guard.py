@@ -229,7 +229,9 @@ class Guard:
         # Putting back a launch secret, or a spec's own setting, must not make it the user's.
         if write.value != old or write.name in self.pending:
             with self._lock:
-                self.preferences = self.preferences.with_writes({write.name: write.value})
+                self.preferences = self.preferences.with_writes(
+                    {write.name: write.value}, are_librarys_own=write.is_librarys_own
+                )
 
     def _check_spelling(self, name: str) -> None:
         if meant := spelling.intended(name):

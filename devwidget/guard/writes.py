@@ -32,6 +32,8 @@ class Write:
     by_framework: bool = False
     by_library: bool = False
     """Whether an installed package writes. Python's and the shell's functions only do what the user says."""
+    is_librarys_own: bool = False
+    """Whether that package's code names the variable. `load_dotenv` only passes on the user's."""
     in_library_import: bool = False
     reaches_python: bool = True
     """False for a bare `os.putenv`, which `os.environ` does not reflect."""
@@ -76,12 +78,14 @@ def _describe(args: tuple[Any, ...], caller: FrameType) -> Write | None:
         clearing |= frame.f_code.co_name == "clear"
         frame = frame.f_back
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    by_library = package not in _USERS_TOOLS and is_installed(frame.f_code.co_filename)
     return Write(
         name,
         rest[0] if rest else None,
         package,
         by_framework=package in frameworks.PACKAGES and frame.f_code.co_name not in _ON_THE_USERS_BEHALF,
-        by_library=package not in _USERS_TOOLS and is_installed(frame.f_code.co_filename),
+        by_library=by_library,
+        is_librarys_own=by_library and name in frame.f_code.co_consts,
         in_library_import=_in_library_import(frame),
         reaches_python=frame is not caller,
         clearing=clearing,

@@ -37,6 +37,8 @@ class Preferences:
     """The seed from --env. A cell's write does not count, as it does not in a plain kernel."""
     setup_cells: dict[str, str] = field(default_factory=dict)
     """The text of each setup cell, by its id."""
+    set_by_libraries: tuple[str, ...] = ()
+    """The variables in `env` that a library has set for its own use, and so needs no earlier than that."""
 
     def has_named(self, word: str) -> bool:
         return word in self.groups or word in self.plugins
@@ -46,8 +48,10 @@ class Preferences:
             return environment.difference(environment.LAUNCH, os.environ)
         return dict(self.env)
 
-    def with_writes(self, changes: environment.Changes) -> "Preferences":
-        return replace(self, env={**self.user_env(), **changes})
+    def with_writes(self, changes: environment.Changes, *, are_librarys_own: bool = False) -> "Preferences":
+        others = (name for name in self.set_by_libraries if name not in changes)
+        names = (*others, *(changes if are_librarys_own else ()))
+        return replace(self, env={**self.user_env(), **changes}, set_by_libraries=names)
 
     def merged_with_foreign(self, theirs: "Preferences") -> "Preferences":
         """Merge in another environment's preferences, which have only some of the user's writes."""

@@ -243,6 +243,7 @@ def _holders(value: object, namespace: dict[str, Any]) -> list[Any]:
 
     The collector overlooks the tuples and dicts that hold nothing it tracks, as in DuckDB 1.
     """
+    gc.unfreeze()  # in a template's fork it would also overlook the namespace
     address, holders = id(value), gc.get_referrers(value)
     for candidate in () if gc.is_tracked(value) else reachable(list(namespace.values())):
         if not gc.is_tracked(candidate) and address in map(id, gc.get_referents(candidate)):

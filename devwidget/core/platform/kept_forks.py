@@ -147,7 +147,8 @@ def why_unsafe(shared_at_first: Collection[str]) -> str | None:
         if not (trial := _fork()):
             os._exit(0)
         os.waitpid(trial, 0)
-    return "a library has started a thread" if _other_threads() else None
+    threads = _other_threads()
+    return f"a library has started a thread ({threads[0]})" if threads else None
 
 
 def _other_threads() -> list[str]:

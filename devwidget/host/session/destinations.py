@@ -179,6 +179,7 @@ class NewWorker(Destination):
         self.worker: WorkerProcess | None = None
         self._target, self._needs_check = known_to_work, known_to_work is None
         self._env = self.preferences.worker_env()
+        self._overruled = (*context.too_late, *request.env)
         self._verification: Verification | None = None
 
     @property
@@ -254,7 +255,7 @@ class NewWorker(Destination):
             ceiling = environment.LAUNCH
         folder = None if self.request.kernel else context.templates.folder
         worker.ask(Adopt(target, preferences, env, ceiling, context.history, folder), timeout)
-        overruled = [*context.too_late, *self.request.env, *target.env]
+        overruled = [*self._overruled, *target.env]
         classes = () if self.request.kernel else host_classes.names(current_shell())
         prepare = Prepare(
             setup, context.folder, overruled, context.place, dict(context.gone), context.is_choice, classes
@@ -289,7 +290,10 @@ class NewWorker(Destination):
             if setup is None:  # a process without the notebook has imported nothing
                 return None
             start = Start.of(target, self.preferences, context.folder, Imports.of(setup, self.libraries))
-            return find(msgspec.structs.replace(start, is_for_calls=setup.shell is None), context.progress)
+            start = msgspec.structs.replace(
+                start, is_for_calls=setup.shell is None, overruled=self._overruled
+            )
+            return find(start, context.progress)
 
         if self._needs_check:
             target = self.resolve()

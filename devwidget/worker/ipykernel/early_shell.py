@@ -4,6 +4,7 @@ At their import, many libraries look whether they are in a notebook, or keep `sy
 template has the very shell and streams that its forks will have, though no kernel runs in it.
 """
 
+import atexit
 import functools
 import importlib
 import os
@@ -15,6 +16,7 @@ from ...core.patches import Patches
 
 _STREAMS = ("stdout", "stderr")
 _FORWARDED = ("write", "flush", "isatty", "fileno")
+_IMPORTED_AT_START = ("ipykernel.debugger", "sqlite3", "tornado.platform.asyncio")
 _INLINE_PLOTS = "module://matplotlib_inline.backend_inline"
 
 
@@ -25,6 +27,8 @@ class EarlyShell:
         from traitlets.utils.importstring import import_item
 
         self._app = app = IPKernelApp.instance()
+        # As in any kernel, its end comes after the exit handlers of the shell and the libraries.
+        atexit.register(functools.partial(app.close))
         BaseIPythonApplication.initialize(app)  # reads the command line and the configuration
         self.config_files: list[str] = list(app.loaded_config_files)
         app.init_pdb()
@@ -34,7 +38,8 @@ class EarlyShell:
         self._stream_class = import_item(app.outstream_class) if app.outstream_class else None
         self._streams = {name: self._make_stream(name) for name in _STREAMS if self._stream_class}
         vars(sys).update(self._streams)
-        importlib.import_module("ipykernel.debugger")  # which a kernel imports as it starts
+        for name in _IMPORTED_AT_START:
+            importlib.import_module(name)
         self._kernels_files = {getattr(module, "__file__", None) for module in list(sys.modules.values())}
 
     def _make_shell(self, on_use_of_kernel: Callable[[str], object]) -> Any:
@@ -90,6 +95,8 @@ class EarlyShell:
         patches.wrap(app, "init_kernel", self._make_kernel)
         app.initialize()
         patches.undo()
+        for too_early in (app.close, app.iopub_thread.stop):
+            atexit.unregister(too_early)
         app.start()
 
     def _finish_streams(self, init_io: Callable[[], None]) -> None:

@@ -113,8 +113,9 @@ class Libraries:
         patches.later(lambda: sys.meta_path.remove(self))
         patches.wrap(tempfile, "mkdtemp", _note_folder)
         self._seeds.watch(patches)
-        # The switch will make the remarks.
-        patches.later(framework_options.apply(start.imports.options, _LEFT_TO_WORKERS, lambda remark: None))
+        # The options hold only for the imports. Each switch sets its own, and makes the remarks.
+        overruled = [*start.overruled, *start.target.env, *_LEFT_TO_WORKERS]
+        patches.later(framework_options.apply(start.imports.options, overruled, lambda remark: None))
         with without_collections(), METER.counting(start.imports.module_count, modules=True):
             culprit = preloading.run(request.modules, _has_started)
             patches.undo()

@@ -43,6 +43,10 @@ class Start(Struct, frozen=True):
     """Whether the worker only calls functions, and so may have any of the notebook's libraries."""
     set_by_imports: dict[str, str] = {}
     """The variables in `env` that the imports set by themselves."""
+    set_by_libraries: tuple[str, ...] = ()
+    """See `Preferences`."""
+    overruled: tuple[str, ...] = ()
+    """The variables that were set for this very switch, and so win over the frameworks' options."""
 
     @classmethod
     def of(cls, target: Target, preferences: Preferences, folder: str | None, imports: Imports) -> "Start":
@@ -50,7 +54,8 @@ class Start(Struct, frozen=True):
         if preferences.setup_cells:  # they run before the imports, perhaps for a reason
             modules = [name for name in modules if name in frameworks.PRELOADABLE]
         env = preferences.seeded(preferences.worker_env(target.env))
-        return cls(target, env, folder, msgspec.structs.replace(imports, modules=modules))
+        imports = msgspec.structs.replace(imports, modules=modules)
+        return cls(target, env, folder, imports, set_by_libraries=preferences.set_by_libraries)
 
     @property
     def kind(self) -> str:
@@ -85,8 +90,9 @@ class Contents(Struct, frozen=True):
         set_by_imports, seen = self.set_by_imports | start.set_by_imports, start.seen_by_libraries
         own = {name for name, value in set_by_imports.items() if seen.get(name) == value} - SETTINGS.keys()
         differing = environment.difference(self.env, start.env)
+        in_time = own.union(start.set_by_libraries) - SETTINGS.keys()
         return (
-            can_take_late({name: value for name, value in differing.items() if name not in own})
+            can_take_late({name: value for name, value in differing.items() if name not in in_time})
             and (self.folder, self.installation) == (start.folder, cache.installation(start.env))
             and (start.is_for_calls or set(self.modules) <= set(start.imports.modules))
             and all(seen.get(name) == value for name, value in self.settings_read.items() if name not in own)

@@ -1,6 +1,7 @@
 """Giving each fork its own random numbers, wherever an import would have drawn a seed from the system."""
 
 import gc
+import os
 import random
 import sys
 import weakref
@@ -12,6 +13,7 @@ from ...core.import_hooks import when_imported
 from ...core.patches import Patches
 
 _BIT_GENERATORS = "numpy.random.bit_generator"
+_KEY_BYTES = 32
 
 
 class Seeds:
@@ -67,3 +69,5 @@ class Seeds:
                 type(bits).__init__(bits)
         if (torch := frameworks.TORCH.module) and torch.initial_seed() == self._torchs_seed:
             torch.default_generator.seed()
+        if multiprocessing := sys.modules.get("multiprocessing"):
+            multiprocessing.current_process().authkey = os.urandom(_KEY_BYTES)

@@ -1,6 +1,7 @@
 """The life of a template: it answers requests until it, or a fork of it, is to run a worker or a probe."""
 
 import contextlib
+import gc
 import importlib
 import os
 import select
@@ -22,10 +23,7 @@ from .libraries import Libraries
 from .messages import Grow, Importing, Request, Run
 
 _REPORT_SECONDS = 0.25
-_OF_EACH_WORKER = (
-    *("sqlite3", "tornado.platform.asyncio"),
-    *("devwidget.extension", "devwidget.worker.service", "devwidget.carry.notebook"),
-)
+_OF_EACH_WORKER = ("devwidget.extension", "devwidget.worker.service", "devwidget.carry.notebook")
 
 
 class Template:
@@ -55,6 +53,7 @@ class Template:
             with open(path, "ab" if descriptor else "rb") as file:
                 os.dup2(file.fileno(), descriptor)
         environment.apply(environment.difference(self._libraries.contents.env, run.env))
+        environment.inherit(os.environ)  # or the guard would take the difference for writes that came late
         if run.connection_file:
             self._shell.run_kernel(run.connection_file)
         else:
@@ -74,6 +73,7 @@ class Template:
             messages.send(self._answers, self._libraries.grow(request))
             return None
         assert isinstance(request, Run)
+        gc.unfreeze()  # a library may have a file open here, which a switch must find in order to flush it
         return request
 
     def _answer_caller(self) -> Run | None:
@@ -99,9 +99,8 @@ class Template:
 def _do_what_each_worker_would() -> None:
     for name in _OF_EACH_WORKER:
         importlib.import_module(name)
-    msgspec.json.Decoder(
-        importlib.import_module("devwidget.worker.requests").AnyRequest
-    )  # analyses its types
+    requests = importlib.import_module("devwidget.worker.requests")
+    msgspec.json.Decoder(requests.AnyRequest)  # analyses its types
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:

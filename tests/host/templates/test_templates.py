@@ -97,6 +97,24 @@ def test_what_no_import_could_notice_keeps_the_template(frameworkless_with, pack
     ]
 
 
+def test_a_variable_that_a_library_sets_for_itself_keeps_the_template_unless_an_import_has_read_it(
+    frameworkless_with,
+):
+    library = (
+        "import os\nmood = os.environ.get('MOOD')\n"
+        "def work(): os.environ['BUSY'] = '1'\n"
+        "def cheer(): os.environ['MOOD'] = 'good'\n"
+        "def pass_on(name): os.environ[name] = '2'"
+    )
+    kernel = frameworkless_with({"working.py": library}, "import working\n%device cpu")
+    origins = [origin(kernel)]
+    for cell in ("working.work()", "pass", "working.pass_on('BUSY')", "working.cheer()"):
+        kernel.run(f"{cell}\n%device restart")
+        origins.append(origin(kernel))
+    assert [origins.index(template) for template in origins] == [0, 0, 0, 3, 4]
+    assert kernel.value("[os.environ['BUSY'], working.mood]") == ["2", "good"]
+
+
 def test_a_stopped_template_is_woken_and_one_that_does_not_answer_is_replaced(frameworkless_with):
     hanging = "import signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: time.sleep(3600))"
     kernel = frameworkless_with({"hanging.py": hanging}, "import devwidget, hanging\n%device cpu")

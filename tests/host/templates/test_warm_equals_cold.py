@@ -24,7 +24,7 @@ shell.register_magic_function(lambda line: print("magic", line), magic_name="loo
 scratch = tempfile.TemporaryDirectory()
 """
 GENERATORS = """
-import random, numpy
+import multiprocessing, random, numpy
 unseeded = random.Random(), numpy.random.default_rng(), numpy.random.RandomState()
 seeded = random.Random(1), numpy.random.default_rng(2**100), numpy.random.RandomState(1)
 """
@@ -64,6 +64,7 @@ def test_each_fork_draws_its_own_numbers_unless_a_library_has_seeded_them(start_
         "def draw():\n"
         "    from devwidget.worker.template.heritage import HERITAGE\n"
         "    unseeded = [source.random() for source in (*generators.unseeded, random, numpy.random)]\n"
+        "    unseeded.append(generators.multiprocessing.current_process().authkey.hex())\n"
         "    seeded = [source.random() for source in generators.seeded]\n"
         "    return HERITAGE.template_pid, [*unseeded, torch.rand(1).item()], seeded"
     )
@@ -98,7 +99,7 @@ def test_a_fork_has_torchs_thread_pool_whoever_has_set_its_size(start_with, thre
     [
         (
             "import threading, time\nthreading.Thread(target=time.sleep, args=[999], daemon=True).start()",
-            "thread",
+            "a library has started a thread (",
         ),
         ("file = open(__file__)", "holding.py open"),
         ("import mmap\nmemory = mmap.mmap(-1, 10)", "open"),
@@ -110,9 +111,16 @@ def test_a_template_whose_forks_would_differ_becomes_the_worker(frameworkless_wi
     assert origin(kernel) == kernel.status()["worker_pid"]
     ready_template(kernel, "holding")
     spare = kernel.status()["spare"]
-    assert spare["why_no_forks"].endswith(why)
+    assert why in spare["why_no_forks"]
     there = int(kernel.run("%%device cpu --strict\nprint(os.getpid())").stdout)
     assert {there, kernel.value("os.getpid()")} == set(spare["pids"])
+
+
+def test_what_was_written_to_a_librarys_own_file_is_flushed(frameworkless_with, tmp_path):
+    kernel = frameworkless_with({"journal.py": "file = open('journal', 'a')"}, "import journal\n%device cpu")
+    assert origin(kernel) == kernel.status()["worker_pid"]
+    kernel.run("journal.file.write('kept')\n%device restart")
+    assert (tmp_path / "journal").read_text() == "kept"
 
 
 def test_the_template_has_the_modules_of_the_notebooks_objects(frameworkless_with):
