@@ -59,7 +59,7 @@ def private_home(tmp_path_factory):
     for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
         os.environ[name] = str(home / name.lower())
     os.environ["DEVWIDGET_COMPILED"] = str(home)
-    os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE=os.environ.get("DEVWIDGET_TEST_SPARE", "off"))
+    os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE=os.environ.get("DEVWIDGET_TEST_SPARE", "on"))
     # Idle threads would otherwise spin on the cores that other tests need, also at each import of numpy.
     os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 
@@ -96,6 +96,12 @@ def start_kernel(tmp_path):
 @pytest.fixture(scope="module")
 def start_shared_kernel(tmp_path_factory):
     yield from kernel_starter(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture
+def no_template(monkeypatch):
+    """For a test that counts a kernel's processes, or tells them apart by their command lines."""
+    monkeypatch.setenv("DEVWIDGET_SPARE", "off")
 
 
 @pytest.fixture

@@ -73,7 +73,7 @@ def test_a_configuration_may_load_devwidget_everywhere(start_kernel, tmp_path):
         "c.InteractiveShellApp.extensions = ['devwidget']"
     )
     kernel = start_kernel("kept = 1\n%device cpu\n%device interpreter", env={"IPYTHONDIR": tmp_path})
-    assert kernel.value("[kept, __import__('os').getppid()]") == [1, kernel.pid]
+    assert kernel.value("[kept, __import__('os').getpid()]") == [1, kernel.status()["worker_pid"]]
 
 
 @needs("jax")

@@ -113,6 +113,7 @@ def test_help_only_prints(kernel, cell, expected):
     assert "file" not in os.listdir(psutil.Process(kernel.pid).cwd())
 
 
+@pytest.mark.usefixtures("no_template")
 def test_each_command_has_help_that_starts_nothing(host):
     for word in (*RESERVED_COMMANDS, *UNRESERVED_COMMANDS, "setup"):
         assert f"%device {word}" in host.run(f"%device {word} --help").stdout

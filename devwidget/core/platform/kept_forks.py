@@ -4,6 +4,9 @@ Only a parent learns how its child has ended, and a template may end before its 
 *keeper* as its parent: a tiny program that waits, and writes the exit code to whoever has asked for the fork.
 """
 
+# The check for Windows lacks these functions, which run only on Linux.
+# mypy: disable-error-code="attr-defined,no-any-return"
+
 import contextlib
 import os
 import select
@@ -41,13 +44,11 @@ class Child(Protocol):
 
 
 def listen(address: str) -> socket.socket:
-    assert sys.platform == "linux"
     return socket.create_server(address, family=socket.AF_UNIX)
 
 
 def connect(address: str) -> tuple[socket.socket, int]:
     """Return a connection, and the id of the process that listens."""
-    assert sys.platform == "linux"
     with contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         connection.settimeout(SILENCE_SECONDS)
@@ -59,7 +60,6 @@ def connect(address: str) -> tuple[socket.socket, int]:
 
 def fork_for(connection: socket.socket) -> bool:
     """Make a fork that leads a session of its own, for `Fork` at the other end. Return True in that fork."""
-    assert sys.platform == "linux"
     _keepers.difference_update([keeper for keeper in _keepers if os.waitpid(keeper, os.WNOHANG)[0]])
     if keeper := _fork():
         _keepers.add(keeper)
@@ -78,7 +78,6 @@ def fork_for(connection: socket.socket) -> bool:
 
 
 def _fork() -> int:
-    assert sys.platform == "linux"
     with warnings.catch_warnings(action="ignore"):  # of threads, which `why_unsafe` has looked at
         return os.fork()
 
@@ -105,7 +104,6 @@ class Fork:
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        assert sys.platform == "linux"
         if self.returncode is None:
             if not is_readable(self._connection, timeout):
                 raise subprocess.TimeoutExpired("fork", timeout or 0)
@@ -115,7 +113,6 @@ class Fork:
 
 
 def is_readable(connection: socket.socket, timeout: float | None) -> bool:
-    assert sys.platform == "linux"
     poller = select.poll()  # unlike select, it takes descriptors above 1023
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(None if timeout is None else timeout * 1000))

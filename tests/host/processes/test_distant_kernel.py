@@ -44,7 +44,7 @@ class Deaf(Scheduler):
 
 
 @pytest.fixture
-def kernel(start_kernel, tmp_path):
+def kernel(start_kernel, no_template, tmp_path):
     install(tmp_path, "distant", WRAPPED)
     entry = tmp_path / "scheduler-1.dist-info"
     entry.mkdir()

@@ -8,13 +8,16 @@ from kernels import until
 
 
 @pytest.mark.parametrize("times", [4, pytest.param(15, marks=pytest.mark.exhaustive)])
-def test_switches_leave_the_host_flat(worker, times):
+@pytest.mark.parametrize(("spare", "processes"), [("off", 2), ("on", 4)])
+def test_switches_leave_the_host_flat(start_frameworkless, times, spare, processes):
+    """The processes are the worker and the reaper, and the template and the keeper of its fork."""
+    worker = start_frameworkless("%load_ext devwidget\n%device cpu", env={"DEVWIDGET_SPARE": spare})
     host = psutil.Process(worker.pid)
 
     def switch(times):
         for _ in range(times):
             worker.run("%device restart")
-        until(lambda: len(worker.descendants()) == 2)  # the worker and the reaper
+        until(lambda: len(worker.descendants()) == processes)
 
     def held():
         return host.num_fds(), host.num_threads(), len(worker.descendants())

@@ -184,6 +184,7 @@ def test_a_choice_that_is_stopped_stops_the_cells_behind_it(emptied_worker, is_q
     assert (kernel.value("ran"), kernel.status()["device"]) == ([], "cpu")
 
 
+@pytest.mark.usefixtures("no_template")
 def test_a_dead_worker_is_neither_described_nor_replaced_by_a_look(worker):
     comm = LabComm(worker)
     os.kill(

@@ -54,7 +54,8 @@ def test_a_secret_in_a_dying_workers_output_is_not_repeated(start_frameworkless)
 @pytest.fixture(scope="module")
 def faulty(start_shared_kernel, tmp_path_factory):
     faults = Faults(tmp_path_factory.mktemp("faults"))
-    return start_shared_kernel("%load_ext devwidget\n%device cpu", env=faults.env), faults
+    env = {**faults.env, "DEVWIDGET_SPARE": "off"}  # a fork has neither a start nor imports to fail in
+    return start_shared_kernel("%load_ext devwidget\n%device cpu", env=env), faults
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import fcntl
 import json
 import os
-import sys
+import traceback
 
 import pynvml
 from jax._src import hardware_utils, xla_bridge
@@ -30,7 +30,7 @@ def make_client():
     start = {
         "pid": os.getpid(),
         "cards": [card["uuid"] for card in cards],
-        "is_probe": "devwidget.frameworks.probe_main" in sys.orig_argv,
+        "is_probe": any(frame.filename.endswith("probe_main.py") for frame in traceback.extract_stack()),
         "preallocates": os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") != "false",
     }
     with open(os.environ["STAND_IN_MACHINE"] + ".starts", "a") as log:
