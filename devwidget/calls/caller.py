@@ -51,7 +51,8 @@ class _PrintedProgress(Progress):
 
 
 def new_worker(request: Request, preferences: Preferences) -> NewWorker:
-    templates = Borrowed(current_agent().templates_folder())
+    agent = current_agent()
+    templates = Borrowed(agent.templates_folder(), on_miss=agent.note_cold_call)
     return NewWorker(request, Context(preferences, working_folder(), _PrintedProgress(), templates=templates))
 
 

@@ -60,6 +60,7 @@ class Agent:
         self.follower = Follower(self._publish_needs)
         self.templates_folder: Callable[[], str | None] = lambda: None
         """Return where the host's templates listen."""
+        self._called_on: Target | None = None
         self.patches = Patches()
         self.installed = False
         self._published: object = None
@@ -82,6 +83,9 @@ class Agent:
         """Expect a switch after a command that the user has typed. A front end's own does not count."""
         if self.owner and self.running_cell():
             self.owner.expect_switch()
+
+    def note_cold_call(self, target: Target) -> None:
+        self._called_on = target
 
     def is_in_background(self) -> bool:
         return self._background.is_working
@@ -252,9 +256,8 @@ class Agent:
     def needs(self) -> Needs:
         libraries, path = list(self.follower.libraries), list(map(os.fspath, sys.path))
         imports = Imports(libraries, path, framework_options.capture(), len(sys.modules))
-        return Needs(
-            imports, self.preferences.with_writes({}), working_folder(), self.follower.set_by_imports
-        )
+        preferences = self.preferences.with_writes({})
+        return Needs(imports, preferences, working_folder(), self.follower.set_by_imports, self._called_on)
 
     @debugger.unseen()
     def _publish_needs(self) -> None:

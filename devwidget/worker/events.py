@@ -61,6 +61,8 @@ class Needs(Struct, frozen=True, tag=True):
     folder: str | None
     set_by_imports: dict[str, str]
     """The user's variables that in truth a library has set, at its import."""
+    called_on: Target | None = None
+    """The last device for which a call, such as `run`, has found no template."""
 
     def start(self, target: Target, preferences: Preferences) -> Start:
         start = Start.of(target, preferences, self.folder, self.imports)

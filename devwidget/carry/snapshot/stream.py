@@ -10,6 +10,7 @@ import itertools
 import queue
 import struct
 import threading
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing import AuthenticationError
@@ -24,7 +25,7 @@ from . import blocks
 from .writer import Snapshot
 
 _REQUEST = struct.Struct("<QQ")
-_SMALL_PART, _MOST_AHEAD = 64 << 10, 1 << 20
+_SMALL_PART, _MOST_AHEAD, _STRETCHES_KEPT = 64 << 10, 1 << 20, 8
 _BROKEN = (OSError, EOFError, AuthenticationError)
 
 
@@ -162,6 +163,25 @@ class StreamSource:
             parts.close()
 
 
+class _ReadAhead(threading.local):
+    """The last few stretches that a thread was sent unasked. A reader goes between records and blocks."""
+
+    def __init__(self) -> None:
+        self._stretches = deque[tuple[int, memoryview]](maxlen=_STRETCHES_KEPT)
+
+    def keep(self, start: int, data: memoryview) -> None:
+        self._stretches.appendleft((start, data))
+
+    def find(self, start: int) -> memoryview:
+        """Return the bytes from an offset on, as far as they are here."""
+        for number, (first, data) in enumerate(self._stretches):
+            if 0 <= start - first < data.nbytes:
+                del self._stretches[number]
+                self.keep(first, data)
+                return data[start - first :]
+        return memoryview(b"")
+
+
 class StreamedSnapshot:
     """The reader's end. Each thread that reads at the same time has a connection of its own."""
 
@@ -169,20 +189,18 @@ class StreamedSnapshot:
         self._endpoint, self.nbytes = endpoint, nbytes
         self._idle = queue.SimpleQueue[tuple[Any, pipes.Plain]]()
         self._opened = contextlib.ExitStack()
-        self._ahead = threading.local()
+        self._ahead = _ReadAhead()
 
     def read_at(self, start: int, into: memoryview) -> int:
-        first, ahead = getattr(self._ahead, "bytes", (0, memoryview(b"")))
-        if 0 <= start - first < ahead.nbytes:
-            cached = ahead[start - first :][: into.nbytes]
+        if cached := self._ahead.find(start)[: into.nbytes]:
             into[: cached.nbytes] = cached
-            return int(cached.nbytes)
+            return cached.nbytes
         into = into[: max(self.nbytes - start, 0)]
         try:
             connection, pipe = lane = self._lane()
             connection.send_bytes(_REQUEST.pack(start, into.nbytes))
             pipe.receive_into(into)
-            self._ahead.bytes = (start + into.nbytes, memoryview(connection.recv_bytes()))
+            self._ahead.keep(start + into.nbytes, memoryview(connection.recv_bytes()))
             connection.send_bytes(b"")
         except _BROKEN as error:
             raise StreamBroken from error

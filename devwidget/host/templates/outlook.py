@@ -60,7 +60,8 @@ class Forecaster:
         in_use = [name for name in frameworks.ADAPTERS if name in packages]
         first_choice = Request("auto") if self.has_accelerator else _CPU
         xla = Request("xla") if frameworks.TORCH.name in in_use else None
-        likely = self._targets([situation.target, situation.elsewhere, first_choice, xla], needs.preferences)
+        guesses = [situation.target, situation.elsewhere, first_choice, needs.called_on, xla]
+        likely = self._targets(guesses, needs.preferences)
         is_counted = any(frameworks.ADAPTERS[name].counts_devices("cpu") for name in in_use)
         on_cpu = self._targets([_CPU, _WITH_COUNT if is_counted else None], needs.preferences)
         # A card that this notebook uses may have no room for a probe, and a parked one has been given back.

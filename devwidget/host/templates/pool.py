@@ -69,9 +69,14 @@ class TemplatePool(TemplateSource):
                 self.review()
 
     def note_needs(self, needs: Needs) -> None:
-        with self._lock:  # a new worker has not seen the imports of the last
-            set_by_imports = self._set_by_imports | needs.set_by_imports
-            self.note(needs=msgspec.structs.replace(needs, set_by_imports=set_by_imports))
+        with self._lock:  # a new worker has not seen the imports and calls of the last
+            earlier = self._situation.needs or needs
+            needs = msgspec.structs.replace(
+                needs,
+                set_by_imports=earlier.set_by_imports | needs.set_by_imports,
+                called_on=needs.called_on or earlier.called_on,
+            )
+            self.note(needs=needs)
 
     def amend_needs(self, **changes: Any) -> None:
         with self._lock:

@@ -1,6 +1,7 @@
 """Where a move gets its template from: the host's pool, the same from another process, or nowhere."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Borrowed(TemplateSource):
     """The host's templates as they are, for `run` and its kin in whichever process runs the cells."""
 
     addresses: str | None
+    on_miss: Callable[[Target], object]
 
     def for_worker(self, start: Start, progress: Progress) -> Spawn | None:
         if self.addresses is None or environment.spares_are_off(start.env):
@@ -51,4 +53,5 @@ class Borrowed(TemplateSource):
             contents = forking.contents_at(address, start)
             if contents and contents.fits(start) and not contents.why_no_forks:
                 return functools.partial(forking.fork_at, address)
+        self.on_miss(start.target)
         return None

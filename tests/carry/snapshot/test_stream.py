@@ -74,6 +74,16 @@ def test_any_stretch_of_a_stream_is_that_of_the_file(monkeypatch, way):
     assert (arrived["texts"], arrived["long"]) == (variables["texts"], variables["long"])
 
 
+def test_many_small_variables_take_few_requests(monkeypatch):
+    variables, arrived, requests = {f"array{size}": np.arange(size) for size in range(500)}, {}, []
+    answer = StreamSource._answer
+    monkeypatch.setattr(StreamSource, "_answer", lambda *arguments: requests.append(1) or answer(*arguments))
+    with streaming(Snapshot(variables, CPU)) as (_, file):
+        SnapshotReader(file, arrived).load(CPU)
+    assert all(np.array_equal(arrived[name], array) for name, array in variables.items())
+    assert len(requests) < 20
+
+
 def test_the_next_array_leaves_its_device_while_one_streams():
     fetched = {name: threading.Event() for name in "abc"}
     snapshot = Snapshot({name: np.ones(1 << 20) for name in fetched}, CPU)

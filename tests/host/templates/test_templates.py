@@ -30,6 +30,17 @@ def test_one_template_serves_switch_after_switch_and_every_kind_of_call(framewor
     assert kernel.status()["spare"]["pids"] == [template]
 
 
+def test_a_call_that_no_template_fits_finds_one_the_next_time(frameworkless_with):
+    kernel = frameworkless_with(STAMPED, "import devwidget, stamped\n%device cpu")
+    call = "devwidget.run(lambda: [stamped.imported_in, os.getpid()], on='interpreter')"
+    imported_in, worker = kernel.value(call)
+    assert imported_in == worker
+    until(lambda: len(kernel.status()["spare"]["pids"]) == 2, pause=1.3)
+    kernel.run("%device restart")
+    ready_template(kernel)
+    assert kernel.value(call)[0] == kernel.status()["spare"]["pids"][1]
+
+
 def test_a_fork_has_the_usual_priority_and_its_crash_is_told_after_the_template_has_gone(frameworkless_with):
     kernel = frameworkless_with(STAMPED, "import stamped\n%device cpu")
     template, worker = ready_template(kernel, "stamped"), kernel.status()["worker_pid"]
