@@ -11,6 +11,7 @@ from typing import Any
 
 from ...core.errors import DeviceError
 from ...core.patches import Patches
+from ...core.platform.lasting_children import can_be_ended
 
 _OF_KERNEL = (
     *("shell_handlers", "control_handlers", "finish_metadata", "_publish_status", "_abort_queues"),
@@ -162,22 +163,9 @@ def skip_announcements(kernel: Any) -> None:
 
 
 def overlook_lasting_children(kernel: Any) -> None:
-    """Keep a shutdown from waiting for a child that does not go, and so missing the exit handlers.
-
-    Such a child is one that nobody reaps, as a launcher's listener, or multiprocessing's resource tracker,
-    which any of its locks starts from Python 3.14 on.
-    """
-    import psutil
-
-    def is_awaited(child: psutil.Process) -> bool:
-        try:
-            is_tracker = any("multiprocessing.resource_tracker" in word for word in child.cmdline())
-            return child.status() != psutil.STATUS_ZOMBIE and not is_tracker
-        except psutil.Error:
-            return False
-
+    """Keep a shutdown from waiting for a child that does not go, and so missing the exit handlers."""
     if children := getattr(kernel, "_process_children", None):
-        kernel._process_children = lambda: list(filter(is_awaited, children()))
+        kernel._process_children = lambda: list(filter(can_be_ended, children()))
 
 
 def protect_output_thread(kernel: Any) -> None:

@@ -17,6 +17,7 @@ import psutil
 from ... import debugger
 from .. import reaper
 from ..kept_forks import Child
+from ..lasting_children import can_be_ended
 
 assert sys.platform != "win32"
 
@@ -70,7 +71,7 @@ def terminate_children(patience: float) -> None:
     children = []
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error, ProcessLookupError):
-            if os.getpgid(child.pid) == os.getpgrp() and child.status() != psutil.STATUS_ZOMBIE:
+            if os.getpgid(child.pid) == os.getpgrp() and can_be_ended(child):
                 child.terminate()
                 children.append(child)
     psutil.wait_procs(children, patience)
