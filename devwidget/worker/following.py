@@ -23,7 +23,7 @@ class Follower:
         """The libraries that the next process will import, and that a template may therefore have."""
         self.set_by_imports: dict[str, str] = {}
         self._on_change = on_change
-        self._is_importing = False
+        self._is_importing, self._process = False, os.getpid()
 
     def install(self, patches: Patches) -> None:
         if module_loading.LOADING.works():
@@ -31,7 +31,8 @@ class Follower:
 
     @contextlib.contextmanager
     def _importing(self, spec: ModuleSpec) -> Iterator[None]:
-        if self._is_importing or not _is_library(spec):
+        # A fork, such as a data loader's, does not speak for the notebook.
+        if self._is_importing or os.getpid() != self._process or not _is_library(spec):
             yield
             return
         is_followed, env = spec.name not in self.libraries and _is_asked_for(spec.name), dict(os.environ)

@@ -38,7 +38,8 @@ def root(tmp_path):
 
 
 @pytest.fixture
-def start(start_kernel, tmp_path):
+def start(start_kernel, tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)  # which torch may have set in this process
     return lambda *cells, **env: start_kernel(*cells, env={"DEVWIDGET_COMPILED": tmp_path, **env})
 
 

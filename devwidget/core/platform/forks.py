@@ -1,10 +1,11 @@
-"""Running a function in a fork, to look ahead at what could be read here only by using it up."""
+"""Forks of a process that runs cells, such as one that looks ahead at what reading would use up."""
 
 import gc
 import os
 import pickle
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,6 +19,12 @@ _SECONDS = 10
 def after_fork(in_child: Callable[[], object]) -> None:
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=in_child)
+
+
+def wait_for(lock: threading.Condition) -> None:
+    """Have each fork wait until no other thread holds a reentrant lock."""
+    if sys.platform != "win32":
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @debugger.unseen()

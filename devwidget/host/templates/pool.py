@@ -11,7 +11,7 @@ import msgspec
 
 from ...core import debugger, environment, interrupts
 from ...core.errors import DeviceError, describe
-from ...core.platform import kept_forks
+from ...core.platform import forks, kept_forks
 from ...core.platform.cores import Load
 from ...core.protocol import Json
 from ...core.target import Target
@@ -38,6 +38,7 @@ class TemplatePool(TemplateSource):
 
     def __init__(self) -> None:
         self._lock = threading.Condition(threading.RLock())
+        forks.wait_for(self._lock)  # a cell's fork would keep the pipe open on whose end a launch waits
         self._stock, self._checks = Stock(self.review), ChecksAhead(self.review)
         self._situation, self._forecaster = Situation(), Forecaster()
         self._load = Load()

@@ -4,7 +4,7 @@ import os
 
 import psutil
 import pytest
-from kernels import until
+from kernels import is_running, until
 
 
 @pytest.mark.parametrize("times", [4, pytest.param(15, marks=pytest.mark.exhaustive)])
@@ -17,7 +17,7 @@ def test_switches_leave_the_host_flat(start_frameworkless, times, spare, process
     def switch(times):
         for _ in range(times):
             worker.run("%device restart")
-        until(lambda: len(worker.descendants()) == processes)
+        until(lambda: sum(is_running(process.pid) for process in worker.descendants()) == processes)
 
     def held():
         return host.num_fds(), host.num_threads(), len(worker.descendants())

@@ -41,6 +41,17 @@ def test_a_call_that_no_template_fits_finds_one_the_next_time(frameworkless_with
     assert kernel.value(call)[0] == kernel.status()["spare"]["pids"][1]
 
 
+@pytest.mark.parametrize("line", ["pass", "%device cpu"])
+def test_what_a_cells_fork_imports_is_not_followed(frameworkless_with, line):
+    in_a_fork = (
+        "from devwidget.worker.agent import current_agent\n"
+        "if not (child := os.fork()):\n"
+        "    import stamped\n"
+        "    os._exit('stamped' in current_agent().follower.libraries)"
+    )
+    assert frameworkless_with(STAMPED, line, in_a_fork).value("os.waitpid(child, 0)[1]") == 0
+
+
 def test_a_fork_has_the_usual_priority_and_its_crash_is_told_after_the_template_has_gone(frameworkless_with):
     kernel = frameworkless_with(STAMPED, "import stamped\n%device cpu")
     template, worker = ready_template(kernel, "stamped"), kernel.status()["worker_pid"]
