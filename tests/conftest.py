@@ -59,7 +59,7 @@ def private_home(tmp_path_factory):
     for name in ("IPYTHONDIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
         os.environ[name] = str(home / name.lower())
     os.environ["DEVWIDGET_COMPILED"] = str(home)
-    os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE=os.environ.get("DEVWIDGET_TEST_SPARE", "on"))
+    os.environ.update(TPU_SKIP_MDS_QUERY="1", DEVWIDGET_SPARE=os.environ.get("DEVWIDGET_TEST_SPARE", "off"))
     # Idle threads would otherwise spin on the cores that other tests need, also at each import of numpy.
     os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 
@@ -73,11 +73,11 @@ def libpython_for_torch_xla(tmp_path_factory):
         os.environ["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
 
 
-def kernel_starter(folder):
+def kernel_starter(folder, **usual_env):
     started = []
 
-    def start(*cells, cwd=folder, **options):
-        started.append(Kernel(cwd, **options))
+    def start(*cells, cwd=folder, env=None, **options):
+        started.append(Kernel(cwd, env={**usual_env, **(env or {})}, **options))
         for cell in cells:
             started[-1].run(cell)
         return started[-1]
@@ -95,7 +95,8 @@ def start_kernel(tmp_path):
 
 @pytest.fixture(scope="module")
 def start_shared_kernel(tmp_path_factory):
-    yield from kernel_starter(tmp_path_factory.mktemp("shared"))
+    """These kernels have a template, as users' do. For one short test, it would cost more than it saves."""
+    yield from kernel_starter(tmp_path_factory.mktemp("shared"), DEVWIDGET_SPARE="on")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from jupyter_client.launcher import launch_kernel
 
@@ -54,6 +54,8 @@ class Template:
                 cwd=start.folder,
                 **processes.GROUP_OPTIONS,
             )
+        # A switch flushes every buffer, and would wait at this one for as long as the template is paused.
+        self._process.stdin = cast(Any, self._process.stdin).detach()
         children.own_group(self.pid)
         processes.set_expendable(self.pid, True)
         debugger.unseen_thread("devwidget template", self._talk)

@@ -154,7 +154,9 @@ Channel = IO[bytes] | io.BufferedIOBase
 
 
 def send(file: Channel, message: object) -> None:
-    file.write(msgspec.json.encode(message) + b"\n")
+    rest = memoryview(msgspec.json.encode(message) + b"\n")
+    while rest:  # a file without a buffer may take only a part
+        rest = rest[file.write(rest) :]
     file.flush()
 
 

@@ -151,6 +151,15 @@ def test_a_stopped_template_is_woken_and_one_that_does_not_answer_is_replaced(fr
     assert not is_running(template)
 
 
+def test_a_save_does_not_wait_for_a_paused_template_to_read(frameworkless_with, tmp_path):
+    kernel = frameworkless_with(STAMPED, "log = open('log', 'w')")
+    psutil.Process(ready_template(kernel)).suspend()
+    kernel.run(CORE_IS_FREE.format(False))
+    more_than_a_pipe_holds = "sys.path += [f'/absent/{number:0200}' for number in range(1000)]"
+    kernel.run(f"{more_than_a_pipe_holds}\nimport stamped\ntime.sleep(1)\n%device save ours.devwidget")
+    assert (tmp_path / "ours.devwidget").exists()
+
+
 def test_the_template_can_be_turned_off_and_retires_when_idle(frameworkless_with):
     kernel = frameworkless_with({}, "%device cpu")
     template = origin(kernel)
