@@ -49,10 +49,15 @@ def fork_at(address: str, run: Run) -> Child | None:
 def _asking(address: str, request: messages.Request) -> Iterator[tuple[socket.socket, messages.Channel]]:
     """Send a request, and enter once its answer is there."""
     connection, template = kept_forks.connect(address)
+
+    def has_answered(seconds: float) -> bool:
+        hurry(template)  # its owner may have paused it again
+        return kept_forks.is_readable(connection, seconds)
+
     with connection, connection.makefile("rwb") as channel:
         hurry(template)  # a fork inherits the priority
         messages.send(channel, request)
-        if not wait_while_working(template, lambda seconds: kept_forks.is_readable(connection, seconds)):
+        if not wait_while_working(template, has_answered):
             raise TimeoutError
         yield connection, channel
 
