@@ -93,6 +93,8 @@ def test_a_choice_overtakes_the_queued_cells_or_stops_them(open_notebook, waitin
     expect(notebook.alerts).to_have_count(0)
 
     notebook.restart_kernel()
+    notebook.expect_shown("No device")
+    notebook.run(2)  # a choice cannot overtake cells that came before devwidget's load
     choose_with_cells_queued()
     for index in (2, 3):
         see(notebook.output(index), "on cpu")
