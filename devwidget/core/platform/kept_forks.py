@@ -4,7 +4,7 @@ Only a parent learns how its child has ended, and a template may end before its 
 *keeper* as its parent: a tiny program that waits, and writes the exit code to whoever has asked for the fork.
 """
 
-# The check for Windows lacks these functions, which run only on Linux.
+# mypy's run for Windows does not know the calls below, which are made only on Linux.
 # mypy: disable-error-code="attr-defined,no-any-return"
 
 import contextlib

@@ -38,7 +38,8 @@ class TemplatePool(TemplateSource):
 
     def __init__(self) -> None:
         self._lock = threading.Condition(threading.RLock())
-        forks.wait_for(self._lock)  # a cell's fork would keep the pipe open on whose end a launch waits
+        # A launch waits for a pipe to close. A cell's fork in the middle of it would keep that pipe open.
+        forks.wait_for(self._lock)
         self._stock, self._checks = Stock(self.review), ChecksAhead(self.review)
         self._situation, self._forecaster = Situation(), Forecaster()
         self._load = Load()

@@ -28,6 +28,7 @@ class EarlyShell:
 
         self._app = app = IPKernelApp.instance()
         # As in any kernel, its end comes after the exit handlers of the shell and the libraries.
+        # The wrapper keeps this entry when `run_kernel` unregisters ipykernel's own.
         atexit.register(functools.partial(app.close))
         BaseIPythonApplication.initialize(app)  # reads the command line and the configuration
         self.config_files: list[str] = list(app.loaded_config_files)

@@ -44,7 +44,7 @@ class Start(Struct, frozen=True):
     set_by_imports: dict[str, str] = {}
     """The variables in `env` that the imports set by themselves."""
     set_by_libraries: tuple[str, ...] = ()
-    """See `Preferences`."""
+    """The variables in `env` that a library has set for its own use, at any time."""
     overruled: tuple[str, ...] = ()
     """The variables that were set for this very switch, and so win over the frameworks' options."""
 
